@@ -1,0 +1,64 @@
+"""Reproducible golden data and derived verdicts for kernel tests.
+
+The names below load on first use, so that the command line pays only for what it runs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from goldenctl.api.arrays import Reference, assert_matches, judge, reference
+    from goldenctl.api.checking import check
+    from goldenctl.api.folders import clean, gen, list_cases
+    from goldenctl.api.loading import load
+    from goldenctl.bounds import erf, may_round, sigmoid, top_k
+    from goldenctl.compare.results import Report
+    from goldenctl.errors import GoldenctlError
+    from goldenctl.ops.declare import operator
+    from goldenctl.ops.signature import Signature, Tensor
+
+_HOMES = {
+    "api.arrays": ("Reference", "assert_matches", "judge", "reference"),
+    "api.checking": ("check",),
+    "api.folders": ("clean", "gen", "list_cases"),
+    "api.loading": ("load",),
+    "bounds": ("erf", "may_round", "sigmoid", "top_k"),
+    "compare.results": ("Report",),
+    "errors": ("GoldenctlError",),
+    "ops.declare": ("operator",),
+    "ops.signature": ("Signature", "Tensor"),
+}
+
+__all__ = [
+    "GoldenctlError",
+    "Reference",
+    "Report",
+    "Signature",
+    "Tensor",
+    "assert_matches",
+    "check",
+    "clean",
+    "erf",
+    "gen",
+    "judge",
+    "list_cases",
+    "load",
+    "may_round",
+    "operator",
+    "reference",
+    "sigmoid",
+    "top_k",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from goldenctl.cli import main
+
+main()

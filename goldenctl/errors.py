@@ -1,0 +1,35 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class GoldenctlError(Exception):
+    """The command cannot run as asked. The message names the cause."""
+
+
+def did_you_mean(word: str, known: Iterable[str], count: int = 1) -> str:
+    """A clause that offers the known words nearest to `word`, or nothing if none is near."""
+    from difflib import get_close_matches
+
+    by_lower = {name.lower(): name for name in known}
+    near = [by_lower[name] for name in get_close_matches(word.lower(), by_lower, count, cutoff=0.5)]
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def unknown(what: str, word: object, known: Iterable[str]) -> GoldenctlError:
+    names = list(known)
+    hint = did_you_mean(str(word), names)
+    if not hint and 0 < len(names) <= 30:
+        hint = f"; choose from {', '.join(names)}"
+    return GoldenctlError(f"unknown {what} {word!r}{hint}")
+
+
+def explain(error: BaseException) -> str:
+    """One line on any error, without Python's decoration where the cause is outside the program."""
+    if isinstance(error, GoldenctlError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"{type(error).__name__}: {error}"

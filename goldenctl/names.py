@@ -1,0 +1,42 @@
+"""Names that become paths, and the files that a case's folder reserves."""
+
+import re
+
+from goldenctl.errors import GoldenctlError
+
+CONFIG = "config.json"
+MARKER = "golden_desc.json"
+RECORD = ".goldenctl-files"
+DATA_SUFFIXES = (".bin", ".npy")
+
+_LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix
+_UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")
+
+
+def relative_path(what: str, text: object) -> str:
+    """`text`, if it is a path that stays below the folder that it starts from."""
+    if not isinstance(text, str) or _UNUSABLE.search(text):
+        raise GoldenctlError(f"{what} {text!r} must be text without backslashes or control characters")
+    parts = text.split("/")
+    if any(part in ("", ".", "..") for part in parts) or text.startswith("..") or "../" in text:
+        raise GoldenctlError(f"{what} {text!r} must be a relative path that stays inside the golden folder")
+    if any(len(part.encode(errors="replace")) > _LONGEST_PART for part in parts):
+        raise GoldenctlError(f"{what} {text[:40]!r}... is longer than {_LONGEST_PART} bytes")
+    return text
+
+
+def case_name(text: object) -> str:
+    name = relative_path("case name", text)
+    if any(part.startswith(".") for part in name.split("/")):
+        raise GoldenctlError(f"case name {name!r} would make a hidden folder")
+    return name
+
+
+def family_of(name: str) -> str:
+    """The registered name of a parameterised case such as `Add/OpTest.Add/10`; otherwise the name itself."""
+    parent, _, index = name.rpartition("/")
+    return parent if parent and not index.strip("0123456789") else name
+
+
+def allowance_file(golden_file: str) -> str:
+    return golden_file.removesuffix(".bin") + ".allow"

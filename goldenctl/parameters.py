@@ -1,0 +1,112 @@
+"""Checks values from a catalog against the annotations of the function that takes them."""
+
+import inspect
+import numbers
+import types
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NewType
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.tensors.dtypes import DType, as_dtype
+
+Size = NewType("Size", int)
+Sizes = tuple[Size, ...]
+REQUIRED = inspect.Parameter.empty
+
+_WORDS = {
+    Size: "a whole number of at least 1",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    dict: "a table",
+    DType: "a dtype",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: Any
+    default: Any = REQUIRED
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
+    """Without an annotation, a parameter is of its default's kind."""
+    found = {}
+    for name, given in inspect.signature(function, eval_str=True).parameters.items():
+        if given.kind not in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
+            kind = type(given.default) if given.annotation is REQUIRED else given.annotation
+            is_known = kind in _WORDS or typing.get_origin(kind) in (tuple, Literal, types.UnionType, typing.Union)
+            found[name] = Parameter(kind if is_known else Any, given.default)
+    return found
+
+
+def _choices(kind: Any) -> list[Any]:
+    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    return [each for each in typing.get_args(kind) if each is not type(None)] if is_union else [kind]
+
+
+def describe(kind: Any) -> str:
+    words = []
+    for each in _choices(kind):
+        if typing.get_origin(each) is tuple:
+            words.append(f"a list, each item {describe(typing.get_args(each)[0])}")
+        elif typing.get_origin(each) is Literal:
+            words.append(" or ".join(map(repr, typing.get_args(each))))
+        else:
+            words.append(_WORDS.get(each, "any value"))
+    return " or ".join(words)
+
+
+def _as_kind(value: Any, kind: Any) -> Any:
+    """Raises TypeError if the value is not of that kind."""
+    is_bool = isinstance(value, bool | np.bool_)
+    if kind in (int, Size) and isinstance(value, numbers.Integral) and not is_bool:
+        if kind is int or int(value) >= 1:
+            return int(value)
+    elif kind is float and isinstance(value, numbers.Real) and not is_bool:
+        return float(value)
+    elif kind is bool and is_bool:
+        return bool(value)
+    elif kind is DType:
+        return as_dtype(value)
+    elif typing.get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_as_kind(item, typing.get_args(kind)[0]) for item in items)
+    elif typing.get_origin(kind) is Literal:
+        if isinstance(value, str) and value.lower() in typing.get_args(kind):
+            return value.lower()
+    elif kind is Any or (kind in (str, dict) and isinstance(value, kind)):
+        return value
+    raise TypeError
+
+
+def checked(key: str, value: Any, kind: Any) -> Any:
+    for each in _choices(kind):
+        try:
+            return _as_kind(value, each)
+        except (TypeError, OverflowError):
+            continue
+        except GoldenctlError as error:
+            raise GoldenctlError(f"{key}: {error}") from None
+    raise GoldenctlError(f"{key} must be {describe(kind)}, not {str(value)[:80]!r}")
+
+
+def axis_of(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise GoldenctlError(f"axis {axis} is out of range for a shape of {rank} dimensions")
+    return axis % rank
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise GoldenctlError(message)
+
+
+def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> None:
+    fits = len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))
+    require(fits, f"{name} {list(shape)} does not broadcast to {list(target)}")

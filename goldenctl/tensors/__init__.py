@@ -1,0 +1,1 @@
+"""Number formats, rounding, layouts and tensor files."""

@@ -1,0 +1,78 @@
+"""Rectangular parts of tensors, and grids that cut a tensor into them."""
+
+import math
+from collections.abc import Sequence
+from typing import overload
+
+Shape = tuple[int, ...]
+Box = tuple[slice, ...]  # one slice per axis, each with a start and a stop
+
+# Elements that are worked on at once: few enough to stay in cache, enough to hide Python's overhead.
+BLOCK = 1 << 17
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def extents(box: Box) -> Shape:
+    return tuple(side.stop - side.start for side in box)
+
+
+def strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flat_start(box: Box, shape: Shape) -> int:
+    return sum(side.start * stride for side, stride in zip(box, strides(shape), strict=True))
+
+
+def ceil_div(count: int, step: int) -> int:
+    return -(-count // step)
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+class Grid(Sequence[Box]):
+    """The tiles of a shape, in row-major order."""
+
+    def __init__(self, shape: Shape, tile: Shape) -> None:
+        self.shape, self.tile = shape, tile
+        self.counts = tuple(ceil_div(size, step) for size, step in zip(shape, tile, strict=True))
+
+    def __len__(self) -> int:
+        return math.prod(self.counts)
+
+    @overload
+    def __getitem__(self, index: int) -> Box: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Box]: ...
+    def __getitem__(self, index: int | slice) -> Box | list[Box]:
+        number = range(len(self))[index]
+        if isinstance(number, range):
+            return [self[each] for each in number]
+        sides = []
+        for size, step, count in zip(self.shape[::-1], self.tile[::-1], self.counts[::-1], strict=True):
+            number, place = divmod(number, count)
+            sides.append(slice(place * step, min((place + 1) * step, size)))
+        return tuple(reversed(sides))
+
+
+def runs(shape: Shape, most: int = BLOCK) -> Grid:
+    """Tiles of at most `most` elements, each of them consecutive in row-major order."""
+    tile = []
+    for size in reversed(shape):
+        tile.append(max(min(size, most), 1))
+        most //= max(size, 1)
+    return Grid(shape, tuple(reversed(tile)))
+
+
+def squares(shape: Shape, most: int = 8 * BLOCK) -> Grid:
+    """Tiles of at most `most` elements that are quick to read in any order of axes."""
+    tile = [max(size, 1) for size in shape]
+    while math.prod(tile) > most:
+        longest = tile.index(max(tile))
+        tile[longest] = ceil_div(tile[longest], 2)
+    return Grid(shape, tuple(tile))

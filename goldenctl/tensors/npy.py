@@ -1,0 +1,109 @@
+"""`.npy` files, read in place and never unpickled."""
+
+import io
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.tensors.boxes import Shape, runs
+from goldenctl.tensors.buffers import Buffer, FileBuffer
+from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType, as_dtype
+from goldenctl.tensors.views import Dense, View
+
+_LONGEST_HEADER = 1 << 14
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The elements of a raw file, a `.npy` file or an array, before they are held against a golden."""
+
+    buffer: Buffer
+    dtype: DType
+    shape: Shape | None = None  # None where the contents do not say
+    skip: int = 0
+    swap: bool = False
+    fortran: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.buffer.nbytes - self.skip
+
+    @property
+    def count(self) -> int:
+        return self.nbytes * 8 // self.dtype.bits
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there are just as many bytes as the stated shape needs."""
+        return self.nbytes == self.dtype.nbytes(self.count if self.shape is None else math.prod(self.shape))
+
+    def flat(self, dtype: DType | None = None) -> Dense:
+        dtype = dtype or self.dtype
+        return Dense(self.buffer, dtype, (self.nbytes * 8 // dtype.bits,), self.skip, self.swap)
+
+    def view(self) -> View:
+        if self.shape is None:
+            return self.flat()
+        if self.fortran:
+            return self.flat().reshaped(self.shape[::-1]).transposed(tuple(range(len(self.shape)))[::-1])
+        return self.flat().reshaped(self.shape)
+
+
+def is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
+    """What a file holds. `expected` is the dtype of a raw file, and of a `.npy` that NumPy could not name."""
+    if not is_npy(file.path) or (expected and not file.nbytes):
+        if expected is None:
+            raise GoldenctlError(f"{file.path} is raw data with no config.json beside it: give --dtype")
+        return Contents(file, expected)
+    header = io.BytesIO(file.get(0, min(file.nbytes, _LONGEST_HEADER)).tobytes())
+    try:
+        is_first_version = npy_format.read_magic(header) == (1, 0)
+        read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
+        shape, fortran, stored = read_header(header)
+    except Exception as error:  # NumPy lets its parser's errors through, of many kinds.
+        raise GoldenctlError(f"{file.path} is not a readable .npy file: {error}") from error
+    if stored.hasobject:
+        raise GoldenctlError(f"{file.path} holds pickled objects, which goldenctl never loads")
+    if any(size < 0 for size in shape):
+        raise GoldenctlError(f"{file.path} is not a readable .npy file: its shape is {shape}")
+    dtype = _stored_dtype(stored, expected, file.path)
+    return Contents(file, dtype, shape, header.tell(), stored.byteorder == ">", fortran and len(shape) > 1)
+
+
+def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: Path) -> DType:
+    unnamed = expected is not None and expected.bits == 8 * stored.itemsize and not expected.is_native
+    if stored.kind == "V" and not stored.names:  # How np.save writes the types of ml_dtypes.
+        if expected and unnamed and expected is not FLOAT16:
+            return expected
+        if stored.itemsize == 2:
+            return BFLOAT16
+        raise GoldenctlError(f"{path} holds {stored.itemsize}-byte elements of no stated type: give --dtype")
+    if stored.kind not in "fiub":
+        raise GoldenctlError(f"{path} holds {stored}, which is not a type of real number")
+    return as_dtype(stored)
+
+
+def exportable(view: View, box: tuple[slice, ...]) -> Array:
+    """Values in a type that any NumPy can load: float32 stands in for the formats that it lacks."""
+    if view.dtype is FLOAT16:
+        return view.read(box).view(np.float16)
+    values = view.values(box)
+    return values != 0 if view.dtype.kind == "bool" else values
+
+
+def write_npy(view: View, path: Path) -> None:
+    with path.open("wb") as file:
+        for number, box in enumerate(runs(view.shape)):
+            block = exportable(view, box)
+            if number == 0:
+                header = {"descr": block.dtype.str, "fortran_order": False, "shape": view.shape}
+                npy_format.write_array_header_1_0(file, header)
+            file.write(block.tobytes())

@@ -1,0 +1,95 @@
+"""Rounding values, once, onto the grid of a format."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from goldenctl.tensors.dtypes import HIFLOAT8, Array, DType
+
+Mode = Literal["rint", "round", "floor", "ceil", "trunc", "odd"]
+
+
+def _ties_away(x: Array) -> Array:
+    whole = np.trunc(x)
+    return whole + np.copysign(np.abs(x - whole) >= 0.5, x).astype(x.dtype)
+
+
+def _to_odd(x: Array) -> Array:
+    return np.where(x == np.trunc(x), x, 2 * np.floor(x / 2) + 1)
+
+
+# Each rounds floats to whole numbers.
+MODES: dict[Mode, Callable[[Array], Array]] = {
+    "rint": np.rint,
+    "round": _ties_away,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "odd": _to_odd,
+}
+
+
+def nearest_mode(dtype: DType) -> Mode:
+    return "round" if dtype is HIFLOAT8 else "rint"
+
+
+@cache
+def ladder(dtype: DType) -> tuple[Array, Array]:
+    """A tabled format's finite magnitudes in rising order, and their codes."""
+    values = np.array(dtype.table)
+    codes = np.flatnonzero(np.isfinite(values) & (values >= 0))
+    codes = codes[np.argsort(values[codes])]
+    return values[codes], codes.astype(dtype.storage)
+
+
+def spacing(x: Array, dtype: DType) -> Array:
+    """One ulp of `dtype` at each of `x`. Beyond the format's range it stays that of the top binade."""
+    if not dtype.is_float:
+        return np.ones(np.shape(x))
+    if dtype.table:
+        rungs = ladder(dtype)[0]
+        gaps = np.diff(rungs, append=dtype.beyond)
+        return gaps[np.maximum(np.searchsorted(rungs, np.abs(x), side="right") - 1, 0)]
+    x = np.asarray(x, np.float64 if dtype.bits == 64 else None)
+    exponent = x.view(f"i{x.itemsize}") & (0x7F800000 if x.itemsize == 4 else 0x7FF << 52)
+    binade = np.asarray(exponent).view(x.dtype)
+    binade.clip(x.dtype.type(dtype.smallest_normal), x.dtype.type(_top_binade(dtype)), out=binade)
+    binade *= x.dtype.type(2.0**-dtype.fraction)
+    return binade
+
+
+@cache
+def _top_binade(dtype: DType) -> float:
+    return 2.0 ** (int(np.frexp(dtype.max)[1]) - 1)
+
+
+def round_to(x: Array, dtype: DType, mode: Mode | None = None) -> Array:
+    """Floats rounded to the precision of `dtype`, to nearest by default. Overflow is left to the caller."""
+    whole = MODES[mode or nearest_mode(dtype)]
+    if not dtype.is_float:
+        return whole(x)
+    step = spacing(x, dtype)
+    steps = whole(x / step)
+    steps *= step
+    return steps
+
+
+def to_odd(nearest: Array, remainder: Array) -> Array:
+    """The float64 that stands for `nearest + remainder`, a number between two float64 values.
+
+    Of the two it is the odd one, so rounding it to any narrower format is the same as rounding once.
+    """
+    is_even = (nearest.view(np.int64) & 1) == 0
+    return np.where(is_even & (remainder != 0), np.nextafter(nearest, np.copysign(np.inf, remainder)), nearest)
+
+
+def integers_as_floats(x: Array) -> Array:
+    """Integers as float64 values that round to every narrower format as the integers themselves do."""
+    if x.itemsize < 8:
+        return x.astype(np.float64)
+    low = x & x.dtype.type(0xFFFFFFFF)
+    upper, lower = (x - low).astype(np.float64), low.astype(np.float64)
+    nearest = np.asarray(upper + lower)
+    return to_odd(nearest, lower - (nearest - upper))
