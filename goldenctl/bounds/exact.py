@@ -1,0 +1,99 @@
+"""Exact sums of floats, for the few matmul elements that float64 leaves too near a rounding boundary.
+
+An exact number is held as a row of float64 values that add up to it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import FLOAT64, Array, DType
+from goldenctl.tensors.rounding import to_odd
+
+Index = tuple[Array, ...]
+_ELEMENTS_AT_ONCE = 4096
+_MOST_ROUNDS = 80  # Enough to cross float64's whole range; only overflow needs the limit.
+
+
+def halves(x: Array) -> tuple[Array, Array]:
+    """Two numbers of at most 26 bits that add up to `x`, so that products of halves are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def exact_products(a: Array, b: Array) -> Array:
+    return np.concatenate([x * y for x in halves(a) for y in halves(b)], axis=1)
+
+
+def distil(terms: Array) -> Array:
+    """Fewer columns with the same exact row sums: each round peels off bits that add without error."""
+    headroom = (terms.shape[1] + 2).bit_length()
+    columns: list[Array] = []
+    for _ in range(_MOST_ROUNDS):
+        largest = np.abs(terms).max(axis=1, keepdims=True)
+        if columns and not (largest > 0).any():
+            break
+        adder = np.ldexp(1.0, np.frexp(largest)[1] + headroom)
+        leading = (terms + adder) - adder
+        terms = terms - leading
+        columns.append(leading.sum(axis=1))
+    return np.stack(columns, axis=1)
+
+
+def collapse(terms: Array) -> tuple[Array, Array]:
+    """The float64 nearest to each row's sum, and a number with the sign of what it leaves out."""
+    parts = [*distil(terms).T, np.zeros(len(terms)), np.zeros(len(terms))]
+    for _ in range(_MOST_ROUNDS):
+        before = np.array(parts)
+        for place in range(len(parts) - 2, -1, -1):
+            a, b = parts[place], parts[place + 1]
+            parts[place] = a + b
+            from_b = parts[place] - a
+            parts[place + 1] = (a - (parts[place] - from_b)) + (b - from_b)
+        if np.array_equal(before, parts, equal_nan=True):
+            break
+    nearest, rest, beyond = parts[:3]
+    past_tie = (np.sign(rest) * np.sign(beyond) > 0) & ((nearest + 2 * rest) - nearest == 2 * rest)
+    return np.where(past_tie, nearest + 2 * rest, nearest), np.where(past_tie, -rest, rest)
+
+
+@dataclass(frozen=True)
+class Exact:
+    """A way to recompute chosen elements of a result exactly."""
+
+    terms: Callable[[Index], Array]
+    slack: Array  # the most that the float64 values can be off by
+
+    def plus(self, addend: Array, result: Array) -> "Exact":
+        def terms(index: Index) -> Array:
+            return np.column_stack([self.terms(index), addend[index]])
+
+        return Exact(terms, self.slack + np.abs(result) * 2.0**-52)
+
+    def times(self, factor: Array, result: Array) -> "Exact":
+        def terms(index: Index) -> Array:
+            return exact_products(self.terms(index), factor[index][:, None])
+
+        return Exact(terms, self.slack * np.abs(factor) + np.abs(result) * 2.0**-52)
+
+    def rectified(self, values: Array) -> "Exact":
+        def terms(index: Index) -> Array:
+            found = self.terms(index)
+            return found * (collapse(found)[0] > 0)[:, None]
+
+        return Exact(terms, np.where(values < -self.slack, 0, self.slack))
+
+    def settle(self, values: Array, dtype: DType) -> Array:
+        """Values that round to `dtype` as the exact ones do."""
+        in_doubt = encode(values - self.slack, dtype) != encode(values + self.slack, dtype)
+        doubtful = np.flatnonzero(in_doubt & np.isfinite(values) & (self.slack > 0))
+        values = values.copy() if doubtful.size else values
+        for first in range(0, doubtful.size, _ELEMENTS_AT_ONCE):
+            index = np.unravel_index(doubtful[first : first + _ELEMENTS_AT_ONCE], values.shape)
+            nearest, rest = collapse(self.terms(index))
+            settled = nearest if dtype is FLOAT64 else to_odd(nearest, rest)
+            values[index] = np.where(np.isfinite(nearest), settled + 0.0, values[index])
+        return values

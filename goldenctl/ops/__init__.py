@@ -1,0 +1,16 @@
+"""Operators: formulas with a signature, one module per family."""
+
+from functools import cache
+from importlib import import_module
+
+from goldenctl.ops.declare import DECLARED, Operator
+
+FAMILIES = ("matmul", "elementwise", "quantization", "reductions", "moves", "layers")
+
+
+@cache
+def builtin_operators() -> dict[str, Operator]:
+    """By every name and alias."""
+    for family in FAMILIES:
+        import_module(f"{__name__}.{family}")
+    return {name: op for op in DECLARED if op.family for name in op.names}

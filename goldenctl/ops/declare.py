@@ -1,0 +1,186 @@
+"""The decorator that makes a formula an operator, for built-in and users' operators alike."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.ops.signature import Signature, Tensor
+from goldenctl.parameters import REQUIRED, Parameter, Size, Sizes, parameters_of, require
+from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.dtypes import FLOAT32, as_dtype
+
+Formula = Callable[..., Any]
+Inference = Callable[[Mapping[str, Shape], Mapping[str, Any]], dict[str, Any]]
+
+# Arguments that goldenctl supplies to a signature or a formula that names them.
+SUPPLIED = ("dtype", "out_dtype", "accumulate", "shapes", "slab")
+
+
+def _shape_of_first_input(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
+    return {"shape": next(iter(shapes.values()))}
+
+
+@dataclass(eq=False)
+class Operator:
+    names: tuple[str, ...]
+    formula: Formula
+    signature: Callable[..., Signature]
+    sizes: Mapping[str, Parameter] = field(default_factory=dict)  # parameters that only shapes name
+    infer: Inference = _shape_of_first_input
+    takes: Literal["float", "int"] | None = None
+    default_dtype: str = "float32"
+    ulps: int = 0
+    derived: bool = True
+    summary: str = ""
+    fingerprint: str = ""  # of a plugin's source
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    @property
+    def family(self) -> str | None:
+        """None for a user's operator."""
+        package, _, module = self.formula.__module__.rpartition(".")
+        return module if package == __package__ else None
+
+    @cached_property
+    def signature_arguments(self) -> dict[str, Parameter]:
+        return {**self.sizes, **parameters_of(self.signature)}
+
+    @cached_property
+    def formula_arguments(self) -> dict[str, Parameter]:
+        return parameters_of(self.formula)
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """The signature's parameters, and those of the formula that follow `*` or have a default."""
+        own = inspect.signature(self.formula).parameters
+        of_formula = {
+            name: parameter
+            for name, parameter in self.formula_arguments.items()
+            if own[name].kind is own[name].KEYWORD_ONLY or own[name].default not in (own[name].empty, None)
+        }
+        merged = {**self.signature_arguments, **of_formula, **self.signature_arguments}
+        return {name: parameter for name, parameter in merged.items() if name not in SUPPLIED}
+
+    def tensor_names(self) -> tuple[list[str], list[str]]:
+        """The inputs and outputs, for listings. They are read off the signature of a small case."""
+        small: dict[str, Any] = {"dtype": as_dtype(self.default_dtype), "out_dtype": None, "shapes": {}}
+        small |= {"accumulate": FLOAT32, "shape": (2, 2), "pads": ((0, 0),) * 2, "input_shapes": ((2,), (2,))}
+        for name, parameter in self.signature_arguments.items():
+            usual = 2 if parameter.kind in (Size, int) else (2, 2)
+            small.setdefault(name, usual if parameter.default is REQUIRED else parameter.default)
+        optional = [name for name in self.formula_arguments if name not in (*self.parameters, *SUPPLIED)]
+        try:
+            signature = self.signature(**{name: small[name] for name in self.signature_arguments})
+        except Exception:  # A user's signature may well refuse our guesses.
+            return optional, ["..."]
+        return [*signature.inputs, *(f"{name}?" for name in optional if name not in signature.inputs)], [
+            *signature.outputs
+        ]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The bare formula, so that one operator can be part of another."""
+        return self.formula(*args, **kwargs)
+
+
+DECLARED: list[Operator] = []
+
+
+def operator(
+    signature: Callable[..., Signature] | None = None,
+    *,
+    inputs: Mapping[str, str | Tensor] | None = None,
+    outputs: Mapping[str, str | Tensor] | None = None,
+    split: str = "",
+    name: str | Sequence[str] | None = None,
+    derived: bool = True,
+    ulps: int = 0,
+    takes: Literal["float", "int"] | None = None,
+    default_dtype: str = "float32",
+    infer: Inference | None = None,
+    summary: str | None = None,
+) -> Callable[[Formula], Operator]:
+    """Makes a NumPy formula an operator.
+
+    Give either `inputs` and `outputs`, which map names to shapes such as "rows width" whose sizes become
+    parameters, or a `signature` function that takes parameters and returns a `Signature`.
+
+    split: the sizes along which rows are independent, so that large cases run in slabs.
+    name: the operator's name, or its names; the function's by default.
+    derived: False runs the formula on plain float64 arrays, and judges its floats by the dtype rule.
+    ulps: an accuracy in the output's own dtype that always passes, for a function that may run natively.
+    takes: the kind of dtype that the operator is limited to.
+    infer: parameters from the shapes of arrays, for `goldenctl.reference`.
+    """
+    require(
+        (inputs is None and outputs is None) if signature else (inputs is not None and outputs),
+        "operator() needs either a signature function, or inputs= and outputs=",
+    )
+
+    def declare(formula: Formula) -> Operator:
+        names = tuple(name.split() if isinstance(name, str) else name or [formula.__name__])
+        if signature:
+            op = Operator(names, formula, signature)
+        else:
+            named = _NamedShapes(inputs or {}, outputs or {}, split.split())
+            op = Operator(names, formula, named.signature, named.parameters(), named.infer)
+        op.infer, op.takes, op.default_dtype = infer or op.infer, takes, default_dtype
+        op.ulps, op.derived = ulps, derived
+        op.summary = summary or (formula.__doc__ or "").strip().partition("\n")[0]
+        DECLARED.append(op)
+        return op
+
+    return declare
+
+
+class _NamedShapes:
+    """A signature written as names of sizes. A name that starts with `*` stands for any number of axes."""
+
+    def __init__(self, inputs: Mapping[str, str | Tensor], outputs: Mapping[str, str | Tensor], split: list[str]):
+        self._inputs, self._outputs = (
+            {name: Tensor(given) if isinstance(given, str) else given for name, given in side.items()}
+            for side in (inputs, outputs)
+        )
+        self._split = [word.lstrip("*") for word in split]
+        for word in self._split:
+            is_everywhere = all(word in _words(t, bare=True) for t in self._outputs.values())
+            require(is_everywhere, f"split={word!r} must name an axis of every output")
+
+    def parameters(self) -> dict[str, Parameter]:
+        words = [word for t in (*self._inputs.values(), *self._outputs.values()) for word in _words(t)]
+        return {w.lstrip("*"): Parameter(Sizes if w[0] == "*" else Size) for w in words if not w.isdigit()}
+
+    def signature(self, **sizes: Any) -> Signature:
+        def concrete(tensor: Tensor) -> Tensor:
+            axes: list[tuple[int, str | None]] = []
+            for word in _words(tensor, bare=True):
+                given = int(word) if word.isdigit() else sizes[word]
+                for place, size in enumerate(given if isinstance(given, tuple) else [given]):
+                    label = f"{word}{place}" if isinstance(given, tuple) else word
+                    axes.append((size, label if word in self._split else None))
+            return replace(tensor, shape=tuple(size for size, _ in axes), axes=tuple(label for _, label in axes))
+
+        inputs, outputs = ({name: concrete(t) for name, t in side.items()} for side in (self._inputs, self._outputs))
+        return Signature(inputs, outputs)
+
+    def infer(self, shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
+        sizes: dict[str, Any] = {}
+        for name, shape in shapes.items():
+            words, rest = _words(self._inputs[name]) if name in self._inputs else [], list(shape)
+            for place, word in enumerate(words):
+                count = len(rest) - (len(words) - place - 1) if word[0] == "*" else 1
+                if not 0 <= count <= len(rest):
+                    raise GoldenctlError(f"{name} has shape {shape}, but its axes are {' '.join(words)!r}")
+                taken, rest = rest[:count], rest[count:]
+                sizes.setdefault(word.lstrip("*"), tuple(taken) if word[0] == "*" else taken[0])
+        return sizes
+
+
+def _words(tensor: Tensor, bare: bool = False) -> list[str]:
+    words = tensor.shape.split() if isinstance(tensor.shape, str) else map(str, tensor.shape)
+    return [word.lstrip("*") if bare else word for word in words]

@@ -1,0 +1,154 @@
+"""The layers of transformer models."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from goldenctl.bounds import may_round
+from goldenctl.ops.declare import operator
+from goldenctl.ops.elementwise import swish
+from goldenctl.ops.reductions import along_axis
+from goldenctl.ops.signature import Signature, Tensor, rowwise
+from goldenctl.parameters import Size, Sizes, axis_of, require, require_broadcast
+from goldenctl.tensors.boxes import BLOCK, Shape, runs
+from goldenctl.tensors.dtypes import FLOAT16, DType
+
+
+@operator(along_axis, takes="float")
+def softmax(x: Any, *, axis: int = -1) -> Any:
+    """exp(x) / sum(exp(x)) along axis."""
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def _norm_tensors(shape: Shape, *weights: str) -> Signature:
+    last = axis_of(-1, len(shape))
+    x = rowwise(shape, last, source={"uniform": (-0.25, 0.25)})  # small enough for a wrong eps to show
+    return Signature({"x": x, **dict.fromkeys(weights, Tensor(shape[-1:]))}, {"y": rowwise(shape, last)})
+
+
+def _rms_norm_tensors(shape: Sizes) -> Signature:
+    return _norm_tensors(shape, "gamma")
+
+
+def _layer_norm_tensors(shape: Sizes) -> Signature:
+    return _norm_tensors(shape, "gamma", "beta")
+
+
+@operator(_rms_norm_tensors, takes="float")
+def rms_norm(x: Any, gamma: Any, *, eps: float = 1e-6) -> Any:
+    """x / sqrt(mean(x * x) + eps) * gamma, over the last axis."""
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * gamma
+
+
+@operator(_layer_norm_tensors, takes="float")
+def layer_norm(x: Any, gamma: Any, beta: Any, *, eps: float = 1e-5) -> Any:
+    """(x - mean) / sqrt(variance + eps) * gamma + beta, over the last axis."""
+    return rms_norm(x - x.mean(-1, keepdims=True), gamma, eps=eps) + beta
+
+
+def _rotary_tensors(shapes: Mapping[str, Shape], shape: Sizes) -> Signature:
+    require(len(shape) >= 2 and shape[-1] % 2 == 0, "shape must end in [positions, an even width]")
+    own = {name: shapes.get(name, shape[-2:]) for name in ("cos", "sin")}
+    for name, table in own.items():
+        require_broadcast(f"the shape of {name},", table, shape)
+    inputs = {name: rowwise(sizes, len(sizes) - 1) for name, sizes in {"x": shape, **own}.items()}
+    return Signature(inputs, {"y": inputs["x"]})
+
+
+@operator(_rotary_tensors, name="rotary_embedding rope", takes="float")
+def rotary_embedding(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
+    """x * cos + rotated(x) * sin, pairing the two halves of the last axis, or neighbours if interleaved."""
+    if interleaved:
+        rotated = np.stack([-x[..., 1::2], x[..., ::2]], -1).reshape(x.shape)
+    else:
+        rotated = np.concatenate([-x[..., x.shape[-1] // 2 :], x[..., : x.shape[-1] // 2]], -1)
+    return x * cos + rotated * sin
+
+
+def _swiglu_tensors(shape: Sizes) -> Signature:
+    last = axis_of(-1, len(shape))
+    require(shape[-1] % 2 == 0, "the last axis of shape must be even")
+    return Signature({"x": rowwise(shape, last)}, {"y": rowwise((*shape[:-1], shape[-1] // 2), last)})
+
+
+@operator(_swiglu_tensors, takes="float")
+def swiglu(x: Any) -> Any:
+    """silu(first half of the last axis) * second half."""
+    half = x.shape[-1] // 2
+    return swish(x[..., :half]) * x[..., half:]
+
+
+def _attention_tensors(
+    batch: Size, heads: Size, q_len: Size, head_dim: Size, kv_heads: Size | None = None, kv_len: Size | None = None
+) -> Signature:
+    kv_heads, kv_len = kv_heads or heads, kv_len or q_len
+    require(heads % kv_heads == 0, f"heads = {heads} is not a multiple of kv_heads = {kv_heads}")
+    q = Tensor((batch, heads, q_len, head_dim), axes=("batch", "heads", "queries", None))
+    kv = Tensor((batch, kv_heads, kv_len, head_dim), axes=("batch", "heads", None, None))
+    queries = min(q_len, max(2 * BLOCK // kv_len, 16))
+    batches, together = runs((batch, heads), max(BLOCK // (kv_len * max(queries, head_dim)), 1)).tile
+    return Signature({"q": q, "k": kv, "v": kv}, {"out": q}, {"batch": batches, "heads": together, "queries": queries})
+
+
+def _infer_attention(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
+    q, k = shapes.get("q", ()), shapes.get("k", ())
+    require(len(q) == len(k) == 4, "q, k and v must be [batch, heads, length, head_dim]")
+    return {"batch": q[0], "heads": q[1], "q_len": q[2], "head_dim": q[3], "kv_heads": k[1], "kv_len": k[2]}
+
+
+@operator(_attention_tensors, takes="float", infer=_infer_attention)
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    slab: Mapping[str, slice],
+    q_len: int,
+    causal: bool = False,
+    align: Literal["top_left", "bottom_right"] = "top_left",
+    scale: float | None = None,
+) -> Any:
+    """softmax(q @ k.T * scale) @ v, with grouped heads; scale is 1 / sqrt(head_dim) by default."""
+    grouped = q.reshape(*k.shape[:2], -1, q.shape[-1])
+    scores = (grouped @ k.mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if causal:
+        lead = k.shape[2] - q_len if align == "bottom_right" else 0
+        require(lead >= 0, "with align = 'bottom_right', q_len cannot exceed kv_len")
+        positions = np.tile(np.r_[slab["queries"]], q.shape[1] // k.shape[1])
+        scores = np.where(np.arange(k.shape[2]) <= positions[:, None] + lead, scores, -np.inf)
+    return (may_round(softmax(scores), v.dtype) @ v).reshape(q.shape)
+
+
+@operator(
+    inputs={**dict.fromkeys(("cmp_atten", "sel_atten", "win_atten"), "b s1 n d"), "gating_score": "b s1 n 3"},
+    outputs={"attention_out": Tensor("b s1 n d", file="attention_out.bin")},
+    split="b s1 n",
+    takes="float",
+)
+def gated_attention(cmp_atten: Any, sel_atten: Any, win_atten: Any, gating_score: Any) -> Any:
+    """Three attention branches, weighted by the last axis of gating_score and summed."""
+    g = gating_score
+    return g[..., 0:1] * cmp_atten + g[..., 1:2] * sel_atten + g[..., 2:3] * win_atten
+
+
+_WEIGHT = Tensor("hidden intermediate", FLOAT16, {"uniform": (-0.1, 0.1)})
+
+
+@operator(
+    inputs={
+        "hidden_states": Tensor("tokens hidden", source={"uniform": (0.01, 0.02)}),
+        **dict.fromkeys(("ffnWeight1", "ffnWeight2", "ffnWeight3"), _WEIGHT),
+    },
+    outputs={"final_out": Tensor("tokens hidden", file="final_out.bin")},
+    split="tokens",
+    takes="float",
+)
+def swiglu_mlp(hidden_states: Any, ffnWeight1: Any, ffnWeight2: Any, ffnWeight3: Any) -> Any:
+    """(silu(x @ W1) * (x @ W2)) @ W3.T, with x and the product cast to the weights' dtype."""
+    operand: DType = ffnWeight1.dtype
+    x = hidden_states.astype(operand)
+    gate, up = x @ ffnWeight1, x @ ffnWeight2
+    return (gate / (1 + np.exp(-gate)) * up).astype(operand) @ ffnWeight3.T

@@ -1,0 +1,121 @@
+"""Casts and quantization."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from goldenctl.bounds import Bounded
+from goldenctl.bounds.array import widen
+from goldenctl.ops.declare import operator
+from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
+from goldenctl.parameters import Sizes, axis_of, require
+from goldenctl.tensors.boxes import Shape, ceil_div
+from goldenctl.tensors.codec import convert
+from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
+from goldenctl.tensors.rounding import Mode
+
+MX_BLOCK = 32
+
+
+def saturated(x: Any, dtype: DType) -> Any:
+    return np.clip(x if dtype.is_float else np.rint(x), dtype.min, dtype.max)
+
+
+def _cast_tensors(dtype: DType, out_dtype: DType | None, shape: Sizes) -> Signature:
+    target = out_dtype or dtype
+    source: dict[str, Any] | None = None
+    if target.kind == "bool":
+        source = {"integers": (0, 1)}
+    elif not target.is_float or not dtype.is_float or target.bits == 4:
+        top = 100 if dtype.is_float else 30_000  # Large integers are the ones that need rounding.
+        source = {"uniform": (max(-top, target.min), min(top, target.max))}
+    elif target.min > 0:
+        source = {"uniform": (0.125, 4)}
+    return Signature({"x": rowwise(shape, source=source)}, {"y": rowwise(shape)})
+
+
+@operator(_cast_tensors)
+def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Any:
+    """x in out_dtype, rounded to nearest unless mode says otherwise."""
+    return Bounded(widen(convert(x.value, out_dtype, mode, saturate), out_dtype))
+
+
+def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]) -> dict[str, Tensor]:
+    axes = () if axis is None else (axis_of(axis, len(shape)),)
+    sizes, named = tuple(shape[a] for a in axes), tuple(labels(len(shape))[a] for a in axes)
+    offset = {"zero_point": Tensor(sizes, INT32, axes=named)} if zero_point else {}
+    return {"x": rowwise(shape), "scale": Tensor(sizes, FLOAT32, {"uniform": scales}, axes=named), **offset}
+
+
+def _quantize_tensors(
+    out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
+) -> Signature:
+    target = out_dtype or INT8
+    step = 1 / min(target.max, 1024)  # Some default inputs then saturate.
+    return Signature(_affine(shape, axis, zero_point, (step * 0.75, step * 1.25)), {"y": rowwise(shape, dtype=target)})
+
+
+def _dequantize_tensors(
+    out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
+) -> Signature:
+    return Signature(_affine(shape, axis, zero_point, (0.01, 0.1)), {"y": rowwise(shape, dtype=out_dtype or FLOAT32)})
+
+
+def _infer_affine(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
+    per_channel = {"axis": -1} if shapes.get("scale") else {}
+    return {"shape": shapes.get("x", ()), "zero_point": "zero_point" in shapes, **per_channel}
+
+
+def _along(channels: Any, x: Any, axis: int | None) -> Any:
+    return channels if axis is None else channels.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+
+
+@operator(_quantize_tensors, takes="float", infer=_infer_affine)
+def quantize(x: Any, scale: Any, zero_point: Any = None, *, out_dtype: DType, axis: int | None = None) -> Any:
+    """round(x / scale) + zero_point, saturated; per tensor, or per channel along axis."""
+    steps = x / _along(scale, x, axis)
+    return saturated(steps if zero_point is None else steps + _along(zero_point, x, axis), out_dtype)
+
+
+@operator(_dequantize_tensors, default_dtype="int8", infer=_infer_affine)
+def dequantize(x: Any, scale: Any, zero_point: Any = None, *, axis: int | None = None) -> Any:
+    """(x - zero_point) * scale; per tensor, or per channel along axis."""
+    return (x if zero_point is None else x - _along(zero_point, x, axis)) * _along(scale, x, axis)
+
+
+def _dynamic_tensors(out_dtype: DType | None, shape: Sizes) -> Signature:
+    last = axis_of(-1, len(shape))
+    scale = Tensor(shape[:-1], FLOAT32, axes=labels(len(shape))[:-1])
+    return Signature({"x": rowwise(shape, last)}, {"y": rowwise(shape, last, dtype=out_dtype or INT8), "scale": scale})
+
+
+@operator(_dynamic_tensors, name="dynamic_quantize dynamic_quant", takes="float")
+def dynamic_quantize(x: Any, *, out_dtype: DType) -> Any:
+    """Each row divided by scale = its largest magnitude / out_dtype's largest value."""
+    largest = np.abs(x).max(-1, keepdims=True)
+    scale = largest / out_dtype.max
+    return saturated(np.where(largest == 0, 0.0, x / scale), out_dtype), scale[..., 0]
+
+
+def _mx_tensors(out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signature:
+    axis, target = axis_of(axis, len(shape)), out_dtype or E4M3
+    require(target in (E4M3, E5M2, E2M1), "out_dtype must be float8_e4m3fn, float8_e5m2 or float4_e2m1fn")
+    pairs = (*shape[:axis], ceil_div(shape[axis], 2 * MX_BLOCK), *shape[axis + 1 :], 2)
+    scale = Tensor(pairs, E8M0, axes=(*labels(len(shape), axis), None))
+    return Signature({"x": rowwise(shape, axis)}, {"y": rowwise(shape, axis, dtype=target), "scale": scale})
+
+
+@operator(_mx_tensors, name="mx_quantize dynamic_mx_quant", takes="float")
+def mx_quantize(x: Any, *, out_dtype: DType, axis: int = -1, mode: Mode = "rint") -> Any:
+    """Blocks of 32 along axis, each divided by a shared power of two."""
+    rows, axis = np.moveaxis(x.value, axis, -1), axis % x.ndim
+    padding = [(0, 0)] * (x.ndim - 1) + [(0, -rows.shape[-1] % (2 * MX_BLOCK))]
+    blocks = np.pad(rows, padding).reshape(*rows.shape[:-1], -1, MX_BLOCK)
+    largest = np.abs(blocks).max(-1)
+    exponent = np.where(largest > 0, np.frexp(largest)[1] - math.frexp(out_dtype.max)[1], E8M0.emin)
+    scale = np.where(np.isfinite(largest), np.ldexp(1.0, exponent.clip(E8M0.emin, -E8M0.emin)), np.nan)
+    elements = convert(blocks / scale[..., None], out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
+    y = np.moveaxis(elements[..., : rows.shape[-1]], -1, axis)
+    return y, np.moveaxis(scale.reshape(*rows.shape[:-1], -1, 2), -2, axis)

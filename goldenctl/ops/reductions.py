@@ -1,0 +1,113 @@
+"""Reductions, running sums, sorting and top-k."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from goldenctl.bounds import top_k
+from goldenctl.ops.declare import operator
+from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
+from goldenctl.parameters import Size, Sizes, axis_of, require
+from goldenctl.tensors.dtypes import INT32, DType
+
+Axes = int | tuple[int, ...] | None
+SourceFor = Callable[[DType, int], dict[str, Any] | None]
+
+
+def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
+    def tensors(
+        dtype: DType,
+        out_dtype: DType | None,
+        shape: Sizes,
+        axis: Axes = None,
+        keepdims: bool = False,
+        valid_shape: Sizes | None = None,
+    ) -> Signature:
+        valid, rank = valid_shape or shape, len(shape)
+        fits = len(valid) == rank and all(inner <= outer for inner, outer in zip(valid, shape, strict=True))
+        require(fits, f"valid_shape {list(valid)} does not fit in shape {list(shape)}")
+        axes = list(range(rank)) if axis is None else [axis_of(each, rank) for each in np.ravel(axis).tolist()]
+        require(len(set(axes)) == len(axes), "axis names an axis twice")
+        require(not index or not isinstance(axis, tuple), "axis must be one axis, or left out for all")
+        kept = [each for each in range(rank) if keepdims or each not in axes]
+        y = Tensor(
+            tuple(1 if each in axes else valid[each] for each in kept),
+            out_dtype or (INT32 if index else None),
+            axes=tuple(labels(rank, *axes)[each] for each in kept),
+        )
+        x = rowwise(shape, *axes, valid=valid, source=source_for(dtype, math.prod(valid[each] for each in axes)))
+        return Signature({"x": x}, {"y": y}, streams=not index)
+
+    return tensors
+
+
+def _near_one(dtype: DType, count: int) -> dict[str, Any]:
+    """Factors whose product neither vanishes nor overflows."""
+    if not dtype.is_float:
+        return {"signed": (1, 2 if count < dtype.bits - 1 else 1)}
+    spread = min(0.5, 2 / math.sqrt(count), 1 if count < 1000 else 0.01)
+    return {"signed": (1 - spread, 1 + spread)} if spread > dtype.roundoff * 8 else {"signed": (1, 1)}
+
+
+def _extreme_stands_out(dtype: DType, count: int) -> dict[str, Any] | None:
+    """On a narrow range every long row has the same extreme, and a kernel that reads half of it passes."""
+    if dtype.is_float:
+        return {"normal": (0, 1)} if dtype.min < 0 else None
+    return {"integers": (max(dtype.min, -30_000) or 1, 30_000)}
+
+
+def _reduction(
+    names: str, function: Callable[..., Any], summary: str, source_for: SourceFor = lambda *_: None, **how: Any
+) -> None:
+    index = function in (np.argmax, np.argmin)
+
+    def formula(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
+        return function(x, axis=axis, keepdims=keepdims)
+
+    operator(_reducing(source_for, index), name=names, summary=summary, **how)(formula)
+
+
+_reduction("reduce_sum sum", np.sum, "The sum over axis; over every axis by default")
+_reduction("reduce_prod prod", np.prod, "The product over axis", _near_one)
+_reduction("reduce_mean mean", np.mean, "The mean over axis", takes="float")
+_reduction("reduce_max amax", np.max, "The largest value over axis", _extreme_stands_out)
+_reduction("reduce_min amin", np.min, "The smallest value over axis", _extreme_stands_out)
+_reduction("argmax reduce_argmax", np.argmax, "The index of a largest value", _extreme_stands_out)
+_reduction("argmin reduce_argmin", np.argmin, "The index of a smallest value", _extreme_stands_out)
+
+
+def along_axis(shape: Sizes, axis: int = -1) -> Signature:
+    tensor = rowwise(shape, axis_of(axis, len(shape)))
+    return Signature({"x": tensor}, {"y": tensor})
+
+
+@operator(along_axis, name="cumsum reduce_cumsum")
+def cumsum(x: Any, *, axis: int = -1) -> Any:
+    """The running sum along axis."""
+    return np.cumsum(x, axis)
+
+
+def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1) -> Signature:
+    axis = axis_of(axis, len(shape))
+    require(k <= shape[axis], f"k = {k} is more than the axis's {shape[axis]} elements")
+    best = (*shape[:axis], k, *shape[axis + 1 :])
+    x = rowwise(shape, axis, source=_extreme_stands_out(dtype, shape[axis]))
+    return Signature({"x": x}, {"values": rowwise(best, axis), "indices": rowwise(best, axis, dtype=INT32)})
+
+
+def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
+    return _top_tensors(dtype, shape, shape[axis_of(axis, len(shape))], axis)
+
+
+@operator(_top_tensors, name="topk top_k")
+def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True) -> Any:
+    """The k largest (or smallest) values along axis, best first, and their indices."""
+    return top_k(x, k, axis, largest)
+
+
+@operator(_sort_tensors)
+def sort(x: Any, *, axis: int = -1, descending: bool = False) -> Any:
+    """The values in order along axis, and their indices."""
+    return top_k(x, x.shape[axis], axis, descending)
