@@ -1,0 +1,1 @@
+"""`cases.toml` becomes `Case` values, and gtest filters select them."""

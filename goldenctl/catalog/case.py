@@ -1,0 +1,67 @@
+"""A case with everything settled: its operator, parameters, tensors and verdict."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from goldenctl.catalog.sources import Source
+from goldenctl.ops.declare import Operator
+from goldenctl.ops.signature import Signature
+from goldenctl.standards.choice import Choice
+from goldenctl.tensors.buffers import file_checksum
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.spec import TensorSpec
+
+# Raise this when a change to sampling, a formula or an error rule changes what gen writes.
+REVISION = 1
+
+
+@dataclass(frozen=True)
+class Input:
+    spec: TensorSpec
+    source: Source
+    overrides: Mapping[int, Any] = field(default_factory=dict)
+    edges: bool = False
+    bits_of: DType | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    op: Operator
+    parameters: Mapping[str, Any]
+    dtype: DType
+    signature: Signature
+    inputs: Mapping[str, Input]
+    outputs: Mapping[str, TensorSpec]
+    compute: DType
+    accumulate: DType
+    check: Choice | None = None
+    seed: int = 0
+
+    @property
+    def out_dtype(self) -> DType:
+        return next(iter(self.outputs.values())).dtype
+
+    @property
+    def specs(self) -> list[TensorSpec]:
+        return [*(each.spec for each in self.inputs.values()), *self.outputs.values()]
+
+    def key(self) -> str:
+        """Changes when anything that decides the case's files does, and not when the catalog moves."""
+        definition = (
+            (REVISION, self.name, self.seed, self.op.name, self.op.fingerprint, self.parameters),
+            [{**vars(each), "overrides": sorted(each.overrides.items())} for each in self.inputs.values()],
+            (self.outputs, self.dtype, self.compute, self.accumulate, self.check),
+        )
+        return xxhash.xxh3_128_hexdigest(json.dumps(definition, default=_as_data, sort_keys=True).encode())
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Path):
+        return value.suffix, file_checksum(value)
+    return vars(value) if isinstance(value, TensorSpec | Source | Choice) else str(value)

@@ -1,0 +1,142 @@
+"""Finds and reads catalogs, with what they include."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli
+
+from goldenctl.catalog import sweeps
+from goldenctl.catalog.case import Case
+from goldenctl.catalog.resolve import Table, only_known, resolve, tables_in
+from goldenctl.errors import GoldenctlError, explain, unknown
+from goldenctl.names import case_name
+from goldenctl.ops import builtin_operators
+from goldenctl.ops.declare import Operator
+from goldenctl.ops.plugins import load_plugin
+from goldenctl.parameters import checked, require
+
+MOST_CASES = 200_000
+MOST_BYTES = 32 << 20
+DEEPEST_INCLUDE = 32
+LOCAL = Path("cases.toml")
+
+
+def shipped_catalog() -> Path:
+    package = Path(__file__).parents[1]
+    return package / LOCAL if (package / LOCAL).exists() else package.parent / LOCAL  # a wheel, or a checkout
+
+
+@dataclass
+class Catalog:
+    path: Path | None = None
+    is_shipped: bool = False
+    seed: int = 0
+    cases: dict[str, Case] = field(default_factory=dict)
+    script_folders: list[Path] = field(default_factory=list)
+    operators: dict[str, Operator] = field(default_factory=lambda: dict(builtin_operators()))
+
+    def operator(self, name: str) -> Operator:
+        if op := self.operators.get(name) or self.operators.get(name.lower()):
+            return op
+        raise unknown("op", name, self.operators)
+
+    def describe(self) -> str:
+        return "the shipped catalog" if self.is_shipped else str(self.path)
+
+
+@contextmanager
+def _at(place: object) -> Iterator[None]:
+    try:
+        yield
+    except GoldenctlError as error:
+        raise GoldenctlError(f"{place}: {error}") from error.__cause__
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_BYTES + 1)
+        require(len(text) <= MOST_BYTES, f"{path} is larger than the limit of {MOST_BYTES >> 20} MB")
+        return tomli.loads(text)
+    except UnicodeDecodeError:
+        raise GoldenctlError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise GoldenctlError(f"{path} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise GoldenctlError(f"cannot read the catalog {explain(error)}") from None
+
+
+class _Reader:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.entries: list[tuple[Path, str, Table, int]] = []
+        self._seen: set[Path] = set()
+        self._count = 0
+
+    def read(self, path: Path, seed: int, includers: tuple[Path, ...] = ()) -> None:
+        real = path.resolve()
+        require(real not in includers, f"the includes form a cycle through {path}")
+        require(len(includers) < DEEPEST_INCLUDE, f"includes are nested deeper than {DEEPEST_INCLUDE}")
+        if real in self._seen:
+            return
+        self._seen.add(real)
+        top = _parse(path)
+        with _at(path):
+            only_known("key", top, ("seed", "suite", "include", "plugins", "scripts"))
+            seed = checked("seed", top.get("seed", seed), int)
+            if not includers:
+                self.catalog.seed = seed
+            listed = {
+                key: [path.parent / each for each in checked(key, top.get(key, []), tuple[str, ...])]
+                for key in ("include", "plugins", "scripts")
+            }
+            self.catalog.script_folders += listed["scripts"]
+            for plugin in listed["plugins"]:
+                self._add_plugin(plugin)
+            for included in listed["include"]:
+                self.read(included, seed, (*includers, real))
+            for suite, keys in tables_in("suite", top.get("suite", {})).items():
+                self._add_suite(path, suite, keys, seed)
+
+    def _add_plugin(self, path: Path) -> None:
+        if path.resolve() in self._seen:
+            return
+        self._seen.add(path.resolve())
+        for op in load_plugin(path):
+            for name in op.names:
+                known = self.catalog.operators.setdefault(name, op)
+                is_same = known.formula.__code__ == op.formula.__code__
+                require(is_same, f"plugins: {path} defines the operator {name!r}, which already exists")
+
+    def _add_suite(self, path: Path, suite: str, keys: dict[str, Any], seed: int) -> None:
+        require("cases" in keys, f"suite {suite} has no cases; they belong under [suite.{suite}.cases]")
+        for name, own in tables_in(f"suite.{suite}.cases", keys.pop("cases")).items():
+            with _at(f"case {suite}.{name}"):
+                table = sweeps.merged(keys, own)
+                self._count += sweeps.count(table)
+                require(self._count <= MOST_CASES, f"sweep: {self._count:,} cases; the limit is {MOST_CASES:,}")
+                self.entries.append((path, f"{suite}.{name}", table, seed))
+
+
+def load_catalog(path: Path | None = None, seed: int | None = None, *, or_shipped: bool = True) -> Catalog:
+    """`path`, else ./cases.toml, else the shipped catalog. `seed` overrides the catalogs' own."""
+    is_shipped = path is None and not LOCAL.exists()
+    if is_shipped and not or_shipped:
+        return Catalog()
+    path = shipped_catalog() if is_shipped else path or LOCAL
+    reader = _Reader(catalog := Catalog(path, is_shipped))
+    reader.read(path, 0)
+    homes: dict[str, Path] = {}
+    for file, template, keys, own_seed in reader.entries:
+        with _at(f"{file}: case {template}"):
+            tables = list(sweeps.expanded(template, keys))
+        for name, table in tables:
+            with _at(f"{file}: case {name}"):
+                require(name not in homes, f"the name is already used in {homes.get(name)}")
+                homes[case_name(name)] = file
+                chosen = own_seed if seed is None else seed
+                catalog.cases[name] = resolve(name, table, catalog.operator, file.parent, chosen)
+    return catalog

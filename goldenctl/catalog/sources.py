@@ -1,0 +1,92 @@
+"""Where an input's values come from."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.parameters import checked, require
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.rounding import round_to
+
+KINDS = ("uniform", "normal", "integers", "signed", "fill", "values", "file")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    args: tuple[Any, ...]
+    is_default: bool = False
+
+
+def check_value(key: str, value: Any, dtype: DType) -> Any:
+    """`value`, if `dtype` can hold it or round it."""
+    require(isinstance(value, numbers.Real), f"{key} must hold numbers, not {str(value)[:80]!r}")
+    if isinstance(value, float) and not math.isfinite(value):
+        code = dtype.nan if math.isnan(value) else dtype.inf
+        require(code is not None, f"{key}: {dtype} has no {'NaN' if math.isnan(value) else 'infinity'}")
+        return value
+    fits = dtype.min <= value <= dtype.max
+    if dtype.is_float and not fits and abs(value) < 2 * dtype.max and dtype.bits < 64:
+        fits = dtype.min <= round_to(np.array(float(value)), dtype) <= dtype.max
+    limits = f"{dtype.min:g} to {dtype.max:g}" if dtype.is_float else f"{dtype.min} to {dtype.max}"
+    require(fits, f"{key}: {value} is outside the range of {dtype}, {limits}")
+    require(dtype.is_float or value == int(value), f"{key}: {value} is not a whole number, as {dtype} needs")
+    return value if dtype.is_float else int(value)
+
+
+def _flattened(values: Any) -> Iterator[Any]:
+    for value in values:
+        yield from _flattened(value) if isinstance(value, list) else [value]
+
+
+def parse_source(key: str, kind: str, given: Any, dtype: DType, size: int, folder: Path) -> Source:
+    key = f"{key}.{kind}"
+    if kind == "file":
+        path = folder / checked(key, given, str)
+        require(path.is_file(), f"{key}: there is no file {path}")
+        return Source(kind, (path,))
+    if kind == "fill":
+        return Source(kind, (check_value(key, given, dtype),))
+    require(isinstance(given, list | tuple), f"{key} must be a list, not {given!r}")
+    if kind == "values":
+        values = tuple(check_value(key, value, dtype) for value in _flattened(given))
+        require(len(values) == size, f"{key} has {len(values)} values, but the tensor has {size} elements")
+        return Source(kind, values)
+    require(len(given) == 2, f"{key} must be two numbers, not {len(given)}")
+    first, second = (checked(key, each, int if kind == "integers" else int | float) for each in given)
+    require(all(abs(each) < math.inf for each in (first, second)), f"{key} must be finite")
+    if kind == "normal":
+        require(second >= 0, f"{key}: the standard deviation cannot be negative")
+        check_value(key, first if dtype.is_float else round(first), dtype)
+        return Source(kind, (float(first), checked(key, second, float)))
+    if not dtype.is_float:
+        first, second = math.ceil(first), math.floor(second)
+    require(first <= second, f"{key}: no {dtype} value lies from {given[0]} to {given[1]}")
+    require(kind != "signed" or first >= 0, f"{key} takes magnitudes, which cannot be negative")
+    require(kind != "integers" or max(-first, second) < 2**63 or not dtype.is_float, f"{key} is beyond int64")
+    return Source(kind, (check_value(key, first, dtype), check_value(key, second, dtype)))
+
+
+def default_source(given: Mapping[str, Any] | None, dtype: DType, size: int) -> Source:
+    """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
+    if given is None:
+        is_signed = dtype.min < 0
+        given = {"integers": (-4, 4) if is_signed else (0, 8)}
+        if dtype.is_float:
+            given = {"uniform": (-1, 1) if is_signed else (0.125, 8)}
+    if len(given) != 1:
+        raise GoldenctlError(f"a default source is one of {', '.join(KINDS)}, not {dict(given)}")
+    ((kind, args),) = given.items()
+    if kind == "distinct":
+        return Source(kind, tuple(args), is_default=True)
+    require(kind in KINDS, f"a default source is one of {', '.join(KINDS)}, not {kind!r}")
+    if kind in ("uniform", "integers", "signed"):
+        low = math.ceil(dtype.min) if kind == "integers" else dtype.min
+        args = [min(max(each, low), int(dtype.max)) for each in args]
+    return Source(kind, parse_source("the default source", kind, args, dtype, size, Path()).args, is_default=True)

@@ -1,0 +1,82 @@
+"""Suite defaults and sweeps: from what a catalog says to one table of keys per case."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from goldenctl.catalog.resolve import Table, tables_in
+from goldenctl.catalog.sources import KINDS
+from goldenctl.errors import unknown
+from goldenctl.parameters import checked, require
+
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+def merged(defaults: Table, own: Table) -> dict[str, Any]:
+    """Keys override one by one, inside `inputs` and `outputs` too. A new source replaces the old one."""
+    table = {**defaults, **own}
+    for side in ("inputs", "outputs"):
+        if side in defaults and side in own:
+            table[side] = tables_in(side, defaults[side])
+            for name, keys in tables_in(side, own[side]).items():
+                dropped = KINDS if any(kind in keys for kind in KINDS) else ()
+                kept = {key: value for key, value in table[side].get(name, {}).items() if key not in dropped}
+                table[side][name] = {**kept, **keys}
+    return table
+
+
+def sweep_axes(table: Table) -> dict[str, list[Any]]:
+    """The lists to combine, by dotted key."""
+
+    def leaves(prefix: str, nested: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+        for key, values in nested.items():
+            if isinstance(values, dict):
+                yield from leaves(f"{prefix}{key}.", values)
+            else:
+                require(isinstance(values, list) and values, f"sweep.{prefix}{key} must be a list of values")
+                yield prefix + key, values
+
+    return dict(leaves("", checked("sweep", table.get("sweep", {}), dict)))
+
+
+def count(table: Table) -> int:
+    return math.prod(map(len, sweep_axes(table).values()))
+
+
+def _spelled(value: Any) -> str:
+    """A value as part of a test's name, where `-` would start a filter's negative part."""
+    if isinstance(value, list):
+        return "x".join(map(_spelled, value)) or "scalar"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text.replace("-", "m").replace("+", "").replace(".", "p" if isinstance(value, float) else "_")
+
+
+def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
+    axes = sweep_axes(table)
+    if not axes:
+        yield template, table
+        return
+    named = _PLACEHOLDER.findall(template)
+    for key in named:
+        if key not in axes and key not in table:
+            raise unknown("key in the name,", key, axes)
+    for key, values in axes.items():
+        require(
+            key in named or len(values) == 1, f"sweep.{key} needs {{{key}}} in the name, or its cases would share one"
+        )
+    for combination in itertools.product(*axes.values()):
+        chosen, case = dict(zip(axes, combination, strict=True)), table
+        for key, value in chosen.items():
+            first, *inner = key.split(".")
+            for part in reversed(inner):
+                value = {part: value}
+            if inner and first not in ("inputs", "outputs"):
+                value = {**checked(first, case.get(first, {}), dict), **value}
+            case = merged(case, {first: value})
+        spelled = {key: _spelled(chosen.get(key, table.get(key))) for key in named}
+        yield (
+            "".join(spelled[part] if place % 2 else part for place, part in enumerate(_PLACEHOLDER.split(template))),
+            case,
+        )

@@ -1,0 +1,1 @@
+"""What it takes to pass: the standards, their settings and their arithmetic."""

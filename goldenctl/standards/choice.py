@@ -1,0 +1,65 @@
+"""Which standard was asked for, and with what settings."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.standards import published
+from goldenctl.standards.auto import auto
+from goldenctl.standards.rule import Rule, Subject
+
+# A standard's settings are its function's keyword arguments.
+STANDARDS: dict[str, Callable[..., Rule]] = {
+    "auto": auto,
+    "exact": published.exact,
+    "ulp": published.ulp,
+    "allclose": published.allclose,
+    "pypto": published.pypto,
+    "mixed": published.mixed,
+    "mixed-ttk": published.mixed_ttk,
+    "mere": published.mere,
+}
+_OWNERS = {key: name for name, build in STANDARDS.items() for key in list(inspect.signature(build).parameters)[1:]}
+
+
+@dataclass(frozen=True)
+class Choice:
+    standard: str = "auto"
+    settings: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Choice | None":
+        """From `standard` and settings, of which None means not given. A setting implies its standard."""
+        settings = {key.replace("-", "_"): value for key, value in given.items() if value is not None}
+        name = settings.pop("standard", None)
+        for key, value in settings.items():
+            if key not in _OWNERS:
+                raise unknown("setting", key, ["standard", *_OWNERS])
+            kind = numbers.Integral if key == "ulp" else numbers.Real
+            if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
+                raise GoldenctlError(f"{key} must be a {'whole ' * (key == 'ulp')}number from 0 up, not {value!r}")
+        if name is None and not settings:
+            return None
+        name = str(_OWNERS[next(iter(settings))] if name is None else name).lower().replace("_", "-")
+        if name not in STANDARDS:
+            raise unknown("standard", name, STANDARDS)
+        for key in settings:
+            if _OWNERS[key] != name:
+                raise GoldenctlError(f"{key} is a setting of the {_OWNERS[key]} standard, not of {name}")
+        return cls(name, settings)
+
+    def over(self, default: "Choice | None") -> "Choice":
+        """A case's own settings still count when its own standard is asked for."""
+        if default and default.standard == self.standard:
+            return Choice(self.standard, {**default.settings, **self.settings})
+        return self
+
+    def as_table(self) -> dict[str, Any]:
+        return {"standard": self.standard, **self.settings}
+
+    def rule(self, subject: Subject) -> Rule:
+        return STANDARDS[self.standard](subject, **self.settings)

@@ -1,0 +1,177 @@
+"""The standards that the field uses. Each is one function from its settings to a rule."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.standards.auto import auto
+from goldenctl.standards.pair import Pair, integer_distance
+from goldenctl.standards.rule import Knob, Rule, Subject, Totals
+from goldenctl.tensors.codec import encode, ordinals
+from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, HF32, Array, DType
+from goldenctl.tensors.rounding import spacing
+
+_COLUMNS = (FLOAT16, BFLOAT16, FLOAT32, HF32, E4M3, E5M2)
+# fmt: off
+_MIXED_TOLERANCE = (2**-10, 2**-7, 2**-13, 2**-10, 2**-3, 2**-2)
+_MIXED_FLOOR =     (0.1,    0.1,   0.01,   0.1,    1,     1)
+_TTK_RTOL =        (2**-9,  2**-6, 2**-10, 2**-9,  2**-2, 2**-1)
+_TTK_ATOL =        (2**-9,  2**-6, 2**-16, 2**-10, 2**-4, 2**-3)
+_TTK_CAP =         (0.1,    1,     0.01,   0.1,    4,     8)
+_MERE_THRESHOLD =  (2**-10, 2**-7, 2**-13, 2**-11, 2**-3, 2**-2)
+# fmt: on
+_PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
+
+
+def exact(subject: Subject) -> Rule:
+    if not subject.dtype.is_float:
+        return Rule("exact", "equal values", lambda _: 0.0)
+
+    def differs(pair: Pair) -> Array:
+        if pair.same_format:
+            return ~pair.same_bits() * np.float32(2)
+        unequal = (pair.actual != pair.golden) | (np.signbit(pair.actual) != np.signbit(pair.golden))
+        return (unequal & ~np.isnan(pair.golden)) * np.float32(2)
+
+    return Rule("exact", "equal bits", lambda _: 0.0, differs, is_bitwise=True)
+
+
+def ulp(subject: Subject, ulp: int = 1) -> Rule:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    dtype = subject.dtype
+
+    def steps(pair: Pair) -> Array:
+        sides = (
+            (pair.actual_codes, pair.actual_dtype, pair.actual),
+            (pair.golden_codes, pair.golden_dtype, pair.golden),
+        )
+        places = (ordinals(codes if own is dtype else encode(values, dtype), dtype) for codes, own, values in sides)
+        return integer_distance(*places).astype(np.float64)
+
+    return Rule(
+        "ulp",
+        f"within {ulp} ulp of {dtype}",
+        allowed=lambda pair: ulp * spacing(pair.golden, dtype),
+        measure=lambda pair: steps(pair) / ulp,
+        knobs=[Knob("ulp", steps, is_whole=True)],
+    )
+
+
+def _linear(rtol: float, atol: float) -> Any:
+    return lambda pair: atol + rtol * pair.magnitude()
+
+
+def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Rule:
+    if subject.basis == "ranks":
+        return auto(subject)
+    relative = rtol if rtol is not None else 1e-5 if subject.dtype.is_float else 0.0
+    forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.golden.size * (1 + 2.0**-50))
+    knobs = [
+        Knob("atol", lambda pair: pair.error - relative * pair.magnitude(), lambda _: forgiven),
+        Knob("rtol", lambda pair: (pair.error - atol) / pair.magnitude(), lambda _: forgiven),
+    ]
+    description = f"{atol:g} + {relative:g} * |golden|" + (f", {forgiven:,} forgiven" if forgiven else "")
+    return Rule("allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True)
+
+
+def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
+    """PyPTO's resultCmp, which works in float32."""
+    if subject.basis == "ranks":
+        return auto(subject)
+    size = np.float32(subject.golden.size)
+
+    def need(pair: Pair) -> Array:
+        golden = pair.golden.astype(np.float32, copy=False)
+        error = np.abs(pair.actual.astype(np.float32, copy=False) - golden)
+        return np.fmin(error, error / np.abs(golden))
+
+    def zeros(pair: Pair) -> float:
+        limit = np.float32(_PYPTO_ZERO)
+        return int(np.count_nonzero((np.abs(pair.actual) <= limit) & (pair.magnitude() > limit)))
+
+    def objection(totals: Totals) -> str | None:
+        if totals.counted > _PYPTO_MOST_ZEROS:
+            return f"{totals.counted:,.0f} elements are zero where the golden is not; {_PYPTO_MOST_ZEROS:,} may be"
+        return None
+
+    forgiven = int(size * np.float32(eps))
+    knob = Knob("eps", need, lambda values: np.floor(size * values), lambda t: math.inf if objection(t) else 0)
+    return Rule(
+        "pypto",
+        f"eps {eps:g}, {forgiven:,} forgiven",
+        allowed=lambda pair: eps * np.maximum(pair.magnitude(), 1),
+        measure=lambda pair: need(pair) / np.float32(eps),
+        forgiven=forgiven,
+        counts=zeros,
+        objection=objection,
+        knobs=[knob],
+    )
+
+
+def _column(subject: Subject, standard: str) -> int:
+    dtype: DType = HF32 if subject.hf32 and subject.dtype is FLOAT32 else subject.dtype
+    if dtype not in _COLUMNS:
+        raise GoldenctlError(f"the {standard} standard sets no tolerance for {dtype}")
+    return _COLUMNS.index(dtype)
+
+
+def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Rule:
+    forgiven = subject.golden.size // 100
+
+    def objection(totals: Totals) -> str | None:
+        if totals.max_error > cap(totals):
+            return f"the largest error, {totals.max_error:.6g}, is above the cap of {cap(totals):.6g}"
+        return None
+
+    description = f"{atol:.3g} + {rtol:.3g} * |golden| for 99%, and a cap"
+    rule = Rule(standard, description, _linear(rtol, atol), forgiven=forgiven, objection=objection, is_published=True)
+    rule.knobs.append(
+        Knob("times the tolerances and cap", rule.usage, lambda _: forgiven, lambda t: t.max_error / cap(t))
+    )
+    return rule
+
+
+def mixed(subject: Subject) -> Rule:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    column = _column(subject, "mixed")
+
+    def cap(totals: Totals) -> float:
+        return max(_MIXED_FLOOR[column], 32 * float(spacing(np.array(totals.golden_at_max_error), _COLUMNS[column])))
+
+    return _mixed("mixed", subject, _MIXED_TOLERANCE[column], _MIXED_TOLERANCE[column], cap)
+
+
+def mixed_ttk(subject: Subject) -> Rule:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    column = _column(subject, "mixed-ttk")
+    return _mixed("mixed-ttk", subject, _TTK_RTOL[column], _TTK_ATOL[column], lambda _: _TTK_CAP[column])
+
+
+def mere(subject: Subject) -> Rule:
+    """Mean and maximum relative error. Both limits are strict."""
+    if not subject.dtype.is_float:
+        return auto(subject)
+    threshold = _MERE_THRESHOLD[_column(subject, "mere")]
+
+    def relative(pair: Pair) -> Array:
+        return pair.error / (pair.magnitude() + 1e-7)
+
+    def objection(totals: Totals) -> str | None:
+        mean = totals.counted / totals.size
+        return None if mean < threshold else f"the mean relative error, {mean:.6g}, is not below {threshold:.6g}"
+
+    return Rule(
+        "mere",
+        f"relative error below {threshold:.3g} on average and {10 * threshold:.3g} at most",
+        allowed=lambda pair: 10 * threshold * (pair.magnitude() + 1e-7),
+        measure=lambda pair: relative(pair) / math.nextafter(10 * threshold, 0),
+        counts=lambda pair: float(np.nansum(relative(pair), dtype=np.float64)),
+        objection=objection,
+        knobs=[Knob("T", lambda pair: relative(pair) / 10, floor=lambda totals: totals.counted / totals.size)],
+        is_published=True,
+    )
