@@ -1,0 +1,1 @@
+"""Sampling inputs, running a case's formula, and scheduling many cases."""

@@ -1,0 +1,115 @@
+"""Running a case's formula slab by slab, into files or into memory."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from goldenctl.bounds.arithmetic import Arithmetic
+from goldenctl.bounds.array import Bounded, lift
+from goldenctl.bounds.outcome import Outcome, outcome
+from goldenctl.catalog.case import Case
+from goldenctl.errors import GoldenctlError
+from goldenctl.generate.slabs import Slabs
+from goldenctl.names import allowance_file
+from goldenctl.ops.plugins import blamed
+from goldenctl.parallel import Crew
+from goldenctl.store.config import Verdict
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import Box, extents
+from goldenctl.tensors.codec import decode
+from goldenctl.tensors.dtypes import as_dtype
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+
+Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
+ZEROS_PASS = "a dump of zeros would pass for {}"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    verdicts: dict[str, Verdict]
+    warnings: list[str]
+
+
+class _Output:
+    """An output's golden and, once a slab turns out to need one, its allowance or ranks."""
+
+    def __init__(self, spec: TensorSpec, create: Create, derived: bool) -> None:
+        self.spec, self._create, self._golden = spec, create, create(spec)
+        self.verdict = Verdict("equal" if derived else "dtype")
+        self.zeros_pass = True
+        self._table: View | None = None
+        self._lock = threading.Lock()
+
+    def _table_for(self, verdict: Verdict) -> View:
+        assert verdict.table
+        with self._lock:
+            if self._table is None:
+                self._table, self.verdict = self._create(verdict.table), replace(verdict, unjudged=0)
+            self.verdict = replace(self.verdict, unjudged=self.verdict.unjudged + verdict.unjudged)
+            return self._table
+
+    def write(self, box: Box, result: Outcome) -> None:
+        spec = self.spec
+        self._golden.write(box, result.codes)
+        if result.words is not None:
+            table = TensorSpec(spec.name, spec.shape, allowance.WORD, allowance_file(spec.file))
+            self._table_for(Verdict("interval", table, unjudged=result.unjudged)).write(box, result.words)
+        elif ranks := result.ranks:
+            kept = [axis for axis in range(len(box)) if axis != ranks.axis]
+            shape = (*(spec.shape[axis] for axis in kept), *ranks.table.shape[-2:])
+            table = TensorSpec(spec.name, shape, as_dtype(ranks.table.dtype), allowance_file(spec.file))
+            place = (*(box[axis] for axis in kept), *(slice(0, size) for size in shape[-2:]))
+            self._table_for(Verdict("ranks", table, ranks.axis)).write(place, ranks.table)
+        if self.zeros_pass:
+            golden = decode(result.codes, spec.dtype)
+            room = 0 if result.words is None else allowance.toward(result.words, golden > 0, spec.dtype)
+            if not (np.abs(golden.astype(float)) <= room).all():
+                self.zeros_pass = False
+
+
+def _results(case: Case, returned: Any) -> list[Any]:
+    names = list(case.outputs)
+    if isinstance(returned, Mapping):
+        returned = [returned[name] for name in names if name in returned]
+    elif not isinstance(returned, tuple | list):
+        returned = [] if returned is None else [returned]
+    if len(returned) != len(names):
+        raise GoldenctlError(f"{case.op.name} returned {len(returned)} results for the outputs {', '.join(names)}")
+    return list(returned)
+
+
+def evaluate(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> Evaluation:
+    op, slabs = case.op, Slabs(case.signature)
+    arithmetic = Arithmetic(case.compute, case.accumulate, crew.checkpoint)
+    outputs = [_Output(spec, create, op.derived) for spec in case.outputs.values()]
+    known = {**case.parameters, "dtype": case.dtype, "out_dtype": case.out_dtype, "accumulate": case.accumulate}
+
+    def run(slab: Box) -> None:
+        offered = {**known, "slab": slabs.named(slab)}
+        arguments = {name: offered[name] for name in op.formula_arguments if name in offered}
+        for name, tensor in case.signature.inputs.items():
+            part = Bounded(inputs[name].window(slabs.box(tensor, slab)))
+            arguments[name] = part if op.derived else np.array(part.value)
+        with arithmetic.applied():
+            with blamed(op):
+                results = [lift(result) for result in _results(case, op.formula(**arguments))]
+            for output, tensor, result in zip(outputs, case.signature.outputs.values(), results, strict=True):
+                box = slabs.box(tensor, slab)
+                if result.shape != extents(box):
+                    shapes = f"{list(result.shape)}, not {list(extents(box))}"
+                    raise GoldenctlError(f"{op.name} returned {output.spec.name} with shape {shapes}")
+                output.write(box, outcome(result, output.spec.dtype, op.ulps))
+        crew.progress.advance(case.name, sum(spec.nbytes for spec in case.specs) // len(slabs.grid))
+
+    crew.map(run, slabs.grid)
+    warnings = sorted(arithmetic.warnings)
+    for output in outputs:
+        if count := output.verdict.unjudged:
+            warnings.append(f"{count:,} of the {output.spec.size:,} elements of {output.spec.name} cannot be judged")
+        if output.zeros_pass:
+            warnings.append(ZEROS_PASS.format(output.spec.name))
+    return Evaluation({output.spec.name: output.verdict for output in outputs}, warnings)

@@ -1,0 +1,51 @@
+"""What the scheduler needs of a case, whether a catalog or a script defines it."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from goldenctl.parallel import Crew
+from goldenctl.store.folder import Marker
+from goldenctl.store.root import Root
+from goldenctl.tensors.spec import TensorSpec
+
+State = Literal["missing", "stale", "fresh"]
+
+
+@dataclass
+class Made:
+    """What became of one case in a run of gen."""
+
+    name: str
+    status: Literal["built", "fresh", "failed", "refused"] = "built"
+    seconds: float = 0
+    nbytes: int = 0
+    error: str | None = None
+    output: str = ""  # what a failed script printed
+    warnings: list[str] = field(default_factory=list)
+
+
+class Job(Protocol):
+    name: str
+    op: str
+    source: str  # the file that defines the case
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    nbytes: int  # an estimate; 0 if there is none
+    is_quick: bool  # too small to gain from a thread of its own
+
+    def staleness(self, root: Root) -> tuple[str | None, Marker | None]: ...
+
+    def build(self, root: Root, crew: Crew, made: Made) -> None:
+        """Called under the case's lock."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    op: str
+    state: State
+    reason: str | None  # why it is stale
+    source: str
+    nbytes: int
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]

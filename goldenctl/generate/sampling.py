@@ -1,0 +1,226 @@
+"""Input values. Element i of a tensor depends only on the seed, the case's name, the tensor's name and i.
+
+Only PCG64's raw bits and IEEE's exactly rounded operations are used, since NumPy's distributions and
+transcendental functions change between versions and CPUs.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
+
+import numpy as np
+import xxhash
+
+from goldenctl.catalog.case import Input
+from goldenctl.catalog.sources import Source, check_value
+from goldenctl.errors import GoldenctlError
+from goldenctl.parallel import Crew
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, format_shape, runs
+from goldenctl.tensors.buffers import FileBuffer
+from goldenctl.tensors.codec import bit_patterns, decode, encode
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.npy import read_contents
+from goldenctl.tensors.rounding import round_to, spacing
+from goldenctl.tensors.views import View
+
+_TABLE = 1 << 16
+_TABLED_INTEGERS = 1 << 12
+
+
+def stream_key(*parts: object) -> int:
+    return xxhash.xxh3_128_intdigest(json.dumps(parts).encode())
+
+
+def _bits(key: int, start: int, count: int, width: int) -> Array:
+    """Items of `width` bytes from the stream."""
+    per_word = 8 // width
+    stream = np.random.PCG64(key)
+    stream.advance(start // per_word)
+    words = stream.random_raw(ceil_div(start % per_word + count, per_word))
+    return np.asarray(words).view(f"<u{width}")[start % per_word :][:count]
+
+
+@cache
+def _normal_knots() -> Array:
+    """Quantiles at even steps, reaching 4.2 deviations. Rounding hides the C library's last bits."""
+    from statistics import NormalDist
+
+    lower = [*map(NormalDist().inv_cdf, ((np.arange(_TABLE // 4) + 0.5) / (_TABLE // 2 + 1)).tolist())]
+    rounded = np.rint(np.array(lower) * 2.0**20) / 2.0**20
+    return np.concatenate([rounded, [0], -rounded[::-1]])
+
+
+def _floats(source: Source, dtype: DType, bits: Array) -> Array:
+    """Codes from random bits, through the distribution's quantile function."""
+    if bits.itemsize == 8:
+        centred = ((bits.view(np.int64) >> 11) + 0.5) * 2.0**-52
+    else:
+        centred = bits.view(f"<i{bits.itemsize}") + 0.5
+        centred *= 2.0 ** (1 - 8 * bits.itemsize)
+    low, high = map(float, source.args)
+    if source.kind == "normal":
+        knots = _normal_knots()
+        place = (centred + 1) * (_TABLE // 4)
+        index = np.minimum(place.astype(np.intp), _TABLE // 2 - 1)
+        deviations = knots[index] + (place - index) * np.diff(knots)[index]
+        return encode((deviations * high + low).clip(dtype.min, dtype.max), dtype)
+    values = 2 * np.abs(centred) - 1 if source.kind == "signed" else centred
+    values *= high / 2 - low / 2
+    values += high / 2 + low / 2
+    inside = _representable(low, high, dtype)
+    values = values.clip(*inside, out=values) if inside[0] <= inside[1] else values
+    return encode(np.copysign(values, centred) if source.kind == "signed" and dtype.min < 0 else values, dtype)
+
+
+@lru_cache(256)
+def _representable(low: float, high: float, dtype: DType) -> tuple[float, float]:
+    """The range's first and last values in `dtype`, so that rounding cannot leave it."""
+    first, last = round_to(np.array(low), dtype, "ceil"), round_to(np.array(high), dtype, "floor")
+    return float(first), float(last)
+
+
+def _span(source: Source, dtype: DType) -> int:
+    low, high = source.args
+    return int(high - low + 1) * (2 if source.kind == "signed" and dtype.min < 0 else 1)
+
+
+def _integers(source: Source, dtype: DType, choices: Array) -> Array:
+    """Codes from uint64 choices below the source's span."""
+    is_signed = source.kind == "signed" and dtype.min < 0
+    values = (choices >> np.uint64(is_signed)) + np.uint64(source.args[0] % 2**64)
+    values = values.view(np.int64) if dtype.min < 0 else values
+    return encode(np.where(choices & np.uint64(1), -values, values) if is_signed else values, dtype)
+
+
+def _draws_integers(source: Source, dtype: DType) -> bool:
+    return source.kind == "integers" or (not dtype.is_float and source.kind != "normal")
+
+
+@lru_cache(64)
+def _table(source: Source, dtype: DType) -> Array:
+    """The codes for every 16 random bits: one each, or several where the choices are few."""
+    if not _draws_integers(source, dtype):
+        return _floats(source, dtype, np.arange(_TABLE, dtype=np.uint16))[:, None]
+    span = _span(source, dtype)
+    digits = 4 if span**4 <= _TABLE // 8 else 2 if span**2 <= _TABLE // 8 else 1
+    every = np.arange(span**digits, dtype=np.uint64)[:, None]
+    codes = _integers(source, dtype, every // (span ** np.arange(digits)[::-1]).astype(np.uint64) % np.uint64(span))
+    return codes.take((2 * np.arange(_TABLE) + 1) * span**digits // (2 * _TABLE), axis=0)
+
+
+def _random(source: Source, dtype: DType, key: int, start: int, count: int) -> Array:
+    if _draws_integers(source, dtype):
+        if (span := _span(source, dtype)) > _TABLED_INTEGERS:
+            choices = _bits(key, start, count, 8)
+            return _integers(source, dtype, choices % np.uint64(span) if span < 2**64 else choices)
+    elif dtype.bits > 16:
+        return _floats(source, dtype, _bits(key, start, count, dtype.bits // 8))
+    table = _table(source, dtype)
+    digits = table.shape[1]
+    lookups = _bits(key, start // digits, ceil_div(start % digits + count, digits), 2)
+    return table.take(lookups, axis=0, mode="wrap").reshape(-1)[start % digits :][:count]
+
+
+def _distinct(source: Source, dtype: DType, shape: Shape, key: int, start: int, count: int) -> Array:
+    """Indices that do not repeat along an axis: each line steps through the range from its own start."""
+    size, axis = source.args
+    flat, inner = np.arange(start, start + count), math.prod(shape[axis + 1 :])
+    place = flat // inner % shape[axis]
+    line = (flat - place * inner + 1).astype(np.uint64)
+    origin = ((line * np.uint64(key % 2**64 | 1) >> np.uint64(24)) % np.uint64(size)).astype(np.int64)
+    step = next(each for each in range(size * 5 // 8 + 1, 2 * size + 2) if math.gcd(each, size) == 1)
+    return encode((origin + place * step) % size, dtype)
+
+
+def _listed(values: tuple[float, ...] | list[float], dtype: DType) -> Array:
+    return encode(np.array(values, np.float64 if dtype.is_float else dtype.storage), dtype)
+
+
+def edge_values(dtype: DType) -> list[float]:
+    if not dtype.is_float:
+        near = {dtype.min, dtype.min + 1, -1, 0, 1, dtype.max - 1, dtype.max}
+        halfway = {2**bits + extra for bits in (8, 11, 24, 53) for extra in (1, 3)}
+        return sorted(value for value in near | halfway if dtype.min <= value <= dtype.max)
+    step = float(spacing(np.array(1.0), dtype))
+    ties = [0.5, 1.5, 2.5, *(1 + odd * 2.0**-bits for bits in (4, 8, 11, 24) for odd in (1, 3) if 2.0**-bits >= step)]
+    sizes = [0.0, dtype.smallest, dtype.smallest_normal - dtype.smallest, dtype.smallest_normal, 1.0, dtype.max, *ties]
+    values = [value for size in sizes for value in (size, -size) if value >= dtype.min]
+    return values + [math.inf, -math.inf] * (dtype.inf is not None) + [math.nan] * (dtype.nan is not None)
+
+
+def _overrides(given: Input, dtype: DType, key: int) -> tuple[Array, Array]:
+    """Flat places in rising order, and their codes."""
+    chosen: dict[int, float] = {}
+    if given.edges:
+        edges, size = edge_values(dtype), given.spec.size
+        rounds = min(max(size // (64 * len(edges)), 1), 32)
+        # Inputs of one size get the same places in different orders, so their edge values meet each other.
+        order = np.argsort(_bits(key + 1, 0, rounds * len(edges), 8))[:size] % len(edges)
+        places = np.arange(len(order)) * (size - 1) // max(len(order) - 1, 1)
+        chosen = {int(place): edges[which] for place, which in zip(places, order, strict=True)}
+    chosen = dict(sorted({**chosen, **given.overrides}.items()))
+    return np.array(list(chosen), np.int64), _listed(list(chosen.values()), dtype)
+
+
+def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
+    """Users' data in the tensor's dtype. Floats are rounded, but nothing may overflow or lose a fraction."""
+    if own is dtype:
+        return codes
+    values = decode(codes, own)
+    finite = values[np.isfinite(values)]
+    odd_ones = [values[~np.isfinite(values)], finite[finite != np.rint(finite)] if own.is_float else finite[:0]]
+    extremes = [finite.min(), finite.max()] if finite.size else []
+    for value in (*extremes, *np.unique(odd_ones[0]), *odd_ones[1][:1]):
+        check_value(what, value.item(), dtype)
+    return encode(values, dtype)
+
+
+@contextmanager
+def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Callable[[Box], Array]]:
+    """A function from a box of consecutive elements to their codes."""
+    source = given.source
+    if source.kind != "file":
+        draw: Callable[[int, int], Array] = partial(_random, source, dtype, key)
+        if source.kind in ("fill", "values"):
+            listed = np.broadcast_to(_listed(source.args, dtype), given.spec.size)
+            draw = lambda start, count: listed[start : start + count]  # noqa: E731
+        elif source.kind == "distinct":
+            draw = partial(_distinct, source, dtype, given.spec.shape, key)
+        yield lambda box: draw(flat_start(box, shape), math.prod(extents(box)))
+        return
+    with FileBuffer(source.args[0], summed=False) as file:
+        contents = read_contents(file, dtype)
+        is_flat = len(contents.shape or ()) <= 1 and contents.nbytes == contents.dtype.nbytes(given.spec.size)
+        if not (is_flat or (contents.shape == given.spec.shape and contents.is_whole)):
+            held = (
+                f"shape {format_shape(contents.shape)}"
+                if contents.shape and contents.is_whole
+                else f"{contents.nbytes:,} bytes"
+            )
+            raise GoldenctlError(f"{file.path} has {held}, which is not {given.spec.describe()}")
+        view = contents.flat().reshaped(shape) if is_flat else contents.view()
+        yield lambda box: converted(view.read(box), contents.dtype, dtype, str(file.path)).reshape(-1)
+
+
+def fill(target: View, given: Input, key: int, crew: Crew) -> None:
+    dtype = given.bits_of or given.spec.dtype
+    if given.source.kind != "file":  # Flat blocks start where the checksum's chunks do.
+        target = target.reshaped((target.size,)) or target
+    overrides = _overrides(given, dtype, key) if given.edges or given.overrides else None
+
+    def write(box: Box) -> None:
+        with np.errstate(all="ignore"):
+            codes = read(box)
+        if overrides:
+            start = flat_start(box, target.shape)
+            inside = slice(*np.searchsorted(overrides[0], (start, start + codes.size)))
+            codes = codes.copy()
+            codes[overrides[0][inside] - start] = overrides[1][inside]
+        if given.bits_of:
+            codes = bit_patterns(codes).astype(given.spec.dtype.storage)
+        target.write(box, codes.reshape(extents(box)))
+
+    with _reader(given, dtype, target.shape, key) as read:
+        crew.map(write, runs(target.shape, 2 * BLOCK * 8 // max(dtype.bits, 8)))

@@ -1,0 +1,126 @@
+"""Making many cases: skipping the fresh, sharing the cores, and taking turns with other processes."""
+
+import errno
+import os
+import shutil
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from goldenctl.errors import GoldenctlError, explain
+from goldenctl.generate.job import Job, Listed, Made, State
+from goldenctl.parallel import Crew
+from goldenctl.store.documents import NewerFormatError
+from goldenctl.store.folder import Marker
+from goldenctl.store.root import BusyError, Root
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
+
+
+def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
+    if root.obstacle(job.name):
+        return "missing", None, None
+    reason, marker = job.staleness(root)
+    if reason and not (marker or root.folder(job.name).is_claimed() or root.is_being_written(job.name)):
+        return "missing", None, None
+    return "stale" if reason else "fresh", reason, marker
+
+
+def _size(marker: Marker | None) -> int:
+    return sum(each["size"] for each in marker.files.values()) if marker else 0
+
+
+def listed(job: Job, root: Root) -> Listed:
+    state, reason, marker = state_of(job, root)
+    nbytes = _size(marker) if state == "fresh" else job.nbytes
+    return Listed(job.name, job.op, state, reason, job.source, nbytes, job.inputs, job.outputs)
+
+
+def _make_room(root: Root, needed: int) -> None:
+    nearest = next(path for path in (root.path, *root.path.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is a file, not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is read-only")
+    free = shutil.disk_usage(nearest).free
+    if needed > free:
+        raise GoldenctlError(
+            f"not enough disk space in {root.path}: {needed / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free"
+        )
+    root.path.mkdir(parents=True, exist_ok=True)
+
+
+class Run:
+    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool) -> None:
+        self._root, self._crew, self._force, self._debug = root, crew, force, debug
+        self._results: dict[str, Made] = {}
+        self._busy: list[Job] = []
+
+    def make(self, jobs: Sequence[Job]) -> list[Made]:
+        due, needed = [], 0
+        for job in jobs:
+            with self._reporting(Made(job.name, "fresh")) as made:
+                state, _, marker = state_of(job, self._root)
+                made.nbytes = _size(marker)
+                if self._force or state != "fresh":
+                    due.append(job)
+                    needed += job.nbytes - made.nbytes
+                elif marker and marker.has_moved:
+                    self._renew(job)
+        try:
+            if due:
+                _make_room(self._root, needed)
+                self._build_all(due)
+        finally:
+            self._root.tidy()
+        return [self._results[job.name] for job in jobs]
+
+    def _renew(self, job: Job) -> None:
+        """Saves hashing a copied folder again next time. A read-only one simply stays as it is."""
+        with suppress(OSError, BusyError), self._root.locked(job.name, None):
+            state, _, marker = state_of(job, self._root)
+            if state == "fresh" and marker:
+                self._root.folder(job.name).publish(marker)
+
+    def _build_all(self, due: list[Job]) -> None:
+        self._crew.progress.total = sum(job.nbytes + _FIXED_WORK for job in due)
+        large = sorted((job for job in due if not job.is_quick), key=lambda job: -job.nbytes)
+        # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
+        batches = [*([job] for job in large), [job for job in due if job.is_quick]]
+        self._crew.map(self._build_batch, batches)
+        self._crew.map(lambda job: self._build(job, wait=True), self._busy)
+
+    def _build_batch(self, batch: list[Job]) -> None:
+        for job in batch:
+            self._build(job, wait=False)
+
+    def _build(self, job: Job, wait: bool) -> None:
+        self._crew.checkpoint()
+        with self._reporting(Made(job.name)) as made:
+            try:
+                with self._root.locked(job.name, self._crew.checkpoint if wait else None):
+                    state, _, marker = ("stale", None, None) if self._force else state_of(job, self._root)
+                    if state == "fresh":
+                        made.status, made.nbytes = "fresh", _size(marker)
+                    else:
+                        started = time.perf_counter()
+                        job.build(self._root, self._crew, made)
+                        made.seconds = time.perf_counter() - started
+            except BusyError:
+                self._busy.append(job)
+                return
+        self._crew.progress.finish(job.name, job.nbytes + _FIXED_WORK)
+
+    @contextmanager
+    def _reporting(self, made: Made) -> Iterator[Made]:
+        """One case's failure is its own, unless the disk is at fault."""
+        self._results[made.name] = made
+        try:
+            yield made
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+                raise GoldenctlError(f"cannot write to {self._root.path}: {error.strerror}") from error
+            made.status = "refused" if isinstance(error, NewerFormatError | PermissionError) else "failed"
+            made.error, made.output = explain(error), traceback.format_exc() if self._debug else made.output

@@ -1,0 +1,113 @@
+"""Running one case of a GoldenRegister script, in place."""
+
+import json
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.generate.job import Made
+from goldenctl.generate.sampling import stream_key
+from goldenctl.names import MARKER, family_of
+from goldenctl.parallel import Crew
+from goldenctl.scripts.index import Registration, stamp_reads
+from goldenctl.scripts.pool import Pool
+from goldenctl.store.cleaning import erase
+from goldenctl.store.documents import write_new
+from goldenctl.store.folder import Marker, first_change
+from goldenctl.store.root import Root, walk
+from goldenctl.store.stamps import stamp
+from goldenctl.tensors.spec import TensorSpec
+
+
+class ScriptJob:
+    """`name` is the registered name, which makes every index, or that name with one index."""
+
+    op = "script"
+    nbytes = 0
+    is_quick = False
+
+    def __init__(self, name: str, registration: Registration, seed: int, pool: Pool) -> None:
+        self.name, self._registration, self._seed, self._pool = name, registration, seed, pool
+        self._script = registration.script
+        self.source = str(self._script.path)
+        self.inputs: list[TensorSpec] = []
+        self.outputs: list[TensorSpec] = []
+        self._key = f"{stream_key(name, seed, self._script.path.name, registration.version):032x}"
+
+    def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
+        reason, marker = root.folder(self.name).staleness(self._key)
+        if reason or marker is None:
+            return reason, marker
+        timeout = self._registration.timeout
+        if self._script.error:
+            return "its script cannot be imported", marker
+        if timeout is not None and time.time() - marker.timestamp >= timeout:
+            return "its timeout has passed", marker
+        if changed := first_change(self._script.path.parent, marker.reads, marker):
+            return f"{changed} changed", marker
+        for index in marker.children:
+            if reason := root.folder(f"{self.name}/{index}").staleness(self._key)[0]:
+                return f"index {index}: {reason}", marker
+        return None, marker
+
+    def _empty_folder(self, root: Root) -> list[str]:
+        """Scripts skip work when they find files, so nothing may be left."""
+        moved, path = root.make_folder(self.name), root.folder(self.name).path
+        erase(root, self.name)
+        write_new(root.journal(self.name), json.dumps(self.name) + "\n")
+        for found in reversed(list(walk(root.path, name=self.name))[1:]):
+            erase(root, found.name)
+            with suppress(OSError):
+                (root.path / found.name).rmdir()
+        return moved + [root.move_aside(f"{self.name}/{entry}") for entry in sorted(os.listdir(path))]
+
+    def build(self, root: Root, crew: Crew, made: Made) -> None:
+        folder, script = root.folder(self.name), self._script
+        if script.error:
+            if MARKER in ([] if root.obstacle(self.name) else folder.owned()):
+                folder.remove([MARKER])
+            made.output = script.output
+            raise GoldenctlError(f"{script.path} cannot be imported: {script.error}")
+        made.warnings += self._empty_folder(root)
+        index = None if self.name == self._registration.name else int(self.name.rpartition("/")[2])
+        case = {
+            "name": self.name,
+            "registered": self._registration.name,
+            "index": index,
+            "seed": stream_key(self._seed, self.name),
+            "output": str(folder.path.resolve()),
+            "journal": str(root.journal(self.name).resolve()),
+        }
+        started = time.time_ns()
+        reply = self._pool.run(script.path, stream_key(self._seed, script.path.name), script.libraries, case)
+        folder.path.mkdir(parents=True, exist_ok=True)  # The script may have removed it.
+        groups = self._claim(root, index is None and self._registration.takes_index)
+        root.journal(self.name).unlink()
+        if "error" in reply:
+            made.output = reply["output"]
+            raise GoldenctlError(reply["error"])
+        for name, files in reversed(groups.items()):  # the parent last
+            place = root.folder(name)
+            marker = Marker(self._key, {file: stamp(place.path / file) for file in files}, self._registration.version)
+            if name == self.name:
+                marker.reads = stamp_reads(script.path, reply["reads"], started)
+                marker.children = [child.rpartition("/")[2] for child in groups if child != name]
+            place.publish(marker)
+            made.nbytes += sum(each["size"] for each in marker.files.values())
+
+    def _claim(self, root: Root, has_indices: bool) -> dict[str, list[str]]:
+        """Records what the script wrote. The folder of each index is a case of its own."""
+        groups: dict[str, list[str]] = defaultdict(list, {self.name: []})
+        for file in root.folder(self.name).contents():
+            top, _, rest = file.partition("/")
+            is_index = has_indices and rest and family_of(f"{self.name}/{top}") == self.name
+            name, file = (f"{self.name}/{top}", rest) if is_index else (self.name, file)
+            if file == MARKER:
+                root.folder(name).remove([MARKER])
+            else:
+                groups[name].append(file)
+        for name, files in groups.items():
+            root.folder(name).claim("script", self._key, files)
+        return groups

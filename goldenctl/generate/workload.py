@@ -1,0 +1,106 @@
+"""Which cases a command means: the catalog's and the scripts', narrowed by patterns and a shard."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from goldenctl.catalog.filters import Filter, Shard, is_literal, matches, no_match
+from goldenctl.catalog.load import load_catalog
+from goldenctl.errors import GoldenctlError
+from goldenctl.generate.catalog_job import CatalogJob
+from goldenctl.generate.job import Job, Made
+from goldenctl.names import case_name
+from goldenctl.parallel import Crew
+from goldenctl.store.root import Root
+
+if TYPE_CHECKING:
+    from goldenctl.scripts.index import Registration
+
+
+@dataclass(frozen=True)
+class Request:
+    patterns: Sequence[str] | None = None  # None means every case
+    exclude: Sequence[str] = ()
+    catalog: Path | None = None
+    script_folders: Sequence[Path] = ()
+    seed: int | None = None
+    shard: str | None = None
+    allow_unknown: bool = False
+
+
+@dataclass
+class Workload:
+    sources: list[str]
+    jobs: list[Job] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # patterns that were allowed to match nothing
+    broken: list[Made] = field(default_factory=list)  # scripts that may hold wanted cases but do not import
+    warnings: list[str] = field(default_factory=list)
+
+
+def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tuple[dict[str, "Registration"], set[str]]:
+    """The selected cases of scripts, and the patterns that named indices.
+
+    Only a script knows how many indices it has, so any wildcard among them asks for all.
+    """
+    indexed = {name: each for name, each in registered.items() if each.takes_index}
+    candidates = dict(registered)
+    used = set()
+    for pattern in wanted.wanted:
+        parent, _, index = pattern.rpartition("/")
+        if index and not index.strip("0123456789*?"):
+            parents = [parent] if is_literal(parent) else [name for name in indexed if matches(parent, name)]
+            for name in filter(indexed.__contains__, parents):
+                used.add(pattern)
+                candidates[f"{name}/{index}"] = indexed[name]
+    cases = {}
+    for name, each in candidates.items():
+        # `Name/` is how the pattern `Name/*` sees a whole parameterised test.
+        if (f"{name}/" if name in indexed else name) in wanted:
+            cases[name if name == each.name or is_literal(name) else each.name] = each
+    return {name: each for name, each in cases.items() if name == each.name or each.name not in cases}, used
+
+
+@contextmanager
+def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
+    """The jobs are good until the block ends, when the scripts' workers do."""
+    shard = Shard.parse(request.shard) if request.shard is not None else None
+    catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
+    folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
+    work = Workload([*([catalog.describe()] if catalog.path else []), *(f"the scripts in {each}" for each in folders)])
+    with ExitStack() as stack:
+        scripts, registered = [], {}
+        if folders:  # Most runs have none, and need not load what runs them.
+            from goldenctl.generate.script_job import ScriptJob
+            from goldenctl.scripts.index import load_scripts, registrations
+            from goldenctl.scripts.pool import Pool
+
+            pool = stack.enter_context(Pool(folders, crew))
+            scripts = load_scripts(folders, root, pool, crew)
+            registered = registrations(scripts)
+        names = [*catalog.cases, *registered]
+        wanted = Filter(request.patterns, request.exclude, names)
+        source = "shipped" if catalog.is_shipped else str(catalog.path)
+        work.jobs += [
+            CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted
+        ]
+        chosen, used = _script_cases(wanted, registered)
+        seed = catalog.seed if request.seed is None else request.seed
+        for name, registration in chosen.items():
+            if name not in catalog.cases:
+                try:
+                    work.jobs.append(ScriptJob(case_name(name), registration, seed, pool))
+                except GoldenctlError as error:
+                    raise GoldenctlError(f"{registration.script.path}: {error}") from None
+        work.unknown = [pattern for pattern in wanted.unmatched(names) if pattern not in used]
+        for script in scripts:
+            cause = f"{script.path} cannot be imported: {script.error}"
+            if script.error and not script.names and (wanted.is_everything or work.unknown):
+                work.broken.append(Made(script.path.name, "failed", error=cause, output=script.output))
+            elif script.error and not any(each.script is script for each in chosen.values()):
+                work.warnings.append(cause)
+        if (work.unknown or not work.jobs) and not (request.allow_unknown or work.broken):
+            raise no_match(work.unknown, names, " or ".join(work.sources))
+        work.jobs = [job for job in work.jobs if shard is None or job.name in shard]
+        yield work

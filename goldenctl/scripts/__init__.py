@@ -1,0 +1,1 @@
+"""Finding and running PyPTO's GoldenRegister scripts, in worker processes."""

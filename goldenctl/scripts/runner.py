@@ -1,0 +1,140 @@
+"""Inside a forked worker: imports one script and perhaps runs one of its cases, noting what it touches."""
+
+import builtins
+import importlib.util
+import inspect
+import json
+import logging
+import os
+import random
+import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goldenctl.origins import is_library
+from goldenctl.scripts import register
+
+# Slow to import, so a worker imports them once for all the cases that need them.
+HEAVY_LIBRARIES = ("ml_dtypes", "pandas", "scipy", "torch")
+_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+
+class _Seeder:
+    """Seeds the global generators, and PyTorch's as soon as it is imported, even in mid-case."""
+
+    def __init__(self) -> None:
+        self._seed = 0
+        sys.meta_path.insert(0, self)
+
+    def seed(self, seed: int) -> None:
+        self._seed = seed % 2**32
+        random.seed(self._seed)
+        np.random.seed(self._seed)
+        if "torch" in sys.modules:
+            sys.modules["torch"].manual_seed(self._seed)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        found = (finder.find_spec(name, None) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, found), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_seed(module: Any) -> None:
+                states = random.getstate(), np.random.get_state()  # Importing it must not move the others.
+                execute(module)
+                random.setstate(states[0])
+                np.random.set_state(states[1])
+                module.manual_seed(self._seed)
+
+            spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
+        return spec
+
+
+class _Watcher:
+    """Which of the user's files and folders were read. Files opened for writing go in the case's journal."""
+
+    def __init__(self, output: str | None, journal: str | None) -> None:
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        self._output = output and os.path.realpath(output) + "/"
+        self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND) if journal else None
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event not in ("open", "os.listdir", "os.scandir") or not isinstance(args[0], str | bytes | os.PathLike):
+            return
+        path = os.path.abspath(os.fsdecode(args[0]))
+        if event == "open" and args[2] & _WRITES:
+            self._written.add(path)
+            real = os.path.realpath(path)
+            if self._journal and self._output and real.startswith(self._output):
+                os.write(self._journal, json.dumps(real.removeprefix(self._output)).encode() + b"\n")
+        elif event == "open" or not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
+            self._read.add(path)
+
+    def reads(self) -> list[str]:
+        modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
+        files = {*self._read, *(file for file in modules if isinstance(file, str) and os.path.isabs(file))}
+        return sorted(
+            file
+            for file in files - self._written
+            if not (is_library(file) or file.startswith(("/proc/", "/sys/", "/dev/")) or "/__pycache__/" in file)
+            and not (self._output and (os.path.realpath(file) + "/").startswith(self._output))
+        )
+
+
+def _noting_imports() -> set[str]:
+    """The packages that are imported from now on, even those that the worker has loaded already."""
+    imported: set[str] = set()
+    plain_import = builtins.__import__
+
+    def noting(name: str, *args: Any, **kwargs: Any) -> Any:
+        imported.add(name.partition(".")[0])
+        return plain_import(name, *args, **kwargs)
+
+    builtins.__import__ = noting
+    return imported
+
+
+def _takes_index(function: Any) -> bool:
+    parameters = inspect.signature(function).parameters
+    return "case_index" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def _import(script: Path, folders: list[str]) -> None:
+    sys.modules["golden_register"] = register
+    sys.path += [str(script.parent), *folders]
+    name = script.stem if script.stem not in sys.modules else f"golden_script_{script.stem}"
+    spec = importlib.util.spec_from_file_location(name, script)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(script.read_bytes(), str(script), "exec"), vars(module))
+
+
+def run(request: dict[str, Any]) -> dict[str, Any]:
+    case = request.get("case")
+    seeder, watcher = _Seeder(), _Watcher(case and case["output"], case and case["journal"])
+    logging.basicConfig(level=logging.INFO, format="%(filename)s:%(lineno)d: %(levelname)s: %(message)s")
+    seeder.seed(request["seed"])
+    imported = _noting_imports()
+    _import(Path(request["script"]), request["folders"])
+    reply: dict[str, Any] = {}
+    if case:
+        info = next((info for name, _, info in reversed(register.REGISTRATIONS) if name == case["registered"]), None)
+        index = {} if case["index"] is None else {"case_index": case["index"]}
+        seeder.seed(case["seed"])
+        if info is None:
+            reply["error"] = "the script no longer registers this name"
+        elif not (result := info.func(case_name=case["name"], output=Path(case["output"]), **index)):
+            reply["error"] = f"the script returned {result!r}"
+    else:
+        reply["names"] = [
+            [name, os.path.basename(origin), info.version, info.timeout, _takes_index(info.func)]
+            for name, origin, info in register.REGISTRATIONS
+        ]
+    return {**reply, "reads": watcher.reads(), "libraries": sorted(imported.intersection(HEAVY_LIBRARIES, sys.modules))}

@@ -1,0 +1,82 @@
+"""Removing what goldenctl wrote, and nothing else."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldenctl.errors import GoldenctlError, explain
+from goldenctl.names import MARKER, RECORD, relative_path
+from goldenctl.store.root import Root, walk
+
+SCRIPT_INDEX = "scripts.json"
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    name: str
+    files: int = 0
+    nbytes: int = 0
+    kept: int = 0  # other people's files in the case's folder
+    error: str | None = None
+
+
+def read_journal(path: Path) -> list[str]:
+    """The case's name, and then the files that its script opened for writing."""
+    lines = []
+    with suppress(FileNotFoundError, ValueError):  # A kill can tear the last line.
+        for line in path.read_bytes().splitlines():
+            lines.append(relative_path(f"{path}: the entry", json.loads(line)))
+    return lines
+
+
+def owned_files(root: Root, name: str) -> list[str]:
+    if root.obstacle(name):
+        return []
+    folder = root.folder(name)
+    journaled = [file for file in read_journal(root.journal(name))[1:] if (folder.path / file).is_file()]
+    return list(dict.fromkeys([*folder.owned(), *journaled]))
+
+
+def erase(root: Root, name: str) -> None:
+    """The caller holds the case's lock."""
+    root.folder(name).remove(owned_files(root, name))
+    root.journal(name).unlink(missing_ok=True)
+
+
+def owned_cases(root: Root) -> list[str]:
+    marked = (found.name for found in walk(root.path) if found.name and not found.files.isdisjoint((RECORD, MARKER)))
+    unfinished = [lines[0] for path in root.home.glob("*.journal") if (lines := read_journal(path))]
+    return sorted({*marked, *unfinished})
+
+
+def remove_empty_folders(root: Root, name: str) -> None:
+    with suppress(OSError):
+        for folder in (Path(name), *Path(name).parents[:-1]):
+            (root.path / folder).rmdir()
+
+
+def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned]:
+    """Cases that hold nothing of ours are left out of the result."""
+    results = []
+    for name in sorted(names, reverse=True):  # indices before their parent
+        try:
+            result = _measure(root, name)
+            if not dry_run and (result.files or root.journal(name).exists()):
+                with root.locked(name):
+                    erase(root, name)
+                    remove_empty_folders(root, name)
+        except (OSError, GoldenctlError) as error:
+            result = Cleaned(name, error=explain(error))
+        if result.files or result.error:
+            results.append(result)
+    return results[::-1]
+
+
+def _measure(root: Root, name: str) -> Cleaned:
+    folder, files, nbytes, kept = root.folder(name), owned_files(root, name), 0, 0
+    with suppress(FileNotFoundError):  # Another process may be at work here; these are only figures.
+        nbytes = sum((folder.path / file).stat().st_size for file in files)
+        kept = sum(not path.is_dir() and path.name not in files for path in folder.path.iterdir())
+    return Cleaned(name, len(files), nbytes, kept)

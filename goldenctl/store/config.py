@@ -1,0 +1,139 @@
+"""`config.json`: a case's tensors and parameters, in the form that PyPTO's TestDataLoader reads."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.names import CONFIG, relative_path
+from goldenctl.parameters import Size, Sizes, checked, require
+from goldenctl.standards.choice import Choice
+from goldenctl.standards.rule import Basis
+from goldenctl.store.documents import FORMAT, ours, read_document
+from goldenctl.tensors.dtypes import HF32, DType
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import default_c0
+
+if TYPE_CHECKING:
+    from goldenctl.catalog.case import Case
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `auto` has to go on for one output."""
+
+    basis: Basis = "dtype"
+    table: TensorSpec | None = None  # the allowance or the ranks
+    rank_axis: int | None = None
+    unjudged: int = 0
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    op: str | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    check: Choice | None = None
+    is_ours: bool = False
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [_as_json(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _as_json(each) for key, each in value.items()}
+    if isinstance(value, DType):
+        return value.tag
+    is_plain = value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_plain else str(value)
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {"bin_file": spec.file, "shape": spec.shape, "dtype": spec.dtype.tag, "opFormat": int(bool(spec.c0))}
+
+
+def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]:
+    details: dict[str, Any] = {
+        "c0": spec.c0,
+        "padded_shape": spec.padded_shape,
+        "dtype": HF32.name if spec.dtype is HF32 else None,
+    }
+    if verdict:
+        table = verdict.table and _tensor(verdict.table)
+        details.update(vars(verdict), table=table, unjudged=verdict.unjudged or None)
+    return {key: value for key, value in details.items() if value is not None}
+
+
+def config_text(case: "Case", verdicts: Mapping[str, Verdict]) -> str:
+    parameters = _as_json({**case.parameters, "dtype": case.dtype, "out_dtype": case.out_dtype})
+    # PyPTO's loader throws on a parameter that is not a scalar.
+    scalars = {key: value for key, value in parameters.items() if isinstance(value, int | float | str)}
+    document = {
+        "name": case.name,
+        "parameters": scalars,
+        "inputs": {name: _tensor(each.spec) for name, each in case.inputs.items()},
+        "golden_outputs": {name: _tensor(spec) for name, spec in case.outputs.items()},
+        "goldenctl": {
+            "format": FORMAT,
+            "op": case.op.name,
+            "seed": case.seed,
+            "compute": case.compute.name,
+            "accumulate": case.accumulate.name,
+            "check": case.check.as_table() if case.check else {},
+            "parameters": {key: value for key, value in parameters.items() if key not in scalars},
+            "inputs": {name: _details(each.spec) for name, each in case.inputs.items()},
+            "outputs": {name: _details(spec, verdicts[name]) for name, spec in case.outputs.items()},
+        },
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> TensorSpec:
+    dtype = checked(f"{name}.dtype", details.get("dtype", tensor["dtype"]), DType)
+    shape = checked(f"{name}.shape", tensor["shape"], Sizes)
+    c0 = checked("c0", details.get("c0", default_c0(dtype)), Size) if tensor.get("opFormat") == 1 else None
+    require(not c0 or len(shape) >= 2, f"{name} is NZ but has fewer than two axes")
+    padded = checked("padded_shape", details["padded_shape"], Sizes) if "padded_shape" in details else None
+    return TensorSpec(name, shape, dtype, relative_path("bin_file", tensor["bin_file"]), c0, padded)
+
+
+def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
+    basis = checked("basis", details.get("basis", "dtype"), Literal["equal", "interval", "ranks", "dtype"])
+    table = _spec(name, details["table"], {}) if basis in ("interval", "ranks") else None
+    return Verdict(basis, table, details.get("rank_axis"), checked("unjudged", details.get("unjudged", 0), int))
+
+
+def read_config(folder: Path) -> Config | None:
+    """None if the folder has no config.json, or one that is about something else."""
+    document = read_document(folder / CONFIG)
+    if document is None or (document and "golden_outputs" not in document):
+        return None
+    own = ours(document)
+    try:
+        require(document, "it is not a JSON object")
+        inputs, outputs = (
+            {
+                name: _spec(name, tensor, own.get(side, {}).get(name, {}))
+                for name, tensor in document.get(key, {}).items()
+            }
+            for key, side in (("inputs", "inputs"), ("golden_outputs", "outputs"))
+        )
+        return Config(
+            str(document.get("name") or folder.name),
+            inputs,
+            outputs,
+            {name: _verdict(name, own.get("outputs", {}).get(name, {})) for name in outputs},
+            own.get("op"),
+            {**document.get("parameters", {}), **own.get("parameters", {})},
+            Choice.parse(own.get("check", {})),
+            bool(own),
+        )
+    except (GoldenctlError, KeyError, TypeError, AttributeError) as error:
+        cause = f"the key {error} is missing" if isinstance(error, KeyError) else error
+        raise GoldenctlError(f"{folder / CONFIG} is damaged or altered: {cause}") from None

@@ -1,0 +1,128 @@
+"""One case's folder.
+
+Its files appear in a fixed order: the record of which files are goldenctl's, the data, and last the
+marker. They go in the reverse order. So a kill at any moment leaves a case that is whole or is seen to be
+incomplete, and never a file of ours that the record does not name.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from goldenctl.names import CONFIG, MARKER, RECORD, relative_path
+from goldenctl.store.documents import FORMAT, draft_of, ours, publish, read_document, write_new
+from goldenctl.store.stamps import Stamp, are_stamps, restamp
+
+Origin = Literal["shipped", "catalog", "script"]
+INCOMPLETE = "it is incomplete"
+
+
+@dataclass
+class Marker:
+    key: str
+    files: dict[str, Stamp]
+    version: int = 0
+    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script read, relative to its folder
+    children: list[str] = field(default_factory=list)  # the indices that a parameterised script made
+    timestamp: float = field(default_factory=time.time)
+    written_ns: int = 0
+    has_moved: bool = False  # whether stamps were renewed since it was read
+
+
+def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: Iterable[str] = ()) -> str | None:
+    """The first of the files that is not what it was. Stamps of files that only moved are renewed."""
+    for name in [name for name in stamps if name not in skip]:
+        new = restamp(folder / name, stamps[name], marker.written_ns)
+        if new is None:
+            return name
+        marker.has_moved |= new != stamps[name]
+        stamps[name] = new
+    return None
+
+
+def _is_plain_file(folder: Path, name: str) -> bool:
+    """A regular file that is reached through no link."""
+    parents = [folder / parent for parent in Path(name).parents[:-1]]
+    return (folder / name).is_file() and not any(map(os.path.islink, [*parents, folder / name]))
+
+
+@dataclass(frozen=True)
+class CaseFolder:
+    path: Path
+
+    def marker(self) -> Marker | None:
+        """None unless goldenctl completed this case."""
+        document = read_document(self.path / MARKER) or {}
+        own = ours(document)
+        try:
+            marker = Marker(own["key"], own["files"], document["version"], own["reads"], own["children"])
+            marker.timestamp, marker.written_ns = (
+                float(document["timestamp"]),
+                (self.path / MARKER).stat().st_mtime_ns,
+            )
+        except (KeyError, TypeError, ValueError, FileNotFoundError):
+            return None
+        if not (are_stamps(marker.files) and are_stamps(marker.reads) and isinstance(marker.children, list)):
+            return None
+        for name in (*marker.files, *marker.children):
+            relative_path(f"{self.path / MARKER}: the file", name)
+        return marker
+
+    def publish(self, marker: Marker) -> None:
+        own = {key: getattr(marker, key) for key in ("key", "files", "reads", "children")}
+        document = {"version": marker.version, "timestamp": marker.timestamp, "goldenctl": {"format": FORMAT, **own}}
+        publish(self.path / MARKER, document)
+
+    def record(self) -> dict[str, Any]:
+        return ours(read_document(self.path / RECORD))
+
+    def claim(self, origin: Origin, key: str, files: Iterable[str]) -> None:
+        record = {"format": FORMAT, "origin": origin, "key": key, "files": sorted(files)}
+        write_new(self.path / RECORD, json.dumps({"goldenctl": record}))
+
+    def is_claimed(self) -> bool:
+        return os.path.lexists(self.path / RECORD)
+
+    def owned(self) -> list[str]:
+        """The files here that goldenctl wrote, in the order in which to remove them."""
+        marker, record = read_document(self.path / MARKER), self.record()
+        read_document(self.path / CONFIG)  # Refuses a newer format.
+        listed = [record.get("files"), ours(marker).get("files")]
+        names = [name for files in listed if isinstance(files, list | dict) for name in files]
+        for name in names:
+            relative_path(f"{self.path}: the recorded file", name)
+        if marker and not ours(marker) and "timestamp" in marker:
+            names = []  # Another tool has completed this case since, perhaps over our files.
+        elif ours(marker) or self.is_claimed():
+            names.insert(0, MARKER)
+        return [name for name in dict.fromkeys([*names, draft_of(MARKER), RECORD]) if _is_plain_file(self.path, name)]
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            if _is_plain_file(self.path, name):
+                (self.path / name).unlink()
+                for parent in Path(name).parents[:-1]:
+                    with suppress(OSError):
+                        (self.path / parent).rmdir()
+
+    def contents(self) -> Iterator[str]:
+        """Every regular file below the folder."""
+        for folder, _, names in os.walk(self.path):
+            for name in sorted(names):
+                if _is_plain_file(Path(folder), name):
+                    yield os.path.relpath(Path(folder, name), self.path)
+
+    def staleness(self, key: str) -> tuple[str | None, Marker | None]:
+        """Why the case must be made again, if it must."""
+        marker = self.marker()
+        if marker is None:
+            return INCOMPLETE, None
+        if marker.key != key:
+            return "its definition changed", marker
+        changed = first_change(self.path, marker.files, marker)
+        return changed and f"{changed} was changed or removed", marker

@@ -1,0 +1,171 @@
+"""The golden folder as a whole: where cases are, who may write them, and where others' files are put."""
+
+import fcntl
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import xxhash
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER, RECORD, family_of
+from goldenctl.store.folder import CaseFolder
+
+HOME = ".goldenctl"  # locks, journals and the index of scripts
+ASIDE = ".moved-aside"
+_DEEPEST = 8
+_POLL = 0.02
+
+
+class BusyError(Exception):
+    """Another process is writing the case."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A folder that may be a case."""
+
+    name: str
+    files: frozenset[str]
+
+    @property
+    def is_marked(self) -> bool:
+        return not self.files.isdisjoint((RECORD, MARKER, CONFIG))
+
+    @property
+    def has_data(self) -> bool:
+        return any(name.lower().endswith(DATA_SUFFIXES) for name in self.files)
+
+
+def walk(root: Path, follow_links: bool = False, name: str = "") -> Iterator[Found]:
+    """`root` itself, under an empty name, and then every folder below it that is not hidden."""
+    try:
+        with os.scandir(root / name) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    yield Found(name, frozenset(entry.name for entry in entries))
+    for entry in entries:
+        if not entry.name.startswith(".") and entry.is_dir(follow_symlinks=follow_links) and name.count("/") < _DEEPEST:
+            # One link is followed, but none behind it, so that a loop of links ends.
+            yield from walk(root, follow_links and not entry.is_symlink(), f"{name}/{entry.name}".lstrip("/"))
+
+
+@dataclass(frozen=True)
+class Root:
+    path: Path
+
+    def folder(self, name: str) -> CaseFolder:
+        return CaseFolder(self.path / name)
+
+    def obstacle(self, name: str) -> str | None:
+        """A link or a file that stands where a folder on the way to the case should be."""
+        for part in itertools.accumulate(name.split("/"), "{}/{}".format):
+            path = self.path / part
+            if path.is_symlink() or not path.is_dir():
+                return part if os.path.lexists(path) else None
+        return None
+
+    def _private(self, name: str) -> Path:
+        if (self.path / name).is_symlink():
+            raise GoldenctlError(f"{self.path / name} is a symbolic link, which goldenctl will not write through")
+        return self.path / name
+
+    @property
+    def home(self) -> Path:
+        return self._private(HOME)
+
+    def _file_for(self, name: str, suffix: str) -> Path:
+        return self.home / (xxhash.xxh3_128_hexdigest(os.fsencode(name)) + suffix)
+
+    def journal(self, name: str) -> Path:
+        """While a script runs its folder must be empty, so the files that it opens are noted here."""
+        return self._file_for(name, ".journal")
+
+    def is_being_written(self, name: str) -> bool:
+        return any(self.journal(each).exists() for each in {name, family_of(name)})
+
+    def make_folder(self, name: str) -> list[str]:
+        """Returns what was moved out of the way."""
+        moved = [self.move_aside(obstacle)] if (obstacle := self.obstacle(name)) else []
+        for _ in range(100):
+            with suppress(FileNotFoundError):  # A `clean` beside us may remove a parent that is still empty.
+                self.folder(name).path.mkdir(parents=True, exist_ok=True)
+                break
+        return moved
+
+    def move_aside(self, name: str) -> str:
+        """Keeps somebody else's file, under a name that nothing has yet. Returns a line that says so."""
+        target = self._private(ASIDE)
+        *parents, last = name.split("/")
+        for part in parents:
+            target.mkdir(exist_ok=True)
+            target = next(
+                path for path in _numbered(target / part) if not os.path.lexists(path) or _is_real_folder(path)
+            )
+        target.mkdir(exist_ok=True)
+        target = next(path for path in _numbered(target / last) if not os.path.lexists(path))
+        os.rename(self.path / name, target)
+        return f"moved {self.path / name}, which goldenctl did not write, to {target}"
+
+    @contextmanager
+    def locked(self, name: str, pause: Callable[[float], None] | None = time.sleep) -> Iterator[None]:
+        """The right to write a case. Without `pause`, raises BusyError instead of waiting."""
+        with self._holding(self._file_for(family_of(name), ".lock"), pause):
+            yield
+
+    @contextmanager
+    def _holding(self, path: Path, pause: Callable[[float], None] | None) -> Iterator[None]:
+        while True:
+            try:
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+            except FileNotFoundError:
+                with suppress(FileExistsError):
+                    path.parent.mkdir(parents=True)
+                continue
+            try:
+                _acquire(descriptor, fcntl.LOCK_EX, pause)
+                if os.fstat(descriptor).st_nlink:  # Otherwise its last holder removed it, and we start again.
+                    try:
+                        yield
+                    finally:
+                        path.unlink(missing_ok=True)
+                    return
+            finally:
+                os.close(descriptor)
+
+    def wait_for_writer(self, name: str, pause: Callable[[float], None]) -> None:
+        with suppress(OSError, GoldenctlError), self._file_for(family_of(name), ".lock").open("rb") as lock:
+            _acquire(lock.fileno(), fcntl.LOCK_SH, pause)
+
+    def tidy(self) -> None:
+        """Removes the locks that killed runs left, and our own folder if it is then empty."""
+        with suppress(OSError):
+            for lock in self.home.glob("*.lock"):
+                with suppress(BusyError), self._holding(lock, None):
+                    pass
+            self.home.rmdir()
+
+
+def _acquire(descriptor: int, mode: int, pause: Callable[[float], None] | None) -> None:
+    """Polls, since a thread that is blocked in flock cannot be interrupted."""
+    while True:
+        try:
+            return fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if pause is None:
+                raise BusyError from None
+            pause(_POLL)
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+
+
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
