@@ -1,0 +1,11 @@
+"""The public functions. `goldenctl` exports them lazily, and the command line is built on them."""
+
+import os
+from collections.abc import Sequence
+
+PathLike = str | os.PathLike[str]
+Patterns = str | Sequence[str] | None
+
+
+def as_list(given: Patterns) -> list[str] | None:
+    return None if given is None else [given] if isinstance(given, str) else list(given)

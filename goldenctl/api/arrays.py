@@ -1,0 +1,136 @@
+"""References and verdicts for arrays in memory, with no files at all."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goldenctl.api.interop import from_array, is_array, to_numpy
+from goldenctl.catalog.load import Catalog
+from goldenctl.catalog.resolve import resolve
+from goldenctl.compare.cases import bare_target
+from goldenctl.compare.judge import judge_output
+from goldenctl.compare.results import CaseResult, Report
+from goldenctl.compare.target import Target
+from goldenctl.generate.evaluate import evaluate
+from goldenctl.generate.sampling import converted
+from goldenctl.ops.declare import SUPPLIED, Operator
+from goldenctl.parallel import crew_of
+from goldenctl.parameters import require
+from goldenctl.report import terminal
+from goldenctl.report.text import Screen
+from goldenctl.standards.choice import Choice
+from goldenctl.tensors.dtypes import Array, as_dtype
+from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import InMemory, View
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An operator's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
+
+    name: str
+    targets: Mapping[str, Target]
+    warnings: list[str]
+
+    @cached_property
+    def outputs(self) -> dict[str, Array]:
+        return {name: to_numpy(target.golden) for name, target in self.targets.items()}
+
+    @property
+    def golden(self) -> Array:
+        """The first output."""
+        return next(iter(self.outputs.values()))
+
+
+def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, InMemory]:
+    """Takes the inputs out of `keys`. Numbers, and arrays when `dtype` is given, take the case's dtype."""
+    names = [name for name in op.formula_arguments if name not in (*op.parameters, *SUPPLIED)]
+    names = names or [f"x{number}" for number in range(1, len(positional) + 1)]
+    require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
+    given = dict(zip(names, positional, strict=False))
+    given |= {name: keys.pop(name) for name in list(keys) if name in names or is_array(keys[name])}
+    arrays = {name: from_array(each) for name, each in given.items() if not isinstance(each, numbers.Real | None)}
+    require(arrays, f"{op.name} needs at least one array")
+    own = next((each.dtype for each in arrays.values() if each.dtype.kind != "bool"), as_dtype("bool"))
+    dtype = keys["dtype"] = as_dtype(keys.get("dtype", own))
+    inputs = {}
+    for name, each in given.items():
+        if each is not None:
+            view = arrays.get(name) or from_array(each)
+            wanted = (
+                dtype
+                if view.dtype is own or (name not in arrays and view.dtype.is_float <= dtype.is_float)
+                else view.dtype
+            )
+            with np.errstate(all="ignore"):
+                inputs[name] = InMemory(np.asarray(converted(view.codes, view.dtype, wanted, name)), wanted)
+    return inputs
+
+
+def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **keys: Any) -> Reference:
+    """Computes the golden and its allowance: `reference("matmul", a, b, out_dtype="float32")`.
+
+    Inputs are NumPy arrays or PyTorch tensors, in order or by name. Other keywords are a case's keys. Sizes
+    and dtypes are read off the arrays.
+    """
+    op = Catalog().operator(op) if isinstance(op, str) else op
+    inputs = _inputs(op, arrays, keys)
+    shapes = {name: view.shape for name, view in inputs.items()}
+    inferred = {key: value for key, value in op.infer(shapes, keys).items() if key in op.parameters}
+    described = {name: {"shape": view.shape, "dtype": view.dtype} for name, view in inputs.items()}
+    given = {key: value for key, value in keys.items() if value is not None}
+    case = resolve(op.name, {**inferred, **given, "op": op, "inputs": described}, Catalog().operator, Path())
+    require(set(case.inputs) <= set(inputs), f"{op.name} needs the inputs {', '.join(case.inputs)}")
+    made: dict[str, View] = {}
+
+    def create(spec: TensorSpec) -> View:
+        return made.setdefault(spec.file, InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype))
+
+    with crew_of(jobs) as crew:
+        result = evaluate(case, inputs, create, crew)
+    targets = {}
+    for name, spec in case.outputs.items():
+        verdict = result.verdicts[name]
+        table = made[verdict.table.file] if verdict.table else None
+        targets[name] = Target(
+            spec, made[spec.file], verdict, table, case.check, op.name, case.parameters, inputs.__getitem__
+        )
+    return Reference(op.name, targets, result.warnings)
+
+
+def _contents(array: Any) -> Contents:
+    view = from_array(array)
+    return Contents(view.dense().buffer, view.dtype, view.shape)
+
+
+def judge(
+    actual: Any, expected: Any, *, jobs: int | None = None, standard: str | None = None, **settings: float
+) -> Report:
+    """Judges an array, or a tuple or dict of them, against a `Reference` or a plain expected array."""
+    choice = Choice.parse({"standard": standard, **settings})
+    if isinstance(expected, Reference):
+        name, targets = expected.name, expected.targets
+        if not isinstance(actual, Mapping):
+            results = actual if isinstance(actual, tuple | list) and all(map(is_array, actual)) else [actual]
+            actual = dict(zip([*targets, *map(str, range(len(results)))], results, strict=False))
+        require(set(actual) == set(targets), f"{name} has the outputs {', '.join(targets)}: give one array for each")
+        dumps = {output: _contents(actual[output]) for output in targets}
+    else:
+        name, dumps = "array", {"actual": _contents(actual)}
+        targets = {"actual": bare_target("actual", _contents(expected), dumps["actual"], None)}
+    with crew_of(jobs) as crew:
+        return Report([CaseResult(name, [judge_output(dumps[each], targets[each], choice, crew) for each in targets])])
+
+
+def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
+    """As `judge`, but a failure raises AssertionError with the findings and tables of `goldenctl check`."""
+    __tracebackhide__ = True  # pytest then points at the caller.
+    report = judge(actual, expected, standard=standard, **settings)
+    if not report.passed:
+        raise AssertionError(terminal.render(report, Screen(width=100)))

@@ -1,0 +1,51 @@
+"""Judging dumps on disk."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from goldenctl.api import PathLike, Patterns, as_list
+from goldenctl.compare.cases import Options
+from goldenctl.compare.folders import Selection, check_paths
+from goldenctl.compare.results import Report
+from goldenctl.parallel import Progress, crew_of
+from goldenctl.parameters import Sizes, checked
+from goldenctl.standards.choice import Choice
+from goldenctl.tensors.dtypes import DType, as_dtype
+
+
+def dtypes_by_name(dtype: object) -> dict[str, DType]:
+    """From one dtype for all files, or a mapping from file names, in which "" stands for the others."""
+    given = dtype if isinstance(dtype, Mapping) else {} if dtype is None else {"": dtype}
+    return {name: as_dtype(each) for name, each in given.items()}
+
+
+def check(
+    out: PathLike,
+    golden: PathLike,
+    patterns: Patterns = None,
+    *,
+    exclude: Patterns = None,
+    shard: str | None = None,
+    only_present: bool = False,
+    allow_unknown: bool = False,
+    dumps: Mapping[str, PathLike] | None = None,
+    dtype: object = None,
+    shape: Sequence[int] | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+    standard: str | None = None,
+    **settings: float | None,
+) -> Report:
+    """Judges dumps, as `goldenctl check` does. `settings` are rtol, atol, max_bad, ulp and eps.
+
+    The report is true only if every case passed. `dumps` is the command line's --map.
+    """
+    options = Options(
+        Choice.parse({"standard": standard, **settings}),
+        {name: Path(file) for name, file in (dumps or {}).items()},
+        dtypes_by_name(dtype),
+        None if shape is None else checked("shape", shape, Sizes),
+    )
+    selection = Selection(as_list(patterns), as_list(exclude) or (), shard, only_present, allow_unknown)
+    with crew_of(jobs, progress) as crew:
+        return check_paths(Path(out), Path(golden), selection, options, crew)

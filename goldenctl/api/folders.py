@@ -1,0 +1,120 @@
+"""Making, listing and cleaning a golden folder."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldenctl.api import PathLike, Patterns, as_list
+from goldenctl.catalog.filters import Filter, no_match
+from goldenctl.catalog.load import load_catalog
+from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.generate.job import Listed, Made
+from goldenctl.generate.schedule import Run, listed
+from goldenctl.generate.workload import Request, Workload, workload
+from goldenctl.ops.declare import Operator
+from goldenctl.parallel import Progress, crew_of
+from goldenctl.store.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, owned_cases
+from goldenctl.store.root import Root
+
+
+def run_gen(
+    request: Request, output: Path, jobs: int | None, force: bool, debug: bool = False, progress: Progress | None = None
+) -> tuple[Workload, list[Made]]:
+    root = Root(output)
+    with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
+        return work, [*Run(root, crew, force, debug).make(work.jobs), *work.broken]
+
+
+def run_list(request: Request, output: Path) -> tuple[Workload, list[Listed]]:
+    root = Root(output)
+    with crew_of(None) as crew, workload(request, root, crew) as work:
+        return work, [listed(job, root) for job in work.jobs]
+
+
+def _request(
+    patterns: Patterns,
+    exclude: Patterns,
+    catalog: PathLike | None,
+    scripts: Sequence[PathLike],
+    seed: int | None,
+    shard: str | None,
+    allow_unknown: bool = False,
+) -> Request:
+    file, folders = None if catalog is None else Path(catalog), [Path(folder) for folder in scripts]
+    return Request(as_list(patterns), as_list(exclude) or (), file, folders, seed, shard, allow_unknown)
+
+
+@dataclass
+class GenerationError(GoldenctlError):
+    """Some cases could not be made. `results` has every case, the others having been made all the same."""
+
+    results: list[Made]
+
+    def __str__(self) -> str:
+        return "\n".join(f"{each.name}: {each.error}\n{each.output}".strip() for each in self.results if each.error)
+
+
+def gen(
+    patterns: Patterns = None,
+    output: PathLike = "golden",
+    *,
+    catalog: PathLike | None = None,
+    scripts: Sequence[PathLike] = (),
+    exclude: Patterns = None,
+    seed: int | None = None,
+    shard: str | None = None,
+    jobs: int | None = None,
+    force: bool = False,
+    allow_unknown: bool = False,
+) -> list[Made]:
+    """Writes the selected cases, as `goldenctl gen` does. Raises GoldenctlError if any could not be made."""
+    _, results = run_gen(
+        _request(patterns, exclude, catalog, scripts, seed, shard, allow_unknown), Path(output), jobs, force
+    )
+    if any(each.error for each in results):
+        raise GenerationError(results)
+    return results
+
+
+def list_cases(
+    patterns: Patterns = None,
+    output: PathLike = "golden",
+    *,
+    catalog: PathLike | None = None,
+    scripts: Sequence[PathLike] = (),
+    exclude: Patterns = None,
+    seed: int | None = None,
+    shard: str | None = None,
+) -> list[Listed]:
+    """The selected cases and their state, as `goldenctl list` gives them."""
+    return run_list(_request(patterns, exclude, catalog, scripts, seed, shard), Path(output))[1]
+
+
+def list_operators(patterns: Patterns = None, catalog: PathLike | None = None) -> list[Operator]:
+    """The built-in operators and the catalog's plugins."""
+    operators = load_catalog(None if catalog is None else Path(catalog), or_shipped=False).operators
+    wanted = Filter(as_list(patterns), (), operators)
+    for pattern in wanted.unmatched(operators):
+        raise unknown("op", pattern, operators)
+    return list(dict.fromkeys(op for name, op in operators.items() if name in wanted))
+
+
+def clean(
+    patterns: Patterns = None, output: PathLike = "golden", *, exclude: Patterns = None, dry_run: bool = False
+) -> list[Cleaned]:
+    """Removes what goldenctl wrote for the selected cases, and nothing else."""
+    root = Root(Path(output))
+    if root.path.exists() and not root.path.is_dir():
+        raise GoldenctlError(f"{root.path} is a file, not a folder")
+    names = owned_cases(root)
+    wanted = Filter(as_list(patterns), as_list(exclude) or (), names)
+    if unmatched := wanted.unmatched(names):
+        raise no_match(unmatched, names, str(root.path))
+    results = clean_cases(root, [name for name in names if name in wanted], dry_run)
+    if not dry_run:
+        if patterns is None and not exclude:
+            with suppress(OSError):
+                (root.home / SCRIPT_INDEX).unlink()
+        root.tidy()
+    return results

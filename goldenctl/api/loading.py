@@ -1,0 +1,65 @@
+"""Reading a case's tensors."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from goldenctl.api import PathLike
+from goldenctl.api.interop import to_numpy
+from goldenctl.compare.cases import Options, bare_target
+from goldenctl.compare.golden_case import GoldenCase
+from goldenctl.errors import GoldenctlError
+from goldenctl.names import CONFIG
+from goldenctl.store.config import read_config
+from goldenctl.tensors.buffers import FileBuffer
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.npy import read_contents
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    name: str
+    parameters: dict[str, Any]
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+
+
+def load(folder: PathLike) -> LoadedCase:
+    """A case's tensors as NumPy arrays in ND layout, after checking that they are what gen wrote."""
+    case = GoldenCase.open(Path(folder))
+    if case.config is None:
+        raise GoldenctlError(f"{folder} is not the folder of a case: it has no {CONFIG} that names tensors")
+    with ExitStack() as stack:
+        opened: dict[str, FileBuffer] = {}
+        inputs, outputs = (
+            {name: to_numpy(case.view(spec, stack, opened)) for name, spec in side.items()}
+            for side in (case.config.inputs, case.config.outputs)
+        )
+        for file, buffer in opened.items():
+            case.verify_open(buffer, file)
+    return LoadedCase(case.config.name, dict(case.config.parameters), inputs, outputs)
+
+
+@contextmanager
+def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSpec, View]]]:
+    """Every tensor of a case's folder, or one file. They are shown as they are, altered or not."""
+    case = GoldenCase(path if path.is_dir() else path.parent, None, None)
+    config = read_config(case.path)
+    specs = {spec.file: spec for side in (config.inputs, config.outputs) for spec in side.values()} if config else {}
+    files = [path.name] if path.is_file() else list(specs) or case.data_files()
+    if not files:
+        raise GoldenctlError(f"{path} holds no tensor")
+    with ExitStack() as stack:
+        tensors = []
+        for file in files:
+            if file in specs and not (path.is_file() and options.dtypes):
+                tensors.append((specs[file], case.view(specs[file], stack, {})))
+                continue
+            contents = read_contents(case.open_file(file, stack), options.dtype_for(file))
+            view = bare_target(file, contents, contents, options.shape).golden
+            tensors.append((TensorSpec(Path(file).stem, view.shape, view.dtype, file), view))
+        yield tensors

@@ -1,0 +1,53 @@
+"""The application, and the options that stand before a command."""
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import goldenctl
+from goldenctl.cli import check, folders, show
+from goldenctl.cli.arguments import normalised
+from goldenctl.parallel import ONE_BLAS_THREAD
+
+# Plain help: with rich it takes twice as long to appear, and it would read [default] as markup.
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("gen")(folders.gen)
+app.command("check")(check.check)
+app.command("list")(folders.list_cases)
+app.command("show")(show.show)
+app.command("clean")(folders.clean)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    cmake_dir: Annotated[bool, typer.Option("--cmake-dir", help="Print the folder of the CMake module.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. May stand anywhere.")] = False,
+) -> None:
+    """Reproducible golden data, and derived verdicts, for kernel tests.
+
+    \b
+    Example:
+      goldenctl gen 'MatmulOnBoardTest.*'
+      goldenctl check out/ golden/
+    """
+    if version or cmake_dir:
+        print(f"goldenctl {goldenctl.__version__}" if version else Path(goldenctl.__file__).with_name("cmake"))
+        raise typer.Exit
+
+
+def run(arguments: list[str], debug: bool) -> None:
+    os.environ.update(ONE_BLAS_THREAD)  # before NumPy loads, which then also starts sooner
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    app(normalised(arguments), prog_name="goldenctl", obj={"debug": debug})

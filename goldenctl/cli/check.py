@@ -1,0 +1,112 @@
+"""The check command."""
+
+import gc
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from goldenctl.cli import arguments as given
+from goldenctl.cli.console import progress_bar, screen_of, tell, write
+from goldenctl.compare.results import Report
+from goldenctl.errors import explain
+
+_MOST_ERRORS_TOLD = 10
+_STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."
+
+
+def _render(view: str, report: Report) -> str:
+    return import_module(f"goldenctl.report.{view}").render(report)
+
+
+def _save(report: Report, files: dict[str, Path | None]) -> None:
+    for view, path in files.items():
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(_render(view, report) + "\n", encoding="utf-8")
+
+
+def check(
+    out: Annotated[Path, Argument(metavar="OUT", help="The dumps: a root, one case's folder, or a file.")],
+    golden: Annotated[Path, Argument(metavar="GOLDEN", help="The goldens, likewise.")],
+    patterns: given.Patterns = None,
+    only_present: Annotated[bool, Option("--only-present", help="Leave out cases with no folder in OUT.")] = False,
+    standard: Annotated[str | None, Option("--standard", metavar="NAME", help=_STANDARDS)] = None,
+    rtol: Annotated[float | None, Option("--rtol", metavar="X", help="For allclose.")] = None,
+    atol: Annotated[float | None, Option("--atol", metavar="X", help="For allclose.")] = None,
+    max_bad: Annotated[
+        float | None, Option("--max-bad", metavar="X", help="For allclose: a share below 1, or a count.")
+    ] = None,
+    ulp: Annotated[int | None, Option("--ulp", metavar="N", help="For ulp.")] = None,
+    eps: Annotated[float | None, Option("--eps", metavar="X", help="For pypto.")] = None,
+    dumps: Annotated[
+        list[str] | None,
+        Option("--map", metavar="TENSOR=FILE", help="The dump of an output, in the case's OUT folder."),
+    ] = None,
+    dtype: given.Dtypes = None,
+    shape: given.ShapeText = None,
+    as_json: given.Json = False,
+    json_file: Annotated[Path | None, Option("--json-file", metavar="FILE", help="Write the JSON report.")] = None,
+    junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit report.")] = None,
+    html: Annotated[Path | None, Option("--html", metavar="FILE", help="Write an HTML report.")] = None,
+    exclude: given.Exclude = None,
+    cases: given.Cases = None,
+    cases_from: given.CasesFrom = None,
+    shard: given.Shard = None,
+    allow_unknown: given.AllowUnknown = False,
+    jobs: given.Jobs = None,
+    verbose: Annotated[bool, Option("-v", "--verbose", help="Show every case and every failure.")] = False,
+) -> None:
+    """Judge dumps against goldens, and say why any fails.
+
+    Exit status: 0, all passed; 1, a dump is wrong or missing; 2, something could not be judged.
+
+    \b
+    Example:
+      goldenctl check out/ golden/ 'MatmulOnBoardTest.*' --html report.html
+      goldenctl check c.bin c_golden.bin --dtype fp16 --shape 32x64
+    """
+    from goldenctl.api.checking import check as check_dumps
+    from goldenctl.report import terminal
+
+    gc.enable()
+    files = {"as_json": json_file, "junit": junit, "html": html}
+    try:
+        with progress_bar("checking") as progress:
+            report = check_dumps(
+                out,
+                golden,
+                given.selection(patterns, cases, cases_from),
+                exclude=exclude,
+                shard=shard,
+                only_present=only_present,
+                allow_unknown=allow_unknown,
+                dumps=given.assignments("--map", dumps),
+                dtype=given.assignments("--dtype", dtype, bare=True),
+                shape=given.parse_shape(shape),
+                jobs=jobs,
+                progress=progress,
+                standard=standard,
+                rtol=rtol,
+                atol=atol,
+                max_bad=max_bad,
+                ulp=ulp,
+                eps=eps,
+            )
+    except Exception as error:
+        _save(report := Report([], error=explain(error)), files)  # Or yesterday's would stand for today's.
+        if as_json:
+            write(_render("as_json", report))
+        raise
+    if as_json or report.cases:
+        write(_render("as_json", report) if as_json else terminal.render(report, screen_of(sys.stdout), verbose))
+    errors = [
+        f"{case.name}: {each.message}" for case in report.cases for each in case.outputs if each.status == "error"
+    ]
+    if as_json or not sys.stdout.isatty() or report.error:
+        for line in [report.error] if report.error else errors[:_MOST_ERRORS_TOLD]:
+            tell(line, "error")
+    _save(report, files)
+    raise Exit(report.exit_status)

@@ -1,0 +1,133 @@
+"""gen, list and clean. Each imports the library when it runs, so that help stays quick."""
+
+import gc
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Exit, Option
+
+from goldenctl.cli import arguments as given
+from goldenctl.cli.console import progress_bar, screen_of, tell, write
+from goldenctl.report.text import counted
+
+if TYPE_CHECKING:
+    from goldenctl.generate.workload import Workload
+
+
+def _say_sources(work: "Workload", quiet: bool = False) -> None:
+    if not quiet:
+        tell(f"using {' and '.join(work.sources)}")
+        if work.unknown:
+            tell(f"skipped {counted(len(work.unknown), 'pattern')} with no golden, such as {work.unknown[0]}")
+    for warning in work.warnings:
+        tell(warning, "warning")
+
+
+def gen(
+    context: Context,
+    patterns: given.Patterns = None,
+    output: given.Output = Path("golden"),
+    catalog: given.Catalog = None,
+    seed: given.Seed = None,
+    jobs: given.Jobs = None,
+    force: Annotated[bool, Option("--force", "--clean", help="Rebuild the selected cases, fresh or not.")] = False,
+    exclude: given.Exclude = None,
+    cases: given.Cases = None,
+    cases_from: given.CasesFrom = None,
+    shard: given.Shard = None,
+    scripts: given.Scripts = None,
+    allow_unknown: given.AllowUnknown = False,
+    quiet: Annotated[bool, Option("-q", "--quiet", help="Print only warnings and errors.")] = False,
+) -> None:
+    """Write each case's inputs, golden outputs and config.json.
+
+    \b
+    Example:
+      goldenctl gen 'MatmulOnBoardTest.*' --exclude '*int8*' -o golden
+    """
+    from goldenctl.api.folders import run_gen
+    from goldenctl.generate.workload import Request
+    from goldenctl.report.listings import made_lines
+
+    gc.enable()
+    wanted = given.selection(patterns, cases, cases_from)
+    request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown)
+    started = time.perf_counter()
+    with progress_bar("generating", quiet) as progress:
+        work, results = run_gen(request, output, jobs, force, context.obj["debug"], progress)
+    _say_sources(work, quiet)
+    for made in results:
+        for warning in made.warnings:
+            tell(f"{made.name}: {warning}", "warning")
+        if made.error:
+            tell(f"{made.name}: {made.error}" + "".join(f"\n    {line}" for line in made.output.splitlines()), "error")
+    if not quiet:
+        write(made_lines(results, str(output), time.perf_counter() - started, screen_of(sys.stdout)))
+    raise Exit(max(({"failed": 1, "refused": 2}.get(made.status, 0) for made in results), default=0))
+
+
+def list_cases(
+    patterns: given.Patterns = None,
+    output: given.Output = Path("golden"),
+    catalog: given.Catalog = None,
+    seed: given.Seed = None,
+    as_json: given.Json = False,
+    ops: Annotated[bool, Option("--ops", help="Describe the operators instead.")] = False,
+    exclude: given.Exclude = None,
+    cases: given.Cases = None,
+    cases_from: given.CasesFrom = None,
+    shard: given.Shard = None,
+    scripts: given.Scripts = None,
+    allow_unknown: given.AllowUnknown = False,
+) -> None:
+    """Show each case's state, size, shapes and dtypes.
+
+    \b
+    Example:
+      goldenctl list 'TestGenAtten.*'
+      goldenctl list --ops '*norm'
+    """
+    from goldenctl.api.folders import list_operators, run_list
+    from goldenctl.generate.workload import Request
+    from goldenctl.report import listings
+    from goldenctl.report.as_json import dumps
+
+    gc.enable()
+    wanted, screen = given.selection(patterns, cases, cases_from), screen_of(sys.stdout)
+    if ops:
+        operators = list_operators(wanted, catalog)
+        write(
+            dumps([*map(listings.operator_data, operators)]) if as_json else listings.operator_lines(operators, screen)
+        )
+        return
+    work, listed = run_list(Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown), output)
+    _say_sources(work)
+    for script in work.broken:
+        tell(script.error or "", "warning")
+    write(dumps([*map(listings.listed_data, listed)]) if as_json else listings.listed_lines(listed, screen))
+
+
+def clean(
+    patterns: given.Patterns = None,
+    output: given.Output = Path("golden"),
+    exclude: given.Exclude = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
+) -> None:
+    """Remove the files that goldenctl wrote, and no others.
+
+    \b
+    Example:
+      goldenctl clean 'MlpTest.*' --dry-run
+    """
+    from goldenctl.api.folders import clean as clean_folder
+    from goldenctl.report.listings import cleaned_lines
+
+    gc.enable()
+    results = clean_folder(patterns or None, output, exclude=exclude, dry_run=dry_run)
+    errors = [f"{each.name}: {each.error}" for each in results if each.error]
+    for error in errors:
+        tell(error, "error")
+    write(cleaned_lines(results, dry_run, screen_of(sys.stdout)))
+    raise Exit(2 if errors else 0)

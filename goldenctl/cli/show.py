@@ -1,0 +1,84 @@
+"""The show command."""
+
+import gc
+import math
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from goldenctl.cli import arguments as given
+from goldenctl.cli.console import screen_of, tell, write
+from goldenctl.errors import GoldenctlError, unknown
+
+_MOST_SHOWN = 1 << 16
+
+
+def show(
+    case: Annotated[str, Argument(metavar="CASE", help="A case's name or folder, or a .bin or .npy file.")],
+    names: Annotated[list[str] | None, Argument(metavar="[TENSOR]...", show_default=False, help="Only these.")] = None,
+    output: given.Output = Path("golden"),
+    part: Annotated[str | None, Option("--slice", metavar="I,A:B", help="The elements to print.")] = None,
+    npy: Annotated[
+        Path | None, Option("--npy", metavar="PATH", help="Export: one tensor to FILE.npy, or each into a folder.")
+    ] = None,
+    dtype: given.Dtypes = None,
+    shape: given.ShapeText = None,
+    as_json: given.Json = False,
+) -> None:
+    """Print a case's tensors, their statistics and a slice, or export them as .npy.
+
+    \b
+    Example:
+      goldenctl show MlpTest.test_16_7168_tileop final_out --slice 0:2,-4:
+      goldenctl show out/c.bin --dtype bf16 --shape 32x64 --npy c.npy
+    """
+    import numpy as np
+
+    from goldenctl.api.checking import dtypes_by_name
+    from goldenctl.api.loading import opened_tensors
+    from goldenctl.catalog.filters import no_match
+    from goldenctl.compare.cases import Options
+    from goldenctl.report.as_json import dumps
+    from goldenctl.report.listings import statistics_line
+    from goldenctl.store.inspection import parse_slice, statistics
+    from goldenctl.store.root import walk
+    from goldenctl.tensors.boxes import extents
+    from goldenctl.tensors.npy import is_npy, write_npy
+
+    gc.enable()
+    path = Path(case) if Path(case).exists() else output / case
+    if not path.exists():
+        raise no_match([case], (found.name for found in walk(output) if found.is_marked), str(output))
+    options = Options(
+        dtypes=dtypes_by_name(given.assignments("--dtype", dtype, bare=True)), shape=given.parse_shape(shape)
+    )
+    screen, lines, data = screen_of(sys.stdout), [], []
+    with opened_tensors(path, options) as every:
+        for name in set(names or ()) - {each for spec, _ in every for each in (spec.name, spec.file)}:
+            raise unknown("tensor", name, (spec.name for spec, _ in every))
+        tensors = [(spec, view) for spec, view in every if not names or spec.name in names or spec.file in names]
+        if npy and is_npy(npy) and len(tensors) > 1:
+            raise GoldenctlError(f"{npy} can hold one tensor: name it, or give a folder")
+        for spec, view in tensors:
+            figures, box = (statistics(view, spec.name, spec.describe(), spec.file), parse_slice(part, spec.shape))
+            if math.prod(extents(box)) > _MOST_SHOWN:
+                raise GoldenctlError(f"--slice selects more than {_MOST_SHOWN:,} elements: export them with --npy")
+            values, place = view.values(box), ", ".join(f"{side.start}:{side.stop}" for side in box)
+            data.append({**vars(figures), "slice": place, "values": values.tolist()})
+            text = np.array2string(values.squeeze(), screen.width - 2, 5, threshold=_MOST_SHOWN)
+            lines += [
+                *statistics_line(figures, screen),
+                f"  [{place}] =",
+                *(f"  {row}" for row in text.splitlines()),
+                "",
+            ]
+            if npy:
+                file = npy if is_npy(npy) else npy / f"{Path(spec.name).name}.npy"
+                if file.exists() and file.samefile(path if path.is_file() else path / spec.file):
+                    raise GoldenctlError(f"{file} is the file that is being read")
+                file.parent.mkdir(parents=True, exist_ok=True)
+                write_npy(view, file)
+                tell(f"wrote {file}")
+    write(dumps(data) if as_json else lines[:-1])

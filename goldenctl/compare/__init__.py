@@ -1,0 +1,1 @@
+"""Pairing dumps with goldens, scanning them under a standard, and explaining failures."""

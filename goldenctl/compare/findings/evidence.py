@@ -1,0 +1,168 @@
+"""What findings have to work with, and the test that they share: does this reading match the golden?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from goldenctl.compare.regions import Region, regions
+from goldenctl.compare.survey import Survey
+from goldenctl.compare.target import Target
+from goldenctl.parallel import Crew
+from goldenctl.standards.auto import auto
+from goldenctl.standards.pair import Pair
+from goldenctl.standards.rule import Rule, Subject
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.views import View
+
+_GLANCE = 256
+_SIGNIFICANT = 3.0  # nats that a region must save
+# From the dump's values, the golden's and the room around each, to where the hypothesis holds.
+Test = Callable[[Array, Array, Array], Array]
+
+
+def agree(actual: Array, golden: Array, room: Array) -> Array:
+    return (np.abs(actual - golden) <= room) | (actual == golden) | (np.isnan(actual) & np.isnan(golden))
+
+
+def ulp(values: Array, dtype: DType) -> Array:
+    return spacing(values, dtype) if dtype.is_float else np.zeros(())
+
+
+class _Refuted(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The golden with its allowance, or a part of both."""
+
+    golden: View
+    table: View | None
+
+    def window(self, box: Box) -> "Reference":
+        return Reference(self.golden.window(box), self.table and self.table.window(box))
+
+    def reshaped(self, shape: Shape) -> "Reference | None":
+        golden = self.golden.reshaped(shape)
+        return Reference(golden, self.table and self.table.reshaped(shape)) if golden else None
+
+
+@dataclass
+class Evidence:
+    dump: Contents
+    target: Target
+    subject: Subject
+    rule: Rule
+    crew: Crew
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.target.golden, self.target.table if self.subject.basis == "interval" else None)
+
+    @cached_property
+    def _noise_rules(self) -> list[Rule]:
+        by_dtype = [] if self.subject.basis == "interval" else [auto(self.subject)]
+        return by_dtype + ([self.rule] if self.rule.standard != "auto" else [])
+
+    def read(self, view: View, box: Box) -> Array:
+        values = view.values(box)
+        return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+    def expected(self, reference: Reference, box: Box) -> tuple[Array, Array]:
+        """The golden's values, and how far ordinary rounding noise may take a dump from each."""
+        dtype, codes = reference.golden.dtype, reference.golden.read(box).ravel()
+        pair = Pair(codes, dtype, codes, dtype, lambda: codes).decode()
+        golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
+        room = np.zeros_like(golden)
+        if reference.table:
+            words = reference.table.read(box).ravel()
+            room = np.maximum(*(allowance.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))
+        for rule in self._noise_rules:
+            room = np.fmax(room, rule.allowed(pair))
+        return golden.reshape(extents(box)), room.reshape(extents(box))
+
+    def fits(self, actual: View, reference: Reference | None = None, test: Test = agree) -> bool:
+        """Whether `test` holds on every element. Most wrong guesses end at a glance."""
+        reference = reference or self.reference
+
+        def check(box: Box) -> None:
+            with np.errstate(all="ignore"):
+                if not test(self.read(actual, box), *self.expected(reference, box)).all():
+                    raise _Refuted
+
+        glances = runs(actual.shape, _GLANCE)
+        try:
+            for box in (glances[len(glances) // 2], glances[0], glances[-1]) if len(glances) > 3 else ():
+                check(box)
+            is_row_major = all(view.reshaped((view.size,)) for view in (actual, reference.golden))
+            self.crew.map(check, runs(actual.shape) if is_row_major else squares(actual.shape, 4 * BLOCK))
+        except _Refuted:
+            return False
+        return True
+
+    @cached_property
+    def is_telling(self) -> bool:
+        """A golden of one value throughout matches itself in any arrangement."""
+        golden = self.target.golden
+        return not self.fits(golden, test=lambda _, values, room: agree(self._first_value, values, room))
+
+    @cached_property
+    def _first_value(self) -> Array:
+        return self.read(self.target.golden, runs(self.target.golden.shape, 1)[0]).reshape(())
+
+
+@dataclass
+class Mismatches(Evidence):
+    """The dump has the right size, and some wrong elements."""
+
+    actual: View
+    survey: Survey
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        return regions(self.survey)
+
+    @cached_property
+    def region(self) -> Region | None:
+        """Where the wrong elements are, if that is no accident."""
+        return next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
+
+    def where(self) -> str:
+        return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"
+
+    def box_around(self, place: int, most: int, longest: int | None = None) -> Box:
+        """A box of at most `most` elements that holds a flat place, as square as the tensor allows."""
+        shape = self.actual.shape
+        tile = [1] * (len(shape) - 2) + [*squares(shape[-2:], most).tile]
+        tile = [min(side, longest or side) for side in tile]
+        index = map(int, np.unravel_index(place, shape))
+        starts = [
+            max(min(each - side // 2, size - side), 0) for each, side, size in zip(index, tile, shape, strict=True)
+        ]
+        return tuple(slice(start, start + side) for start, side in zip(starts, tile, strict=True))
+
+    @cached_property
+    def sample(self) -> tuple[Array, Array, Array]:
+        """The dump, golden and room in a few stretches that hold wrong elements, all finite."""
+        grid = runs(self.actual.shape, BLOCK // 32)
+        places = self.survey.examples[np.linspace(0, self.survey.examples.size - 1, 16).astype(int)]
+        index = np.unravel_index(places, self.actual.shape) if self.actual.shape else ()
+        numbers = (
+            np.ravel_multi_index([each // side for each, side in zip(index, grid.tile, strict=True)], grid.counts)
+            if index
+            else [0]
+        )
+        boxes = [grid[int(number)] for number in np.unique(numbers)]
+        parts = [
+            [each.ravel() for each in (self.read(self.actual, box), *self.expected(self.reference, box))]
+            for box in boxes
+        ]
+        actual, golden, room = (np.concatenate(column).astype(np.float64) for column in zip(*parts, strict=True))
+        keep = np.isfinite(actual) & np.isfinite(golden) & np.isfinite(room)
+        return actual[keep], golden[keep], room[keep]

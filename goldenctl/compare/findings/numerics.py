@@ -1,0 +1,144 @@
+"""Dumps that are nearly right: rounded another way, or computed in too few bits."""
+
+import typing
+from collections.abc import Iterator
+
+import numpy as np
+
+from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
+from goldenctl.compare.findings.terms import Operands
+from goldenctl.tensors.boxes import runs
+from goldenctl.tensors.codec import convert
+from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, HF32, Array, DType
+from goldenctl.tensors.rounding import Mode, nearest_mode, round_to, spacing
+
+_MODE_WORDS: dict[Mode, str] = {
+    "rint": "to nearest, ties to even",
+    "round": "to nearest, ties away from zero",
+    "floor": "down",
+    "ceil": "up",
+    "trunc": "towards zero",
+    "odd": "to odd",
+}
+_ENOUGH = 8  # wrong elements, for a direction not to be chance
+_NEARLY_ALL = 0.95
+
+
+def _recast(failure: Mismatches) -> str | None:
+    """A cast can simply be made again in each mode."""
+    target, dtype = failure.target, failure.subject.dtype
+    assert target.input
+    x, own = (
+        target.input("x"),
+        (target.parameters.get("mode") or nearest_mode(dtype), target.parameters.get("saturate")),
+    )
+    for saturate in (own[1], not own[1]):
+        for mode in (own[0], *typing.get_args(Mode)):
+            recast = (convert(x.values(box), dtype, mode, bool(saturate)) for box in runs(x.shape))
+            dumped = (failure.actual.values(box) for box in runs(x.shape))
+            if all(np.array_equal(a, b, equal_nan=dtype.is_float) for a, b in zip(recast, dumped, strict=True)):
+                changes = [f"rounded {_MODE_WORDS[mode]} ({mode}), not {own[0]}"] * (mode != own[0])
+                changes += ["saturated" if saturate else "not saturated"] * (saturate != own[1])
+                return f"the dump is the input {' and '.join(changes)}: check the cast's mode"
+    return None
+
+
+def rounding(failure: Mismatches) -> str | None:
+    if failure.target.op == "cast" and failure.target.input:
+        return _recast(failure)
+    dtype = failure.subject.dtype
+    actual, golden, room = failure.sample
+    step = spacing(np.maximum(np.abs(actual), np.abs(golden)), dtype)
+
+    def within_a_step(actual: Array, golden: Array, room: Array) -> Array:
+        return agree(actual, golden, room + spacing(np.maximum(np.abs(actual), np.abs(golden)), dtype))
+
+    # Elements that noise alone can move say nothing of the rounding, unless noise is all that there is.
+    is_moved = ~agree(actual, golden, room)
+    is_moved = is_moved if is_moved.any() else (actual != golden) & (np.abs(actual - golden) <= step)
+    is_rounded = dtype.is_float or failure.subject.basis != "equal"
+    if not is_rounded or is_moved.sum() < _ENOUGH or not failure.fits(failure.actual, test=within_a_step):
+        return None
+    share = failure.survey.count / failure.survey.size
+    moved, before = actual[is_moved], golden[is_moved]
+    outwards, is_odd = np.abs(moved) > np.abs(before), np.abs(moved) / spacing(moved, dtype) % 2 == 1
+    signs: dict[Mode, Array] = {"trunc": ~outwards, "floor": moved < before, "ceil": moved > before, "odd": is_odd}
+    # Only ties move under ties-away, and they move from an even value to an odd one.
+    signs = {"round": outwards & is_odd, **(signs if 0.1 < share < 0.75 and not failure.region else {})}
+    for mode, holds in signs.items():
+        if holds.mean() >= _NEARLY_ALL:
+            return (
+                f"{share:.0%} of the elements are one step off, as when the result is rounded {_MODE_WORDS[mode]} "
+                f"({mode}): check the mode of the final cast"
+            )
+    return None
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _narrowed_inputs(failure: Mismatches, operands: Operands) -> str | None:
+    """Multiplies a sample again from rounded inputs, and sees whether that is what the dump holds."""
+    sample = operands.sample(failure)
+    if sample is None or operands.scale != 1.0 or operands.relu:
+        return None
+    box, a, b = sample
+    error = (failure.read(failure.actual, box) - failure.expected(failure.reference, box)[0].astype(float)).reshape(
+        len(a), -1
+    )
+    for narrow in (HF32, BFLOAT16):
+        for mode in ("rint", "trunc"):
+            change = round_to(a, narrow, mode) @ round_to(b, narrow, mode) - a @ b
+            if error.size >= _ENOUGH and _rms(error - change) < _rms(error) / 3:
+                name, advice = ("HF32 (TF32) or float16", "set hf32") if narrow is HF32 else (narrow, "change dtype")
+                return f"matches a product of inputs rounded to {name}; if that is meant, {advice}"
+    return None
+
+
+def _sizes(failure: Mismatches, actual: Array, depth: int | None) -> Iterator[tuple[DType, str, float, float]]:
+    """Each narrow format's role, with the range of relative errors that it gives there, in its roundoffs."""
+    out = failure.subject.dtype
+    # What was last held in a narrow format still lies on its grid.
+    grids = [
+        each
+        for each in (BFLOAT16, FLOAT16)
+        if each.fraction <= out.fraction and (round_to(actual, each) == actual).all()
+    ]
+    yield from ((narrow, "result", 0.2, 0.6) for narrow in grids if narrow is not out)
+    yield from ((narrow, "accumulator", 0.5, 0.6 * (depth or 1024) ** 0.5 + 1) for narrow in grids)
+    yield from ((narrow, "intermediate", 0.1, 2.0) for narrow in (FLOAT16, BFLOAT16))
+
+
+def precision(failure: Mismatches) -> str | None:
+    actual, golden, _ = failure.sample
+    survey, dtype = failure.survey, failure.subject.dtype
+    if not dtype.is_float or failure.subject.basis == "equal" or survey.count < _ENOUGH or not golden.any():
+        return None
+    operands = Operands.of(failure)
+    if operands and (found := _narrowed_inputs(failure, operands)):
+        return found
+    error = actual - golden
+    relative = _rms(error) / _rms(golden)
+    # Lost precision touches nearly every element a little; a bug touches some elements a lot.
+    scale = np.abs(golden) + _rms(golden)
+    is_even = np.mean(np.abs(error) / scale > _rms(error / scale) / 4) > 0.15
+    is_confined = failure.region is not None and failure.region.size < survey.size / 2
+    limit = 16 * _rms(error / scale)
+
+    def is_small(actual: Array, values: Array, room: Array) -> Array:
+        return agree(actual, values, room + ulp(values, dtype) + limit * (np.abs(values) + _rms(golden)))
+
+    if not is_even or is_confined or not failure.fits(failure.actual, test=is_small):
+        return None
+    has_sums = (
+        operands is not None or failure.target.op in (None, "swiglu_mlp", "attention") or "reduce" in failure.target.op
+    )
+    for narrow, role, least, most in _sizes(failure, actual, operands.depth if operands else None):
+        if least <= relative / narrow.roundoff <= most and (has_sums or role != "accumulator"):
+            key = {"result": "out_dtype", "accumulator": "accumulate"}.get(
+                role, "accumulate" if operands else "compute"
+            )
+            what = f"{narrow} partial sums" if operands and role == "intermediate" else f"a {narrow} {role}"
+            return f"the errors, {relative:.1e} of the values, fit {what}; if that is meant, set {key}"
+    return None

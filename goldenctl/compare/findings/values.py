@@ -1,0 +1,131 @@
+"""Dumps whose wrong values follow a simple law."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
+from goldenctl.compare.regions import Region
+from goldenctl.tensors.boxes import runs
+from goldenctl.tensors.codec import bit_patterns, decode
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.views import View
+
+_REGIONS_TRIED = 6
+
+
+def _is_filled(view: View, code: int) -> bool:
+    return all((bit_patterns(view.read(box)) == code).all() for box in runs(view.shape))
+
+
+def _holds_only(failure: Mismatches, region: Region, code: int) -> bool:
+    view = failure.actual.reshaped(region.shape)
+    is_told = region.gain > 0 or (len(region.boxes) == 1 and (region.size > 1 or bool(region.tail)))
+    return bool(is_told and view and all(_is_filled(view.window(box), code) for box in region.boxes))
+
+
+def unwritten(failure: Mismatches) -> str | None:
+    if len(failure.survey.codes) != 1:
+        return None
+    (code,), dtype = failure.survey.codes, failure.actual.dtype
+    codes = np.array([code], f"u{np.dtype(dtype.storage).itemsize}").view(dtype.storage)
+    value, is_memset = decode(codes, dtype)[0], len(set(codes.tobytes())) == 1
+    if not np.isfinite(value) and not is_memset:
+        return None
+    filling = (
+        "zeros"
+        if code == 0
+        else f"0x{code:0{dtype.bits // 4}X} ({value:.6g})"
+        if is_memset or dtype.bits > 16
+        else f"{value:.6g}"
+    )
+    if (failure.survey.size > 1 or code == 0) and _is_filled(failure.actual, code):
+        return f"the dump is all {filling}: the kernel did not write this buffer, or it was saved too early"
+    for region in failure.regions[:_REGIONS_TRIED]:
+        if _holds_only(failure, region, code):
+            cause = f"the tail of {region.tail} is not written" if region.tail else "that part is not written"
+            return f"{region.text} {'are' if region.is_plural else 'is all'} {filling}: {cause}"
+    return None
+
+
+def nonfinite(failure: Mismatches) -> str | None:
+    survey = failure.survey
+    if not survey.nonfinite:
+        return None
+    infinities = survey.nonfinite - survey.nans
+    counts = [f"{count:,} {noun}" for count, noun in ((survey.nans, "NaN"), (infinities, "infinite")) if count]
+    where = f", {failure.where()}" if failure.region and survey.nonfinite == survey.count else ""
+    cause = "uninitialised memory, 0/0 or inf - inf" if survey.nans else "an overflow or a division by zero"
+    return f"{' and '.join(counts)} where the golden is finite{where}: look for {cause}"
+
+
+def _law(
+    failure: Mismatches,
+    estimates: Array,
+    predict: Callable[[Array, float], Array],
+    weights: Array,
+    gain: Callable[[float], float] = lambda _: 1.0,
+) -> tuple[float, str] | None:
+    """The constant that turns the golden into the dump, and where it does, from each element's estimate."""
+    if estimates.size < min(3, failure.survey.size) or failure.survey.size < 2:
+        return None
+    dtype = failure.subject.dtype
+    rough = float(np.median(estimates))
+    near = np.abs(estimates - rough) <= 4 * np.median(np.abs(estimates - rough))
+    fitted = float(np.average(estimates[near], weights=weights[near])) if weights[near].sum() > 0 else rough
+    for constant in dict.fromkeys(float(f"{fitted:.{digits}g}") for digits in (2, 4, 7, 17)):
+
+        def everywhere(actual: Array, golden: Array, room: Array, constant: float = constant) -> Array:
+            slack = (room + ulp(golden, dtype) / 2) * max(gain(constant), 1) + ulp(actual, dtype)
+            return agree(actual, predict(golden.astype(np.float64), constant), slack)
+
+        def where_wrong(actual: Array, golden: Array, room: Array) -> Array:
+            return agree(actual, golden, room) | everywhere(actual, golden, room)
+
+        actual, golden, room = failure.sample
+        # A law that moves nothing by more than rounding does explains nothing.
+        if not (np.abs(predict(golden, constant) - golden) > room + 3 * ulp(golden, dtype)).any():
+            return None
+        if everywhere(actual, golden, room).all() and failure.fits(failure.actual, test=everywhere):
+            return constant, "everywhere"
+        is_many = failure.survey.count >= 8 and failure.region
+        if is_many and where_wrong(actual, golden, room).all() and failure.fits(failure.actual, test=where_wrong):
+            return constant, failure.where()
+    return None
+
+
+def _wrong_ones(failure: Mismatches) -> tuple[Array, Array, Array]:
+    actual, golden, room = failure.sample
+    wrong = ~agree(actual, golden, room)
+    return actual[wrong], golden[wrong], room[wrong] + ulp(actual[wrong], failure.subject.dtype) + 2.0**-500
+
+
+def scaled(failure: Mismatches) -> str | None:
+    actual, golden, noise = (each[_wrong_ones(failure)[1] != 0] for each in _wrong_ones(failure))
+    certainty = np.abs(golden) / noise
+    found = _law(failure, actual / golden, np.multiply, (certainty / certainty.max(initial=1)) ** 2, abs)
+    if not found or found[0] == 0:
+        return None
+    factor, where = found
+    inverse = f" (1/{1 / factor:.6g})" if 0 < factor < 1 and abs(1 / factor - round(1 / factor)) < 1e-3 else ""
+    hint = (
+        "a sign" if factor == -1 else "a scale, or work that is done twice" if factor == 2 else "a scale or a divisor"
+    )
+    return f"the dump is the golden times {factor:.7g}{inverse} {where}: check {hint}"
+
+
+def offset(failure: Mismatches) -> str | None:
+    actual, golden, noise = _wrong_ones(failure)
+    found = _law(failure, actual - golden, np.add, (noise.min(initial=1) / noise) ** 2)
+    if not found:
+        return None
+    return f"the dump is the golden {found[0]:+.7g} {found[1]}: check a bias, a zero point or an uncleared accumulator"
+
+
+def region(failure: Mismatches) -> str | None:
+    if not failure.region:
+        return None
+    found = failure.region
+    share = f"{failure.survey.count:,} of the {found.size:,} elements there"
+    hint = f"check the tail of {found.tail}" if found.tail else "check what is particular to that part"
+    return f"the errors are only in {found.text} ({share}): {hint}"

@@ -1,0 +1,120 @@
+"""A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from goldenctl.compare.target import Target
+from goldenctl.errors import GoldenctlError
+from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER
+from goldenctl.store.config import Config, read_config
+from goldenctl.store.folder import CaseFolder, Marker, first_change
+from goldenctl.store.root import Root, walk
+from goldenctl.tensors.buffers import FileBuffer
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+
+
+class BadGoldenError(GoldenctlError):
+    pass
+
+
+def _is_being_written(path: Path) -> bool:
+    """A script's folder holds no sign of that itself; the journal is in the root, some levels up."""
+    real = path.resolve()
+    return any(Root(root).is_being_written(str(real.relative_to(root))) for root in real.parents[:4])
+
+
+@dataclass
+class GoldenCase:
+    path: Path
+    config: Config | None
+    marker: Marker | None
+
+    @classmethod
+    def open(cls, path: Path) -> "GoldenCase":
+        folder = CaseFolder(path)
+        marker = folder.marker()
+        case = cls(path, None, marker)
+        try:
+            case.config = read_config(path)
+        except GoldenctlError:
+            if marker is None and folder.is_claimed():
+                raise case.incomplete() from None
+            raise
+        if marker is None and (folder.is_claimed() or (case.config and case.config.is_ours) or _is_being_written(path)):
+            raise case.incomplete()
+        if marker and (case.config or CONFIG in marker.files):
+            case.verify([CONFIG] if CONFIG in marker.files or (case.config and case.config.is_ours) else [])
+        return case
+
+    def incomplete(self) -> BadGoldenError:
+        return BadGoldenError(f"the golden is incomplete: {self.path} has no {MARKER} of goldenctl's; run gen")
+
+    def altered(self, file: str) -> BadGoldenError:
+        what = "was altered" if os.path.lexists(self.path / file) else "is missing"
+        return BadGoldenError(
+            f"the golden is altered or incomplete: {self.path / file} {what} since gen; run gen again"
+        )
+
+    def verify(self, files: Iterable[str]) -> None:
+        """By checksum, whatever their times say."""
+        for file in files:
+            with ExitStack() as stack:
+                self.verify_open(self.open_file(file, stack), file)
+
+    def verify_open(self, buffer: FileBuffer, file: str) -> None:
+        if not self.marker or not (file in self.marker.files or (self.config and self.config.is_ours)):
+            return
+        if self.marker.files.get(file, {}).get("xxh3") != buffer.checksum():
+            raise self.altered(file)
+
+    def verify_others(self, seen: Iterable[str]) -> None:
+        """The inputs: a kernel that read altered ones has neither passed nor failed."""
+        if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, {CONFIG, *seen})):
+            raise self.altered(changed)
+
+    def open_file(self, file: str, stack: ExitStack) -> FileBuffer:
+        try:
+            buffer = stack.enter_context(FileBuffer(self.path / file, summed=self.marker is not None))
+        except (FileNotFoundError, GoldenctlError):
+            raise self.altered(file) from None
+        if self.marker and self.marker.files.get(file, {}).get("size", buffer.nbytes) != buffer.nbytes:
+            raise self.altered(file)
+        return buffer
+
+    def view(self, spec: TensorSpec, stack: ExitStack, opened: dict[str, FileBuffer]) -> View:
+        buffer = opened[spec.file] = self.open_file(spec.file, stack)
+        if buffer.nbytes != spec.nbytes:
+            raise BadGoldenError(
+                f"{buffer.path} has {buffer.nbytes:,} bytes, but {spec.describe()} has {spec.nbytes:,}"
+            )
+        return spec.view(buffer)
+
+    def target(self, name: str, stack: ExitStack, opened: dict[str, FileBuffer]) -> Target:
+        """`opened` collects the files that were read, for `verify_open`."""
+        config = self.config
+        assert config
+        spec, verdict = config.outputs[name], config.verdicts[name]
+        target = Target(spec, self.view(spec, stack, opened), verdict, check=config.check, op=config.op)
+        table = self.view(verdict.table, stack, opened) if verdict.table else None
+        return replace(
+            target,
+            table=table,
+            parameters=config.parameters,
+            input=lambda t: self.view(config.inputs[t], stack, opened),
+        )
+
+    def data_files(self) -> list[str]:
+        """For a folder with no config.json. Folders that are cases of their own are left out."""
+        if self.marker:
+            return [file for file in self.marker.files if file.lower().endswith(DATA_SUFFIXES)]
+        found = [
+            each
+            for each in walk(self.path)
+            if not (each.name and (each.is_marked or each.name.split("/")[0].isdigit()))
+        ]
+        files = (os.path.join(each.name, file) for each in found for file in sorted(each.files))
+        return [file for file in files if file.lower().endswith(DATA_SUFFIXES)]

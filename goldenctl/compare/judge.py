@@ -1,0 +1,118 @@
+"""The verdict on one dump: dtype and shape first, then values, and then, if it failed, why."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from goldenctl.compare.results import OutputResult
+from goldenctl.compare.scan import Tally, scan, zeros_would_pass
+from goldenctl.compare.target import Target
+from goldenctl.errors import GoldenctlError
+from goldenctl.parallel import Crew
+from goldenctl.standards.choice import Choice
+from goldenctl.standards.rule import Rule, Subject
+from goldenctl.tensors.boxes import format_shape, whole
+from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.views import View, nz_shape
+
+DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a rule for its dtype"
+
+
+def arrange(dump: Contents, target: Target) -> View | None:
+    """The dump in the golden's shape; None if its size or shape is wrong."""
+    spec = target.spec
+    for shape in filter(lambda each: each is not None, (spec.shape, spec.padded_shape)):
+        assert shape is not None
+        stored = nz_shape(shape, spec.c0) if spec.c0 else shape
+        fractal = (*stored[:-2], stored[-2] // 16, 16, stored[-1]) if spec.c0 else None
+        is_flat = len(dump.shape or ()) <= 1 or (dump.shape in (stored, fractal) and not dump.fortran)
+        if not dump.is_whole:
+            continue
+        if dump.shape == shape:
+            view = dump.view()
+        elif is_flat and dump.nbytes == dump.dtype.nbytes(math.prod(stored)):
+            view = spec.arrange(dump.flat(), shape)
+        else:
+            continue
+        if len(shape) != len(spec.shape):  # a scalar in a padded buffer
+            return dump.flat().reshaped(())
+        return view.window(whole(spec.shape))
+    return None
+
+
+def _subject(dump: Contents, target: Target) -> Subject:
+    golden = target.golden.dtype
+    if dump.dtype.is_float != golden.is_float:
+        raise GoldenctlError(
+            f"the dump is {dump.dtype} but the golden is {golden}: floats and integers are not compared"
+        )
+    # A bare golden may be a wide reference for a narrow result.
+    is_narrower = target.is_bare and golden.is_float and dump.dtype.fraction < golden.fraction
+    return Subject(
+        target.golden,
+        dump.dtype if is_narrower else golden,
+        target.verdict.basis,
+        target.parameters.get("hf32") is True,
+    )
+
+
+def _wrong_size(dump: Contents, target: Target) -> str:
+    spec = target.spec
+    if dump.is_whole and len(dump.shape or ()) > 1:
+        return f"shapes differ: the dump is {format_shape(dump.shape or ())}, the golden {format_shape(spec.shape)}"
+    needed = dump.dtype.nbytes(spec.stored_size(spec.shape))
+    wanted = replace(spec, dtype=dump.dtype).describe()
+    return f"wrong size: the dump has {dump.nbytes:,} bytes, and {wanted} has {needed:,}"
+
+
+def _record(result: OutputResult, tally: Tally, rule: Rule) -> None:
+    result.mismatches, result.bitwise_match = tally.mismatches, tally.is_identical
+    result.value_match = not tally.is_identical and tally.max_error == 0 and not result.unjudged
+    result.max_abs_error, result.mean_abs_error = tally.max_error, tally.total_error / result.elements
+    result.allowance_used = tally.usage if rule.knobs else None
+
+
+def judge_output(dump: Contents, target: Target, choice: Choice | None, crew: Crew) -> OutputResult:
+    with np.errstate(all="ignore"):
+        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew)
+
+
+def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> OutputResult:
+    spec = target.spec
+    if not spec.size:
+        raise GoldenctlError("the golden has no elements, so there is nothing to compare")
+    subject = _subject(dump, target)
+    rule = choice.rule(subject)
+    result = OutputResult(spec.name, "fail", choice.standard, rule.description, shape=spec.shape, elements=spec.size)
+    result.dtype, result.dump_dtype = spec.dtype.name, dump.dtype.name
+    if dump.dtype.tag != spec.dtype.tag:
+        result.notes.append(f"the dump is {dump.dtype} and the golden {spec.dtype}: their values are compared")
+    if rule.standard == "auto":
+        result.unjudged = target.verdict.unjudged
+        if subject.basis == "dtype" and rule.knobs:
+            result.notes.append(DTYPE_RULE_NOTE)
+    actual, tally = arrange(dump, target), None
+    if actual is None:
+        result.message = _wrong_size(dump, target)
+    elif result.unjudged == spec.size:
+        raise GoldenctlError("no element can be judged: every one has an unbounded error on these inputs")
+    else:
+        comparison = target.against(actual)
+        tally = scan(comparison, rule, crew)
+        _record(result, tally, rule)
+        result.message = tally.objection(rule, spec.size) or ""
+        if result.unjudged:
+            result.notes.append(f"{result.unjudged:,} elements are unjudged: no bound on their error exists")
+        if zeros_would_pass(comparison, rule):
+            result.notes.append(f"an all-zero dump would pass too: {choice.standard} is too loose for this golden")
+        result.samples = [comparison.sample(place, rule) for place in tally.first]
+        result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
+        if not result.message:
+            result.status = "pass"
+            return result
+
+    from goldenctl.compare.findings import explain_failure  # Passing runs do not load the diagnosis.
+
+    explain_failure(result, dump, actual, target, subject, rule, tally, crew)
+    return result

@@ -1,0 +1,1 @@
+"""Results shown as terminal text, JSON, JUnit or HTML."""

@@ -1,0 +1,104 @@
+"""A check as one HTML file that needs no script and fetches nothing."""
+
+import html
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
+from goldenctl.report.text import SAMPLE_HEADINGS, counted, figures, number, percent, printable, sample_cells, verdict
+from goldenctl.tensors.boxes import format_shape
+
+_SHADES = 5
+_WITHIN = 4  # the histogram's classes that pass
+
+
+def _text(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def _row(cells: Iterable[str], tag: str = "td") -> str:
+    return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _heat_map(errors: ErrorMap) -> str:
+    shades: list[list[str]] = [[] for _ in range(_SHADES)]
+    for y, shares in enumerate(errors.shares):
+        for x, share in enumerate(shares):
+            if share:
+                shades[min(int(share * _SHADES), _SHADES - 1)].append(f"M{x} {y}h1v1h-1z")
+    paths = "".join(
+        f'<path opacity="{0.3 + 0.7 * shade / (_SHADES - 1):.2f}" d="{"".join(cells)}"/>'
+        for shade, cells in enumerate(shades)
+        if cells
+    )
+    box = f"0 0 {len(errors.shares[0])} {len(errors.shares)}"
+    return (
+        f'<figure><svg class="map" role="img" aria-label="error heat map" viewBox="{box}" preserveAspectRatio="none">'
+        f"{paths}</svg><figcaption>Heat map of wrong elements over {_text(errors.caption)}. Row 0 is at the top; "
+        f"a cell is {errors.cell_rows:,} x {errors.cell_columns:,}.</figcaption></figure>"
+    )
+
+
+def _histogram(classes: list[tuple[str, int]]) -> str:
+    top = math.log1p(max(count for _, count in classes))
+    bars = "".join(
+        f'<div>{count or ""}<i class="{"pass" if place < _WITHIN else "fail"}" '
+        f'style="height:{70 * math.log1p(count) / top:.0f}%"></i>{label}</div>'
+        for place, (label, count) in enumerate(classes)
+    )
+    caption = "Error histogram: elements by error divided by allowed error, on a log scale."
+    return f'<figure><div class="histogram">{bars}</div><figcaption>{caption}</figcaption></figure>'
+
+
+def _output(output: OutputResult) -> str:
+    parts = [f'<p class="finding"><b>{each.kind}</b>: {_text(each.message)}</p>' for each in output.findings]
+    tensor = f"{output.dtype}[{format_shape(output.shape)}]" if output.dtype else ""
+    parts.append(f"<p><b>{_text(output.name)}</b> {tensor} {_text(output.message)}</p>")
+    sentences = [*figures(output), *output.notes, *([f"dump: {output.dump}"] if output.dump else [])]
+    parts += [f'<p class="soft">{_text(sentence)}</p>' for sentence in sentences]
+    if output.histogram:
+        heat_map = _heat_map(output.error_map) if output.error_map else ""
+        parts.append(f'<div class="figures">{heat_map}{_histogram(output.histogram)}</div>')
+    if output.worst:
+        samples = [("worst", output.worst), *((str(place), each) for place, each in enumerate(output.samples, 1))]
+        rows = "".join(_row([label, *sample_cells(sample, output.dtype)]) for label, sample in samples)
+        parts.append(f'<div class="scroll"><table>{_row(["mismatch", *SAMPLE_HEADINGS], "th")}{rows}</table></div>')
+    return "".join(parts)
+
+
+def _status(case: CaseResult) -> str:
+    return f'<span class="{case.status}">{case.status.upper()}</span>'
+
+
+def _case_rows(place: int, case: CaseResult) -> str:
+    name = _text(case.name) if case.passed else f'<a href="#case-{place}">{_text(case.name)}</a>'
+    rows = []
+    for output in case.outputs:
+        remarks = (
+            [finding.kind for finding in output.findings] or output.notes or ["bitwise equal"] * output.bitwise_match
+        )
+        numbers = (f"{output.mismatches:,}", number(output.max_abs_error), percent(output.allowance_used))
+        rows.append(_row([_status(case), name, _text(output.name), *map(_text, numbers), _text("; ".join(remarks))]))
+    return "".join(rows)
+
+
+def render(report: Report) -> str:
+    word, counts = verdict(report)
+    cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
+    failures = "".join(
+        f'<section id="case-{place}"><h2>{_status(case)} {_text(case.name)}</h2>'
+        + "".join(_output(output) for output in case.outputs if output.status != "pass")
+        + "</section>\n"
+        for place, case in cases
+        if not case.passed
+    )
+    headings = _row(["result", "case", "output", "wrong", "largest error", "allowance used", "remarks"], "th")
+    rows = "\n".join(_case_rows(place, case) for place, case in cases)
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{word}: goldenctl check</title><style>{Path(__file__).with_name("page.css").read_text()}</style></head>
+<body><h1 class="{"pass" if report.passed else "fail"}">{word}</h1><p>{_text(counts)}</p>
+{failures}<section><h2>{counted(len(cases), "case")}</h2>
+<div class="scroll"><table class="cases">{headings}{rows}</table></div></section></body></html>"""

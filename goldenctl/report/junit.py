@@ -1,0 +1,52 @@
+"""A check as JUnit XML, in the subset that Jenkins and GitLab both read."""
+
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from goldenctl.compare.results import CaseResult, OutputResult, Report
+from goldenctl.report.terminal import failure_lines
+from goldenctl.report.text import Screen, printable
+
+
+def _counts(cases: list[CaseResult]) -> dict[str, str]:
+    return {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.status in ("fail", "missing") for case in cases)),
+        "errors": str(sum(case.status == "error" for case in cases)),
+        "time": f"{sum(case.seconds for case in cases):.3f}",
+    }
+
+
+def _add_case(suite: ElementTree.Element, case: CaseResult) -> None:
+    name = printable(case.name.partition(".")[2] if suite.get("name") != "goldenctl" else case.name)
+    element = ElementTree.SubElement(
+        suite, "testcase", classname=suite.get("name", ""), name=name, time=f"{case.seconds:.3f}"
+    )
+    if not case.passed:
+        output = next(output for output in case.outputs if output.status == case.status)
+        kind, message = (
+            (output.findings[0].kind, output.findings[0].message) if output.findings else (case.status, output.message)
+        )
+        problem = ElementTree.SubElement(element, "error" if case.status == "error" else "failure")
+        problem.attrib.update(type=kind, message=printable(message))
+        problem.text = "\n".join(failure_lines(case, Screen(width=120)))  # GitLab shows only this.
+    elif notes := [note for output in case.outputs for note in output.notes]:
+        ElementTree.SubElement(element, "system-out").text = printable("\n".join(notes))
+
+
+def render(report: Report) -> str:
+    # A report with no test in it would read as a pass.
+    cases = report.cases or [CaseResult("check", [OutputResult("", message=report.error)])]
+    suites = defaultdict(list)
+    for case in cases:
+        suite, _, rest = case.name.partition(".")
+        suites[suite if suite and rest and rest not in ("bin", "npy") else "goldenctl"].append(case)
+    root = ElementTree.Element("testsuites", {"name": "goldenctl", **_counts(cases)})
+    for name, members in suites.items():
+        element = ElementTree.SubElement(
+            root, "testsuite", {"name": printable(name), **_counts(members), "skipped": "0"}
+        )
+        for case in members:
+            _add_case(element, case)
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode")

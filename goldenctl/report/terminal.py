@@ -1,0 +1,122 @@
+"""A check, for people: the verdict, then each failure with its findings, then a line per case."""
+
+import io
+from collections import defaultdict
+
+from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
+from goldenctl.report.text import SAMPLE_HEADINGS, Screen, counted, figures, number, percent, sample_cells, verdict
+from goldenctl.tensors.boxes import ceil_div, format_shape
+
+MOST_DETAILED = 10
+MOST_PASSES_LISTED = 100
+_MAP_LINES = 8
+_STYLES = {"pass": "green", "fail": "red", "missing": "yellow", "error": "yellow"}
+
+
+def _samples_table(output: OutputResult, screen: Screen) -> list[str]:
+    from rich.console import Console  # Only failures pay for importing it.
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim")
+    for heading in ("", *SAMPLE_HEADINGS):
+        table.add_column(heading, justify="left" if heading in ("", "index") else "right", no_wrap=True)
+    assert output.worst
+    for place, sample in enumerate([output.worst, *output.samples]):
+        table.add_row(*map(Text, (("worst", "first", "")[min(place, 2)], *sample_cells(sample, output.dtype))))
+    console = Console(file=(page := io.StringIO()), width=1000, color_system="standard" if screen.has_colour else None)
+    console.print(table)
+    return ["  " + line.rstrip() for line in page.getvalue().splitlines()]
+
+
+def _map_lines(errors: ErrorMap, screen: Screen) -> list[str]:
+    step = ceil_div(len(errors.shares), _MAP_LINES)
+    lines = screen.wrap(f"errors over {errors.caption}  (. none  : few  + many  # nearly all)", 4, "dim")
+    for first in range(0, len(errors.shares), step):
+        shares = [sum(column) / len(column) for column in zip(*errors.shares[first : first + step], strict=True)]
+        marks = "".join("." if share == 0 else ":" if share < 0.1 else "+" if share < 0.9 else "#" for share in shares)
+        lines.append(f"    {first * errors.cell_rows:>8} {marks}")
+    return lines
+
+
+def output_lines(output: OutputResult, screen: Screen) -> list[str]:
+    tensor = f"{output.name} {output.dtype}[{format_shape(output.shape)}]" if output.dtype else output.name
+    lines = []
+    for finding in output.findings:
+        lines += screen.wrap(f"{finding.kind}: {finding.message}", 2, "bold", "cyan")
+    lines += screen.wrap(f"{tensor}: {output.message}" if tensor else output.message, 2)
+    for sentence in (*figures(output), *(f"note: {note}" for note in output.notes)):
+        lines += screen.wrap(sentence, 4)
+    if output.worst:
+        lines += ["", *_samples_table(output, screen)]
+    if output.error_map and output.elements > 1:
+        lines += ["", *_map_lines(output.error_map, screen)]
+    return lines
+
+
+def failure_lines(case: CaseResult, screen: Screen) -> list[str]:
+    lines = [f"{screen.paint(case.status.upper(), 'bold', _STYLES[case.status])} {screen.paint(case.name, 'bold')}"]
+    for output in case.outputs:
+        lines += output_lines(output, screen) if output.status != "pass" else []
+    return lines
+
+
+def _row(label: str, cases: list[CaseResult], screen: Screen) -> str:
+    outputs = [output for case in cases for output in case.outputs]
+    used = max((each.allowance_used for each in outputs if each.allowance_used is not None), default=None)
+    error = max((each.max_abs_error for each in outputs if each.max_abs_error is not None), default=None)
+    status = cases[0].status
+    cells = f"{percent(used):>5} {'bitwise' if all(case.bitwise_match for case in cases) else number(error):>9}"
+    if status != "pass":
+        cells = f"{next((finding.kind for output in outputs for finding in output.findings), ''):>12}"
+    word = status if status == "pass" else status.upper()
+    return f"{screen.paint(word, _STYLES[status])} {cells:>{19 - len(word)}} {screen.paint(label)}"
+
+
+def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
+    passes = [case for case in report.cases if case.passed]
+    groups = defaultdict(list)
+    for case in passes:
+        groups[
+            case.name if verbose or len(passes) <= MOST_PASSES_LISTED else f"{case.name.partition('.')[0]}.*"
+        ].append(case)
+    lines = [screen.paint(f"{'used':>10} {'max error':>9} case", "dim")]
+    for label, cases in groups.items():
+        lines.append(
+            _row(cases[0].name if len(cases) == 1 else f"{label} ({counted(len(cases), 'case')})", cases, screen)
+        )
+    return lines + [_row(case.name, [case], screen) for case in report.cases if not case.passed]
+
+
+def _notes(report: Report, screen: Screen) -> list[str]:
+    """Of passing cases, each said once."""
+    cases: dict[str, list[str]] = defaultdict(list)
+    for case in report.cases:
+        for note in dict.fromkeys(note for output in case.outputs if output.status == "pass" for note in output.notes):
+            cases[note].append(case.name)
+    lines = []
+    for note, names in cases.items():
+        more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+        lines += screen.wrap(f"note: {note} ({names[0]}{more})", 0, "yellow")
+    return lines
+
+
+def render(report: Report, screen: Screen, verbose: bool = False) -> str:
+    word, counts = verdict(report)
+    first, *rest = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
+    lines = [first, *rest]
+    failures = [case for case in report.cases if not case.passed]
+    # A wrong value says more than a missing file does.
+    failures.sort(key=lambda case: case.status == "missing")
+    shown = failures if verbose else failures[:MOST_DETAILED]
+    for case in shown:
+        lines += ["", *failure_lines(case, screen)]
+    if len(shown) < len(failures):
+        lines += ["", f"{len(failures) - len(shown):,} more did not pass; --verbose or --html gives their details."]
+    if len(report.cases) > 1 or report.passed:
+        lines += ["", *_table(report, screen, verbose)]
+    if notes := _notes(report, screen):
+        lines += ["", *notes]
+    if len(lines) > 24:
+        lines += ["", first, *rest]
+    return "\n".join(lines)

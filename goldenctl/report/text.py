@@ -1,0 +1,100 @@
+"""Words and numbers that every view shares."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+
+from goldenctl.compare.results import OutputResult, Report, Sample
+
+# Control characters, and what XML cannot hold.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def printable(text: str) -> str:
+    """Users' text stays text: it can neither steer a terminal nor break a document."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@dataclass(frozen=True)
+class Screen:
+    width: int = 80
+    has_colour: bool = False
+    is_terminal: bool = False
+
+    def paint(self, text: str, *styles: str) -> str:
+        codes = ";".join(str(_COLOURS[style]) for style in styles)
+        return f"\x1b[{codes}m{printable(text)}\x1b[0m" if self.has_colour and styles else printable(text)
+
+    def wrap(self, text: str, indent: int, *styles: str) -> list[str]:
+        """Names and paths are never broken."""
+        margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
+        lines = textwrap.wrap(text, self.width, break_long_words=False, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
+        return [self.paint(line, *styles) for line in lines]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def percent(share: float | None) -> str:
+    if share is None or share > 9.99:
+        return "-" if share is None else ">999%"
+    return f"{share:.0%}" if share >= 0.01 or share == 0 else "<1%"
+
+
+def size_text(nbytes: int) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= scale:
+            return f"{nbytes / scale:.1f} {unit}"
+    return f"{nbytes} B"
+
+
+SAMPLE_HEADINGS = ("index", "actual", "expected", "error", "allowed")
+
+
+def sample_cells(sample: Sample, dtype: str) -> tuple[str, ...]:
+    digits = 17 if dtype == "float64" else 9 if dtype in ("float32", "hf32") else 6
+    values = (number(sample.actual, digits), number(sample.expected, digits))
+    return (str(list(sample.index)), *values, number(sample.error), number(sample.allowed))
+
+
+def verdict(report: Report) -> tuple[str, str]:
+    """One word, and the counts behind it."""
+    word = ("PASSED", "FAILED", "ERROR")[report.exit_status]
+    if not report.cases:
+        return word, report.error
+    parts = [f"{report.count('pass'):,} of {counted(len(report.cases), 'case')} passed"]
+    others = {
+        "failed": report.count("fail"),
+        "missing": report.count("missing"),
+        "could not be judged": report.count("error"),
+    }
+    others["bitwise equal"] = sum(case.bitwise_match for case in report.cases)
+    others["equal in value"] = sum(case.value_match for case in report.cases)
+    others["left out, not present"] = report.left_out
+    return word, ", ".join(parts + [f"{count:,} {what}" for what, count in others.items() if count])
+
+
+def figures(output: OutputResult) -> list[str]:
+    """Sentences on a compared output, after its findings."""
+    if output.max_abs_error is None:
+        return []
+    share = f"{output.mismatch_ratio:.2%} wrong; " if output.mismatches else ""
+    lines = [
+        f"{share}largest error {number(output.max_abs_error)}, mean {number(output.mean_abs_error)}",
+        f"standard {output.standard}: {output.rule}",
+    ]
+    if output.smallest_passing:
+        settings = (
+            f"{value:g} {name}" if name.startswith("times") else f"{name} = {value:g}"
+            for name, value in output.smallest_passing.items()
+        )
+        lines.append(f"smallest tolerance that would pass: {' or '.join(settings)}")
+    elif output.status == "fail" and output.allowance_used is not None:
+        lines.append("no tolerance of this standard would pass it")
+    return lines
