@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -105,15 +106,26 @@ class Crew:
         return [results[turn] for turn in range(len(items))]
 
 
+@cache
+def _blas() -> Any:
+    """Finding the loaded libraries takes milliseconds, so it is done once."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and faults them in again, until it has seen a larger one
+    freed. This untouched block saves that on every temporary array."""
+    bytes(30 << 20)
+
+
 @contextmanager
 def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew]:
     """A crew, with BLAS held to one thread so that the two do not compete for cores."""
-    # glibc hands large blocks back to the kernel, and faults them in again, until it has seen a larger
-    # one freed. This untouched block saves that on every temporary array.
-    bytes(30 << 20)
+    _keep_freed_memory()
     with ExitStack() as stack:
         if not ONE_BLAS_THREAD.items() <= os.environ.items():
-            from threadpoolctl import threadpool_limits
-
-            stack.enter_context(threadpool_limits(1, user_api="blas"))
+            stack.enter_context(_blas().limit(limits=1, user_api="blas"))
         yield Crew(jobs or default_jobs(), progress)

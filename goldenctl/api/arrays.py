@@ -18,7 +18,7 @@ from goldenctl.compare.results import CaseResult, Report
 from goldenctl.compare.target import Target
 from goldenctl.generate.evaluate import evaluate
 from goldenctl.generate.sampling import converted
-from goldenctl.ops.declare import SUPPLIED, Operator
+from goldenctl.ops.declare import Operator
 from goldenctl.parallel import crew_of
 from goldenctl.parameters import require
 from goldenctl.report import terminal
@@ -50,11 +50,14 @@ class Reference:
 
 def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, InMemory]:
     """Takes the inputs out of `keys`. Numbers, and arrays when `dtype` is given, take the case's dtype."""
-    names = [name for name in op.formula_arguments if name not in (*op.parameters, *SUPPLIED)]
-    names = names or [f"x{number}" for number in range(1, len(positional) + 1)]
+    names = op.input_names or [f"x{number}" for number in range(1, len(positional) + 1)]
     require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
     given = dict(zip(names, positional, strict=False))
-    given |= {name: keys.pop(name) for name in list(keys) if name in names or is_array(keys[name])}
+    given |= {
+        name: keys.pop(name)
+        for name in list(keys)
+        if is_array(keys[name]) or (name in names and name not in op.parameters)
+    }
     arrays = {name: from_array(each) for name, each in given.items() if not isinstance(each, numbers.Real | None)}
     require(arrays, f"{op.name} needs at least one array")
     own = next((each.dtype for each in arrays.values() if each.dtype.kind != "bool"), as_dtype("bool"))
@@ -110,9 +113,18 @@ def _contents(array: Any) -> Contents:
 
 
 def judge(
-    actual: Any, expected: Any, *, jobs: int | None = None, standard: str | None = None, **settings: float
+    actual: Any,
+    expected: Any,
+    *,
+    explain: bool = True,
+    jobs: int | None = None,
+    standard: str | None = None,
+    **settings: float,
 ) -> Report:
-    """Judges an array, or a tuple or dict of them, against a `Reference` or a plain expected array."""
+    """Judges an array, or a tuple or dict of them, against a `Reference` or a plain expected array.
+
+    `explain=False` leaves out the findings, for loops that want only the verdict.
+    """
     choice = Choice.parse({"standard": standard, **settings})
     if isinstance(expected, Reference):
         name, targets = expected.name, expected.targets
@@ -125,7 +137,9 @@ def judge(
         name, dumps = "array", {"actual": _contents(actual)}
         targets = {"actual": bare_target("actual", _contents(expected), dumps["actual"], None)}
     with crew_of(jobs) as crew:
-        return Report([CaseResult(name, [judge_output(dumps[each], targets[each], choice, crew) for each in targets])])
+        return Report(
+            [CaseResult(name, [judge_output(dumps[each], targets[each], choice, crew, explain) for each in targets])]
+        )
 
 
 def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:

@@ -59,7 +59,8 @@ def may_round(x: Any, dtype: object) -> Any:
         return x
     target, x = as_dtype(dtype), as_float(lift(x))
     magnitude = np.nan_to_num(x.magnitude, posinf=0) if not x.magnitude.max(initial=0) < np.inf else x.magnitude
-    bound, shifts = total(magnitude * target.roundoff, x.bound), x.shifts
+    # Equal values that sit on a tie all err by the full roundoff, which a random walk's margin would not cover.
+    bound, shifts = total(magnitude * (1.5 * target.roundoff), x.bound), x.shifts
     is_subnormal = (magnitude < target.smallest_normal) & (magnitude > 0)
     if is_subnormal.any():
         # Small values that all round to zero err together, so that loss is a shift as well as a bound.

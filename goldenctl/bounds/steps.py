@@ -42,6 +42,13 @@ def unless_uncertain(function: Callable[..., Array], *given: Any) -> Bounded:
     return Bounded(value, None if doubt is None else np.where(doubt > 0, np.inf, 0.0))
 
 
+def undefined(x: Bounded, where: Array) -> Bounded:
+    """`x`, left unjudged at places where right kernels disagree."""
+    if not where.any():
+        return x
+    return Bounded(x.value, np.where(where, np.inf, total(x.bound, 0.0)), x.shifts)
+
+
 def without_negative_zero(values: Array) -> Array:
     """Which of -0 and +0 is the larger depends on the CPU's instructions."""
     return values + 0.0 if values.dtype.kind == "f" else values

@@ -13,12 +13,14 @@ from goldenctl.bounds.array import Bounded, all_finite, lift, rule, total
 from goldenctl.bounds.smooth import as_held, entering
 from goldenctl.bounds.steps import by_ends, unless_uncertain
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, runs
-from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 from goldenctl.tensors.rounding import spacing
 
 Axes = int | tuple[int, ...] | None
 _CHECKPOINTS = 8  # partial sums are looked at this many times along a sum
 _LANES = 8
+_BINADES = 4
+_DRIFTING = 64  # up to this many terms, a random walk's margin covers errors that line up
 _SHORT = 16  # up to this many terms, the worst case is as tight as the statistical rule
 
 
@@ -73,18 +75,33 @@ def _finite(values: Array) -> Array:
     return np.nan_to_num(values, posinf=0, neginf=0)
 
 
-def _rounding_errors(terms: Array, partial_sums: Array, dtype: DType) -> Array:
-    """What each term loses when it is added to an accumulator of that size.
+def _losses(terms: Array, step: Array) -> Array:
+    """What each term loses when it is added to an accumulator whose ulp is `step`, in steps.
 
-    The accumulator is a multiple of its ulp, so the loss does not depend on the order of the terms. These
-    losses line up for equal terms, and for small terms after a huge one.
+    The accumulator is a multiple of its ulp, so the loss does not depend on the order of the terms.
     """
-    step = spacing(np.asarray(partial_sums), dtype)
-    errors = terms / step
-    np.rint(errors, out=errors)
-    errors *= step
-    errors -= terms
-    return errors
+    steps = terms / step
+    steps -= np.rint(steps)
+    return steps
+
+
+def _drift(panels: Reduction, largest: Array, length: int, is_finite: bool) -> Array:
+    """How far losses can add up when they line up, as they do for repeated values, or small ones after a huge
+    one. A partial sum spends nearly all its time in its top few binades, so the worst of those stands for all."""
+    step = spacing(np.asarray(largest), current().accumulate)
+    drifts = np.zeros((_BINADES, *step.shape))
+    for panel in panels:
+        losses = _losses(panel.value if is_finite else _finite(panel.value), step[..., None])
+        for binade in range(_BINADES):
+            if binade:
+                losses += losses
+                losses -= np.rint(losses)
+            # Losses in different lanes, or early and late in the sum, meet different ulps and do not cancel.
+            drift = np.abs(_lane_sums(losses)).sum(axis=-1)
+            if not binade:
+                drift = np.maximum(drift, total(*map(np.abs, _segment_sums(losses, length))))
+            drifts[binade] += drift / 2**binade
+    return 1.125 * step * drifts.max(axis=0)
 
 
 def _segment_sums(terms: Array, length: int) -> list[Array]:
@@ -131,12 +148,9 @@ def add_up(x: Bounded, axis: Axes = None, dtype: object = None, keepdims: bool =
         own = unit(accumulate) * (count - 1) * math.sqrt(count) * rss
     else:
         peak = np.maximum(peak, np.abs(lanes).sum(axis=-1) / 2)
-        drift = 0
-        for given in panels:
-            terms = given.value if np.isfinite(value).all() else _finite(given.value)
-            errors = _rounding_errors(terms, (peak + rss)[..., None], accumulate)
-            drift = total(drift, *map(np.abs, _segment_sums(errors, length)))
-        own = random_walk(peak, rss, count, accumulate) + drift
+        own = random_walk(peak, rss, count, accumulate)
+        if count > _DRIFTING or is_narrow(accumulate):
+            own = own + _drift(panels, peak + rss, length, bool(np.isfinite(value).all()))
     own = own + underflow(accumulate) * count
     bound = guarded(value, own, inherited, np.minimum(peak + 2 * rss, math.sqrt(count) * rss), accumulate)
     current().warn_if_weak(bound, rss, count)
@@ -175,7 +189,12 @@ def cumsum(x: Bounded, axis: int | None = None, dtype: object = None) -> Bounded
     terms, running = (x.value, value) if np.isfinite(value).all() else (_finite(x.value), _finite(x.value).cumsum(-1))
     count = np.arange(1.0, x.shape[-1] + 1)
     rss, peak = np.sqrt((terms * terms).cumsum(-1)), np.maximum.accumulate(np.abs(running), -1)
-    drift = np.maximum.accumulate(np.abs(_rounding_errors(terms, running, accumulate).cumsum(-1)), -1)
+    if accumulate is FLOAT32:
+        errors = terms.cumsum(-1, np.float32) - running
+    else:
+        step = spacing(running, accumulate)
+        errors = (_losses(terms, step) * step).cumsum(-1)
+    drift = np.fmax.accumulate(np.abs(errors), -1)
     own = random_walk(peak, rss, count, accumulate) + 2 * drift + underflow(accumulate) * count
     inherited = None if x.bound is None else x.bound.cumsum(-1)
     reach = np.minimum(peak + 2 * rss, np.sqrt(count) * rss)

@@ -66,6 +66,9 @@ def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Pa
     with blamed(op):
         signature = op.signature(**{key: supplied[key] for key in op.signature_arguments if key in supplied})
     require(isinstance(signature, Signature) and signature.outputs, f"{op.name} must declare at least one output")
+    for argument in op.input_names:
+        is_given = argument in signature.inputs or op.formula_arguments[argument].default is None
+        require(is_given, f"{op.name} takes {argument}, which is not among its inputs; write parameters after *")
     only_known("input", inputs, signature.inputs)
     only_known("output", outputs, signature.outputs)
     try:

@@ -98,6 +98,8 @@ def _outputs(case: GoldenCase, out: Path, options: Options) -> dict[str, str]:
     if case.config:
         return {name: spec.file for name, spec in case.config.outputs.items()}
     files = case.data_files()
+    if not files:
+        raise BadGoldenError(f"the golden is incomplete: {case.path} holds no .bin or .npy file")
     declared = [file for file in files if "golden" in Path(file).name.lower()]
     names = {tensor_name(file) for file in declared}
     found = {tensor_name(file): file for file in declared}
@@ -107,7 +109,7 @@ def _outputs(case: GoldenCase, out: Path, options: Options) -> dict[str, str]:
         if file not in declared and name not in names and is_dumped and not (declared and out.is_file()):
             found[name if name not in found else file] = file
     if not found:
-        held = ", ".join(files[:8]) or "no .bin or .npy file"
+        held = ", ".join(files[:8])
         raise MissingDumpError(f"no dump: nothing in {out} is named like a file of {case.path}, which holds {held}")
     return found
 

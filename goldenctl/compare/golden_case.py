@@ -21,10 +21,11 @@ class BadGoldenError(GoldenctlError):
     pass
 
 
-def _is_being_written(path: Path) -> bool:
-    """A script's folder holds no sign of that itself; the journal is in the root, some levels up."""
+def _is_ours(path: Path) -> bool:
+    """While a script runs, its folder holds no record; its journal is in the root, some levels up."""
     real = path.resolve()
-    return any(Root(root).is_being_written(str(real.relative_to(root))) for root in real.parents[:4])
+    journaled = (Root(root).is_being_written(str(real.relative_to(root))) for root in real.parents[:4])
+    return any(journaled) or CaseFolder(path).is_claimed()
 
 
 @dataclass
@@ -44,7 +45,7 @@ class GoldenCase:
             if marker is None and folder.is_claimed():
                 raise case.incomplete() from None
             raise
-        if marker is None and (folder.is_claimed() or (case.config and case.config.is_ours) or _is_being_written(path)):
+        if marker is None and (_is_ours(path) or (case.config and case.config.is_ours)):
             raise case.incomplete()
         if marker and (case.config or CONFIG in marker.files):
             case.verify([CONFIG] if CONFIG in marker.files or (case.config and case.config.is_ours) else [])
@@ -73,6 +74,8 @@ class GoldenCase:
 
     def verify_others(self, seen: Iterable[str]) -> None:
         """The inputs: a kernel that read altered ones has neither passed nor failed."""
+        if not self.marker and _is_ours(self.path):  # gen began here after we had looked
+            raise self.incomplete()
         if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, {CONFIG, *seen})):
             raise self.altered(changed)
 

@@ -73,12 +73,14 @@ def _record(result: OutputResult, tally: Tally, rule: Rule) -> None:
     result.allowance_used = tally.usage if rule.knobs else None
 
 
-def judge_output(dump: Contents, target: Target, choice: Choice | None, crew: Crew) -> OutputResult:
+def judge_output(
+    dump: Contents, target: Target, choice: Choice | None, crew: Crew, explain: bool = True
+) -> OutputResult:
     with np.errstate(all="ignore"):
-        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew)
+        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew, explain)
 
 
-def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> OutputResult:
+def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: bool) -> OutputResult:
     spec = target.spec
     if not spec.size:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
@@ -108,11 +110,10 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Output
             result.notes.append(f"an all-zero dump would pass too: {choice.standard} is too loose for this golden")
         result.samples = [comparison.sample(place, rule) for place in tally.first]
         result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
-        if not result.message:
-            result.status = "pass"
-            return result
+    if not result.message:
+        result.status = "pass"
+    elif explain:
+        from goldenctl.compare.findings import explain_failure  # Passing runs do not load the diagnosis.
 
-    from goldenctl.compare.findings import explain_failure  # Passing runs do not load the diagnosis.
-
-    explain_failure(result, dump, actual, target, subject, rule, tally, crew)
+        explain_failure(result, dump, actual, target, subject, rule, tally, crew)
     return result

@@ -108,9 +108,9 @@ def _cross(survey: Survey) -> Iterator[Region]:
 
 def _tiles(survey: Survey) -> Iterator[Region]:
     matrix = (survey.rows, survey.columns)
-    for height in (side for side in _TILE_SIDES if survey.cell[0] <= side < 2 * survey.rows):
+    for height in (side for side in _TILE_SIDES if survey.cell[0] <= side < survey.rows):
         bands = np.add.reduceat(survey.cells, np.arange(0, survey.cells.shape[0], height // survey.cell[0]), 0)
-        for width in (side for side in _TILE_SIDES if survey.cell[1] <= side < 2 * survey.columns):
+        for width in (side for side in _TILE_SIDES if survey.cell[1] <= side < survey.columns):
             touched = np.argwhere(np.add.reduceat(bands, np.arange(0, bands.shape[1], width // survey.cell[1]), 1))
             starts = touched * (height, width)
             stops = np.minimum(starts + np.array([height, width]), matrix)

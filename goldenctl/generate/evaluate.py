@@ -90,7 +90,9 @@ def evaluate(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew)
 
     def run(slab: Box) -> None:
         offered = {**known, "slab": slabs.named(slab)}
-        arguments = {name: offered[name] for name in op.formula_arguments if name in offered}
+        arguments = {
+            name: offered[name] for name in op.formula_arguments if name in offered and name not in op.input_names
+        }
         for name, tensor in case.signature.inputs.items():
             part = Bounded(inputs[name].window(slabs.box(tensor, slab)))
             arguments[name] = part if op.derived else np.array(part.value)

@@ -56,14 +56,18 @@ class Operator:
         return parameters_of(self.formula)
 
     @cached_property
+    def input_names(self) -> list[str]:
+        """The formula's arguments that stand before `*` and have no default but None."""
+        own = inspect.signature(self.formula).parameters.values()
+        names = [
+            each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD and each.default in (each.empty, None)
+        ]
+        return [name for name in names if name not in (*SUPPLIED, *self.sizes)]
+
+    @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """The signature's parameters, and those of the formula that follow `*` or have a default."""
-        own = inspect.signature(self.formula).parameters
-        of_formula = {
-            name: parameter
-            for name, parameter in self.formula_arguments.items()
-            if own[name].kind is own[name].KEYWORD_ONLY or own[name].default not in (own[name].empty, None)
-        }
+        """The signature's parameters, and the formula's other arguments."""
+        of_formula = {name: each for name, each in self.formula_arguments.items() if name not in self.input_names}
         merged = {**self.signature_arguments, **of_formula, **self.signature_arguments}
         return {name: parameter for name, parameter in merged.items() if name not in SUPPLIED}
 
@@ -74,12 +78,11 @@ class Operator:
         for name, parameter in self.signature_arguments.items():
             usual = 2 if parameter.kind in (Size, int) else (2, 2)
             small.setdefault(name, usual if parameter.default is REQUIRED else parameter.default)
-        optional = [name for name in self.formula_arguments if name not in (*self.parameters, *SUPPLIED)]
         try:
             signature = self.signature(**{name: small[name] for name in self.signature_arguments})
         except Exception:  # A user's signature may well refuse our guesses.
-            return optional, ["..."]
-        return [*signature.inputs, *(f"{name}?" for name in optional if name not in signature.inputs)], [
+            return self.input_names, ["..."]
+        return [*signature.inputs, *(f"{name}?" for name in self.input_names if name not in signature.inputs)], [
             *signature.outputs
         ]
 

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from goldenctl.bounds import erf, sigmoid
+from goldenctl.bounds.steps import undefined
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor, rowwise
 from goldenctl.parameters import Sizes, require
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import BOOL, DType
+from goldenctl.tensors.dtypes import BOOL, FLOAT32, DType
 
 Source = Mapping[str, Any] | None
 POSITIVE = {"uniform": (0.125, 4)}
@@ -53,7 +54,7 @@ def _binary(
 
 
 def swish(x: Any) -> Any:
-    return x * sigmoid(x)
+    return undefined(x * sigmoid(x), x.value == -np.inf)  # NaN as written, but 0 in the limit
 
 
 # A lone function may run natively in its own dtype, where devices promise 1 ulp at best.
@@ -91,7 +92,7 @@ _binary("right_shift bitwise_right_shift", np.right_shift, "x1 >> x2", {"integer
         {"integers": (0, 3)}, **_INTEGER)  # fmt: skip
 _unary("abs absolute", np.abs, "The magnitude of x")
 _unary("neg negative", np.negative, "-x")
-_unary("sign", np.sign, "-1, 0 or 1")
+_unary("sign", lambda x: undefined(np.sign(x), np.isnan(x.value)), "-1, 0 or 1")
 _unary("square", np.square, "x * x")
 _unary("relu", lambda x: np.maximum(x, 0), "max(x, 0)")
 _unary("floor", np.floor, "x rounded down", WIDE)
@@ -126,8 +127,11 @@ _unary("silu swish", swish, "x * sigmoid(x)", **_FUNCTION)
 def gelu(x: Any, *, approximate: Literal["none", "tanh"] = "none") -> Any:
     """x times the normal distribution function, exact or in its tanh form."""
     if approximate == "tanh":
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+        centred = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+    else:
+        centred = erf(x / math.sqrt(2))
+    # Kernels that double x before they halve it overflow at the very top of float32.
+    return undefined(0.5 * x * (1 + centred), x.magnitude > FLOAT32.max / 2)
 
 
 @operator(broadcasting(x=None), takes="float")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from goldenctl.bounds import may_round
+from goldenctl.bounds.steps import undefined
 from goldenctl.ops.declare import operator
 from goldenctl.ops.elementwise import swish
 from goldenctl.ops.reductions import along_axis
@@ -17,10 +18,14 @@ from goldenctl.tensors.dtypes import FLOAT16, DType
 
 
 @operator(along_axis, takes="float")
-def softmax(x: Any, *, axis: int = -1) -> Any:
+def softmax(x: Any, *, axis: int = -1, out_dtype: DType | None = None) -> Any:
     """exp(x) / sum(exp(x)) along axis."""
     weights = np.exp(x - x.max(axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
+    # Across rows, kernels such as PyTorch's park the weights in the output until their sum is known.
+    parked = (
+        may_round(weights, out_dtype) if out_dtype and out_dtype.bits == 16 and axis % x.ndim < x.ndim - 1 else weights
+    )
+    return parked / weights.sum(axis, keepdims=True)
 
 
 def _norm_tensors(shape: Shape, *weights: str) -> Signature:
@@ -114,12 +119,15 @@ def attention(
     """softmax(q @ k.T * scale) @ v, with grouped heads; scale is 1 / sqrt(head_dim) by default."""
     grouped = q.reshape(*k.shape[:2], -1, q.shape[-1])
     scores = (grouped @ k.mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    # Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score.
+    is_spoilt = ~np.isfinite(scores.value.sum(-1, keepdims=True))
     if causal:
         lead = k.shape[2] - q_len if align == "bottom_right" else 0
         require(lead >= 0, "with align = 'bottom_right', q_len cannot exceed kv_len")
         positions = np.tile(np.r_[slab["queries"]], q.shape[1] // k.shape[1])
         scores = np.where(np.arange(k.shape[2]) <= positions[:, None] + lead, scores, -np.inf)
-    return (may_round(softmax(scores), v.dtype) @ v).reshape(q.shape)
+    out = may_round(softmax(scores), v.dtype) @ v
+    return undefined(out, is_spoilt | ~np.isfinite(out.value)).reshape(q.shape)
 
 
 @operator(

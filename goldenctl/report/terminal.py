@@ -85,7 +85,12 @@ def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
         lines.append(
             _row(cases[0].name if len(cases) == 1 else f"{label} ({counted(len(cases), 'case')})", cases, screen)
         )
-    return lines + [_row(case.name, [case], screen) for case in report.cases if not case.passed]
+    lines += [_row(case.name, [case], screen) for case in report.cases if not case.passed]
+    if any(output.allowance_used == 1 for case in passes for output in case.outputs):
+        lines += screen.wrap(
+            "100% of the allowance is usual in 16 bits: one near tie that rounds the other way uses it.", 0, "dim"
+        )
+    return lines
 
 
 def _notes(report: Report, screen: Screen) -> list[str]:

@@ -33,7 +33,7 @@ def pack(below: Array, above: Array, golden: DType) -> Array:
 
 def toward(words: Array, is_below: Array, golden: DType) -> Array:
     """The distance allowed on the side where each element lies."""
-    half = is_below.astype(np.uint32)
+    half = np.array(is_below, np.uint32)
     half <<= np.uint32(4)
     np.left_shift(words, half, out=half)
     half &= np.uint32(0xFFFF0000)

@@ -35,10 +35,10 @@ def size(evidence: Evidence) -> str:
 def dtype(evidence: Evidence) -> str | None:
     spec, dump = evidence.target.spec, evidence.dump
     count = spec.stored_size(spec.shape)
-    if dump.shape is not None and dump.nbytes != dump.dtype.nbytes(count):
+    if dump.fortran or (len(dump.shape or ()) > 1 and dump.nbytes != dump.dtype.nbytes(count)):
         return None
     for other in DTYPES.values():
-        if other in (dump.dtype, HF32) or dump.nbytes != other.nbytes(count) or other.kind == "bool":
+        if other is HF32 or other.tag == spec.dtype.tag or dump.nbytes != other.nbytes(count) or other.kind == "bool":
             continue
 
         def rounded(actual: Array, golden: Array, room: Array, other: DType = other) -> Array:
@@ -139,8 +139,13 @@ def _padded_rows(evidence: Evidence, pitch: int) -> str | None:
     held, matrix = min((evidence.dump.count - columns) // pitch + 1, rows), evidence.reference.reshaped((rows, columns))
     if pitch == columns or matrix is None or held < max(min(rows, 8 // columns), 2):
         return None
-    corner = whole((held, columns))
-    if not evidence.fits(evidence.dump.flat().reshaped((held, pitch)).window(corner), matrix.window(corner)):
+    corner, elements = whole((held, columns)), evidence.dump.flat()
+    # In a golden that repeats itself, those rows may be right at the proper pitch as well.
+    wide, proper = (
+        evidence.fits(elements.reshaped((held, each)).window(corner), matrix.window(corner))
+        for each in (pitch, columns)
+    )
+    if proper or not wide:
         return None
     return f"right with a row pitch of {pitch}, not {columns}: check the output's stride"
 

@@ -99,13 +99,11 @@ def _narrowed_inputs(failure: Mismatches, operands: Operands) -> str | None:
 def _sizes(failure: Mismatches, actual: Array, depth: int | None) -> Iterator[tuple[DType, str, float, float]]:
     """Each narrow format's role, with the range of relative errors that it gives there, in its roundoffs."""
     out = failure.subject.dtype
-    # What was last held in a narrow format still lies on its grid.
+    # What was last held in a narrow format still lies on its grid, unless the output is coarser yet.
     grids = [
-        each
-        for each in (BFLOAT16, FLOAT16)
-        if each.fraction <= out.fraction and (round_to(actual, each) == actual).all()
+        each for each in (BFLOAT16, FLOAT16) if each.fraction > out.fraction or (round_to(actual, each) == actual).all()
     ]
-    yield from ((narrow, "result", 0.2, 0.6) for narrow in grids if narrow is not out)
+    yield from ((narrow, "result", 0.2, 0.6) for narrow in grids if narrow.fraction < out.fraction)
     yield from ((narrow, "accumulator", 0.5, 0.6 * (depth or 1024) ** 0.5 + 1) for narrow in grids)
     yield from ((narrow, "intermediate", 0.1, 2.0) for narrow in (FLOAT16, BFLOAT16))
 

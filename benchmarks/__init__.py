@@ -1,0 +1,1 @@
+"""Measurements behind the figures in docs/figures.md. The tests run quick subsets of the verdict trials."""

@@ -1,0 +1,273 @@
+"""goldenctl beside its peers and the floor: python -m benchmarks.speed [SECTION...]
+
+Every command is a whole process. Rivals take turns, and each one's best time counts.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import timeit
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import goldenctl
+from benchmarks.peers import FORMULAS
+
+GOLDENCTL = str(Path(sys.executable).with_name("goldenctl"))
+PEERS = (sys.executable, str(Path(__file__).with_name("peers.py")))
+MATMULS = "MatmulOnBoardTest.*:CostModelTest.*"
+# A small parent, because a child's peak memory starts from its parent's.
+MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, done.returncode)
+print(done.stdout[-400:] or done.stderr[-400:])
+"""
+LARGE = {
+    "matmul 3000³": 'op = "matmul", m = 3000, k = 3000, n = 3000',
+    "add": 'op = "add", shape = [6000, 5003]',
+    "exp": 'op = "exp", shape = [6000, 5003]',
+    "exp, float32": 'op = "exp", shape = [6000, 5003], dtype = "float32"',
+    "gelu": 'op = "gelu", shape = [6000, 5003], approximate = "tanh"',
+    "cast": 'op = "cast", shape = [6000, 5003], dtype = "float32", out_dtype = "float16"',
+    "quantize": 'op = "quantize", shape = [6000, 5003]',
+    "reduce_sum": 'op = "reduce_sum", shape = [6000, 5003], axis = -1',
+    "topk": 'op = "topk", shape = [6000, 5003], k = 8',
+    "transpose": 'op = "transpose", shape = [6000, 5003]',
+    "softmax": 'op = "softmax", shape = [6000, 5003]',
+    "layer_norm": 'op = "layer_norm", shape = [6000, 5003]',
+    "attention": 'op = "attention", batch = 1, heads = 3, q_len = 3000, head_dim = 96',
+    "gated_attention": 'op = "gated_attention", b = 60, s1 = 3, n = 100, d = 500',
+    "swiglu_mlp": 'op = "swiglu_mlp", tokens = 50, hidden = 6000, intermediate = 2500, dtype = "float32"',
+}
+
+
+@dataclass(order=True)
+class Timing:
+    seconds: float
+    megabytes: float
+    said: str
+
+    @property
+    def own(self):
+        """The seconds that a peer reported for itself."""
+        return float(self.said)
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+
+def once(*command, status=0):
+    lines = subprocess.run(
+        [sys.executable, "-S", "-c", MEASURE, *map(str, command)], capture_output=True, text=True, check=True
+    )
+    figures, _, said = lines.stdout.partition("\n")
+    seconds, kilobytes, code = figures.split()
+    assert int(code) == status, (command, said)
+    return Timing(float(seconds), int(kilobytes) / 1000, said)
+
+
+def race(*commands, rounds=5, fresh=True):
+    timings = [[] for _ in commands]
+    for _ in range(rounds):
+        for found, command in zip(timings, commands, strict=True):
+            if fresh:
+                shutil.rmtree("golden", ignore_errors=True)
+            found.append(once(*command))
+    return [min(found) for found in timings]
+
+
+def table(*headings):
+    print(f"\n| {' | '.join(headings)} |\n|---|{'--:|' * (len(headings) - 1)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def catalog(keys):
+    Path("one.toml").write_text(f'[suite.S]\ndtype = "float16"\n[suite.S.cases]\nc = {{ {keys} }}')
+    return "-f", "one.toml"
+
+
+def listing(*arguments):
+    """Writes the selected cases to listing.json, for the peers, and returns their size."""
+    text = subprocess.run([GOLDENCTL, "list", "--json", *arguments], capture_output=True, text=True, check=True).stdout
+    Path("listing.json").write_text(text)
+    return sum(case["bytes"] for case in json.loads(text))
+
+
+def matmuls():
+    floor = (*PEERS, "write_bytes", listing(MATMULS), "golden")
+    ours, torch, floor = race(
+        (GOLDENCTL, "gen", MATMULS), (*PEERS, "torch_matmuls", "listing.json", "golden"), floor, rounds=7
+    )
+    (seed,) = race((*PEERS, "seed_way", "listing.json", "golden"), rounds=1)
+    table("`gen`, the 40 matmul cases", "Time and peak memory", "goldenctl is faster by")
+    row("goldenctl", ours, "")
+    row("NumPy, as PyPTO's script does it", seed, f"{seed.seconds / ours.seconds:.1f}x")
+    row("PyTorch script", torch, f"{torch.seconds / ours.seconds:.1f}x")
+    row("the same, less its import", f"{torch.own:.2f} s", f"{torch.own / ours.seconds:.1f}x")
+    row("floor: writing as many bytes", f"{floor.own:.2f} s", "")
+
+
+def families():
+    table("`gen`, float16 unless stated", "goldenctl", "NumPy script in float64", "Faster by", "Floor")
+    for name in LARGE:
+        chosen = catalog(LARGE[name])
+        floor = (*PEERS, "write_bytes", listing(*chosen), "golden")
+        ours, peer, floor = race(
+            (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), floor, rounds=3
+        )
+        row(name, ours, peer, f"{peer.seconds / ours.seconds:.1f}x", f"{floor.own:.2f} s")
+
+
+def stand_in_dump(width):
+    """The golden of S.c with the low bit of every element flipped."""
+    Path("out/S.c").mkdir(parents=True, exist_ok=True)
+    with open("golden/S.c/y_golden.bin", "rb") as golden, open("out/S.c/y.bin", "wb") as dump:
+        while block := golden.read(1 << 24):
+            dump.write(np.frombuffer(block, f"u{width}") ^ 1)
+    return "out/S.c/y.bin", "golden/S.c/y_golden.bin"
+
+
+def checks():
+    table("`check`, 256 MB", "goldenctl", "`numpy.testing`", "Faster by", "`torch.testing`, less import", "Faster by")
+    for dtype, width in (("float32", 4), ("float16", 2), ("bfloat16", 2)):
+        shutil.rmtree("golden", ignore_errors=True)
+        once(GOLDENCTL, "gen", *catalog(f'op = "exp", dtype = "{dtype}", shape = [8000, {32000 // width}]'))
+        files = stand_in_dump(width)
+        shutil.copyfile(files[1], "bare.bin")
+        ours = race(
+            (GOLDENCTL, "check", "out", "golden"),
+            (GOLDENCTL, "check", files[0], "bare.bin", "--dtype", dtype),
+            rounds=7,
+            fresh=False,
+        )
+        numpy, torch = race(
+            (*PEERS, "numpy_testing", *files, dtype), (*PEERS, "torch_testing", *files, dtype), rounds=3, fresh=False
+        )
+        for kind, timing in zip(("derived", "two files"), ours, strict=True):
+            ratios = (f"{seconds / timing.seconds:.1f}x" for seconds in (numpy.seconds, torch.own))
+            row(f"{dtype}, {kind}", timing, numpy, next(ratios), f"{torch.own:.2f} s", next(ratios))
+    shutil.copyfile("bare.bin", files[0])
+    for name in ("tiny.bin", "tiny2.bin"):
+        Path(name).write_bytes(bytes(2))
+    pairs = ((files[0], "bare.bin", "--dtype", dtype), ("out", "golden"), ("tiny.bin", "tiny2.bin", "--dtype", dtype))
+    bare, derived, start, floor = race(
+        *((GOLDENCTL, "check", *each) for each in pairs), (*PEERS, "read_and_hash", *files), rounds=9, fresh=False
+    )
+    table("`check`, 256 MB, identical", "After start-up", "Floor: read both, hash one", "Ratio")
+    for kind, timing in (("two files", bare), ("derived", derived)):
+        row(
+            kind,
+            f"{timing.seconds - start.seconds:.3f} s",
+            f"{floor.own:.3f} s",
+            f"{(timing.seconds - start.seconds) / floor.own:.1f}",
+        )
+
+
+def failures():
+    shutil.rmtree("golden", ignore_errors=True)
+    once(GOLDENCTL, "gen", *catalog('op = "matmul", m = 8000, k = 48, n = 8000, out_dtype = "float32"'))
+    a, b, c = (tensors := goldenctl.load("golden/S.c")).inputs["a"], tensors.inputs["b"], tensors.outputs["c"]
+    rows = np.arange(8000)
+    dumps = {
+        "unwritten": lambda: c * (rows < 7990),
+        "transposed": lambda: c.T,
+        "permuted": lambda: c[rows ^ 1],
+        "terms": lambda: a[:, :32].astype("f4") @ b[:32].astype("f4"),
+        "no pattern": lambda: c + np.random.default_rng(0).standard_normal(c.shape, "f4"),
+    }
+    table("`check`, 256 MB, failing", "Verdict and findings")
+    shutil.rmtree("out", ignore_errors=True)
+    Path("out/S.c").mkdir(parents=True)
+    for name, dump in dumps.items():
+        (np.ascontiguousarray(dump()) + np.float32(0)).tofile("out/S.c/c.bin")
+        row(name, once(GOLDENCTL, "check", "out", "golden", status=1))
+
+
+def start_up():
+    shutil.rmtree("golden", ignore_errors=True)
+    whole = once(GOLDENCTL, "gen")
+    commands = ("--help", "list", "gen")
+    numpy, *ours = race(
+        (sys.executable, "-c", "import numpy"), *((GOLDENCTL, each) for each in commands), rounds=15, fresh=False
+    )
+    table("The 51 cases", "Time and peak memory", "Times `import numpy`")
+    row("first `gen`", whole, "")
+    for name, timing in zip(("`--help`", "`list`", "`gen` with nothing to do"), ours, strict=True):
+        row(name, timing, f"{timing.seconds / numpy.seconds:.1f}")
+
+
+def many():
+    table("Small cases, ms each", "`gen`", "`gen` with nothing to do", "`check`")
+    for count in (1000, 10_000):
+        shutil.rmtree("golden", ignore_errors=True)
+        sweep = f"sweep = {{ m = {list(range(1, 51))}, k = {list(range(20, 20 + count // 50))} }}"
+        Path("many.toml").write_text(f'[suite.S.cases."c{{m}}_{{k}}"]\nop = "matmul"\ndtype = "fp16"\nn = 9\n{sweep}')
+        timings = [once(GOLDENCTL, "gen", "-f", "many.toml") for _ in range(2)]
+        shutil.rmtree("out", ignore_errors=True)
+        for folder in Path("golden").iterdir():
+            Path("out", folder.name).mkdir(parents=True)
+            shutil.copyfile(folder / "c_golden.bin", Path("out", folder.name, "c.bin"))
+        timings.append(once(GOLDENCTL, "check", "out", "golden"))
+        row(f"{count:,}", *(f"{1000 * each.seconds / count:.2f} ({each.megabytes:.0f} MB)" for each in timings))
+
+
+def memory():
+    table("Memory as sizes grow", "`gen`", "`check`")
+    for name, rows in (("exp, 100 MB", 2500), ("exp, 1 GB", 25_000)):
+        shutil.rmtree("golden", ignore_errors=True)
+        shutil.rmtree("out", ignore_errors=True)
+        made = once(GOLDENCTL, "gen", *catalog(f'op = "exp", dtype = "float32", shape = [{rows}, 10000]'))
+        stand_in_dump(4)
+        row(name, made, once(GOLDENCTL, "check", "out", "golden"))
+    keys = 'op = "attention", batch = 1, heads = 2, q_len = 4096, head_dim = 128, causal = true'
+    row("attention, length 4,096", *race((GOLDENCTL, "gen", *catalog(keys)), rounds=1), "")
+
+
+def api():
+    import torch
+
+    def best(work):
+        count, _ = timeit.Timer(work).autorange()
+        return min(timeit.repeat(work, number=count, repeat=3)) / count
+
+    table(
+        "Python API, float16, ms",
+        "`reference`",
+        "NumPy in float64",
+        "`assert_matches`",
+        "`numpy.testing`",
+        "`torch.testing`",
+    )
+    for op, size in (("matmul", 60), ("matmul", 1500), ("softmax", 60), ("softmax", 3000)):
+        arrays = [np.random.default_rng(0).uniform(-1, 1, (size, size)).astype("f2")] * (2 if op == "matmul" else 1)
+        reference = goldenctl.reference(op, *arrays)
+        golden, actual = reference.golden, FORMULAS[op](*(each.astype("f4") for each in arrays)).astype("f2")
+        rivals = (
+            lambda: goldenctl.reference(op, *arrays),  # noqa: B023
+            lambda: FORMULAS[op](*(each.astype(float) for each in arrays)).astype("f2"),  # noqa: B023
+            lambda: goldenctl.assert_matches(actual, reference),  # noqa: B023
+            lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2),  # noqa: B023
+            lambda: torch.testing.assert_close(
+                torch.from_numpy(actual), torch.from_numpy(golden), rtol=1e-2, atol=1e-2
+            ),  # noqa: B023
+        )
+        row(f"{op}, {size} x {size}", *(f"{1000 * best(each):.3g}" for each in rivals))
+
+
+SECTIONS = {each.__name__: each for each in (matmuls, families, checks, failures, start_up, many, memory, api)}
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for section in sys.argv[1:] or SECTIONS:
+            SECTIONS[section]()

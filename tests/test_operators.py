@@ -1,0 +1,277 @@
+"""Every built-in operator against PyTorch: the golden in float64, and its own kernels under `auto`."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import goldenctl
+from benchmarks.trials import as_torch
+from goldenctl.ops import builtin_operators
+from tests.helpers import passes, tree
+
+
+def rotary(x, cos, sin):
+    return x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin
+
+
+def rotary_interleaved(x, cos, sin):
+    return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
+
+
+def mlp(x, w1, w2, w3):
+    x = x.half().double()
+    return (functional.silu(x @ w1.double()) * (x @ w2.double())).half().double() @ w3.double().T
+
+
+SAME_NAME = """add sub mul div floor_divide remainder fmod pow maximum minimum atan2 eq ne lt le gt ge abs neg sign square
+relu floor ceil trunc round exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh
+cosh tanh erf sigmoid where"""
+POINTWISE = {name: getattr(torch, name) for name in SAME_NAME.split()}
+POINTWISE |= {name: getattr(functional, name) for name in ("silu", "gelu", "leaky_relu")}
+ATTENTION = "batch = 2, heads = 4, kv_heads = 2, q_len = 5, kv_len = 9, head_dim = 8"
+sdpa = functional.scaled_dot_product_attention
+
+# fmt: off
+FLOAT_CASES = [
+    *((name, "shape = [7, 33]", kernel) for name, kernel in POINTWISE.items()),
+    ("gelu", 'shape = [99], approximate = "tanh"', lambda x: functional.gelu(x, approximate="tanh")),
+    ("clip", "shape = [99], min = -0.5, max = 2", lambda x: x.clamp(-0.5, 2)),
+    ("mul", "shape = [3, 1, 5], inputs.x2.shape = [4, 1]", torch.mul),
+    ("sub", "shape = [9], inputs.x2.shape = []", torch.sub),
+    ("matmul", "m = 5, k = 33, n = 7, batch = [2, 3], transpose_a = true", lambda a, b: a.mT @ b),
+    ("matmul", "m = 5, k = 33, n = 7, batch = 2, transpose_b = true, inputs.b.shape = [7, 33]", lambda a, b: a @ b.T),
+    ("matmul", "m = 5, k = 33, n = 7, bias = true, relu = true, scale = 0.25",
+     lambda a, b, bias: (a.to(bias.dtype) @ b.to(bias.dtype) + bias).relu() / 4),
+    ("reduce_sum", "shape = [4, 50, 6], axis = [0, 2], keepdims = true", lambda x: x.sum((0, 2), keepdim=True)),
+    ("reduce_sum", "shape = [40, 50]", torch.sum),
+    ("reduce_mean", "shape = [300, 6], axis = 0", lambda x: x.mean(0)),
+    ("reduce_prod", "shape = [4, 90], axis = -1", lambda x: x.double().prod(-1)),
+    ("reduce_max", "shape = [4, 9, 6], axis = 1, valid_shape = [3, 8, 6]", lambda x: x[:3, :8].amax(1)),
+    ("reduce_min", "shape = [4, 9], axis = [1, 0]", torch.amin),
+    ("argmax", "shape = [5, 40, 3], axis = 1", lambda x: x.argmax(1)),
+    ("argmin", "shape = [5, 40]", torch.argmin),
+    ("cumsum", "shape = [50, 3], axis = 0", lambda x: x.cumsum(0)),
+    ("sort", "shape = [40, 3], axis = 0, descending = true", lambda x: x.sort(dim=0, descending=True, stable=True)),
+    ("topk", "shape = [6, 40], k = 5, largest = false", lambda x: [each[:, :5] for each in x.sort(stable=True)]),
+    ("transpose", "shape = [3, 4, 5], axes = [1, -1, 0]", lambda x: x.permute(1, 2, 0)),
+    ("concat", "input_shapes = [[2, 3], [2, 1], [2, 5]], axis = 1", lambda *xs: torch.cat(xs, 1)),
+    ("expand", "shape = [3, 1], to = [2, 3, 4]", lambda x: x.expand(2, 3, 4)),
+    ("pad", "shape = [3, 4], pads = [[0, 2], [1, 3]], value = 1.5", lambda x: functional.pad(x, (1, 3, 0, 2), value=1.5)),
+    ("slice", "shape = [9, 8], start = [1, -5], stop = [8], step = [3]", lambda x: x[1:8:3, -5:]),
+    ("gather", "shape = [3, 9, 2], index_shape = [4, 5], axis = 1", lambda x, index: x[:, index.long()]),
+    ("gather_elements", "shape = [5, 9], index_shape = [4, 12], axis = 1", lambda x, index: x.gather(1, index.long())),
+    ("scatter", "shape = [9, 5], index_shape = [6, 5]", lambda x, index, new: x.scatter(0, index.long(), new)),
+    ("softmax", "shape = [40, 6], axis = 0", lambda x: x.softmax(0)),
+    ("rms_norm", "shape = [5, 70], eps = 1e-3", lambda x, gamma: functional.rms_norm(x, [70], gamma, 1e-3)),
+    ("layer_norm", "shape = [5, 70]", lambda x, gamma, beta: functional.layer_norm(x, [70], gamma, beta)),
+    ("rotary_embedding", "shape = [2, 5, 8]", lambda *xs: rotary(*map(torch.Tensor.double, xs))),
+    ("rotary_embedding", "shape = [2, 5, 8], interleaved = true", lambda *xs: rotary_interleaved(*map(torch.Tensor.double, xs))),
+    ("swiglu", "shape = [5, 16]", lambda x: functional.silu(x[:, :8].double()) * x[:, 8:]),
+    ("attention", ATTENTION, lambda *qkv: sdpa(*qkv, enable_gqa=True)),
+    ("attention", ATTENTION + ", causal = true, scale = 2", lambda *qkv: sdpa(*qkv, is_causal=True, scale=2, enable_gqa=True)),
+    ("attention", ATTENTION + ', causal = true, align = "bottom_right"',
+     lambda *qkv: sdpa(*qkv, torch.ones(5, 9).tril(4) > 0, enable_gqa=True)),
+    ("gated_attention", "b = 2, s1 = 2, n = 3, d = 8",
+     lambda *xs: (torch.stack(xs[:3], -1).double() * xs[3][..., None, :]).sum(-1)),
+    ("swiglu_mlp", "tokens = 3, hidden = 64, intermediate = 48", mlp),
+]
+INTEGER_CASES = [
+    *((name, "shape = [99]", getattr(torch, name)) for name in "add mul floor_divide remainder pow lt abs".split()),
+    *((name, "shape = [99]", getattr(torch, name)) for name in "bitwise_and bitwise_or bitwise_xor bitwise_not".split()),
+    *((name, "shape = [99]", getattr(torch, name)) for name in "logical_and logical_or logical_xor logical_not".split()),
+    ("left_shift", "shape = [99]", torch.bitwise_left_shift),
+    ("right_shift", "shape = [99]", torch.bitwise_right_shift),
+    ("reduce_sum", "shape = [7, 99], axis = 1", lambda x: x.sum(1, dtype=x.dtype)),
+    ("reduce_prod", "shape = [7, 5], axis = 1", lambda x: x.prod(1, dtype=x.dtype)),
+    ("cumsum", "shape = [99]", lambda x: x.cumsum(0, dtype=x.dtype)),
+    ("matmul", "m = 3, k = 50, n = 4, bias = true", lambda a, b, bias: a.int() @ b.int() + bias),
+]
+# fmt: on
+
+
+def results(kernel, tensors):
+    found = kernel(*tensors)
+    return [each.double().numpy() for each in (found if isinstance(found, tuple | list) else [found])]
+
+
+def tensors_of(case):
+    return [torch.from_numpy(x) if x.dtype.kind in "iub" else as_torch(np.asarray(x)) for x in case.inputs.values()]
+
+
+def dump_all(project, case, arrays):
+    for (name, golden), array in zip(case.outputs.items(), arrays, strict=True):
+        with np.errstate(all="ignore"):
+            project.dump("S.c", array.astype(golden.dtype), f"{name}.bin")
+
+
+def names(cases):
+    return [f"{op}-{place}" for place, (op, _, _) in enumerate(cases)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(("op", "keys", "kernel"), FLOAT_CASES, ids=names(FLOAT_CASES))
+def test_floats(project, op, keys, kernel, dtype):
+    case = project.case(f'op = "{op}", dtype = "{dtype}", {keys}')
+    tensors = tensors_of(case)
+    wide = [each.double() if each.is_floating_point() else each for each in tensors]
+    for golden, expected in zip(case.outputs.values(), results(kernel, wide), strict=True):
+        assert golden.shape == expected.shape
+        half_ulp = float(ml_dtypes.finfo(dtype).eps) * 0.5001
+        np.testing.assert_allclose(
+            golden.astype(float), expected, rtol=half_ulp, atol=3e-8 if dtype == "float16" else 1e-14
+        )
+    dump_all(project, case, results(kernel, tensors))
+    assert project.check().passed
+    dump_all(project, case, [np.zeros(each.shape) for each in case.outputs.values()])
+    assert not project.check().passed
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize(("op", "keys", "kernel"), INTEGER_CASES, ids=names(INTEGER_CASES))
+def test_integers(project, op, keys, kernel, dtype):
+    case = project.case(f'op = "{op}", dtype = "{dtype}", {keys}')
+    (golden,) = case.outputs.values()
+    assert golden.tolist() == kernel(*tensors_of(case)).tolist()
+    assert golden.any()
+
+
+# PyTorch's own float kernels for these give NaN or lose all accuracy where the quotient overflows.
+WITH_EDGES = [each for each in FLOAT_CASES if each[0] not in ("floor_divide", "remainder", "fmod", "swiglu_mlp")]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize(("op", "keys", "kernel"), WITH_EDGES, ids=names(WITH_EDGES))
+def test_edge_values_cause_no_false_alarm(project, op, keys, kernel, dtype):
+    keys = f'op = "{op}", dtype = "{dtype}", {keys.replace("[7, 33]", "[64, 1024]") if op in POINTWISE else keys}'
+    edged = [name for name, x in project.case(keys).inputs.items() if x.dtype.kind not in "iub"][:2]
+    case = project.case(keys + "".join(f", inputs.{name}.edges = true" for name in edged))
+    dump_all(
+        project,
+        case,
+        results(kernel, [each.float() if each.is_floating_point() else each for each in tensors_of(case)]),
+    )
+    assert [(each.samples, each.message) for each in project.check().cases[0].outputs if each.status == "fail"] == []
+
+
+def test_every_operator_has_an_oracle():
+    tested = {op for op, _, _ in FLOAT_CASES + INTEGER_CASES}
+    below = {"cast", "quantize", "dequantize", "dynamic_quantize", "mx_quantize"}
+    assert {op.name for op in builtin_operators().values()} == tested | below
+
+
+@pytest.mark.parametrize("out", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_cast(project, out):
+    case = project.case(f'op = "cast", out_dtype = "{out}", shape = [999], inputs.x.normal = [0, 50]')
+    expected = torch.from_numpy(case.inputs["x"]).to(getattr(torch, out)).float().numpy()
+    np.testing.assert_array_equal(case.outputs["y"].astype(np.float32), expected)
+
+
+def test_quantize_and_dequantize(project):
+    case = project.case('op = "quantize", shape = [6, 50], axis = 0, zero_point = true')
+    x, scale, zero = tensors_of(case)
+    y = ((x / scale[:, None]).round() + zero[:, None]).clamp(-128, 127).to(torch.int8)
+    assert case.outputs["y"].tolist() == y.tolist()
+    back = goldenctl.reference("dequantize", y, scale, zero, axis=0)
+    assert back.golden.tolist() == ((y - zero[:, None]) * scale[:, None]).tolist()
+
+
+def test_quantize_takes_either_side_of_a_tie_and_nothing_else():
+    reference = goldenctl.reference("quantize", np.float32([2.5, 2.4, 500]), np.array(1, np.float32))
+    outcomes = {
+        dump: passes(np.int8(dump), reference)
+        for dump in [(2, 2, 127), (3, 2, 127), (1, 2, 127), (2, 3, 127), (2, 2, 126)]
+    }
+    assert list(outcomes.values()) == [True, True, False, False, False]
+
+
+def test_dynamic_quantize_with_a_row_of_zeros():
+    x = torch.rand(4, 64, generator=torch.Generator().manual_seed(0)) - 0.5
+    x[2] = 0
+    scale = x.abs().amax(-1) / 127
+    y = (x / scale[:, None]).nan_to_num().round().to(torch.int8)
+    report = goldenctl.judge((y, scale), goldenctl.reference("dynamic_quantize", x))
+    assert report.passed
+    assert [output.unjudged for output in report.cases[0].outputs] == [0, 0]
+
+
+def test_mx_quantize_by_its_definition():
+    x = np.zeros((1, 70), np.float32)
+    x[0, :3], x[0, 64] = [7.9, -1.3, 0.2], 48
+    y, scale = goldenctl.reference("mx_quantize", x, out_dtype="e2m1").outputs.values()
+    assert scale.view(np.uint8).tolist() == [[[127, 0], [130, 0]]]
+    assert y.astype(float)[0, [0, 1, 2, 64]].tolist() == [6, -1.5, 0, 6]
+
+
+@pytest.mark.parametrize("transposed", ["false", "true"])
+@pytest.mark.parametrize("dtype", ["e4m3", "e2m1"])
+def test_mx_matmul(project, dtype, transposed):
+    flags = f"transpose_a = {transposed}, transpose_b = {transposed}"
+    case = project.case(f'op = "matmul", dtype = "{dtype}", m = 3, k = 100, n = 5, mx = true, {flags}')
+    a, b, a_scale, b_scale = (x.astype(float).swapaxes(0, int(transposed == "true")) for x in case.inputs.values())
+    terms = [
+        a[:, k, None] * a_scale[:, k // 64, k // 32 % 2, None] * b[k] * b_scale[k // 64, :, k // 32 % 2]
+        for k in range(100)
+    ]
+    assert case.outputs["c"].tolist() == sum(terms).astype(np.float32).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["int4", "e5m2", "hifloat8"])
+def test_narrow_matmul_inputs(project, dtype):
+    case = project.case(f'op = "matmul", dtype = "{dtype}", out_dtype = "float32", m = 3, k = 33, n = 5')
+    a, b = (x.astype(float) for x in case.inputs.values())
+    assert case.outputs["c"].tolist() == (a @ b).astype(np.float32).tolist()
+
+
+def test_scales_lose_their_low_bits(project):
+    case = project.case('op = "matmul", dtype = "int8", m = 3, k = 33, n = 5, scale = "per_channel"')
+    a, b, scale = case.inputs.values()
+    kept = (scale.astype(np.uint32) >> 13 << 13).view(np.float32).astype(float)
+    assert scale.dtype == np.uint64
+    assert case.outputs["c"].tolist() == (a.astype(int) @ b.astype(int) * kept).astype(np.float16).tolist()
+
+
+def test_hf32_rounds_the_inputs_but_a_full_product_passes_too():
+    a, b = np.float32([[1 + 2**-12, 1 + 3 * 2**-12]]), np.float32([[1], [1]])
+    reference = goldenctl.reference("matmul", a, b, hf32=True)
+    assert reference.golden.item() == 2 + 2**-10
+    assert passes(a @ b, reference)
+    assert not passes(a @ b * np.float32(1.01), reference)
+
+
+def test_int64_never_passes_through_a_float():
+    x = np.array([2**62 + 1, 2**53 + 1], np.int64)
+    assert goldenctl.reference("add", x, 1).golden.tolist() == [2**62 + 2, 2**53 + 2]
+    assert goldenctl.reference("reduce_sum", x).golden.item() == 2**62 + 2**53 + 2
+    assert goldenctl.reference("argmin", np.array([2**64 - 1, 2**64 - 2], np.uint64)).golden.item() == 1
+
+
+def test_any_order_of_ties_passes_and_no_other():
+    reference = goldenctl.reference("topk", np.float32([[5, 9, 5, 5, 1]]), k=3)
+    values = np.float32([[9, 5, 5]])
+    orders = {(1, 0, 2): True, (1, 3, 0): True, (1, 2, 2): False, (0, 1, 2): False, (1, 0, 4): False}
+    orders |= {(1, 0, 5): False, (1, 0, -2): False}
+    assert {order: passes((values, np.int32([order])), reference) for order in orders} == orders
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'op = "softmax", shape = [70, 600], axis = 0',
+        'op = "transpose", shape = [70, 3, 600], outputs.y.layout = "nz"',
+        'op = "add", shape = [33, 1, 301], inputs.x2.shape = [7, 1], dtype = "int4"',
+        'op = "topk", shape = [9, 50, 70], k = 3, axis = 1, dtype = "bf16"',
+        'op = "quantize", shape = [90, 700], axis = 1',
+        'op = "mx_quantize", shape = [70, 300], axis = 0, out_dtype = "fp4"',
+        'op = "expand", shape = [70, 1], to = [3, 70, 500]',
+        'op = "attention", batch = 2, heads = 6, kv_heads = 2, q_len = 70, head_dim = 8, causal = true, dtype = "fp16"',
+        'op = "matmul", batch = 3, m = 70, k = 300, n = 90, bias = true',
+    ],
+)
+def test_goldens_do_not_depend_on_the_size_of_slabs(project, monkeypatch, keys):
+    project.case(keys)
+    for name in ("generate.slabs._USUAL", "ops.layers.BLOCK", "ops.matmul._TILE_AREA", "generate.sampling.BLOCK"):
+        monkeypatch.setattr(f"goldenctl.{name}", 701)
+    project.gen(output="small")
+    assert tree(project / "small") == tree(project / "golden")

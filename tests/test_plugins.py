@@ -1,0 +1,158 @@
+"""Users' formulas, and the Python API for arrays."""
+
+import shutil
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import goldenctl
+from goldenctl import GoldenctlError, operator
+from tests.helpers import REPOSITORY, passes, verdict
+
+F16, F32 = np.float16, np.float32
+X = np.random.default_rng(0).uniform(-2, 2, (24, 24)).astype(F32)
+CATALOG = 'plugins = ["ops.py"]\n[suite.S.cases]\nmine = { op = "mine", n = 8 }\nother = { op = "exp", shape = [3] }'
+PLUGIN = """
+    import numpy as np
+    from goldenctl import operator
+    from helper import FACTOR
+
+    @operator(inputs={"x": "n"}, outputs={"y": "n"})
+    def mine(x):
+        return np.exp(x) * FACTOR
+"""
+
+
+def declared(formula, shape="*shape", **options):
+    return operator(inputs={"x": "*shape"}, outputs={"y": shape}, **options)(lambda x: formula(x))
+
+
+def assigned(x):
+    y = np.zeros_like(x)
+    y[:, ::2] = x[:, 1::2] * 3
+    y += x
+    return y
+
+
+FORMULAS = {
+    "operators": lambda x: (2 - x) ** 2 / (3 + abs(x)) - x**3 + 1.5**x,
+    "einsum": lambda x: np.einsum("ij,kj,kl->li", x, x, x),
+    "dot": lambda x: np.dot(x, x.T) + np.outer(x[0], x[1]) + np.tensordot(x, x, (0, 1)) + x @ x[0],
+    "statistics": lambda x: (x - x.mean(0)) / x.std(1, keepdims=True) * np.linalg.norm(x, axis=0),
+    "moves": lambda x: np.roll(np.tril(np.concatenate(np.split(x * x, 3, 1)[::-1], 1)), 2, 0)[::-1],
+    "assignment": assigned,
+    "steps": lambda x: np.floor(x * 3.3) + np.where(np.exp(x) > 1.7, x, np.clip(x * 0.3, -0.2, None)),
+    "sorting": lambda x: np.sort(np.tanh(x), 0) + np.take_along_axis(x, np.argsort(x, 1), 1),
+    "cast": lambda x: (x * 0.3).astype(F16).astype(F32) @ x,
+    "softplus": lambda x: np.log1p(np.exp(x)) + np.logaddexp(x, 0) + np.cumsum(x, 1),
+}
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_plain_numpy_gets_a_derived_verdict(name):
+    formula = FORMULAS[name]
+    reference = goldenctl.reference(declared(formula), X)
+    np.testing.assert_allclose(reference.golden, formula(X.astype(float)), rtol=1e-6, atol=1e-6)
+    kernel = formula(X).astype(F32)
+    assert (verdict(kernel, reference).status, verdict(kernel, reference).unjudged) == ("pass", 0)
+    assert not passes(kernel * F32(1.005 if name == "cast" else 1.0003), reference)
+
+
+def test_a_cast_may_be_skipped_but_the_outputs_own_is_not_widened():
+    assert passes(X * F32(0.3) @ X, goldenctl.reference(declared(FORMULAS["cast"]), X))
+    reference = goldenctl.reference(declared(lambda x: (x * 0.3).astype(F16)), X, out_dtype=F16)
+    assert passes(reference.golden, reference)
+    assert not passes(np.nextafter(reference.golden, F16(0)), reference)
+
+
+def test_near_ties_in_computed_values_allow_either_index():
+    op = operator(inputs={"x": "n"}, outputs={"y": goldenctl.Tensor("", "int32")})(lambda x: np.argmax(np.exp(x)))
+    reference = goldenctl.reference(op, F32([0.5, 1, 1 - 2**-24, 0.999]))
+    assert [passes(np.array(index, np.int32), reference) for index in range(4)] == [False, True, True, False]
+
+
+def test_unbounded_elements_are_reported_and_never_make_a_pass_alone():
+    op = declared(lambda x: 1 / (x * 0.1 - 0.1))
+    result = verdict(F32([123, 10]), goldenctl.reference(op, F32([1, 2])))
+    assert (result.status, result.unjudged) == ("pass", 1)
+    assert not passes(F32([123, 11]), goldenctl.reference(op, F32([1, 2])))
+    with pytest.raises(GoldenctlError, match="no element can be judged"):
+        goldenctl.judge(F32([123]), goldenctl.reference(op, F32([1])))
+
+
+@pytest.mark.parametrize("formula", [np.median, np.i0, np.asarray, lambda x: torch.tensor(np.array(x)).erf().numpy()])
+def test_a_function_without_a_rule_needs_saying_so(formula):
+    with pytest.raises(GoldenctlError, match="no error rule.*derived=False"):
+        goldenctl.reference(declared(lambda x: formula(x) + 0 * x), X)
+    reference = goldenctl.reference(declared(lambda x: formula(x) + 0 * x, derived=False), X)
+    assert "rule for its dtype" in verdict(reference.golden * F32(1 + 1e-6), reference).notes[0]
+    assert not passes(reference.golden * F32(1.01), reference)
+
+
+def test_editing_a_plugin_or_its_helper_makes_only_its_cases_stale(project):
+    for name, text in (("cases.toml", CATALOG), ("ops.py", PLUGIN), ("helper.py", "FACTOR = 2")):
+        project.write(name, text)
+    for name, text in (("helper.py", "FACTOR = 3"), ("ops.py", PLUGIN.replace("exp", "sin"))):
+        project.gen()
+        project.write(name, text)
+        assert project.states() == {"S.mine": "stale", "S.other": "fresh"}
+    project.gen()
+    case = goldenctl.load(project / "golden/S.mine")
+    np.testing.assert_allclose(case.outputs["y"], np.sin(case.inputs["x"]) * 3, rtol=1e-6)
+    assert project.json("list", "--ops", "mine")[0]["parameters"] == ["n"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "status"),
+    [
+        ("* FACTOR", "* FACTR", "ops.py:8: NameError", 1),
+        ("np.exp(x)", "np.median(x)", "ops.py:8: median has no error rule", 1),
+        ("np.exp(x)", "x[1:]", "returned y with shape [7], not [8]", 1),
+        ("mine(x):", "mine(x)", "ops.py:7: SyntaxError", 2),
+        ("helper", "nowhere", "ops.py:4: ModuleNotFoundError", 2),
+        ("def mine", "def exp", "'exp', which already exists", 2),
+    ],
+)
+def test_an_error_in_a_plugin_names_its_file_and_line(project, old, new, words, status):
+    for name, text in (("cases.toml", CATALOG), ("ops.py", PLUGIN.replace(old, new)), ("helper.py", "FACTOR = 2")):
+        project.write(name, text)
+    errors = project.run("gen", status=status).stderr
+    assert words in errors
+    assert "Traceback" not in errors
+    assert (project / "golden/S.other").exists() == (status == 1)
+
+
+def test_the_example_plugin(project):
+    shutil.copytree(REPOSITORY / "examples/plugin", project.path, dirs_exist_ok=True)
+    assert len((project / "fused.py").read_text().splitlines()) < 15
+    for made in project.gen():
+        case = goldenctl.load(project / "golden" / made.name)
+        x, residual, gamma = (torch.from_numpy(each.astype(F32)) for each in case.inputs.values())
+        for name, y in (("y", torch.rms_norm(x + residual, [7168], gamma, 1e-6)), ("total", x + residual)):
+            project.dump(made.name, y.numpy().astype(case.outputs[name].dtype), f"{name}.bin")
+    (project / "fused.py").unlink()
+    assert project.check().passed
+
+
+def test_pytorch_tensors():
+    a = torch.from_numpy(X).bfloat16().requires_grad_()
+    reference = goldenctl.reference("matmul", a=a, b=a.T)
+    assert reference.golden.dtype == ml_dtypes.bfloat16
+    goldenctl.assert_matches(a @ a.T, reference)
+    with pytest.raises(AssertionError, match=r"(?s)k 16\.\.23 is missing.*actual +expected"):
+        goldenctl.assert_matches(a[:, :16] @ a.T[:16], reference)
+    goldenctl.assert_matches(torch.topk(a, 3), goldenctl.reference("topk", a, k=3))
+    with pytest.raises(GoldenctlError, match="give one array for each"):
+        goldenctl.judge(torch.topk(a, 3).values, goldenctl.reference("topk", a, k=3))
+
+
+def test_the_usual_work_imports_neither_pytorch_nor_ml_dtypes(project):
+    script = "import sys, goldenctl as g; g.gen('*bfloat16*'); g.check('out', 'golden'); print(*sys.modules)"
+    modules = subprocess.run(
+        [sys.executable, "-c", script], cwd=project.path, capture_output=True, text=True, check=True
+    ).stdout
+    assert {"numpy", "torch", "ml_dtypes", "golden_register"} & set(modules.split()) == {"numpy"}
