@@ -259,7 +259,7 @@ def api():
             lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2),  # noqa: B023
             lambda: torch.testing.assert_close(
                 torch.from_numpy(actual), torch.from_numpy(golden), rtol=1e-2, atol=1e-2
-            ),  # noqa: B023
+            ),
         )
         row(f"{op}, {size} x {size}", *(f"{1000 * best(each):.3g}" for each in rivals))
 

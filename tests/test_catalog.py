@@ -139,14 +139,14 @@ scalars = st.one_of(
 )
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3), max_leaves=5)
 tensor_keys = st.sampled_from(
-    "uniform normal integers signed fill values file shape dtype set edges layout c0 padded_shape".split()
+    ["uniform", "normal", "integers", "signed", "fill", "values", "file", "shape", "dtype", "set", "edges", "layout", "c0", "padded_shape"]
 )
 tensors = st.dictionaries(
     st.sampled_from(["x", "a", "x2", "y"]), st.dictionaries(tensor_keys, values, max_size=2), max_size=1
 )
 
 
-@pytest.mark.parametrize("op", "matmul add reduce_prod topk pad slice concat scatter quantize attention rope".split())
+@pytest.mark.parametrize("op", ["matmul", "add", "reduce_prod", "topk", "pad", "slice", "concat", "scatter", "quantize", "attention", "rope"])
 @given(data=st.data())
 def test_any_table_resolves_or_is_refused_in_words(op, data):
     operator = builtin_operators()[op]
@@ -154,7 +154,7 @@ def test_any_table_resolves_or_is_refused_in_words(op, data):
     table = {
         key: sound.get(key, 2)
         for key in operator.parameters
-        if key in sound or key in "m k n batch heads q_len head_dim".split()
+        if key in sound or key in ["m", "k", "n", "batch", "heads", "q_len", "head_dim"]
     }
     table |= data.draw(
         st.dictionaries(st.sampled_from([*operator.parameters, "dtype", "compute", "check"]), values, max_size=1)

@@ -78,9 +78,9 @@ FLOAT_CASES = [
     ("swiglu_mlp", "tokens = 3, hidden = 64, intermediate = 48", mlp),
 ]
 INTEGER_CASES = [
-    *((name, "shape = [99]", getattr(torch, name)) for name in "add mul floor_divide remainder pow lt abs".split()),
-    *((name, "shape = [99]", getattr(torch, name)) for name in "bitwise_and bitwise_or bitwise_xor bitwise_not".split()),
-    *((name, "shape = [99]", getattr(torch, name)) for name in "logical_and logical_or logical_xor logical_not".split()),
+    *((name, "shape = [99]", getattr(torch, name)) for name in ["add", "mul", "floor_divide", "remainder", "pow", "lt", "abs"]),
+    *((name, "shape = [99]", getattr(torch, name)) for name in ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"]),
+    *((name, "shape = [99]", getattr(torch, name)) for name in ["logical_and", "logical_or", "logical_xor", "logical_not"]),
     ("left_shift", "shape = [99]", torch.bitwise_left_shift),
     ("right_shift", "shape = [99]", torch.bitwise_right_shift),
     ("reduce_sum", "shape = [7, 99], axis = 1", lambda x: x.sum(1, dtype=x.dtype)),

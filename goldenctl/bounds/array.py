@@ -113,7 +113,7 @@ class Bounded(NDArrayOperatorsMixin):
         return np.asarray(low), np.asarray(high)
 
     def unbounded(self) -> Array:
-        return np.asarray(False if self.bound is None else self.bound == np.inf)
+        return np.asarray(False if self.bound is None or all_finite(self.bound) else self.bound == np.inf)
 
     def folded(self) -> "Bounded":
         """The same, with its shifts counted into its bound, for rules that cannot follow them."""
@@ -258,9 +258,10 @@ def alike(*values: Array) -> list[Array]:
 
 def between(value: Array, low: Array, high: Array, unbounded: Any) -> Bounded:
     """A result that is known by its interval."""
-    reach = np.fmax(np.subtract(high, value, dtype=float), np.subtract(value, low, dtype=float))
-    bound = np.where(unbounded, np.inf, np.fmax(reach, 0))
-    return Bounded(value, bound, ends=(low, high))
+    reach = np.maximum(np.subtract(high, value, dtype=float), np.subtract(value, low, dtype=float))
+    if not all_finite(reach):
+        reach = np.fmax(reach, 0)
+    return Bounded(value, np.where(unbounded, np.inf, reach) if np.any(unbounded) else reach, ends=(low, high))
 
 
 def total(*terms: Any) -> Any:

@@ -21,7 +21,7 @@ from goldenctl.tensors.views import View
 
 _CHECKPOINTS = 8  # partial sums are looked at this many times along K
 _SHORTEST_SEGMENT = 64
-_PANEL = 2 * BLOCK
+_PANEL = 4 * BLOCK
 
 
 @rule("matmul")
@@ -178,7 +178,7 @@ def _rows(x: Bounded, batch: Index, row: Array) -> Array:
 def _exact_terms(a: Bounded, b: Bounded, index: Index) -> Array:
     *batch, rows, columns = index
     are_short = all(x.stored and x.stored.bits <= (32 if x.is_float else 16) for x in (a, b))
-    height = min(_panel_height(a, b, 8 * _PANEL), max(BLOCK // len(rows), _SHORTEST_SEGMENT))
+    height = min(_panel_height(a, b, 4 * _PANEL), max(BLOCK // len(rows), _SHORTEST_SEGMENT))
     parts = []
     for left, right in _panels(a, b, 0, a.shape[-1], height):
         x, y = _rows(left, tuple(batch), rows), _rows(right.mT, tuple(batch), columns)

@@ -17,7 +17,6 @@ class Outcome:
     codes: Array
     words: Array | None = None  # the allowance; None where only the golden's own value is right
     ranks: Ranks | None = None
-    unjudged: int = 0
 
 
 def outcome(x: Bounded, dtype: DType, ulps: int = 0) -> Outcome:
@@ -34,12 +33,10 @@ def outcome(x: Bounded, dtype: DType, ulps: int = 0) -> Outcome:
     if ulps and dtype.is_float:
         step = spacing(golden, dtype) * np.isfinite(golden) * golden.dtype.type(ulps)
         below, above = np.maximum(below, step), np.maximum(above, step)
-    unjudged = 0
     if x.bound is not None and not all_finite(x.bound):
         is_unjudged = ~(x.bound.reshape(-1) < np.inf)
         below[is_unjudged] = above[is_unjudged] = np.inf
-        unjudged = int(np.count_nonzero(is_unjudged))
-    return Outcome(codes, allowance.pack(below, above, dtype).reshape(x.shape), unjudged=unjudged)
+    return Outcome(codes, allowance.pack(below, above, dtype).reshape(x.shape))
 
 
 def _float_distances(golden: Array, low: Array, high: Array, dtype: DType) -> tuple[Array, Array]:

@@ -35,7 +35,8 @@ class Reduction:
         self._kept: Shape = self._x.shape[: len(kept)]
         self.count = math.prod(self._x.shape[len(kept) :])
         self.shape = tuple(1 if each in axes else size for each, size in enumerate(x.shape)) if keepdims else self._kept
-        self._panels = runs(self._x.shape[len(kept) :], max(2 * BLOCK // max(math.prod(self._kept), 1), 64))
+        length = ceil_div(2 * BLOCK, max(math.prod(self._kept), 1) * 64) * 64  # so that lanes carry on across panels
+        self._panels = runs(self._x.shape[len(kept) :], length)
         self._last: tuple[object, Bounded] | None = None
 
     def __iter__(self) -> Iterator[Bounded]:
@@ -82,7 +83,7 @@ def _losses(terms: Array, step: Array) -> Array:
     """
     steps = terms / step
     steps -= np.rint(steps)
-    return steps
+    return steps.astype(np.float32)
 
 
 def _drift(panels: Reduction, largest: Array, length: int, is_finite: bool) -> Array:
@@ -97,7 +98,7 @@ def _drift(panels: Reduction, largest: Array, length: int, is_finite: bool) -> A
                 losses += losses
                 losses -= np.rint(losses)
             # Losses in different lanes, or early and late in the sum, meet different ulps and do not cancel.
-            drift = np.abs(_lane_sums(losses)).sum(axis=-1)
+            drift = np.abs(_lane_sums(losses)).sum(axis=-1, dtype=float)
             if not binade:
                 drift = np.maximum(drift, total(*map(np.abs, _segment_sums(losses, length))))
             drifts[binade] += drift / 2**binade
@@ -105,15 +106,17 @@ def _drift(panels: Reduction, largest: Array, length: int, is_finite: bool) -> A
 
 
 def _segment_sums(terms: Array, length: int) -> list[Array]:
-    return [terms[..., first : first + length].sum(axis=-1) for first in range(0, terms.shape[-1], length)]
+    return [terms[..., first : first + length].sum(axis=-1, dtype=float) for first in range(0, terms.shape[-1], length)]
 
 
 def _lane_sums(terms: Array) -> Array:
-    """What each lane of a vector unit would hold, less a ragged end."""
-    lanes = 32 * _LANES if terms.shape[-1] % (32 * _LANES) == 0 else _LANES
-    even = terms[..., : terms.shape[-1] // lanes * lanes]
-    sums = np.einsum("...ij->...j", even.reshape(*terms.shape[:-1], -1, lanes))
-    return sums.reshape(*terms.shape[:-1], -1, _LANES).sum(axis=-2)
+    """What each lane of a vector unit would hold, less a ragged end. Wide folds first, since they are quicker."""
+    rows = terms.shape[:-1]
+    for lanes in (32 * _LANES, _LANES):
+        if even := terms.shape[-1] // lanes * lanes:
+            folded = np.einsum("...ij->...j", terms[..., :even].reshape(*rows, -1, lanes))
+            terms = np.concatenate([folded, terms[..., even:]], -1) if lanes > _LANES else folded
+    return terms if terms.shape[-1] == _LANES else np.zeros((*rows, _LANES))
 
 
 @rule("sum")

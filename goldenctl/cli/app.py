@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -20,11 +21,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command("gen")(folders.gen)
-app.command("check")(check.check)
-app.command("list")(folders.list_cases)
-app.command("show")(show.show)
-app.command("clean")(folders.clean)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "gen": folders.gen,
+    "check": check.check,
+    "list": folders.list_cases,
+    "show": show.show,
+    "clean": folders.clean,
+}
 
 
 @app.callback(invoke_without_command=True)
@@ -50,4 +53,6 @@ def run(arguments: list[str], debug: bool) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:  # Each takes typer a while to read.
+        app.command(name)(COMMANDS[name])
     app(normalised(arguments), prog_name="goldenctl", obj={"debug": debug})

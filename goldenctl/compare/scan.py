@@ -42,7 +42,7 @@ class Comparison:
     def blocks(self) -> tuple["Comparison", Sequence[Box]]:
         """The quickest way through: flat where every layout allows it, else in tiles."""
         if self._flat:
-            return self._flat, runs(self._flat.shape)
+            return self._flat, runs(self._flat.shape, 2 * BLOCK)
         if not (self.has_ranks and self.table):
             return self, squares(self.shape, 2 * BLOCK)
         lines = runs(self.table.shape[:-2], max(BLOCK // self.table.shape[-2], 1))

@@ -18,13 +18,14 @@ from goldenctl.ops.plugins import blamed
 from goldenctl.parallel import Crew
 from goldenctl.store.config import Verdict
 from goldenctl.tensors import allowance
-from goldenctl.tensors.boxes import Box, extents
-from goldenctl.tensors.codec import decode
+from goldenctl.tensors.boxes import Box, Shape, extents, whole
+from goldenctl.tensors.codec import bit_patterns, decode
 from goldenctl.tensors.dtypes import as_dtype
 from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import View
+from goldenctl.tensors.views import InMemory, View
 
 Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
+_CODES = 1 << 16
 ZEROS_PASS = "a dump of zeros would pass for {}"
 
 
@@ -57,7 +58,8 @@ class _Output:
         self._golden.write(box, result.codes)
         if result.words is not None:
             table = TensorSpec(spec.name, spec.shape, allowance.WORD, allowance_file(spec.file))
-            self._table_for(Verdict("interval", table, unjudged=result.unjudged)).write(box, result.words)
+            unjudged = allowance.count_unjudged(result.words, spec.dtype)
+            self._table_for(Verdict("interval", table, unjudged=unjudged)).write(box, result.words)
         elif ranks := result.ranks:
             kept = [axis for axis in range(len(box)) if axis != ranks.axis]
             shape = (*(spec.shape[axis] for axis in kept), *ranks.table.shape[-2:])
@@ -82,29 +84,58 @@ def _results(case: Case, returned: Any) -> list[Any]:
     return list(returned)
 
 
+def _outcomes(case: Case, inputs: Mapping[str, View], shapes: list[Shape], slab: Mapping[str, slice]) -> list[Outcome]:
+    op = case.op
+    offered = {
+        **case.parameters,
+        "dtype": case.dtype,
+        "out_dtype": case.out_dtype,
+        "accumulate": case.accumulate,
+        "slab": slab,
+    }
+    arguments = {name: offered[name] for name in op.formula_arguments if name in offered and name not in op.input_names}
+    arguments |= {name: Bounded(view) if op.derived else np.array(Bounded(view).value) for name, view in inputs.items()}
+    with blamed(op):
+        results = [lift(result) for result in _results(case, op.formula(**arguments))]
+    for name, result, shape in zip(case.outputs, results, shapes, strict=True):
+        if result.shape != shape:
+            raise GoldenctlError(f"{op.name} returned {name} with shape {list(result.shape)}, not {list(shape)}")
+    return [outcome(result, spec.dtype, op.ulps) for result, spec in zip(results, case.outputs.values(), strict=True)]
+
+
+def _tabulated(case: Case) -> Outcome | None:
+    """A function of one 16-bit input has only 65,536 results. A large case works out each once and looks it up."""
+    x, is_pointwise = case.specs[0], case.op.family == "elementwise" or case.op.name == "cast"
+    if not (is_pointwise and len(case.inputs) == 1 and x.dtype.bits == 16 and x.size > 2 * _CODES):
+        return None
+    every = InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype)
+    return _outcomes(case, {x.name: every}, [every.shape], {})[0]
+
+
+def _looked_up(table: Outcome, view: View) -> Outcome:
+    places = bit_patterns(view.read(whole(view.shape))).astype(np.intp)
+    return Outcome(
+        table.codes.take(places, mode="wrap"), None if table.words is None else table.words.take(places, mode="wrap")
+    )
+
+
 def evaluate(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> Evaluation:
-    op, slabs = case.op, Slabs(case.signature)
-    arithmetic = Arithmetic(case.compute, case.accumulate, crew.checkpoint)
-    outputs = [_Output(spec, create, op.derived) for spec in case.outputs.values()]
-    known = {**case.parameters, "dtype": case.dtype, "out_dtype": case.out_dtype, "accumulate": case.accumulate}
+    slabs, arithmetic = Slabs(case.signature), Arithmetic(case.compute, case.accumulate, crew.checkpoint)
+    outputs = [_Output(spec, create, case.op.derived) for spec in case.outputs.values()]
+    with arithmetic.applied():
+        table = _tabulated(case)
 
     def run(slab: Box) -> None:
-        offered = {**known, "slab": slabs.named(slab)}
-        arguments = {
-            name: offered[name] for name in op.formula_arguments if name in offered and name not in op.input_names
-        }
-        for name, tensor in case.signature.inputs.items():
-            part = Bounded(inputs[name].window(slabs.box(tensor, slab)))
-            arguments[name] = part if op.derived else np.array(part.value)
+        parts = {name: inputs[name].window(slabs.box(tensor, slab)) for name, tensor in case.signature.inputs.items()}
+        boxes = [slabs.box(tensor, slab) for tensor in case.signature.outputs.values()]
         with arithmetic.applied():
-            with blamed(op):
-                results = [lift(result) for result in _results(case, op.formula(**arguments))]
-            for output, tensor, result in zip(outputs, case.signature.outputs.values(), results, strict=True):
-                box = slabs.box(tensor, slab)
-                if result.shape != extents(box):
-                    shapes = f"{list(result.shape)}, not {list(extents(box))}"
-                    raise GoldenctlError(f"{op.name} returned {output.spec.name} with shape {shapes}")
-                output.write(box, outcome(result, output.spec.dtype, op.ulps))
+            results = (
+                [_looked_up(table, *parts.values())]
+                if table
+                else _outcomes(case, parts, [*map(extents, boxes)], slabs.named(slab))
+            )
+            for output, box, result in zip(outputs, boxes, results, strict=True):
+                output.write(box, result)
         crew.progress.advance(case.name, sum(spec.nbytes for spec in case.specs) // len(slabs.grid))
 
     crew.map(run, slabs.grid)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.tensors.boxes import BLOCK, Box, Grid, Shape, ceil_div
 
-_USUAL = BLOCK // 2
+_USUAL = 2 * BLOCK  # Smaller slabs fit the cache better, but then threads queue for the interpreter lock.
 _MOST = 16 * BLOCK
 
 
@@ -62,14 +62,11 @@ class Slabs:
     def _default_steps(self, streams: bool) -> dict[str, int]:
         """Outer axes are cut first. An axis that is some tensor's last is kept long, or reads would be short."""
         steps = dict(self._lengths)
-        uncut = [
-            math.prod(size for size, _ in axes) for axes in self._tensors if not any(own in steps for _, own in axes)
-        ]
-        budget = min(max(_USUAL, max(uncut, default=0) // 8), 2 * BLOCK)  # Every slab reads the uncut tensors again.
+        budget = _USUAL
         last = {next((own for size, own in reversed(axes) if size > 1), None) for axes in self._tensors}
         inner = [label for label in steps if label in last]
         if len(inner) > 1:
-            budget *= 4
+            budget *= 2
         for label in steps:
             if label not in inner:
                 steps[label] = max(min(steps[label] * budget // self._largest(label, steps), steps[label]), 1)

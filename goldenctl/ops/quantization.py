@@ -8,19 +8,23 @@ import numpy as np
 
 from goldenctl.bounds import Bounded
 from goldenctl.bounds.array import widen
+from goldenctl.bounds.steps import by_ends
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
 from goldenctl.parameters import Sizes, axis_of, require
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.codec import convert
-from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
+from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, Array, DType
 from goldenctl.tensors.rounding import Mode
 
 MX_BLOCK = 32
 
 
 def saturated(x: Any, dtype: DType) -> Any:
-    return np.clip(x if dtype.is_float else np.rint(x), dtype.min, dtype.max)
+    def held(values: Array) -> Array:
+        return np.clip(values if dtype.is_float else np.rint(values), float(dtype.min), float(dtype.max))
+
+    return by_ends(held, x)
 
 
 def _cast_tensors(dtype: DType, out_dtype: DType | None, shape: Sizes) -> Signature:

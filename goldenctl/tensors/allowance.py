@@ -42,5 +42,9 @@ def toward(words: Array, is_below: Array, golden: DType) -> Array:
     return half.view(np.float32)
 
 
+def count_unjudged(words: Array, golden: DType) -> int:
+    return int(np.count_nonzero(is_unjudged(words, golden))) if words.max(initial=0) >= 0x7F800000 else 0
+
+
 def is_unjudged(words: Array, golden: DType) -> Array:
     return words == np.uint32(0x7FF07FF0 if _float_type(golden) is np.float64 else 0x7F807F80)
