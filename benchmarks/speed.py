@@ -233,35 +233,40 @@ def memory():
     row("attention, length 4,096", *race((GOLDENCTL, "gen", *catalog(keys)), rounds=1), "")
 
 
-def api():
+def best(work):
+    count, _ = timeit.Timer(work).autorange()
+    return f"{1000 * min(timeit.repeat(work, number=count, repeat=3)) / count:.3g}"
+
+
+def on_arrays(op, size):
     import torch
 
-    def best(work):
-        count, _ = timeit.Timer(work).autorange()
-        return min(timeit.repeat(work, number=count, repeat=3)) / count
-
-    table(
-        "Python API, float16, ms",
-        "`reference`",
-        "NumPy in float64",
-        "`assert_matches`",
-        "`numpy.testing`",
-        "`torch.testing`",
+    arrays = [np.random.default_rng(0).uniform(-1, 1, (size, size)).astype("f2")] * (2 if op == "matmul" else 1)
+    reference = goldenctl.reference(op, *arrays)
+    golden, actual = reference.golden, FORMULAS[op](*(each.astype("f4") for each in arrays)).astype("f2")
+    row(
+        f"{op}, {size} x {size}",
+        best(lambda: goldenctl.reference(op, *arrays)),
+        best(lambda: FORMULAS[op](*(each.astype(float) for each in arrays)).astype("f2")),
+        best(lambda: goldenctl.assert_matches(actual, reference)),
+        best(lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2)),
+        best(lambda: torch.testing.assert_close(*map(torch.from_numpy, (actual, golden)), rtol=1e-2, atol=1e-2)),
     )
+
+
+def api():
+    headings = ("`reference`", "NumPy in float64", "`assert_matches`", "`numpy.testing`", "`torch.testing`")
+    table("Python API, float16, ms", *headings)
     for op, size in (("matmul", 60), ("matmul", 1500), ("softmax", 60), ("softmax", 3000)):
-        arrays = [np.random.default_rng(0).uniform(-1, 1, (size, size)).astype("f2")] * (2 if op == "matmul" else 1)
-        reference = goldenctl.reference(op, *arrays)
-        golden, actual = reference.golden, FORMULAS[op](*(each.astype("f4") for each in arrays)).astype("f2")
-        rivals = (
-            lambda: goldenctl.reference(op, *arrays),  # noqa: B023
-            lambda: FORMULAS[op](*(each.astype(float) for each in arrays)).astype("f2"),  # noqa: B023
-            lambda: goldenctl.assert_matches(actual, reference),  # noqa: B023
-            lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2),  # noqa: B023
-            lambda: torch.testing.assert_close(
-                torch.from_numpy(actual), torch.from_numpy(golden), rtol=1e-2, atol=1e-2
-            ),
-        )
-        row(f"{op}, {size} x {size}", *(f"{1000 * best(each):.3g}" for each in rivals))
+        on_arrays(op, size)
+    shutil.rmtree("golden", ignore_errors=True)
+    table("Python API, ms", "`gen`", "`load`", "`check`")
+    for name, keys in (("exp, 60 x 60", 'op = "exp", shape = [60, 60]'), ("exp, 6000 x 5003", LARGE["exp"])):
+        catalog(keys)
+        made = best(lambda: goldenctl.gen(catalog="one.toml", force=True))
+        shutil.rmtree("out", ignore_errors=True)
+        stand_in_dump(2)
+        row(name, made, best(lambda: goldenctl.load("golden/S.c")), best(lambda: goldenctl.check("out", "golden")))
 
 
 SECTIONS = {each.__name__: each for each in (matmuls, families, checks, failures, start_up, many, memory, api)}

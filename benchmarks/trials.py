@@ -196,7 +196,8 @@ def norms(rng, kind, quick):
         gamma, beta = (draw(rng, k, "default", dtype) for _ in range(2))
         for op, eps, other_eps in (("rms_norm", 1e-6, 1e-5), ("layer_norm", 1e-5, 1e-6)):
 
-            def norm(add, eps=eps, count=k, x=x.astype(F32), gamma=gamma, beta=beta, op=op):
+            def norm(add, eps=eps, count=k, x=x, gamma=gamma, beta=beta, op=op):
+                x = x.astype(F32)
                 centred = x - (add(x) / F32(count))[:, None] if op == "layer_norm" else x
                 y = centred * (1 / np.sqrt(add(centred * centred) / F32(count) + F32(eps)))[:, None] * gamma.astype(F32)
                 return y + beta.astype(F32) if op == "layer_norm" else y

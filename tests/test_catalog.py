@@ -139,14 +139,31 @@ scalars = st.one_of(
 )
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3), max_leaves=5)
 tensor_keys = st.sampled_from(
-    ["uniform", "normal", "integers", "signed", "fill", "values", "file", "shape", "dtype", "set", "edges", "layout", "c0", "padded_shape"]
+    [
+        "uniform",
+        "normal",
+        "integers",
+        "signed",
+        "fill",
+        "values",
+        "file",
+        "shape",
+        "dtype",
+        "set",
+        "edges",
+        "layout",
+        "c0",
+        "padded_shape",
+    ]
 )
 tensors = st.dictionaries(
     st.sampled_from(["x", "a", "x2", "y"]), st.dictionaries(tensor_keys, values, max_size=2), max_size=1
 )
 
 
-@pytest.mark.parametrize("op", ["matmul", "add", "reduce_prod", "topk", "pad", "slice", "concat", "scatter", "quantize", "attention", "rope"])
+@pytest.mark.parametrize(
+    "op", ["matmul", "add", "reduce_prod", "topk", "pad", "slice", "concat", "scatter", "quantize", "attention", "rope"]
+)
 @given(data=st.data())
 def test_any_table_resolves_or_is_refused_in_words(op, data):
     operator = builtin_operators()[op]

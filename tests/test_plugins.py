@@ -86,7 +86,7 @@ def test_unbounded_elements_are_reported_and_never_make_a_pass_alone():
 
 @pytest.mark.parametrize("formula", [np.median, np.i0, np.asarray, lambda x: torch.tensor(np.array(x)).erf().numpy()])
 def test_a_function_without_a_rule_needs_saying_so(formula):
-    with pytest.raises(GoldenctlError, match="no error rule.*derived=False"):
+    with pytest.raises(GoldenctlError, match=r"no error rule.*derived=False"):
         goldenctl.reference(declared(lambda x: formula(x) + 0 * x), X)
     reference = goldenctl.reference(declared(lambda x: formula(x) + 0 * x, derived=False), X)
     assert "rule for its dtype" in verdict(reference.golden * F32(1 + 1e-6), reference).notes[0]

@@ -62,13 +62,22 @@ def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tupl
     return {name: each for name, each in cases.items() if name == each.name or each.name not in cases}, used
 
 
+def _folders_text(folders: list[Path]) -> str:
+    return str(folders[0]) + (f" and {len(folders) - 1} more" if len(folders) > 1 else "")
+
+
 @contextmanager
 def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     """The jobs are good until the block ends, when the scripts' workers do."""
     shard = Shard.parse(request.shard) if request.shard is not None else None
     catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
     folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
-    work = Workload([*([catalog.describe()] if catalog.path else []), *(f"the scripts in {each}" for each in folders)])
+    work = Workload(
+        [
+            *([catalog.describe()] if catalog.path else []),
+            *([f"the scripts in {_folders_text(folders)}"] if folders else []),
+        ]
+    )
     with ExitStack() as stack:
         scripts, registered = [], {}
         if folders:  # Most runs have none, and need not load what runs them.

@@ -13,4 +13,4 @@ def builtin_operators() -> dict[str, Operator]:
     """By every name and alias."""
     for family in FAMILIES:
         import_module(f"{__name__}.{family}")
-    return {name: op for op in DECLARED if op.family for name in op.names}
+    return {name: op for family in FAMILIES for op in DECLARED if op.family == family for name in op.names}
