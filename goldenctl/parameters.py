@@ -1,6 +1,7 @@
 """Checks values from a catalog against the annotations of the function that takes them."""
 
 import inspect
+import math
 import numbers
 import types
 import typing
@@ -12,6 +13,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.dtypes import DType, as_dtype
+from goldenctl.tensors.rounding import round_to
 
 Size = NewType("Size", int)
 Sizes = tuple[Size, ...]
@@ -110,3 +112,19 @@ def require(condition: object, message: str) -> None:
 def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> None:
     fits = len(shape) <= len(target) and all(x in (1, y) for x, y in zip(shape[::-1], target[::-1], strict=False))
     require(fits, f"{name} {list(shape)} does not broadcast to {list(target)}")
+
+
+def check_value(key: str, value: Any, dtype: DType) -> Any:
+    """`value`, if `dtype` can hold it or round it."""
+    require(isinstance(value, numbers.Real), f"{key} must hold numbers, not {str(value)[:80]!r}")
+    if isinstance(value, float) and not math.isfinite(value):
+        code = dtype.nan if math.isnan(value) else dtype.inf
+        require(code is not None, f"{key}: {dtype} has no {'NaN' if math.isnan(value) else 'infinity'}")
+        return value
+    fits = dtype.min <= value <= dtype.max
+    if dtype.is_float and not fits and abs(value) < 2 * dtype.max and dtype.bits < 64:
+        fits = bool(dtype.min <= round_to(np.array(float(value)), dtype) <= dtype.max)
+    limits = f"{dtype.min:g} to {dtype.max:g}" if dtype.is_float else f"{dtype.min} to {dtype.max}"
+    require(fits, f"{key}: {value} is outside the range of {dtype}, {limits}")
+    require(dtype.is_float or value == int(value), f"{key}: {value} is not a whole number, as {dtype} needs")
+    return value if dtype.is_float else int(value)

@@ -96,3 +96,21 @@ def test_goldens_that_repeat_themselves_get_no_invented_cause(golden):
             )
             == []
         )
+
+
+def test_a_wrong_formula_is_not_called_lost_precision():
+    x, gamma = C / 99, C[0] / 28
+    wrong_count = x / np.sqrt((x * x).sum(1, keepdims=True) / F32(34.98) + F32(1e-6)) * gamma
+    tanh_form = goldenctl.reference("gelu", x * 9, approximate="tanh").golden
+    for dump, reference in (
+        (wrong_count, goldenctl.reference("rms_norm", x, gamma)),
+        (tanh_form, goldenctl.reference("gelu", x * 9)),
+    ):
+        assert verdict(dump, reference).status == "fail"
+        assert not any(each.startswith("precision") for each in said(dump, reference))
+    assert "bfloat16 intermediate" in said(np.exp(x.astype(BF16).astype(F32) * 4), goldenctl.reference("exp", x * 4))[0]
+
+
+def test_indices_and_combs():
+    assert "all zeros" in said(np.zeros(24, np.int32), goldenctl.reference("argmax", C, axis=1))[0]
+    assert "(every 2) are zeros" in said(changed(C.ravel(), np.s_[1::2], 0), C)[0]

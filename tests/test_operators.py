@@ -137,8 +137,8 @@ def test_integers(project, op, keys, kernel, dtype):
     assert golden.any()
 
 
-# PyTorch's own float kernels for these give NaN or lose all accuracy where the quotient overflows.
-WITH_EDGES = [each for each in FLOAT_CASES if each[0] not in ("floor_divide", "remainder", "fmod", "swiglu_mlp")]
+# Its PyTorch oracle works in float64, where nothing overflows.
+WITH_EDGES = [each for each in FLOAT_CASES if each[0] != "swiglu_mlp"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -275,3 +275,11 @@ def test_goldens_do_not_depend_on_the_size_of_slabs(project, monkeypatch, keys):
         monkeypatch.setattr(f"goldenctl.{name}", 701)
     project.gen(output="small")
     assert tree(project / "small") == tree(project / "golden")
+
+
+def test_default_inputs_exercise_ties_saturation_and_extremes(project):
+    case = project.case('op = "cast", out_dtype = "int8", shape = [200], mode = "round", saturate = true')
+    assert (np.rint(case.inputs["x"]).clip(-128, 127) != case.outputs["y"]).any()
+    assert np.abs(case.inputs["x"]).max() > 130
+    case = project.case('op = "reduce_max", dtype = "int8", shape = [16, 4096], axis = 1')
+    assert (case.inputs["x"][:, :2048].max(1) != case.outputs["y"]).any()

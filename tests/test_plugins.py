@@ -156,3 +156,88 @@ def test_the_usual_work_imports_neither_pytorch_nor_ml_dtypes(project):
         [sys.executable, "-c", script], cwd=project.path, capture_output=True, text=True, check=True
     ).stdout
     assert {"numpy", "torch", "ml_dtypes", "golden_register"} & set(modules.split()) == {"numpy"}
+
+
+def doubled_in_place(x):
+    wide, before = x.astype(np.float64), (x * 1).astype(F16)
+    wide *= 2
+    wide[:, :4] += 1
+    wide[:, 4:] -= 1
+    return wide + x + before
+
+
+def test_in_place_operators_change_only_their_own_array():
+    x = X.astype(F16)
+    golden = goldenctl.reference(declared(doubled_in_place), x, out_dtype=F32).golden
+    assert golden.tolist() == doubled_in_place(x).astype(F32).tolist()
+
+
+def through_a_row(x):
+    for row in x:
+        row -= 1
+    return x
+
+
+def through_a_nested_slice(x):
+    x[0][:] = 0
+    return x
+
+
+def under_a_slice(x):
+    view = x.T
+    x += 1
+    return view
+
+
+@pytest.mark.parametrize("formula", [through_a_row, through_a_nested_slice, under_a_slice])
+def test_writes_through_shared_memory_are_refused(formula):
+    with pytest.raises(GoldenctlError, match="shares its memory"):
+        goldenctl.reference(declared(formula), X)
+
+
+def test_a_wrong_split_is_caught():
+    x = np.random.default_rng(0).random((3000, 256), F32)
+    rows, columns = (
+        operator(inputs={"x": "m n"}, outputs={"y": "m n"}, split="m")(
+            lambda x, *, axis=axis: x - x.mean(axis, keepdims=True)
+        )
+        for axis in (1, 0)
+    )
+    assert passes(x - x.mean(1, keepdims=True), goldenctl.reference(rows, x))
+    with pytest.raises(GoldenctlError, match="not independent"):
+        goldenctl.reference(columns, x)
+
+
+def test_a_cast_to_few_bits_cannot_be_skipped():
+    reference = goldenctl.reference(declared(lambda x: (x * 3).astype("fp4").astype(F32)), X)
+    assert passes((X * 3).astype(ml_dtypes.float4_e2m1fn).astype(F32), reference)
+    assert not passes(X * 3, reference)
+
+
+def test_only_what_a_tied_index_fetches_is_unjudged():
+    x = F32([[1, 2, 0], [5, 5, 1], [0, 1, 7]])
+    result = verdict(x[[1, 1, 2]], goldenctl.reference(declared(lambda x: x[x.argmax(-1)]), x))
+    assert (result.status, result.unjudged) == ("pass", 3)
+
+
+def test_scales_biases_and_numbers_keep_their_precision():
+    x = torch.from_numpy(X).half()
+    assert passes(x * 0.1, goldenctl.reference("mul", x, 0.1))
+    assert passes((x.float() / 0.1).round().to(torch.int8), goldenctl.reference("quantize", x, 0.1))
+    reference = goldenctl.reference("matmul", X, X, X[0], dtype="fp16", out_dtype=F32)
+    assert passes(x.float() @ x.float() + torch.from_numpy(X[0]), reference)
+    assert goldenctl.reference("where", X[0, :2] > 9, 1.0, 2.5).golden.tolist() == [2.5, 2.5]
+
+
+def test_unsigned_integers_meet_negative_ones():
+    big = np.array([0, 3, 2**64 - 1], np.uint64)
+    assert goldenctl.reference("clip", big, min=-1, max=5).golden.tolist() == [0, 3, 5]
+    assert goldenctl.reference("gt", big, np.int64([-1, 4, -1])).golden.tolist() == [True, False, True]
+    assert goldenctl.reference(declared(lambda x: ~x >> 1), np.uint8([1, 200])).golden.tolist() == [127, 27]
+
+
+def test_remainders_may_be_worked_out_from_the_quotient():
+    a, b = X * 9, X.T
+    assert passes(a - np.floor(a / b) * b, goldenctl.reference("remainder", a, b))
+    assert not passes(np.fmod(a, b), goldenctl.reference("remainder", a, b))
+    assert not passes(F32([1]), goldenctl.reference("floor_divide", F32([4]), F32([2])))

@@ -199,3 +199,14 @@ def test_a_standard_that_zeros_would_pass_is_called_out():
 def test_bad_settings_are_refused(settings):
     with pytest.raises(goldenctl.GoldenctlError):
         goldenctl.judge(F32([1]), F32([1]), **settings)
+
+
+def test_values_beyond_the_standards_own_precision_do_not_pass():
+    assert not passes(F32([1e9, 5]), F16([65504, 5]), ulp=1)
+    assert not passes(F16([65504, 5]), F32([1e9, 5]), ulp=1)
+    assert not passes(np.array([1e100]), np.array([1e200]), standard="pypto")
+
+
+def test_a_narrow_dump_of_a_wide_golden_may_be_subnormal():
+    golden = np.exp(np.random.default_rng(0).uniform(-20, -8, 999)).astype(F32)
+    assert passes(golden.astype(F16), golden)

@@ -1,6 +1,5 @@
 """References and verdicts for arrays in memory, with no files at all."""
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.api.interop import from_array, is_array, to_numpy
+from goldenctl.catalog.case import Case
 from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
 from goldenctl.compare.cases import bare_target
@@ -24,7 +24,7 @@ from goldenctl.parameters import require
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen
 from goldenctl.standards.choice import Choice
-from goldenctl.tensors.dtypes import Array, as_dtype
+from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
@@ -48,32 +48,46 @@ class Reference:
         return next(iter(self.outputs.values()))
 
 
-def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, InMemory]:
-    """Takes the inputs out of `keys`. Numbers, and arrays when `dtype` is given, take the case's dtype."""
+def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, Any]:
+    """Takes the inputs out of `keys`. Plain numbers stay numbers."""
     names = op.input_names or [f"x{number}" for number in range(1, len(positional) + 1)]
     require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
     given = dict(zip(names, positional, strict=False))
-    given |= {
-        name: keys.pop(name)
-        for name in list(keys)
-        if is_array(keys[name]) or (name in names and name not in op.parameters)
+    named = [name for name, value in keys.items() if is_array(value) or (name in names and name not in op.parameters)]
+    given |= {name: keys.pop(name) for name in named}
+    return {
+        name: each if type(each) in (int, float) else from_array(each)
+        for name, each in given.items()
+        if each is not None
     }
-    arrays = {name: from_array(each) for name, each in given.items() if not isinstance(each, numbers.Real | None)}
-    require(arrays, f"{op.name} needs at least one array")
-    own = next((each.dtype for each in arrays.values() if each.dtype.kind != "bool"), as_dtype("bool"))
-    dtype = keys["dtype"] = as_dtype(keys.get("dtype", own))
-    inputs = {}
-    for name, each in given.items():
-        if each is not None:
-            view = arrays.get(name) or from_array(each)
-            wanted = (
-                dtype
-                if view.dtype is own or (name not in arrays and view.dtype.is_float <= dtype.is_float)
-                else view.dtype
-            )
-            with np.errstate(all="ignore"):
-                inputs[name] = InMemory(np.asarray(converted(view.codes, view.dtype, wanted, name)), wanted)
-    return inputs
+
+
+def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) -> InMemory:
+    """Arrays like the first follow the case's dtype. A number has the declared one, or is at least float32."""
+    if isinstance(given, InMemory):
+        view, wanted = given, dtype if declared is None and given.dtype is own else given.dtype
+    else:
+        view, is_whole = from_array(given), isinstance(given, int) and not dtype.is_float
+        wanted = declared or (view.dtype if is_whole or dtype is FLOAT64 else FLOAT32)
+    with np.errstate(all="ignore"):
+        return InMemory(np.asarray(converted(view.codes, view.dtype, wanted, "an input")), wanted)
+
+
+def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Case, dict[str, InMemory]]:
+    dtypes = [each.dtype for each in given.values() if isinstance(each, InMemory)]
+    own = next((each for each in dtypes if each.kind != "bool"), None)
+    dtype = as_dtype(keys.get("dtype") or own or (dtypes[0] if dtypes and len(dtypes) == len(given) else FLOAT32))
+    shapes = {name: getattr(each, "shape", ()) for name, each in given.items()}
+    require(shapes, f"{op.name} needs its inputs")
+    table = {key: value for key, value in op.infer(shapes, keys).items() if key in op.parameters}
+    table |= {**{key: value for key, value in keys.items() if value is not None}, "op": op, "dtype": dtype}
+    described = {name: {"shape": shape} for name, shape in shapes.items()}
+    case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
+    require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
+    declared = {
+        name: case.inputs[name].spec.dtype if each.dtype else None for name, each in case.signature.inputs.items()
+    }
+    return case, {name: _typed(given[name], declared[name], own, dtype) for name in case.inputs}
 
 
 def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **keys: Any) -> Reference:
@@ -83,13 +97,7 @@ def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **ke
     and dtypes are read off the arrays.
     """
     op = Catalog().operator(op) if isinstance(op, str) else op
-    inputs = _inputs(op, arrays, keys)
-    shapes = {name: view.shape for name, view in inputs.items()}
-    inferred = {key: value for key, value in op.infer(shapes, keys).items() if key in op.parameters}
-    described = {name: {"shape": view.shape, "dtype": view.dtype} for name, view in inputs.items()}
-    given = {key: value for key, value in keys.items() if value is not None}
-    case = resolve(op.name, {**inferred, **given, "op": op, "inputs": described}, Catalog().operator, Path())
-    require(set(case.inputs) <= set(inputs), f"{op.name} needs the inputs {', '.join(case.inputs)}")
+    case, inputs = _case(op, _inputs(op, arrays, keys), keys)
     made: dict[str, View] = {}
 
     def create(spec: TensorSpec) -> View:

@@ -1,13 +1,15 @@
 """The array that formulas compute with. Its rules live in the modules beside this one."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partialmethod
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from goldenctl.bounds.aliasing import Memory, makes_view
 from goldenctl.bounds.arithmetic import current
 from goldenctl.bounds.exact import Exact
 from goldenctl.errors import GoldenctlError
@@ -63,8 +65,9 @@ class Bounded(NDArrayOperatorsMixin):
     ends: Interval | None = None  # a tighter interval than value ± bound, after a step or a kink
     exact: Exact | None = None
     growth: float = 0  # a matmul's error per unit of what its accumulator starts from
-    uncast: "Bounded | None" = None  # what a cast was applied to
+    uncast: "Callable[[], Bounded] | None" = None  # gives what a cast was applied to
     ranks: Ranks | None = None
+    memory: Memory = field(default_factory=Memory)
     _magnitude: Array | None = None
 
     def __post_init__(self) -> None:
@@ -122,7 +125,12 @@ class Bounded(NDArrayOperatorsMixin):
         return Bounded(self.value, total(self.bound, *map(np.abs, self.shifts.values())))
 
     def become(self, other: "Bounded") -> None:
-        vars(self).update(vars(other))
+        vars(self).update(vars(other), memory=self.memory)
+        self.memory.write()
+
+    def snapshot(self) -> "Bounded":
+        """The same, safe from later in-place changes to this one."""
+        return replace(self, memory=Memory())
 
     # What follows is NumPy's array interface.
 
@@ -196,8 +204,8 @@ class Bounded(NDArrayOperatorsMixin):
         out.become(result)
         return out
 
-    def reshape(self, *shape: Any) -> "Bounded":
-        return _call("reshape", self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> "Bounded":
+        return _call("reshape", self, shape[0] if len(shape) == 1 else shape, **options)
 
     def transpose(self, *axes: Any) -> "Bounded":
         return _call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
@@ -214,6 +222,8 @@ class Bounded(NDArrayOperatorsMixin):
         return _call("getitem", self, index)
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        if isinstance(values, Bounded):
+            self.memory.take_back(values.memory)
         self.become(_call("setitem", self, index, values))
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -230,7 +240,24 @@ for _name in ("all", "any", "argmax", "argmin", "argsort", "clip", "copy", "cums
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name not in RULES:
         raise NoRuleError(name)
-    return RULES[name](*args, **kwargs)
+    given = [each for arg in args for each in (arg if isinstance(arg, list | tuple) else [arg])]
+    operands = [each for each in given if isinstance(each, Bounded)]
+    for operand in operands:
+        operand.memory.check()
+    try:
+        result = RULES[name](*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(RULES[name]).bind(*args, **kwargs)
+        except TypeError as error:
+            raise NoRuleError(f"{name} with these arguments ({error})") from None
+        raise
+    if any(result is operand for operand in operands):
+        result = result.snapshot()
+    if isinstance(args[0], Bounded) and makes_view(name, args):
+        for view in result if isinstance(result, list) else [result]:
+            view.memory = args[0].memory.view()
+    return result
 
 
 def widen(values: Array, dtype: DType | None = None) -> Array:
@@ -249,11 +276,16 @@ def lift(operand: Any) -> Bounded:
     return Bounded(widen(values if values.dtype.kind in "fiub" else values.astype(np.float64)))
 
 
-def alike(*values: Array) -> list[Array]:
-    """Keeps NumPy from taking uint64 and int64 through float64 when they meet."""
-    if {value.dtype.kind for value in values} == {"i", "u"}:
-        return [value.astype(np.uint64) for value in values]
-    return list(values)
+def on_values(function: Callable[..., Any], *values: Array) -> Array:
+    """`function(*values)`, but uint64 and int64 do not meet in float64, as they would in NumPy."""
+    if {value.dtype.kind for value in values} != {"i", "u"}:
+        return np.asarray(function(*values))
+    if all(value.min(initial=0) >= 0 for value in values):
+        return np.asarray(function(*(value.astype(np.uint64) for value in values)))
+    if all(value.max(initial=0) < np.uint64(2**63) for value in values if value.dtype.kind == "u"):
+        return np.asarray(function(*(value.astype(np.int64) for value in values)))
+    result = np.asarray(function(*(value.astype(object) for value in values)))
+    return result if result.dtype == bool else np.asarray(result.astype(object) % 2**64).astype(np.uint64)
 
 
 def between(value: Array, low: Array, high: Array, unbounded: Any) -> Bounded:

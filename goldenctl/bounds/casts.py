@@ -20,7 +20,7 @@ def settled(x: Bounded, dtype: DType) -> Array:
 
 @rule("astype")
 def astype(x: Bounded, spelling: object) -> Bounded:
-    """The value is rounded. A kernel that skips a cast between floats is right too."""
+    """The value is rounded. A kernel that skips a cast to a float of 16 bits or more is right too."""
     dtype = as_dtype(spelling)
     if dtype.kind == "bool":
         return truth(x)
@@ -28,6 +28,8 @@ def astype(x: Bounded, spelling: object) -> Bounded:
         return _to_integer(x, dtype)
     if x.is_float and (dtype is FLOAT64 or (x.stored and dtype.holds(x.stored))):
         return x
+    if dtype.bits <= 8:
+        return _quantized(x, dtype)
     value = widen(decode(encode(settled(x, dtype), dtype), dtype))
     before = as_float(x)
     overflowed = np.isfinite(before.value) & ~np.isfinite(value)
@@ -39,7 +41,14 @@ def astype(x: Bounded, spelling: object) -> Bounded:
         overflowed |= (reach > dtype.max) & np.isfinite(value)
     if overflowed.any():  # Whether the kernel overflows hangs on whether it makes the cast.
         bound = np.where(overflowed, np.inf, total(bound, 0.0))
-    return Bounded(value, bound, shifts, stored=dtype, uncast=x)
+    return Bounded(value, bound, shifts, stored=dtype, uncast=x.snapshot().snapshot)
+
+
+def _quantized(x: Bounded, dtype: DType) -> Bounded:
+    """Nobody casts to so few bits for convenience, so the cast is part of the result."""
+    result = by_ends(lambda values: widen(decode(encode(np.asarray(values), dtype), dtype)), x)
+    result.stored, result.uncast = dtype, x.snapshot().snapshot
+    return result
 
 
 def _to_integer(x: Bounded, dtype: DType) -> Bounded:

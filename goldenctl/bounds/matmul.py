@@ -115,13 +115,12 @@ class _Sums:
 
 def _accumulate(a: Bounded, b: Bounded, finite_only: bool = False) -> tuple[_Sums, Array]:
     """The sums along K, and the largest partial sum seen."""
-    depth, sums, accumulate = a.shape[-1], _Sums(), current().accumulate
+    depth, sums = a.shape[-1], _Sums()
     segment = max(ceil_div(depth, _CHECKPOINTS), _SHORTEST_SEGMENT)
     low = high = np.float64(0)
     for first in range(0, depth, segment):
         for pair in _panels(a, b, first, min(first + segment, depth), _panel_height(a, b)):
-            # Products are formed in full, however narrow the accumulator is.
-            left, right = (addend(x, current().compute if is_narrow(accumulate) else accumulate) for x in pair)
+            left, right = (addend(x, current().compute) for x in pair)
             if finite_only:
                 left, right = (Bounded(np.nan_to_num(x.value, posinf=0, neginf=0)) for x in (left, right))
             sums.add_panel(left, right)
@@ -162,7 +161,9 @@ def _float_product(a: Bounded, b: Bounded) -> Bounded:
         # Each element passed through at most this many float64 roundings, of sums no larger than √K·rss.
         height = min(_panel_height(a, b), depth)
         roundings = height + depth // height + 2 * _CHECKPOINTS
-        result.exact = Exact(partial(_exact_terms, a, b), rss * (roundings * math.sqrt(depth) * 2.0**-53))
+        result.exact = Exact(
+            partial(_exact_terms, a.snapshot(), b.snapshot()), rss * (roundings * math.sqrt(depth) * 2.0**-53)
+        )
     return result
 
 

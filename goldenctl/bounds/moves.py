@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.bounds.array import RULES, Bounded, NoRuleError, alike, between, either, lift, rule, total
-from goldenctl.bounds.steps import truth
+from goldenctl.bounds.array import RULES, Bounded, NoRuleError, between, either, lift, on_values, rule, total
+from goldenctl.bounds.steps import truth, undefined
 from goldenctl.tensors.boxes import Box, Shape
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
@@ -25,25 +25,40 @@ def move(function: Callable[..., Array], *given: Any) -> Bounded:
     casts = dict.fromkeys(cast for x in operands for cast in x.shifts)
     shifts = {cast: total(carried([x.shifts.get(cast) for x in operands])) for cast in casts}
     formats = {x.stored for x in operands}
-    value = function(*alike(*(x.value for x in operands)))
+    value = on_values(function, *(x.value for x in operands))
     ends = None
     if any(x.ends for x in operands):
         lows, highs = zip(*(x.interval() for x in operands), strict=True)
-        ends = function(*alike(*lows)), function(*alike(*highs))
+        ends = on_values(function, *lows), on_values(function, *highs)
     bound = carried([x.bound for x in operands])
-    return Bounded(value, bound, shifts, formats.pop() if len(formats) == 1 else None, ends)
+    result = Bounded(value, bound, shifts, formats.pop() if len(formats) == 1 else None, ends)
+    if len(operands) == 1 and (uncast := operands[0].uncast):
+        result.uncast = lambda: move(function, uncast())
+    return result
 
 
 def _indexed(function: Callable[..., Array], x: Any, index: Any) -> Bounded:
     """`function(array, index)`. An element fetched through an uncertain index cannot be judged."""
     parts = index if isinstance(index, tuple) else (index,)
-    plain = tuple(part.value if isinstance(part, Bounded) else part for part in parts)
-    result = move(lambda array: function(array, plain if isinstance(index, tuple) else plain[0]), x)
-    doubts = [part.bound > 0 for part in parts if isinstance(part, Bounded) and part.bound is not None]
-    if not any(doubt.any() for doubt in doubts):
+
+    def fetch(array: Array, plain: list[Any]) -> Array:
+        return function(array, tuple(plain) if isinstance(index, tuple) else plain[0])
+
+    plain = [part.value if isinstance(part, Bounded) else part for part in parts]
+    result = move(lambda array: fetch(array, plain), x)
+    doubts = {
+        place: part.bound > 0
+        for place, part in enumerate(parts)
+        if isinstance(part, Bounded) and part.bound is not None
+    }
+    if not any(doubt.any() for doubt in doubts.values()):
         return result
-    doubt = doubts[0] if len(doubts) == 1 and doubts[0].shape == result.shape else True
-    return Bounded(result.value, np.where(doubt, np.inf, total(result.folded().bound, 0.0)))
+    if any(plain[place].dtype == bool for place in doubts):
+        raise NoRuleError("selecting by a mask that rounding leaves in doubt (use np.where)")
+    # Which results an index reaches shows when it is nudged.
+    places = np.arange(lift(x).size).reshape(lift(x).shape)
+    nudged = [each - doubts[place] if place in doubts else each for place, each in enumerate(plain)]
+    return undefined(result, np.asarray(fetch(places, plain) != fetch(places, nudged)))
 
 
 def _as_box(index: Any, shape: Shape) -> Box | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.bounds.array import RULES, Bounded, Ranks, between, lift, rule
+from goldenctl.bounds.array import RULES, Bounded, Ranks, between, lift
 from goldenctl.bounds.steps import truth, without_negative_zero
 from goldenctl.bounds.sums import Axes, Reduction
 from goldenctl.tensors.dtypes import Array
@@ -84,14 +84,9 @@ def top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, An
     return values, Bounded(np.moveaxis(order, -1, axis), doubt, ranks=Ranks(table, axis))
 
 
-@rule("sort")
-def sort(x: Bounded, axis: int = -1, kind: object = None, stable: object = None) -> Bounded:
-    return top_k(x, x.shape[axis], axis, largest=False)[0]
-
-
-@rule("argsort")
-def argsort(x: Bounded, axis: int = -1, kind: object = None, stable: object = None) -> Bounded:
-    return top_k(x, x.shape[axis], axis, largest=False)[1]
+def _sorted(part: int, x: Bounded, axis: int | None = -1, kind: object = None, stable: object = None) -> Bounded:
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, axis)
+    return top_k(x, x.shape[axis], axis, largest=False)[part]
 
 
 def _arg_extreme(largest: bool, x: Bounded, axis: int | None = None, keepdims: bool = False) -> Bounded:
@@ -108,6 +103,8 @@ RULES.update(dict.fromkeys(("min", "amin"), partial(_extreme, np.minimum)))
 RULES.update(
     any=lambda x, *args, **kwargs: _extreme(np.maximum, truth(x), *args, **kwargs),
     all=lambda x, *args, **kwargs: _extreme(np.minimum, truth(x), *args, **kwargs),
+    sort=partial(_sorted, 0),
+    argsort=partial(_sorted, 1),
     argmax=partial(_arg_extreme, True),
     argmin=partial(_arg_extreme, False),
 )

@@ -22,7 +22,7 @@ class Outcome:
 def outcome(x: Bounded, dtype: DType, ulps: int = 0) -> Outcome:
     """Any value from round(v - e) to round(v + e) passes, and any within `ulps` steps of the golden."""
     while x.uncast is not None and x.stored is dtype:  # This cast is the output's own rounding.
-        x = x.uncast
+        x = x.uncast()
     codes = encode(settled(x, dtype), dtype)
     if x.is_exact or x.ranks:
         return Outcome(codes, ranks=x.ranks)

@@ -14,7 +14,7 @@ import numpy as np
 from goldenctl.bounds import special
 from goldenctl.bounds.arithmetic import current, flushes, underflow, unit
 from goldenctl.bounds.array import RULES, Bounded, all_finite, either, lift, total
-from goldenctl.bounds.steps import by_ends, unless_uncertain
+from goldenctl.bounds.steps import as_number, by_ends, undefined, unless_uncertain
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import round_to
 
@@ -159,14 +159,10 @@ def _are_integers(*operands: Any) -> bool:
     return not any(lift(operand).is_float for operand in operands)
 
 
-def _counted(function: np.ufunc) -> Function:
-    return lambda a, b: function(*(x.astype(np.int64) if x.dtype == bool else x for x in (a, b)))
-
-
 def _arithmetic(function: np.ufunc, bound_of: Function, a: Any, b: Any) -> Bounded:
     a, b = lift(a), lift(b)
     if _are_integers(a, b):
-        return by_ends(_counted(function), a, b)
+        return by_ends(function, *(map(as_number, (a, b)) if function is np.subtract else (a, b)))
     result = apply(function, bound_of, a, b)
     for x, other in ((a, b), (b, a)):
         if x.exact and other.is_exact and x.shape == result.shape and function is not np.subtract:
@@ -175,10 +171,47 @@ def _arithmetic(function: np.ufunc, bound_of: Function, a: Any, b: Any) -> Bound
     return result
 
 
+def _integer_power(x: Array, exponent: Array) -> Array:
+    """As in PyTorch, a negative power is 0, but for bases of 1 and -1."""
+    is_negative = exponent < 0
+    return np.power(x, np.where(is_negative, exponent % 2, exponent)) * (~is_negative | (np.abs(x) == 1))
+
+
+def _whole_quotient(whole: np.ufunc, a: Bounded, b: Bounded) -> Bounded:
+    """a / b rounded to a whole number. It is in doubt near one, unless exact operands divide evenly."""
+    quotient = (a / b).folded()
+    if a.is_exact and b.is_exact:
+        is_even = (np.fmod(a.value, b.value) == 0) & (quotient.magnitude < 1 / unit(current().compute))
+        quotient = Bounded(quotient.value, np.where(is_even, 0, total(quotient.bound)))
+    # Kernels disagree once the quotient overflows, or an operand is infinite.
+    return undefined(by_ends(whole, quotient), ~(quotient.magnitude < current().compute.max) | np.isinf(b.value))
+
+
+def _floor_divide(a: Any, b: Any) -> Bounded:
+    if _are_integers(a, b):
+        return unless_uncertain(np.floor_divide, a, b)
+    return _whole_quotient(np.floor, lift(a), lift(b))
+
+
+def _remainder(function: np.ufunc, whole: np.ufunc, a: Any, b: Any) -> Bounded:
+    """The golden is exact, but a kernel may work it out as a - whole(a / b) * b."""
+    a, b = lift(a), lift(b)
+    if _are_integers(a, b):
+        return unless_uncertain(function, a, b)
+    value, usual = function(a.value, b.value), (a - _whole_quotient(whole, a, b) * b).folded()
+    return Bounded(value, np.nan_to_num(total(usual.bound, np.abs(usual.value - value)), nan=np.inf, posinf=np.inf))
+
+
+def _copysign(x: Any, signs: Any) -> Bounded:
+    signs = lift(signs)
+    is_negative = np.signbit(signs.value) if signs.is_exact else signs < 0
+    return RULES["where"](is_negative, -abs(lift(x)), abs(lift(x)))
+
+
 def _power(x: Any, exponent: Any) -> Bounded:
     x, exponent = lift(x), lift(exponent)
     if _are_integers(x, exponent):
-        return unless_uncertain(np.power, x, exponent)
+        return unless_uncertain(_integer_power, as_number(x), as_number(exponent))
     if exponent.is_exact and exponent.size == 1 and exponent.ndim <= x.ndim and exponent.value in (2, 3):
         return x * x if exponent.value == 2 else x * x * x
     return _monotone(np.power, _through_log)(x, exponent)
@@ -202,6 +235,10 @@ RULES.update(
     reciprocal=partial(apply, np.divide, _quotient_bound, 1.0),
     square=lambda x: x * x,
     power=_power,
+    floor_divide=_floor_divide,
+    remainder=partial(_remainder, np.remainder, np.floor),
+    fmod=partial(_remainder, np.fmod, np.trunc),
+    copysign=_copysign,
     sqrt=_monotone(np.sqrt, 4, start=0),
     cbrt=_monotone(np.cbrt, 8),
     hypot=_monotone(np.hypot, 8),

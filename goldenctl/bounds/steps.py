@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.bounds.array import RULES, Bounded, NoRuleError, alike, between, either, lift, rule, total
+from goldenctl.bounds.array import RULES, Bounded, NoRuleError, between, either, lift, on_values, rule, total
 from goldenctl.tensors.dtypes import Array
 
 
 def by_ends(function: Callable[..., Array], *given: Any) -> Bounded:
     """For a function that is monotone in each operand."""
     operands = [lift(operand) for operand in given]
-    value = np.asarray(function(*alike(*(operand.value for operand in operands))))
+    value = on_values(function, *(operand.value for operand in operands))
     if all(operand.is_exact for operand in operands):
         return Bounded(value)
     choices = [(operand.value,) if operand.is_exact else _own_ends(operand) for operand in operands]
-    results = [value, *(function(*alike(*corner)) for corner in itertools.product(*choices))]
+    results = [value, *(on_values(function, *corner) for corner in itertools.product(*choices))]
     return between(value, reduce(np.fmin, results), reduce(np.fmax, results), either(*operands))
 
 
@@ -37,7 +37,7 @@ def _own_ends(x: Bounded) -> tuple[Array, Array]:
 def unless_uncertain(function: Callable[..., Array], *given: Any) -> Bounded:
     """For a function that jumps about: nothing can be said where an operand is in doubt."""
     operands = [lift(operand).folded() for operand in given]
-    value = function(*alike(*(operand.value for operand in operands)))
+    value = on_values(function, *(operand.value for operand in operands))
     doubt = total(*(operand.bound for operand in operands))
     return Bounded(value, None if doubt is None else np.where(doubt > 0, np.inf, 0.0))
 
@@ -65,6 +65,7 @@ def _extreme(function: np.ufunc, a: Any, b: Any) -> Bounded:
 
 @rule("negative")
 def negative(x: Bounded) -> Bounded:
+    x = as_number(x)
     ends = x.ends and (-x.ends[1], -x.ends[0])
     return Bounded(-x.value, x.bound, {cast: -shift for cast, shift in x.shifts.items()}, ends=ends)
 
@@ -117,30 +118,30 @@ def _bitwise(function: np.ufunc, *given: Any) -> Bounded:
     return (by_ends if on_truths else unless_uncertain)(function, *operands)
 
 
-def _remainder(function: np.ufunc, a: Any, b: Any) -> Bounded:
-    result = unless_uncertain(function, a, b)
-    return result + 0.0 if result.is_float else result  # A change of sign costs one rounding.
+@rule("invert")
+def invert(x: Bounded) -> Bounded:
+    """Integers are held in 64 bits, of which an unsigned one has fewer to flip."""
+    is_unsigned = x.stored and x.stored.kind == "int" and x.stored.min == 0
+    return _bitwise(np.bitwise_xor, x, x.dtype.max) if is_unsigned else _bitwise(np.invert, x)
 
 
-def _floor_divide(a: Any, b: Any) -> Bounded:
-    if lift(a).is_float or lift(b).is_float:
-        return by_ends(np.floor, RULES["divide"](a, b))
-    return unless_uncertain(np.floor_divide, a, b)
+def as_number(x: Any) -> Bounded:
+    """For the few functions that NumPy refuses on truth values."""
+    x = lift(x)
+    return by_ends(lambda truths: truths.astype(np.int64), x) if x.value.dtype == bool else x
 
 
 def _classify(function: np.ufunc, x: Bounded) -> Bounded:
     return Bounded(function(x.value), None if x.bound is None else np.where(x.unbounded(), np.inf, 0.0))
 
 
-RULES.update(floor_divide=_floor_divide, positive=lift)
+RULES.update(positive=lift, sign=lambda x: by_ends(np.sign, as_number(x)))
 for _rule, _functions in (
-    (by_ends, (np.less, np.less_equal, np.greater, np.greater_equal, np.sign)),
+    (by_ends, (np.less, np.less_equal, np.greater, np.greater_equal)),
     (_whole, (np.floor, np.ceil, np.trunc, np.rint)),
     (_extreme, (np.maximum, np.minimum, np.fmax, np.fmin)),
     (_logical, (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)),
-    (_bitwise, (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift)),
-    (_remainder, (np.remainder,)),
-    (unless_uncertain, (np.fmod, np.copysign)),
+    (_bitwise, (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift)),
     (_classify, (np.isnan, np.isinf, np.isfinite)),
 ):
     RULES.update({function.__name__: partial(_rule, function) for function in _functions})

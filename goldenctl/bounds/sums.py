@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.bounds.arithmetic import current, underflow, unit
-from goldenctl.bounds.array import Bounded, all_finite, lift, rule, total
+from goldenctl.bounds.array import Bounded, NoRuleError, all_finite, lift, rule, total
 from goldenctl.bounds.smooth import as_held, entering
 from goldenctl.bounds.steps import by_ends, unless_uncertain
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, runs
@@ -52,7 +52,7 @@ class Reduction:
 
 def addend(x: Bounded, dtype: DType) -> Bounded:
     """An operand of an accumulation. One that may have overflowed already spoils the whole sum."""
-    x = entering(x, dtype)
+    x = entering(x, min(dtype, current().compute, key=lambda each: each.fraction))
     if x.bound is None or (held := as_held(x, current().compute)) is None:
         return x
     return Bounded(x.value, np.where(np.isfinite(held) == np.isfinite(x.value), x.bound, np.inf), x.shifts)
@@ -250,5 +250,7 @@ def std(x: Bounded, *args: Any, **kwargs: Any) -> Bounded:
 
 
 @rule("norm")
-def euclidean_norm(x: Bounded, *, axis: Axes = None, keepdims: bool = False) -> Bounded:
+def euclidean_norm(x: Bounded, ord: object = None, axis: Axes = None, keepdims: bool = False) -> Bounded:
+    if ord is not None and not (ord == 2 and (isinstance(axis, int) or x.ndim == 1)):
+        raise NoRuleError(f"norm with ord={ord!r}")
     return lift(np.sqrt(add_up(x * x, axis, keepdims=keepdims)))

@@ -27,6 +27,7 @@ class Input:
     overrides: Mapping[int, Any] = field(default_factory=dict)
     edges: bool = False
     bits_of: DType | None = None
+    ties_of: DType | None = None
 
 
 @dataclass(frozen=True)

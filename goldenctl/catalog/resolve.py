@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from goldenctl.catalog.case import Case, Input
-from goldenctl.catalog.sources import KINDS, check_value, default_source, parse_source
+from goldenctl.catalog.sources import KINDS, default_source, parse_source
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.names import CONFIG, MARKER, allowance_file, relative_path
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import blamed
 from goldenctl.ops.signature import Signature, Tensor
-from goldenctl.parameters import REQUIRED, Size, Sizes, checked, require
+from goldenctl.parameters import REQUIRED, Size, Sizes, check_value, checked, require
 from goldenctl.standards.choice import Choice
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType, as_dtype
@@ -147,4 +147,11 @@ def _input(name: str, tensor: Tensor, keys: Table, dtype: DType, folder: Path) -
         is_inside = place.isascii() and place.isdigit() and len(place) < 20 and int(place) < spec.size
         require(is_inside, f"{key}.set: {place!r} is not a flat index from 0 to {spec.size - 1}")
         overrides[int(place)] = check_value(f"{key}.set", value, drawn)
-    return Input(spec, source, overrides, checked(f"{key}.edges", keys.get("edges", False), bool), bits_of)
+    return Input(
+        spec,
+        source,
+        overrides,
+        checked(f"{key}.edges", keys.get("edges", False), bool),
+        bits_of,
+        None if kinds else tensor.ties_of,
+    )

@@ -1,18 +1,14 @@
 """Where an input's values come from."""
 
 import math
-import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from goldenctl.errors import GoldenctlError
-from goldenctl.parameters import checked, require
+from goldenctl.parameters import check_value, checked, require
 from goldenctl.tensors.dtypes import DType
-from goldenctl.tensors.rounding import round_to
 
 KINDS = ("uniform", "normal", "integers", "signed", "fill", "values", "file")
 
@@ -22,22 +18,6 @@ class Source:
     kind: str
     args: tuple[Any, ...]
     is_default: bool = False
-
-
-def check_value(key: str, value: Any, dtype: DType) -> Any:
-    """`value`, if `dtype` can hold it or round it."""
-    require(isinstance(value, numbers.Real), f"{key} must hold numbers, not {str(value)[:80]!r}")
-    if isinstance(value, float) and not math.isfinite(value):
-        code = dtype.nan if math.isnan(value) else dtype.inf
-        require(code is not None, f"{key}: {dtype} has no {'NaN' if math.isnan(value) else 'infinity'}")
-        return value
-    fits = dtype.min <= value <= dtype.max
-    if dtype.is_float and not fits and abs(value) < 2 * dtype.max and dtype.bits < 64:
-        fits = dtype.min <= round_to(np.array(float(value)), dtype) <= dtype.max
-    limits = f"{dtype.min:g} to {dtype.max:g}" if dtype.is_float else f"{dtype.min} to {dtype.max}"
-    require(fits, f"{key}: {value} is outside the range of {dtype}, {limits}")
-    require(dtype.is_float or value == int(value), f"{key}: {value} is not a whole number, as {dtype} needs")
-    return value if dtype.is_float else int(value)
 
 
 def _flattened(values: Any) -> Iterator[Any]:

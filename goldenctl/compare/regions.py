@@ -133,6 +133,14 @@ def _candidates(survey: Survey) -> Iterator[Region]:
     for combination in itertools.islice(itertools.product(*choices), 1, 243):
         yield _product(shape, {axis: runs for axis, runs in enumerate(combination) if runs})
     stretch = _product((survey.size,), {0: [slice(survey.first, survey.last + 1)]})
+    if (pitch := int(np.gcd.reduce(np.diff(survey.examples)))) > 1 and survey.size % pitch == 0 and survey.count > 3:
+        comb = _product((survey.size // pitch, pitch), {1: [slice(survey.first % pitch, survey.first % pitch + 1)]})
+        yield replace(
+            comb,
+            text=f"flat elements {survey.first % pitch}, {survey.first % pitch + pitch}, ... (every {pitch})",
+            cost=comb.cost + 20,
+            tail="",
+        )
     if len(shape) > 1:
         yield replace(stretch, text=f"flat {stretch.text}", cost=stretch.cost + 1)
         yield from _cross(survey)

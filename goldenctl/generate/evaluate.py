@@ -1,7 +1,7 @@
 """Running a case's formula slab by slab, into files or into memory."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,6 +53,12 @@ class _Output:
             self.verdict = replace(self.verdict, unjudged=self.verdict.unjudged + verdict.unjudged)
             return self._table
 
+    def holds(self, box: Box, result: Outcome) -> bool:
+        """Whether the golden is this again, but for float64's noise and the odd near tie."""
+        old, new = self._golden.values(box).astype(float), decode(result.codes, self.spec.dtype).astype(float)
+        noise = 1e-9 * np.abs(old[np.isfinite(old)]).max(initial=0)
+        return bool(np.count_nonzero(np.abs(old - new) > noise) <= old.size / 1000)
+
     def write(self, box: Box, result: Outcome) -> None:
         spec = self.spec
         self._golden.write(box, result.codes)
@@ -97,19 +103,21 @@ def _outcomes(case: Case, inputs: Mapping[str, View], shapes: list[Shape], slab:
     arguments |= {name: Bounded(view) if op.derived else np.array(Bounded(view).value) for name, view in inputs.items()}
     with blamed(op):
         results = [lift(result) for result in _results(case, op.formula(**arguments))]
+        for result in results:
+            result.memory.check()
     for name, result, shape in zip(case.outputs, results, shapes, strict=True):
         if result.shape != shape:
             raise GoldenctlError(f"{op.name} returned {name} with shape {list(result.shape)}, not {list(shape)}")
     return [outcome(result, spec.dtype, op.ulps) for result, spec in zip(results, case.outputs.values(), strict=True)]
 
 
-def _tabulated(case: Case) -> Outcome | None:
+def _tabulated(case: Case, inputs: Mapping[str, View]) -> Outcome | None:
     """A function of one 16-bit input has only 65,536 results. A large case works out each once and looks it up."""
-    x, is_pointwise = case.specs[0], case.op.family == "elementwise" or case.op.name == "cast"
-    if not (is_pointwise and len(case.inputs) == 1 and x.dtype.bits == 16 and x.size > 2 * _CODES):
+    (name, x), is_pointwise = next(iter(inputs.items())), case.op.family == "elementwise" or case.op.name == "cast"
+    if not (is_pointwise and len(inputs) == 1 and x.dtype.bits == 16 and x.size > 2 * _CODES):
         return None
     every = InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype)
-    return _outcomes(case, {x.name: every}, [every.shape], {})[0]
+    return _outcomes(case, {name: every}, [every.shape], {})[0]
 
 
 def _looked_up(table: Outcome, view: View) -> Outcome:
@@ -123,22 +131,31 @@ def evaluate(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew)
     slabs, arithmetic = Slabs(case.signature), Arithmetic(case.compute, case.accumulate, crew.checkpoint)
     outputs = [_Output(spec, create, case.op.derived) for spec in case.outputs.values()]
     with arithmetic.applied():
-        table = _tabulated(case)
+        table = _tabulated(case, inputs) if inputs else None
 
-    def run(slab: Box) -> None:
+    def compute(slab: Box) -> Iterator[tuple[_Output, Box, Outcome]]:
         parts = {name: inputs[name].window(slabs.box(tensor, slab)) for name, tensor in case.signature.inputs.items()}
         boxes = [slabs.box(tensor, slab) for tensor in case.signature.outputs.values()]
+        results = (
+            [_looked_up(table, *parts.values())]
+            if table
+            else _outcomes(case, parts, [*map(extents, boxes)], slabs.named(slab))
+        )
+        return zip(outputs, boxes, results, strict=True)
+
+    def run(slab: Box) -> None:
         with arithmetic.applied():
-            results = (
-                [_looked_up(table, *parts.values())]
-                if table
-                else _outcomes(case, parts, [*map(extents, boxes)], slabs.named(slab))
-            )
-            for output, box, result in zip(outputs, boxes, results, strict=True):
+            for output, box, result in compute(slab):
                 output.write(box, result)
         crew.progress.advance(case.name, sum(spec.nbytes for spec in case.specs) // len(slabs.grid))
 
     crew.map(run, slabs.grid)
+    if not case.op.family and len(slabs.grid) > 1:  # A wrong `split` would give a wrong golden, and no other sign.
+        with arithmetic.applied():
+            if not all(output.holds(box, result) for output, box, result in compute(slabs.straddling())):
+                raise GoldenctlError(
+                    f"{case.op.name} gives other results in other slabs: its rows are not independent along split"
+                )
     warnings = sorted(arithmetic.warnings)
     for output in outputs:
         if count := output.verdict.unjudged:

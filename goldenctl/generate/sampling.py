@@ -14,9 +14,10 @@ import numpy as np
 import xxhash
 
 from goldenctl.catalog.case import Input
-from goldenctl.catalog.sources import Source, check_value
+from goldenctl.catalog.sources import Source
 from goldenctl.errors import GoldenctlError
 from goldenctl.parallel import Crew
+from goldenctl.parameters import check_value
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, format_shape, runs
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.codec import bit_patterns, decode, encode
@@ -135,7 +136,8 @@ def _distinct(source: Source, dtype: DType, shape: Shape, key: int, start: int, 
 
 
 def _listed(values: tuple[float, ...] | list[float], dtype: DType) -> Array:
-    return encode(np.array(values, np.float64 if dtype.is_float else dtype.storage), dtype)
+    with np.errstate(all="ignore"):
+        return encode(np.array(values, np.float64 if dtype.is_float else dtype.storage), dtype)
 
 
 def edge_values(dtype: DType) -> list[float]:
@@ -162,6 +164,14 @@ def _overrides(given: Input, dtype: DType, key: int) -> tuple[Array, Array]:
         chosen = {int(place): edges[which] for place, which in zip(places, order, strict=True)}
     chosen = dict(sorted({**chosen, **given.overrides}.items()))
     return np.array(list(chosen), np.int64), _listed(list(chosen.values()), dtype)
+
+
+def _with_ties(codes: Array, start: int, dtype: DType, target: DType) -> Array:
+    """Moves every fourth element halfway between two values of `target`."""
+    some, codes = slice(-start % 4, None, 4), codes.copy()
+    inner = round_to(decode(codes[some], dtype).astype(np.float64), target, "trunc")
+    codes[some] = encode(inner + np.copysign(spacing(inner, target) / 2, inner), dtype)
+    return codes
 
 
 def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
@@ -212,9 +222,9 @@ def fill(target: View, given: Input, key: int, crew: Crew) -> None:
 
     def write(box: Box) -> None:
         with np.errstate(all="ignore"):
-            codes = read(box)
+            codes, start = read(box), flat_start(box, target.shape)
+            codes = _with_ties(codes, start, dtype, given.ties_of) if given.ties_of else codes
         if overrides:
-            start = flat_start(box, target.shape)
             inside = slice(*np.searchsorted(overrides[0], (start, start + codes.size)))
             codes = codes.copy()
             codes[overrides[0][inside] - start] = overrides[1][inside]

@@ -46,10 +46,20 @@ class Slabs:
 
     def _even(self, label: str, step: int) -> int:
         """Slabs of about equal size that never split a group."""
-        length = self._lengths[label]
-        step = ceil_div(length, ceil_div(length, step))
-        group = math.lcm(*(length // size for axes in self._tensors for size, own in axes if own == label and size > 1))
-        return step // group * group or 1
+        length, group = self._lengths[label], self._group(label)
+        return ceil_div(length, ceil_div(length, step)) // group * group or 1
+
+    def _group(self, label: str) -> int:
+        sizes = (size for axes in self._tensors for size, own in axes if own == label and size > 1)
+        return math.lcm(*(self._lengths[label] // size for size in sizes))
+
+    def straddling(self) -> Box:
+        """A slab that crosses the grid's first cut along each axis that is cut."""
+        sides = []
+        for label, length, step in zip(self._lengths, self.grid.shape, self.grid.tile, strict=True):
+            is_cut = step < length and self._group(label) == 1
+            sides.append(slice(step // 2, min(step + ceil_div(step, 4), length)) if is_cut else slice(0, step))
+        return tuple(sides)
 
     def _largest(self, label: str, steps: Mapping[str, int]) -> int:
         """The largest slab among the tensors that are cut along `label`."""

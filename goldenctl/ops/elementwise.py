@@ -19,6 +19,7 @@ Source = Mapping[str, Any] | None
 POSITIVE = {"uniform": (0.125, 4)}
 AWAY_FROM_ZERO = {"signed": (0.5, 4)}
 WIDE = {"uniform": (-4, 4)}
+ALL_BITS = {"integers": (-(2**63), 2**64 - 1)}
 OFTEN_EQUAL = {"integers": (0, 2)}
 
 
@@ -83,13 +84,12 @@ _binary("logical_and", np.logical_and, "Both are nonzero", OFTEN_EQUAL, OFTEN_EQ
 _binary("logical_or", np.logical_or, "Either is nonzero", OFTEN_EQUAL, OFTEN_EQUAL, **_LOGICAL)
 _binary("logical_xor", np.logical_xor, "Just one is nonzero", OFTEN_EQUAL, OFTEN_EQUAL, **_LOGICAL)
 _unary("logical_not", np.logical_not, "x is zero", OFTEN_EQUAL, **_LOGICAL)
-_binary("bitwise_and", np.bitwise_and, "x1 & x2", **_INTEGER)
-_binary("bitwise_or", np.bitwise_or, "Bitwise or", **_INTEGER)
-_binary("bitwise_xor", np.bitwise_xor, "x1 ^ x2", **_INTEGER)
-_unary("bitwise_not invert", np.invert, "~x", **_INTEGER)
-_binary("left_shift bitwise_left_shift", np.left_shift, "x1 << x2", x2={"integers": (0, 3)}, **_INTEGER)
-_binary("right_shift bitwise_right_shift", np.right_shift, "x1 >> x2", {"integers": (-100, 100)},
-        {"integers": (0, 3)}, **_INTEGER)  # fmt: skip
+_binary("bitwise_and", np.bitwise_and, "x1 & x2", ALL_BITS, ALL_BITS, **_INTEGER)
+_binary("bitwise_or", np.bitwise_or, "Bitwise or", ALL_BITS, ALL_BITS, **_INTEGER)
+_binary("bitwise_xor", np.bitwise_xor, "x1 ^ x2", ALL_BITS, ALL_BITS, **_INTEGER)
+_unary("bitwise_not invert", np.invert, "~x", ALL_BITS, **_INTEGER)
+_binary("left_shift bitwise_left_shift", np.left_shift, "x1 << x2", ALL_BITS, {"integers": (0, 3)}, **_INTEGER)
+_binary("right_shift bitwise_right_shift", np.right_shift, "x1 >> x2", ALL_BITS, {"integers": (0, 3)}, **_INTEGER)
 _unary("abs absolute", np.abs, "The magnitude of x")
 _unary("neg negative", np.negative, "-x")
 _unary("sign", lambda x: undefined(np.sign(x), np.isnan(x.value)), "-1, 0 or 1")
@@ -143,6 +143,9 @@ def leaky_relu(x: Any, *, negative_slope: float = 0.01) -> Any:
 @operator(broadcasting(x=WIDE), name="clip clamp")
 def clip(x: Any, *, min: int | float = -1, max: int | float = 1) -> Any:
     """x held between min and max."""
+    if not x.is_float:  # Whole limits, or int64 would pass through a float.
+        low, high = (np.clip(np.array(limit, object), x.dtype.min, x.dtype.max) for limit in (min, max))
+        min, max = math.ceil(low), math.floor(high)
     return np.clip(x, min, max)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
-from goldenctl.parameters import Sizes, axis_of, require, require_broadcast
+from goldenctl.parameters import Sizes, axis_of, check_value, require, require_broadcast
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import INT32
+from goldenctl.tensors.dtypes import INT32, DType
 
 Integers = tuple[int, ...]
 
@@ -60,7 +60,8 @@ def expand(x: Any, *, slab: Mapping[str, slice], to: Shape) -> Any:
     return np.broadcast_to(x, [slab[str(label)].stop - slab[str(label)].start for label in labels(len(to))])
 
 
-def _pad_tensors(shape: Sizes, pads: tuple[Integers, ...]) -> Signature:
+def _pad_tensors(dtype: DType, shape: Sizes, pads: tuple[Integers, ...], value: int | float = 0) -> Signature:
+    check_value("value", value, dtype)
     is_valid = len(pads) == len(shape) and all(len(pair) == 2 and min(pair) >= 0 for pair in pads)
     require(is_valid, "pads must be one [before, after] per axis, neither negative")
     padded = tuple(size + sum(pair) for size, pair in zip(shape, pads, strict=True))

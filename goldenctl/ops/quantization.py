@@ -27,17 +27,29 @@ def saturated(x: Any, dtype: DType) -> Any:
     return by_ends(held, x)
 
 
-def _cast_tensors(dtype: DType, out_dtype: DType | None, shape: Sizes) -> Signature:
+def _cast_tensors(
+    dtype: DType, out_dtype: DType | None, shape: Sizes, mode: Mode | None = None, saturate: bool = False
+) -> Signature:
+    """Default inputs exercise what the case asks for: its rounding, its ties and its saturation."""
     target = out_dtype or dtype
     source: dict[str, Any] | None = None
     if target.kind == "bool":
         source = {"integers": (0, 1)}
+    elif saturate and target.max < dtype.max:
+        source = {"uniform": (target.min - target.max / 4, target.max * 1.25)}
     elif not target.is_float or not dtype.is_float or target.bits == 4:
         top = 100 if dtype.is_float else 30_000  # Large integers are the ones that need rounding.
         source = {"uniform": (max(-top, target.min), min(top, target.max))}
     elif target.min > 0:
         source = {"uniform": (0.125, 4)}
-    return Signature({"x": rowwise(shape, source=source)}, {"y": rowwise(shape)})
+    has_ties = mode in ("rint", "round") and dtype.is_float and target.kind != "bool" and not target.holds(dtype)
+    x = rowwise(shape, source=source, ties_of=target if has_ties else None)
+    return Signature({"x": x}, {"y": rowwise(shape)})
+
+
+def _quantized_dtype(out_dtype: DType | None) -> DType:
+    require((out_dtype or INT8).bits <= 32, "out_dtype must have 32 bits or fewer")
+    return out_dtype or INT8
 
 
 @operator(_cast_tensors)
@@ -56,7 +68,7 @@ def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[floa
 def _quantize_tensors(
     out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
 ) -> Signature:
-    target = out_dtype or INT8
+    target = _quantized_dtype(out_dtype)
     step = 1 / min(target.max, 1024)  # Some default inputs then saturate.
     return Signature(_affine(shape, axis, zero_point, (step * 0.75, step * 1.25)), {"y": rowwise(shape, dtype=target)})
 
@@ -92,7 +104,9 @@ def dequantize(x: Any, scale: Any, zero_point: Any = None, *, axis: int | None =
 def _dynamic_tensors(out_dtype: DType | None, shape: Sizes) -> Signature:
     last = axis_of(-1, len(shape))
     scale = Tensor(shape[:-1], FLOAT32, axes=labels(len(shape))[:-1])
-    return Signature({"x": rowwise(shape, last)}, {"y": rowwise(shape, last, dtype=out_dtype or INT8), "scale": scale})
+    return Signature(
+        {"x": rowwise(shape, last)}, {"y": rowwise(shape, last, dtype=_quantized_dtype(out_dtype)), "scale": scale}
+    )
 
 
 @operator(_dynamic_tensors, name="dynamic_quantize dynamic_quant", takes="float")

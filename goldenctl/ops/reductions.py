@@ -31,6 +31,7 @@ def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
         axes = list(range(rank)) if axis is None else [axis_of(each, rank) for each in np.ravel(axis).tolist()]
         require(len(set(axes)) == len(axes), "axis names an axis twice")
         require(not index or not isinstance(axis, tuple), "axis must be one axis, or left out for all")
+        require(not (index and out_dtype and out_dtype.kind != "int"), "out_dtype must be an integer type")
         kept = [each for each in range(rank) if keepdims or each not in axes]
         y = Tensor(
             tuple(1 if each in axes else valid[each] for each in kept),
@@ -55,7 +56,8 @@ def _extreme_stands_out(dtype: DType, count: int) -> dict[str, Any] | None:
     """On a narrow range every long row has the same extreme, and a kernel that reads half of it passes."""
     if dtype.is_float:
         return {"normal": (0, 1)} if dtype.min < 0 else None
-    return {"integers": (max(dtype.min, -30_000) or 1, 30_000)}
+    top = min(dtype.max, 30_000)
+    return {"normal": (0, top / 4.3) if dtype.min < 0 else (top / 2, top / 8.6)} if dtype.bits > 4 and top > 1 else None
 
 
 def _reduction(

@@ -21,6 +21,7 @@ class Tensor:
         into slabs together along axes of the same label.
     valid: the corner of the tensor that the formula sees.
     bits_of: for an integer tensor that holds the bit patterns of another format, that format.
+    ties_of: a format whose rounding ties the default source should often hit.
     """
 
     shape: Any
@@ -30,6 +31,7 @@ class Tensor:
     axes: Labels | None = None
     valid: Shape | None = None
     bits_of: DType | None = None
+    ties_of: DType | None = None
 
 
 @dataclass(frozen=True)

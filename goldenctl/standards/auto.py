@@ -70,8 +70,8 @@ def typical_magnitude(golden: View) -> float:
 def _by_dtype(subject: Subject) -> Rule:
     dtype = subject.dtype
     relative = relative_tolerance(dtype)
-    # Sums behind an 8-bit result are still made in 16 bits or more.
-    floor = min(relative, 2.0**-6) * typical_magnitude(subject.golden)
+    # Sums behind an 8-bit result are still made in 16 bits or more. Subnormal values keep their one step.
+    floor = max(min(relative, 2.0**-6) * typical_magnitude(subject.golden), dtype.smallest * (dtype.bits <= 16))
 
     def allowed(pair: Pair) -> Array:
         room = pair.magnitude()

@@ -10,10 +10,10 @@ from goldenctl.standards.auto import auto
 from goldenctl.standards.pair import Pair, integer_distance
 from goldenctl.standards.rule import Knob, Rule, Subject, Totals
 from goldenctl.tensors.codec import encode, ordinals
-from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, HF32, Array, DType
+from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
 
-_COLUMNS = (FLOAT16, BFLOAT16, FLOAT32, HF32, E4M3, E5M2)
+_COLUMNS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, HF32, E4M3, E5M2)
 # fmt: off
 _MIXED_TOLERANCE = (2**-10, 2**-7, 2**-13, 2**-10, 2**-3, 2**-2)
 _MIXED_FLOOR =     (0.1,    0.1,   0.01,   0.1,    1,     1)
@@ -49,7 +49,11 @@ def ulp(subject: Subject, ulp: int = 1) -> Rule:
             (pair.golden_codes, pair.golden_dtype, pair.golden),
         )
         places = (ordinals(codes if own is dtype else encode(values, dtype), dtype) for codes, own, values in sides)
-        return integer_distance(*places).astype(np.float64)
+        is_outside = (
+            np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float) >= dtype.beyond
+        )  # Encoded, these would land a step away.
+        distance = integer_distance(*places).astype(np.float64)
+        return distance if pair.actual_dtype is dtype else np.where(is_outside & (pair.error > 0), np.inf, distance)
 
     return Rule(
         "ulp",
@@ -82,10 +86,11 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
     if subject.basis == "ranks":
         return auto(subject)
     size = np.float32(subject.golden.size)
+    precision = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
 
     def need(pair: Pair) -> Array:
-        golden = pair.golden.astype(np.float32, copy=False)
-        error = np.abs(pair.actual.astype(np.float32, copy=False) - golden)
+        golden = pair.golden.astype(precision, copy=False)
+        error = np.abs(pair.actual.astype(precision, copy=False) - golden)
         return np.fmin(error, error / np.abs(golden))
 
     def zeros(pair: Pair) -> float:

@@ -33,6 +33,13 @@ class DType:
         return self.name
 
     @property
+    def dtype(self) -> np.dtype[Any]:
+        """The nearest NumPy type, so that `np.zeros(shape, x.dtype)` and `np.finfo(x.dtype)` work in formulas."""
+        if self.is_native:
+            return np.dtype(bool if self.kind == "bool" else self.storage)
+        return np.dtype(np.float16 if self.name == "float16" else np.float32)
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "float"
 

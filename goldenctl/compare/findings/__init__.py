@@ -56,15 +56,23 @@ def explain_failure(
     result.smallest_passing = {} if tally.fatal else survey.smallest_passing(tally.totals(survey.size))
     if survey.count:
         result.error_map = survey.error_map()
-    if target.verdict.basis == "ranks" or not survey.count:
+    if not survey.count:
         return
     mismatches = Mismatches(dump, target, subject, rule, crew, actual, survey)
     # What auto would pass is rounding noise, which every other hypothesis would "explain" as well.
     is_noise = rule.standard != "auto" and mismatches.fits(actual)
     if is_noise:
         result.notes.append("auto would pass this dump: its errors are within rounding noise")
-    for kind, test in OF_WRONG_VALUES.items():
-        if (not is_noise or kind == "rounding") and (text := test(mismatches)):
+    # Where ties leave a choice of indices, the golden's own choice proves little.
+    kinds = (
+        ("unwritten", "offset", "region")
+        if subject.basis == "ranks"
+        else ("rounding",)
+        if is_noise
+        else OF_WRONG_VALUES
+    )
+    for kind in kinds:
+        if text := OF_WRONG_VALUES[kind](mismatches):
             result.findings.append(Finding(kind, text))
             break
     if survey.nonfinite and result.findings[0].kind == "unwritten":

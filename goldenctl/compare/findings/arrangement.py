@@ -41,6 +41,9 @@ def dtype(evidence: Evidence) -> str | None:
         if other is HF32 or other.tag == spec.dtype.tag or dump.nbytes != other.nbytes(count) or other.kind == "bool":
             continue
 
+        if other.is_float and other.bits <= 8 and not spec.dtype.is_float:
+            continue  # Their steps are so coarse that any small integers would fit.
+
         def rounded(actual: Array, golden: Array, room: Array, other: DType = other) -> Array:
             return agree(actual, golden, room + ulp(golden, other) + ulp(golden, spec.dtype))
 

@@ -131,7 +131,9 @@ class Mismatches(Evidence):
     @cached_property
     def region(self) -> Region | None:
         """Where the wrong elements are, if that is no accident."""
-        return next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
+        best = next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
+        # Nearly everything but a few gaps is what an error in every element looks like where some values are small.
+        return None if best and len(best.boxes) > 1 and best.size > 0.8 * self.survey.size else best
 
     def where(self) -> str:
         return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"

@@ -96,6 +96,16 @@ def _narrowed_inputs(failure: Mismatches, operands: Operands) -> str | None:
     return None
 
 
+def _is_like_noise(error: Array, golden: Array) -> bool:
+    """Rounding errors have no pattern of signs. Those of a wrong count, epsilon or formula do."""
+    by_value = np.sign(error[np.argsort(golden)][np.sort(golden) != 0])
+    lag = max(by_value.size // 50, 1)
+    outwards = np.sign(error * golden)
+    outwards = outwards[outwards != 0]
+    products = (outwards[1:] * outwards[:-1], by_value[lag:] * by_value[:-lag])
+    return all(each.sum() <= 0.1 * np.count_nonzero(each) + 3 * np.count_nonzero(each) ** 0.5 for each in products)
+
+
 def _sizes(failure: Mismatches, actual: Array, depth: int | None) -> Iterator[tuple[DType, str, float, float]]:
     """Each narrow format's role, with the range of relative errors that it gives there, in its roundoffs."""
     out = failure.subject.dtype
@@ -111,7 +121,7 @@ def _sizes(failure: Mismatches, actual: Array, depth: int | None) -> Iterator[tu
 def precision(failure: Mismatches) -> str | None:
     actual, golden, _ = failure.sample
     survey, dtype = failure.survey, failure.subject.dtype
-    if not dtype.is_float or failure.subject.basis == "equal" or survey.count < _ENOUGH or not golden.any():
+    if not dtype.is_float or survey.count < _ENOUGH or not golden.any():
         return None
     operands = Operands.of(failure)
     if operands and (found := _narrowed_inputs(failure, operands)):
@@ -129,14 +139,14 @@ def precision(failure: Mismatches) -> str | None:
 
     if not is_even or is_confined or not failure.fits(failure.actual, test=is_small):
         return None
-    has_sums = (
-        operands is not None or failure.target.op in (None, "swiglu_mlp", "attention") or "reduce" in failure.target.op
-    )
+    op = failure.target.op
+    is_a_sum = op in ("matmul", "reduce_sum", "reduce_mean", "cumsum")
     for narrow, role, least, most in _sizes(failure, actual, operands.depth if operands else None):
-        if least <= relative / narrow.roundoff <= most and (has_sums or role != "accumulator"):
-            key = {"result": "out_dtype", "accumulator": "accumulate"}.get(
-                role, "accumulate" if operands else "compute"
-            )
+        is_shown = role != "intermediate" and narrow.fraction < dtype.fraction  # by the dump's own bits
+        may_accumulate = is_a_sum or (op in (None, "swiglu_mlp") and (is_shown or narrow is FLOAT16))
+        is_likely = (is_shown or _is_like_noise(error, golden)) and (may_accumulate or role != "accumulator")
+        if least <= relative / narrow.roundoff <= most and is_likely:
+            key = "out_dtype" if role == "result" else "accumulate" if role == "accumulator" or is_a_sum else "compute"
             what = f"{narrow} partial sums" if operands and role == "intermediate" else f"a {narrow} {role}"
             return f"the errors, {relative:.1e} of the values, fit {what}; if that is meant, set {key}"
     return None

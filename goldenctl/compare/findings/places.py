@@ -35,7 +35,7 @@ def _offsets(failure: Mismatches, actual: View, reference: Reference) -> Iterato
 
 def _is_shifted(failure: Mismatches, actual: View, reference: Reference, axis: int, by: int) -> bool:
     size = actual.shape[axis]
-    if not 0 < 2 * abs(by) <= size:
+    if not 0 < 2 * abs(by) < size:
         return False
     late, early = (
         tuple(

@@ -129,6 +129,8 @@ def terms(failure: Mismatches) -> str | None:
     products = np.nan_to_num(a[rows] * b.T[columns], posinf=0, neginf=0)
     for sign in (-1, 1):
         part = _best_range(products, sign * residual)
+        if sign < 0 and part == slice(0, operands.depth):
+            continue  # With no term left, the element was not computed at all.
         left = sign * residual - products[:, part].sum(axis=1)
         # The range must account for the errors, not merely be as small as they are.
         if (
