@@ -7,6 +7,10 @@ class GoldenctlError(Exception):
     """The command cannot run as asked. The message names the cause."""
 
 
+class RefusedError(GoldenctlError):
+    """Going on with a case would be unsafe. It is the folder that is at fault, not the case."""
+
+
 def did_you_mean(word: str, known: Iterable[str], count: int = 1) -> str:
     """A clause that offers the known words nearest to `word`, or nothing if none is near."""
     from difflib import get_close_matches

@@ -2,7 +2,7 @@
 
 import re
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.errors import GoldenctlError, RefusedError
 
 CONFIG = "config.json"
 MARKER = "golden_desc.json"
@@ -16,12 +16,12 @@ _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")
 def relative_path(what: str, text: object) -> str:
     """`text`, if it is a path that stays below the folder that it starts from."""
     if not isinstance(text, str) or _UNUSABLE.search(text):
-        raise GoldenctlError(f"{what} {text!r} must be text without backslashes or control characters")
+        raise RefusedError(f"{what} {text!r} must be text without backslashes or control characters")
     parts = text.split("/")
     if any(part in ("", ".", "..") for part in parts) or text.startswith("..") or "../" in text:
-        raise GoldenctlError(f"{what} {text!r} must be a relative path that stays inside the golden folder")
+        raise RefusedError(f"{what} {text!r} must be a relative path that stays inside the golden folder")
     if any(len(part.encode(errors="replace")) > _LONGEST_PART for part in parts):
-        raise GoldenctlError(f"{what} {text[:40]!r}... is longer than {_LONGEST_PART} bytes")
+        raise RefusedError(f"{what} {text[:40]!r}... is longer than {_LONGEST_PART} bytes")
     return text
 
 

@@ -82,7 +82,7 @@ def _as_kind(value: Any, kind: Any) -> Any:
     elif typing.get_origin(kind) is Literal:
         if isinstance(value, str) and value.lower() in typing.get_args(kind):
             return value.lower()
-    elif kind is Any or (kind in (str, dict) and isinstance(value, kind)):
+    elif kind is Any or (kind in (str, dict) and isinstance(value, kind) and "\0" not in value):
         return value
     raise TypeError
 

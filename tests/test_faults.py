@@ -249,3 +249,9 @@ def test_a_rebuild_does_not_write_through_a_hard_link(matmuls):
     before = tree(matmuls / "snapshot")
     subprocess.run([*COMMAND, "gen", "-q", "--seed", "9"], cwd=matmuls.path, check=True)
     assert tree(matmuls / "snapshot") == before != tree(matmuls / "golden")
+
+
+def test_a_name_that_was_claimed_but_never_written_is_not_ours(matmuls):
+    matmuls.write("golden/S.int/c_golden.allow", "mine")
+    matmuls.run("clean")
+    assert tree(matmuls / "golden") == {"S.int/c_golden.allow": b"mine"}

@@ -152,9 +152,9 @@ def test_input_files(project):
     assert project.case('op = "neg", shape = [2, 3], inputs.x.file = "x.npy"').outputs["y"].tolist() == (-x).tolist()
     np.save(project / "x.npy", x + 1)
     assert project.states() == {"S.c": "stale"}
-    for content, cause in ((x.T, "shape 3x2"), (x * 1e40, "outside the range")):
+    for content, cause, status in ((x.T, "shape 3x2", 2), (x * 1e40, "outside the range", 1)):
         np.save(project / "x.npy", content)
-        assert cause in project.run("gen", status=1).stderr
+        assert cause in project.run("gen", status=status).stderr
     assert not (project / "golden/S.c/golden_desc.json").exists()
 
 
@@ -212,6 +212,7 @@ def test_the_shipped_catalog_replaces_nobodys_case(project):
     name = "TestApiReduceProd.test_ab_to_a"
     project.write("mine.toml", '[suite.TestApiReduceProd.cases]\ntest_ab_to_a = { op = "exp", shape = [3] }')
     project.run("gen", "-f", "mine.toml")
+    (project / "golden" / name / ".goldenctl-files").unlink()
     before = tree(project / "golden" / name)
     assert "another catalog" in project.run("gen", "TestApiReduceProd.*", "--force", status=2).stderr
     assert tree(project / "golden" / name) == before

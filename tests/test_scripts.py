@@ -200,3 +200,33 @@ def test_check_pairs_files_by_name(scripts):
     scripts.write("golden/A.one/y_golden.bin", bytes(12))
     scripts.dump("A.one", np.zeros(6, "f2"), "y.bin")
     assert "altered" in scripts.run("check", "out", "golden", "A.one", "--dtype", "fp16", status=2).stderr
+
+
+def test_goldens_in_subfolders_are_guarded_like_any_other(scripts):
+    add(scripts, "ranks", '(output / "r0").mkdir(); return (output / "r0/y_golden.bin").write_bytes(b"abcd")')
+    gen(scripts, "C.ranks")
+    shutil.copytree(scripts / "golden", scripts / "out")
+    assert scripts.check(dtype="int8").cases[0].status == "missing"
+    scripts.write("golden/C.ranks/r0/y_golden.bin", "abce")
+    dump = scripts.write("y.bin", "abce")
+    assert "altered" in scripts.run("check", dump, "golden/C.ranks/r0/y_golden.bin", "--dtype", "int8", status=2).stderr
+
+
+def test_every_golden_of_a_script_is_required(scripts):
+    body = 'global f; f = open(output / "y_golden.bin", "wb"); f.write(b"ab"); os.symlink("y_golden.bin", output / "golden_y.bin"); return 1'
+    add(scripts, "two", body)
+    gen(scripts, "C.two:Run/B.each")
+    scripts.write("out/C.two/y_golden.bin", "ab")
+    assert [output.status for output in scripts.check("C.two", dtype="int8").cases[0].outputs] == ["missing", "pass"]
+    shutil.rmtree(scripts / "golden/Run/B.each/2")
+    assert scripts.check("Run/B.each/2").exit_status == 2
+    scripts.run("clean")
+    assert os.listdir(scripts / "golden") == []
+
+
+def test_a_helper_that_now_comes_from_elsewhere_makes_a_case_stale(scripts):
+    (scripts / "s/helper.py").unlink()
+    scripts.write("h1/helper.py", "SIZE = 1")
+    scripts.write("h2/helper.py", "SIZE = 2")
+    gen(scripts, "-p", "h1")
+    assert scripts.states("-p", "s", "-p", "h2") == {"A.one": "stale", "A.two": "stale", "Run/B.each": "fresh"}

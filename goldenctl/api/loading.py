@@ -12,6 +12,7 @@ from goldenctl.compare.cases import Options, bare_target
 from goldenctl.compare.golden_case import GoldenCase
 from goldenctl.errors import GoldenctlError
 from goldenctl.names import CONFIG
+from goldenctl.parameters import require
 from goldenctl.store.config import read_config
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.dtypes import Array
@@ -60,6 +61,7 @@ def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSp
                 tensors.append((specs[file], case.view(specs[file], stack, {})))
                 continue
             contents = read_contents(case.open_file(file, stack), options.dtype_for(file))
+            require(contents.count, f"{path} holds no elements")
             view = bare_target(file, contents, contents, options.shape).golden
             tensors.append((TensorSpec(Path(file).stem, view.shape, view.dtype, file), view))
         yield tensors

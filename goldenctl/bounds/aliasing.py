@@ -5,22 +5,18 @@ from typing import Any
 
 from goldenctl.errors import GoldenctlError
 
-_VIEWS = frozenset(
-    [
-        "getitem",
-        "transpose",
-        "swapaxes",
-        "moveaxis",
-        "reshape",
-        "ravel",
-        "expand_dims",
-        "squeeze",
-        "flip",
-        "broadcast_to",
-        "split",
-        "array_split",
-    ]
-)
+_VIEWS = {
+    "transpose",
+    "swapaxes",
+    "moveaxis",
+    "reshape",
+    "ravel",
+    "expand_dims",
+    "squeeze",
+    "flip",
+    "split",
+    "array_split",
+}
 
 
 def makes_view(name: str, args: tuple[Any, ...]) -> bool:

@@ -12,7 +12,7 @@ from goldenctl.catalog import sweeps
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.resolve import Table, only_known, resolve, tables_in
 from goldenctl.errors import GoldenctlError, explain, unknown
-from goldenctl.names import case_name
+from goldenctl.names import case_name, family_of
 from goldenctl.ops import builtin_operators
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import load_plugin
@@ -139,4 +139,9 @@ def load_catalog(path: Path | None = None, seed: int | None = None, *, or_shippe
                 homes[case_name(name)] = file
                 chosen = own_seed if seed is None else seed
                 catalog.cases[name] = resolve(name, table, catalog.operator, file.parent, chosen)
+    for name in (name for name in homes if "/" in name and family_of(name) == name):
+        outer = [str(parent) for parent in Path(name).parents if str(parent) in homes]
+        require(
+            not outer, f"{homes[name]}: case {name}: its folder would lie inside that of the case {''.join(outer[:1])}"
+        )
     return catalog

@@ -139,9 +139,9 @@ def _input(name: str, tensor: Tensor, keys: Table, dtype: DType, folder: Path) -
     kinds = [kind for kind in KINDS if kind in keys]
     require(len(kinds) <= 1, f"{key} has two sources, {' and '.join(kinds)}")
     if kinds:
-        source = parse_source(key, kinds[0], keys[kinds[0]], drawn, spec.size, folder)
+        source = parse_source(key, kinds[0], keys[kinds[0]], drawn, spec.shape, folder)
     else:
-        source = default_source(tensor.source, drawn, spec.size)
+        source = default_source(tensor.source, drawn, spec.shape)
     overrides = {}
     for place, value in checked(f"{key}.set", keys.get("set", {}), dict).items():
         is_inside = place.isascii() and place.isdigit() and len(place) < 20 and int(place) < spec.size

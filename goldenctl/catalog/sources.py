@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.errors import GoldenctlError, explain
 from goldenctl.parameters import check_value, checked, require
+from goldenctl.tensors.boxes import Shape, format_shape
+from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.npy import read_contents
+from goldenctl.tensors.views import View
 
 KINDS = ("uniform", "normal", "integers", "signed", "fill", "values", "file")
 
@@ -25,11 +29,30 @@ def _flattened(values: Any) -> Iterator[Any]:
         yield from _flattened(value) if isinstance(value, list) else [value]
 
 
-def parse_source(key: str, kind: str, given: Any, dtype: DType, size: int, folder: Path) -> Source:
-    key = f"{key}.{kind}"
+def view_of_file(file: FileBuffer, shape: Shape, dtype: DType) -> View:
+    contents = read_contents(file, dtype)
+    if len(contents.shape or ()) <= 1 and contents.nbytes == contents.dtype.nbytes(math.prod(shape)):
+        return contents.flat().reshaped(shape)
+    held = (
+        f"shape {format_shape(contents.shape)}"
+        if contents.shape and contents.is_whole
+        else f"{contents.nbytes:,} bytes"
+    )
+    require(
+        contents.shape == shape and contents.is_whole, f"{file.path} has {held}, not {dtype}[{format_shape(shape)}]"
+    )
+    return contents.view()
+
+
+def parse_source(key: str, kind: str, given: Any, dtype: DType, shape: Shape, folder: Path) -> Source:
+    key, size = f"{key}.{kind}", math.prod(shape)
     if kind == "file":
         path = folder / checked(key, given, str)
-        require(path.is_file(), f"{key}: there is no file {path}")
+        try:
+            with FileBuffer(path, summed=False) as file:
+                view_of_file(file, shape, dtype)
+        except (GoldenctlError, OSError) as error:
+            raise GoldenctlError(f"{key}: {explain(error)}") from None
         return Source(kind, (path,))
     if kind == "fill":
         return Source(kind, (check_value(key, given, dtype),))
@@ -53,7 +76,7 @@ def parse_source(key: str, kind: str, given: Any, dtype: DType, size: int, folde
     return Source(kind, (check_value(key, first, dtype), check_value(key, second, dtype)))
 
 
-def default_source(given: Mapping[str, Any] | None, dtype: DType, size: int) -> Source:
+def default_source(given: Mapping[str, Any] | None, dtype: DType, shape: Shape) -> Source:
     """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
     if given is None:
         is_signed = dtype.min < 0
@@ -69,4 +92,4 @@ def default_source(given: Mapping[str, Any] | None, dtype: DType, size: int) -> 
     if kind in ("uniform", "integers", "signed"):
         low = math.ceil(dtype.min) if kind == "integers" else dtype.min
         args = [min(max(each, low), int(dtype.max)) for each in args]
-    return Source(kind, parse_source("the default source", kind, args, dtype, size, Path()).args, is_default=True)
+    return Source(kind, parse_source("the default source", kind, args, dtype, shape, Path()).args, is_default=True)

@@ -50,8 +50,10 @@ def options(
 
 def run(arguments: list[str], debug: bool) -> None:
     os.environ.update(ONE_BLAS_THREAD)  # before NumPy loads, which then also starts sooner
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdin", "stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed by the caller
+            setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115
+        elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:  # Each takes typer a while to read.
         app.command(name)(COMMANDS[name])

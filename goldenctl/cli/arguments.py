@@ -56,6 +56,8 @@ def normalised(arguments: list[str]) -> list[str]:
             result.append(":" + argument)
         else:
             result.append(argument)
+        if result[-2:] in (["-o", ""], ["--output", ""]) or argument == "--output=":
+            raise GoldenctlError("-o is empty; is a variable unset?")
     return result
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from goldenctl.cli import arguments as given
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.compare.results import Report
-from goldenctl.errors import explain
+from goldenctl.errors import GoldenctlError, explain
 
 _MOST_ERRORS_TOLD = 10
 _STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."
@@ -21,11 +21,10 @@ def _render(view: str, report: Report) -> str:
     return import_module(f"goldenctl.report.{view}").render(report)
 
 
-def _save(report: Report, files: dict[str, Path | None]) -> None:
+def _save(report: Report, files: dict[str, Path]) -> None:
     for view, path in files.items():
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_render(view, report) + "\n", encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(_render(view, report) + "\n", encoding="utf-8")
 
 
 def check(
@@ -72,7 +71,12 @@ def check(
     from goldenctl.report import terminal
 
     gc.enable()
-    files = {"as_json": json_file, "junit": junit, "html": html}
+    files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
+    for path in filter(Path.is_file, files.values()):
+        if any(each.exists() and path.samefile(each) for each in (out, golden)):
+            raise GoldenctlError(f"a report would overwrite {path}, which is being checked")
+        if not path.is_symlink():
+            path.write_bytes(b"")  # However this run ends, yesterday's report must not stand for it.
     try:
         with progress_bar("checking") as progress:
             report = check_dumps(
@@ -96,7 +100,7 @@ def check(
                 eps=eps,
             )
     except Exception as error:
-        _save(report := Report([], error=explain(error)), files)  # Or yesterday's would stand for today's.
+        _save(report := Report([], error=explain(error)), files)
         if as_json:
             write(_render("as_json", report))
         raise

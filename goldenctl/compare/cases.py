@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -9,7 +10,14 @@ from pathlib import Path
 
 from goldenctl.compare.golden_case import BadGoldenError, GoldenCase
 from goldenctl.compare.judge import judge_output
-from goldenctl.compare.pairing import MissingDumpError, candidates, find_dump, is_golden_itself, tensor_name
+from goldenctl.compare.pairing import (
+    MissingDumpError,
+    candidates,
+    case_around,
+    find_dump,
+    is_golden_itself,
+    tensor_name,
+)
 from goldenctl.compare.results import CaseResult, OutputResult, Status
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError, explain
@@ -93,6 +101,10 @@ def _unjudged(name: str, error: Exception, options: Options) -> OutputResult:
     return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
+def _says_golden(file: str) -> bool:
+    return "golden" in Path(file).name.lower()
+
+
 def _outputs(case: GoldenCase, out: Path, options: Options) -> dict[str, str]:
     """Golden files by tensor name. Without a config.json, they are those that say so or that have a dump."""
     if case.config:
@@ -100,9 +112,9 @@ def _outputs(case: GoldenCase, out: Path, options: Options) -> dict[str, str]:
     files = case.data_files()
     if not files:
         raise BadGoldenError(f"the golden is incomplete: {case.path} holds no .bin or .npy file")
-    declared = [file for file in files if "golden" in Path(file).name.lower()]
-    names = {tensor_name(file) for file in declared}
-    found = {tensor_name(file): file for file in declared}
+    declared = [file for file in files if _says_golden(file)]
+    names = Counter(map(tensor_name, declared))
+    found = {tensor_name(file) if names[tensor_name(file)] == 1 else file: file for file in declared}
     for file in files:
         name = tensor_name(file)
         is_dumped = name in options.dumps or out.is_file() or candidates(out, name, case.path / file, file)
@@ -132,8 +144,9 @@ def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
 
 def _judge_case(out: Path, golden: Path, options: Options, crew: Crew) -> list[OutputResult]:
     is_file = golden.is_file()
-    case = GoldenCase.open(golden.parent if is_file else golden)
-    outputs = _one_file(case, golden.name) if is_file else _outputs(case, out, options)
+    folder = (case_around(golden) or golden.parent) if is_file else golden
+    case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
+    outputs = _one_file(case, os.path.relpath(golden, folder)) if is_file else _outputs(case, out, options)
     if not outputs or (len(outputs) > 1 and out.is_file()):
         raise GoldenctlError(f"{golden} has {len(outputs)} outputs" + ", so OUT must be a folder" * bool(outputs))
     options.used.update(outputs, outputs.values())
@@ -145,6 +158,11 @@ def _judge_case(out: Path, golden: Path, options: Options, crew: Crew) -> list[O
             verified += [file, table.file] if table else [file]
         except _EXPECTED as error:
             results.append(_unjudged(name, error, options))
+    skipped = [] if is_file or case.config else sorted(set(case.data_files()) - set(outputs.values()))
+    if skipped and not any(map(_says_golden, outputs.values())):
+        results[0].notes.append(
+            f"nothing says which files are outputs, and these had no dump: {', '.join(skipped[:8])}"
+        )
     try:
         case.verify_others(verified)
     except BadGoldenError as error:

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldenctl.catalog.filters import Filter, Shard, no_match
 from goldenctl.compare.cases import Options, check_case
 from goldenctl.compare.results import CaseResult, OutputResult, Report
-from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.errors import GoldenctlError, RefusedError, unknown
 from goldenctl.names import CONFIG, MARKER, RECORD, family_of
 from goldenctl.parallel import Crew
-from goldenctl.store.documents import NewerFormatError, read_document
+from goldenctl.store.documents import read_document
 from goldenctl.store.folder import CaseFolder
 from goldenctl.store.root import Found, Root, walk
 
@@ -33,7 +34,7 @@ def _is_marked(root: Path, found: Found) -> bool:
         return found.is_marked
     try:
         document = read_document(root / found.name / CONFIG)
-    except NewerFormatError:
+    except RefusedError:
         return True
     return "golden_outputs" in document if document else found.has_data
 
@@ -55,17 +56,23 @@ def _golden_cases(golden: Path, out: Path) -> list[str]:
         is_bare_case = found.has_data and not is_part and (not marked or is_index or (out / found.name).is_dir())
         if found.name in marked or is_bare_case:
             names.append(found.name)
-    if not names or (top.has_data and is_top_marked and not any(name.isdigit() for name in names)):
+    if not names or (top.has_data and is_top_marked and not marked and not any(name.isdigit() for name in names)):
         return [""] if is_top_marked or top.has_data else []
-    # The folder of a parameterised test only holds its indices. A script may also have written nothing.
-    parents = {family_of(name) for name in names if family_of(name) != name}
-    by_name = {found.name: found for found in below}
-    return [
-        name
-        for name in names
-        if by_name[name].has_data
-        or not (name in parents and (RECORD not in by_name[name].files or CaseFolder(golden / name).marker()))
-    ]
+    return _with_indices(golden, names, {found.name: found for found in below})
+
+
+def _with_indices(golden: Path, names: list[str], found: dict[str, Found]) -> list[str]:
+    """The folder of a parameterised test stands for its indices, even for those that have been lost."""
+    parents, cases = {family_of(name) for name in names if family_of(name) != name}, []
+    for name in names:
+        marker = None
+        if name in parents or not found[name].has_data:
+            with suppress(RefusedError):  # Checking the case will say so.
+                marker = CaseFolder(golden / name).marker()
+        indices = [f"{name}/{index}" for index in marker.children] if marker else []
+        is_unfinished = RECORD in found[name].files and not marker
+        cases += indices + [name] * (found[name].has_data or is_unfinished or not (indices or name in parents))
+    return list(dict.fromkeys(cases))
 
 
 def _orphans(out: Path, golden: Path, cases: list[str]) -> list[str]:
@@ -103,7 +110,7 @@ def check_paths(out: Path, golden: Path, selection: Selection, options: Options,
     orphans: list[str] = []
     if names == [""]:
         name = _name_of(golden)
-        is_under_root = golden.is_dir() and (out / name).is_dir()
+        is_under_root = golden.is_dir() and (out / name).is_dir() and not next(walk(out)).has_data
         places = {name: (out / name if is_under_root else out, golden)}
     elif out.is_file():
         raise GoldenctlError(f"{out} is one file, but {golden} is not one case's folder")

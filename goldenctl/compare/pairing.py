@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import DATA_SUFFIXES, MARKER
+from goldenctl.names import DATA_SUFFIXES, MARKER, RECORD
 from goldenctl.store.folder import CaseFolder
 from goldenctl.tensors.buffers import file_checksum
 
@@ -27,18 +27,29 @@ def dump_names(tensor: str, golden_file: str) -> list[str]:
     return list(dict.fromkeys([golden_file, *(stem + suffix for stem in stems for suffix in DATA_SUFFIXES)]))
 
 
+def case_around(file: Path) -> Path | None:
+    """The nearest folder above a file that is marked as a case's. Scripts put files in subfolders."""
+    folder = os.path.abspath(file)
+    while folder != (folder := os.path.dirname(folder)):
+        if any(os.access(os.path.join(folder, name), os.F_OK) for name in (MARKER, RECORD)):
+            return Path(folder)
+    return None
+
+
 def is_golden_itself(dump: Path, golden: Path) -> bool:
     """The golden under another name, or a file that came along when its folder was copied."""
     if not dump.is_file():
         return False
     if dump.samefile(golden):
         return True
-    if not (dump.parent / MARKER).exists():
+    copied = case_around(dump)
+    if copied is None:
         return False
-    marker, original = CaseFolder(dump.parent).marker(), golden.with_name(dump.name)
-    if marker and dump.name in marker.files and marker.files[dump.name]["xxh3"] == file_checksum(dump):
+    marker, name = CaseFolder(copied).marker(), os.path.relpath(dump, copied)
+    if marker and name in marker.files and marker.files[name]["xxh3"] == file_checksum(dump):
         return True
     # Where both are in one folder, every file is its own original.
+    original = golden.with_name(dump.name)
     is_elsewhere = original.is_file() and not dump.parent.samefile(golden.parent)
     return is_elsewhere and file_checksum(original) == file_checksum(dump)
 

@@ -66,8 +66,11 @@ class CatalogJob:
             stamps = self._write(folder, crew, made)
         except Exception:
             folder.remove(files)
+            folder.claim(origin, self.key, [])
             raise
-        folder.publish(Marker(self.key, stamps))
+        if len(stamps) < len(files):  # A name that was never used may be somebody else's tomorrow.
+            folder.claim(origin, self.key, stamps)
+        folder.publish(Marker(self.key, stamps, origin))
         made.nbytes = sum(each["size"] for each in stamps.values())
 
     def _write(self, folder: CaseFolder, crew: Crew, made: Made) -> dict[str, Stamp]:

@@ -14,15 +14,13 @@ import numpy as np
 import xxhash
 
 from goldenctl.catalog.case import Input
-from goldenctl.catalog.sources import Source
-from goldenctl.errors import GoldenctlError
+from goldenctl.catalog.sources import Source, view_of_file
 from goldenctl.parallel import Crew
 from goldenctl.parameters import check_value
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, format_shape, runs
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, runs
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.codec import bit_patterns, decode, encode
 from goldenctl.tensors.dtypes import Array, DType
-from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.rounding import round_to, spacing
 from goldenctl.tensors.views import View
 
@@ -201,17 +199,8 @@ def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Call
         yield lambda box: draw(flat_start(box, shape), math.prod(extents(box)))
         return
     with FileBuffer(source.args[0], summed=False) as file:
-        contents = read_contents(file, dtype)
-        is_flat = len(contents.shape or ()) <= 1 and contents.nbytes == contents.dtype.nbytes(given.spec.size)
-        if not (is_flat or (contents.shape == given.spec.shape and contents.is_whole)):
-            held = (
-                f"shape {format_shape(contents.shape)}"
-                if contents.shape and contents.is_whole
-                else f"{contents.nbytes:,} bytes"
-            )
-            raise GoldenctlError(f"{file.path} has {held}, which is not {given.spec.describe()}")
-        view = contents.flat().reshaped(shape) if is_flat else contents.view()
-        yield lambda box: converted(view.read(box), contents.dtype, dtype, str(file.path)).reshape(-1)
+        view = view_of_file(file, given.spec.shape, dtype)
+        yield lambda box: converted(view.read(box), view.dtype, dtype, str(file.path)).reshape(-1)
 
 
 def fill(target: View, given: Input, key: int, crew: Crew) -> None:

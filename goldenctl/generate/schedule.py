@@ -8,12 +8,11 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from goldenctl.errors import GoldenctlError, explain
+from goldenctl.errors import GoldenctlError, RefusedError, explain
 from goldenctl.generate.job import Job, Listed, Made, State
 from goldenctl.parallel import Crew
-from goldenctl.store.documents import NewerFormatError
 from goldenctl.store.folder import Marker
-from goldenctl.store.root import BusyError, Root
+from goldenctl.store.root import HOME, BusyError, Root
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
@@ -50,6 +49,7 @@ def _make_room(root: Root, needed: int) -> None:
             f"not enough disk space in {root.path}: {needed / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free"
         )
     root.path.mkdir(parents=True, exist_ok=True)
+    root.private(HOME)
 
 
 class Run:
@@ -79,7 +79,7 @@ class Run:
 
     def _renew(self, job: Job) -> None:
         """Saves hashing a copied folder again next time. A read-only one simply stays as it is."""
-        with suppress(OSError, BusyError), self._root.locked(job.name, None):
+        with suppress(OSError, BusyError, RefusedError), self._root.locked(job.name, None):
             state, _, marker = state_of(job, self._root)
             if state == "fresh" and marker:
                 self._root.folder(job.name).publish(marker)
@@ -122,5 +122,5 @@ class Run:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
                 raise GoldenctlError(f"cannot write to {self._root.path}: {error.strerror}") from error
-            made.status = "refused" if isinstance(error, NewerFormatError | PermissionError) else "failed"
+            made.status = "refused" if isinstance(error, RefusedError | PermissionError) else "failed"
             made.error, made.output = explain(error), traceback.format_exc() if self._debug else made.output

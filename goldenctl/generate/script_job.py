@@ -11,7 +11,7 @@ from goldenctl.generate.job import Made
 from goldenctl.generate.sampling import stream_key
 from goldenctl.names import MARKER, family_of
 from goldenctl.parallel import Crew
-from goldenctl.scripts.index import Registration, stamp_reads
+from goldenctl.scripts.index import Registration, first_shadowed, stamp_reads
 from goldenctl.scripts.pool import Pool
 from goldenctl.store.cleaning import erase
 from goldenctl.store.documents import write_new
@@ -38,6 +38,8 @@ class ScriptJob:
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
         reason, marker = root.folder(self.name).staleness(self._key)
+        if marker and marker.key != self._key and self.name != self._registration.name:
+            return "it was made along with the other indices, or its definition changed", marker
         if reason or marker is None:
             return reason, marker
         timeout = self._registration.timeout
@@ -45,7 +47,8 @@ class ScriptJob:
             return "its script cannot be imported", marker
         if timeout is not None and time.time() - marker.timestamp >= timeout:
             return "its timeout has passed", marker
-        if changed := first_change(self._script.path.parent, marker.reads, marker):
+        shadowed = first_shadowed(self._script.path, self._pool.folders, marker.reads)
+        if changed := shadowed or first_change(self._script.path.parent, marker.reads, marker):
             return f"{changed} changed", marker
         for index in marker.children:
             if reason := root.folder(f"{self.name}/{index}").staleness(self._key)[0]:
@@ -81,18 +84,22 @@ class ScriptJob:
             "journal": str(root.journal(self.name).resolve()),
         }
         started = time.time_ns()
-        reply = self._pool.run(script.path, stream_key(self._seed, script.path.name), script.libraries, case)
-        folder.path.mkdir(parents=True, exist_ok=True)  # The script may have removed it.
-        groups = self._claim(root, index is None and self._registration.takes_index)
-        root.journal(self.name).unlink()
+        try:
+            reply = self._pool.run(script.path, stream_key(self._seed, script.path.name), script.libraries, case)
+        finally:
+            root.make_folder(self.name)  # The script may have removed it.
+            groups = self._claim(root, index is None and self._registration.takes_index)
+            root.journal(self.name).unlink()
         if "error" in reply:
             made.output = reply["output"]
             raise GoldenctlError(reply["error"])
         for name, files in reversed(groups.items()):  # the parent last
             place = root.folder(name)
-            marker = Marker(self._key, {file: stamp(place.path / file) for file in files}, self._registration.version)
+            marker = Marker(
+                self._key, {file: stamp(place.path / file) for file in files}, "script", self._registration.version
+            )
             if name == self.name:
-                marker.reads = stamp_reads(script.path, reply["reads"], started)
+                marker.reads = stamp_reads(script.path, self._pool.folders, reply["reads"], started)
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
             place.publish(marker)
             made.nbytes += sum(each["size"] for each in marker.files.values())

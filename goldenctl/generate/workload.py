@@ -105,7 +105,11 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
         work.unknown = [pattern for pattern in wanted.unmatched(names) if pattern not in used]
         for script in scripts:
             cause = f"{script.path} cannot be imported: {script.error}"
-            if script.error and not script.names and (wanted.is_everything or work.unknown):
+            if (
+                script.error
+                and not script.names
+                and (wanted.is_everything or work.unknown or {"*", "*.*"} & set(wanted.wanted))
+            ):
                 work.broken.append(Made(script.path.name, "failed", error=cause, output=script.output))
             elif script.error and not any(each.script is script for each in chosen.values()):
                 work.warnings.append(cause)

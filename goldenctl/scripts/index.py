@@ -1,7 +1,7 @@
 """Which names each script registers. It is kept in the golden folder, so scripts are imported once."""
 
-import ast
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -37,32 +37,35 @@ class Registration:
     takes_index: bool = False
 
 
-def stamp_reads(script: Path, reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
+def stamp_reads(script: Path, folders: list[Path], reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
     """By their place from the script's folder, so that a checkout can move. A file that was edited while the
     script ran gets a stamp that nothing matches."""
     stamps = {}
     for read in {str(script), *reads}:
         with suppress(OSError):
             found = stamp(Path(read))
+            if read.endswith(".py") and Path(read).parent in folders:
+                found["is_module"] = True
             is_later = found["seen"] and found["seen"][1] > started_ns and os.path.isfile(read)
             stamps[os.path.relpath(read, script.parent)] = {**found, "xxh3": "", "seen": []} if is_later else found
     return dict(sorted(stamps.items()))
 
 
+def first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) -> str | None:
+    """A module that the script would now import from another folder, or could no longer import."""
+    for read in (read for read, each in reads.items() if each.get("is_module")):
+        places = (folder / os.path.basename(read) for folder in (script.parent, *folders))
+        found = next((place for place in places if place.exists()), None)
+        if found is None or os.path.relpath(found, script.parent) != read:
+            return read
+    return None
+
+
 def _literal_names(path: Path) -> list[str]:
-    """The names that a script which cannot be imported spells out, so that they fail rather than vanish."""
-    try:
-        calls = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call)]
-    except (SyntaxError, ValueError, OSError):
-        return []
-    return [
-        node.value
-        for call in calls
-        if getattr(call.func, "attr", None) == "reg_golden_func"
-        for given in [*call.args[:1], *(each.value for each in call.keywords if each.arg == "case_names")]
-        for node in getattr(given, "elts", [given])
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    ]
+    """The names that a script spells out, even if it does not parse, so that they fail rather than vanish."""
+    code = re.sub(r"(?m)^\s*#.*", "", path.read_text("utf-8", "replace")) if path.is_file() else ""
+    calls = re.findall(r"reg_golden_func\(([^)]*)", code)
+    return [name for call in calls for name in re.findall(r"""(?<!f)["']([\w/]+\.[\w/]+)["']""", call)]
 
 
 def _scripts_in(folders: list[Path]) -> list[Path]:
@@ -87,7 +90,7 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
         except (KeyError, TypeError):
             old = Script(path)
         unchanged = (restamp(path.parent / name, each, written_ns) for name, each in old.reads.items())
-        if old.reads and are_stamps(old.reads) and all(unchanged):
+        if old.reads and are_stamps(old.reads) and all(unchanged) and not first_shadowed(path, folders, old.reads):
             return old
         started = time.time_ns()
         reply = pool.run(path, 0, old.libraries if old.reads else sorted(seen_libraries))
@@ -95,7 +98,9 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
             guessed = [[name, path.name, 0, None, "/" in name] for name in _literal_names(path)]
             return Script(path, [*old.names, *guessed], error=reply["error"], output=reply["output"])
         seen_libraries.update(reply["libraries"])
-        imported.append(Script(path, reply["names"], stamp_reads(path, reply["reads"], started), reply["libraries"]))
+        imported.append(
+            Script(path, reply["names"], stamp_reads(path, folders, reply["reads"], started), reply["libraries"])
+        )
         return next(script for script in imported if script.path == path)
 
     scripts = crew.map(load, _scripts_in(folders))

@@ -45,7 +45,7 @@ class _Worker:
 
 class Pool:
     def __init__(self, folders: list[Path], crew: Crew) -> None:
-        self._folders, self._crew = [str(folder) for folder in folders], crew
+        self.folders, self._crew = folders, crew
         self._idle: list[_Worker] = []
         self._lock = threading.Lock()
 
@@ -74,7 +74,7 @@ class Pool:
         worker.libraries.update(libraries)
         request = {
             "script": str(script),
-            "folders": self._folders,
+            "folders": [*map(str, self.folders)],
             "seed": seed,
             "libraries": [*libraries],
             "case": case,

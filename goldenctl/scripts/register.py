@@ -29,6 +29,8 @@ class GoldenRegister:
             while frame.f_code.co_name != "<module>" and frame.f_back:
                 frame = frame.f_back
             for name in [case_names] if isinstance(case_names, str) else case_names:
+                if not (isinstance(name, str) and isinstance(version, int) and isinstance(timeout, int | float | None)):
+                    raise TypeError(f"cannot register {name!r} with version={version!r} and timeout={timeout!r}")
                 REGISTRATIONS.append((name, frame.f_code.co_filename, GoldenRegInfo(func, version, timeout)))
             return func
 

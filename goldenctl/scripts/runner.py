@@ -8,6 +8,7 @@ import logging
 import os
 import random
 import sys
+import tempfile
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from goldenctl.scripts import register
 
 # Slow to import, so a worker imports them once for all the cases that need them.
 HEAVY_LIBRARIES = ("ml_dtypes", "pandas", "scipy", "torch")
-_WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_WRITES = os.O_WRONLY | os.O_CREAT
 
 
 class _Seeder:
@@ -59,32 +60,38 @@ class _Watcher:
     """Which of the user's files and folders were read. Files opened for writing go in the case's journal."""
 
     def __init__(self, output: str | None, journal: str | None) -> None:
-        self._read: set[str] = set()
-        self._written: set[str] = set()
+        self._log, path = tempfile.mkstemp()  # a file, so that the script's own child processes add to it too
+        os.unlink(path)
         self._output = output and os.path.realpath(output) + "/"
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND) if journal else None
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.listdir", "os.scandir") or not isinstance(args[0], str | bytes | os.PathLike):
+        if event == "open":
+            self._note(args[0], is_written=bool(args[2] & _WRITES))
+        elif event in ("os.rename", "os.link"):
+            self._note(args[1], is_written=True)
+        elif event in ("os.listdir", "os.scandir") and not sys._getframe(1).f_code.co_filename.startswith(
+            "<frozen importlib"
+        ):
+            self._note(args[0], is_written=False)
+
+    def _note(self, given: object, is_written: bool) -> None:
+        if not isinstance(given, str | bytes | os.PathLike) or is_library(path := os.path.abspath(os.fsdecode(given))):
             return
-        path = os.path.abspath(os.fsdecode(args[0]))
-        if event == "open" and args[2] & _WRITES:
-            self._written.add(path)
-            real = os.path.realpath(path)
-            if self._journal and self._output and real.startswith(self._output):
-                os.write(self._journal, json.dumps(real.removeprefix(self._output)).encode() + b"\n")
-        elif event == "open" or not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
-            self._read.add(path)
+        real = os.path.realpath(path)
+        if not (self._output and (real + "/").startswith(self._output)):
+            os.write(self._log, json.dumps([path, is_written]).encode() + b"\n")
+        elif is_written and self._journal:
+            os.write(self._journal, json.dumps(real.removeprefix(self._output)).encode() + b"\n")
 
     def reads(self) -> list[str]:
+        noted = [json.loads(line) for line in os.pread(self._log, os.fstat(self._log).st_size, 0).splitlines()]
         modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
-        files = {*self._read, *(file for file in modules if isinstance(file, str) and os.path.isabs(file))}
+        files = {file for file in modules if isinstance(file, str) and os.path.isabs(file) and not is_library(file)}
+        files = files.union(path for path, _ in noted).difference(path for path, is_written in noted if is_written)
         return sorted(
-            file
-            for file in files - self._written
-            if not (is_library(file) or file.startswith(("/proc/", "/sys/", "/dev/")) or "/__pycache__/" in file)
-            and not (self._output and (os.path.realpath(file) + "/").startswith(self._output))
+            file for file in files if not file.startswith(("/proc/", "/sys/", "/dev/")) and "/__pycache__/" not in file
         )
 
 

@@ -4,7 +4,9 @@ Requests arrive on standard input and replies leave on standard output, one JSON
 standard input closes, goldenctl is gone, and the worker ends with everything that it started.
 """
 
+import gc
 import importlib
+import io
 import json
 import os
 import select
@@ -18,6 +20,7 @@ from typing import IO, Any, NoReturn
 from goldenctl.errors import explain
 from goldenctl.scripts import runner
 
+_SIGNALS = {each.value: each.name for each in signal.Signals}
 _OUTPUT_KEPT = 20_000  # bytes, from the end
 
 
@@ -36,9 +39,12 @@ def _child(request: dict[str, Any], printed: IO[bytes], answer: IO[bytes]) -> No
                 frames = frames.tb_next
             traceback.print_exception(type(error), error, frames)
             reply = {"error": explain(error)}
+        for stream in gc.get_objects():  # as Python's own exit would, for the files that the script left open
+            if issubclass(type(stream), io.IOBase):
+                with suppress(ValueError):
+                    stream.flush()
         answer.write(json.dumps(reply).encode())
-        for stream in (answer, sys.stdout, sys.stderr):
-            stream.flush()
+        answer.flush()
     finally:
         os._exit(0)
 
@@ -60,6 +66,7 @@ def _answer(request: dict[str, Any], replies: IO[str]) -> dict[str, Any]:
             importlib.import_module(library)
     with tempfile.TemporaryFile() as printed, tempfile.TemporaryFile() as answer:
         ended, held = os.pipe()
+        gc.freeze()  # The child then sees only its own objects.
         if (child := os.fork()) == 0:
             replies.close()
             _child(request, printed, answer)
@@ -67,7 +74,7 @@ def _answer(request: dict[str, Any], replies: IO[str]) -> dict[str, Any]:
         status = _wait(child, ended)
         os.close(ended)
         answer.seek(0)
-        cause = f"crashed with {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        cause = f"crashed with {_SIGNALS.get(-status, -status)}" if status < 0 else f"exited with status {status}"
         reply: dict[str, Any] = json.loads(answer.read() or "{}") or {"error": f"the script {cause}"}
         printed.seek(max(printed.seek(0, os.SEEK_END) - _OUTPUT_KEPT, 0))
         return {**reply, "output": printed.read().decode(errors="replace")}

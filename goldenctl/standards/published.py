@@ -53,7 +53,7 @@ def ulp(subject: Subject, ulp: int = 1) -> Rule:
             np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float) >= dtype.beyond
         )  # Encoded, these would land a step away.
         distance = integer_distance(*places).astype(np.float64)
-        return distance if pair.actual_dtype is dtype else np.where(is_outside & (pair.error > 0), np.inf, distance)
+        return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
 
     return Rule(
         "ulp",
@@ -86,7 +86,7 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
     if subject.basis == "ranks":
         return auto(subject)
     size = np.float32(subject.golden.size)
-    precision = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
+    precision: Any = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
 
     def need(pair: Pair) -> Array:
         golden = pair.golden.astype(precision, copy=False)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.names import MARKER, RECORD, relative_path
+from goldenctl.store.documents import draft_of
+from goldenctl.store.folder import is_plain_file
 from goldenctl.store.root import Root, walk
 
 SCRIPT_INDEX = "scripts.json"
@@ -35,7 +37,7 @@ def owned_files(root: Root, name: str) -> list[str]:
     if root.obstacle(name):
         return []
     folder = root.folder(name)
-    journaled = [file for file in read_journal(root.journal(name))[1:] if (folder.path / file).is_file()]
+    journaled = [file for file in read_journal(root.journal(name))[1:] if is_plain_file(folder.path, file)]
     return list(dict.fromkeys([*folder.owned(), *journaled]))
 
 
@@ -46,7 +48,11 @@ def erase(root: Root, name: str) -> None:
 
 
 def owned_cases(root: Root) -> list[str]:
-    marked = (found.name for found in walk(root.path) if found.name and not found.files.isdisjoint((RECORD, MARKER)))
+    marked = (
+        found.name
+        for found in walk(root.path)
+        if found.name and not found.files.isdisjoint((RECORD, draft_of(RECORD), MARKER))
+    )
     unfinished = [lines[0] for path in root.home.glob("*.journal") if (lines := read_journal(path))]
     return sorted({*marked, *unfinished})
 
@@ -77,6 +83,6 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
 def _measure(root: Root, name: str) -> Cleaned:
     folder, files, nbytes, kept = root.folder(name), owned_files(root, name), 0, 0
     with suppress(FileNotFoundError):  # Another process may be at work here; these are only figures.
-        nbytes = sum((folder.path / file).stat().st_size for file in files)
+        nbytes = sum((folder.path / file).lstat().st_size for file in files)
         kept = sum(not path.is_dir() and path.name not in files for path in folder.path.iterdir())
     return Cleaned(name, len(files), nbytes, kept)

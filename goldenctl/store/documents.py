@@ -5,15 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.errors import GoldenctlError, RefusedError
 from goldenctl.tensors.buffers import FileBuffer
 
 FORMAT = 1
 _LARGEST = 1 << 28
-
-
-class NewerFormatError(GoldenctlError):
-    pass
 
 
 def read_document(path: Path) -> dict[str, Any] | None:
@@ -29,7 +25,7 @@ def read_document(path: Path) -> dict[str, Any] | None:
         return {}
     version = ours(document).get("format")
     if isinstance(version, int) and version > FORMAT:
-        raise NewerFormatError(
+        raise RefusedError(
             f"{path} is in folder format {version}, newer than this goldenctl's format {FORMAT}: upgrade goldenctl"
         )
     return document

@@ -5,17 +5,17 @@ marker. They go in the reverse order. So a kill at any moment leaves a case that
 incomplete, and never a file of ours that the record does not name.
 """
 
-import json
 import os
+import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from goldenctl.names import CONFIG, MARKER, RECORD, relative_path
-from goldenctl.store.documents import FORMAT, draft_of, ours, publish, read_document, write_new
+from goldenctl.store.documents import FORMAT, draft_of, ours, publish, read_document
 from goldenctl.store.stamps import Stamp, are_stamps, restamp
 
 Origin = Literal["shipped", "catalog", "script"]
@@ -26,6 +26,7 @@ INCOMPLETE = "it is incomplete"
 class Marker:
     key: str
     files: dict[str, Stamp]
+    origin: Origin
     version: int = 0
     reads: dict[str, Stamp] = field(default_factory=dict)  # what a script read, relative to its folder
     children: list[str] = field(default_factory=list)  # the indices that a parameterised script made
@@ -45,10 +46,15 @@ def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: I
     return None
 
 
-def _is_plain_file(folder: Path, name: str) -> bool:
+def is_plain_file(folder: Path, name: str, or_link: bool = False) -> bool:
     """A regular file that is reached through no link."""
-    parents = [folder / parent for parent in Path(name).parents[:-1]]
-    return (folder / name).is_file() and not any(map(os.path.islink, [*parents, folder / name]))
+    if "/" in name and any((folder / parent).is_symlink() for parent in Path(name).parents[:-1]):
+        return False
+    try:
+        mode = os.lstat(os.path.join(folder, name)).st_mode
+    except OSError:
+        return False
+    return stat.S_ISREG(mode) or (or_link and stat.S_ISLNK(mode))
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class CaseFolder:
         document = read_document(self.path / MARKER) or {}
         own = ours(document)
         try:
-            marker = Marker(own["key"], own["files"], document["version"], own["reads"], own["children"])
+            marker = Marker(own["key"], own["files"], own["origin"], document["version"], own["reads"], own["children"])
             marker.timestamp, marker.written_ns = (
                 float(document["timestamp"]),
                 (self.path / MARKER).stat().st_mtime_ns,
@@ -74,16 +80,19 @@ class CaseFolder:
         return marker
 
     def publish(self, marker: Marker) -> None:
-        own = {key: getattr(marker, key) for key in ("key", "files", "reads", "children")}
+        own = {key: getattr(marker, key) for key in ("key", "origin", "files", "reads", "children")}
         document = {"version": marker.version, "timestamp": marker.timestamp, "goldenctl": {"format": FORMAT, **own}}
         publish(self.path / MARKER, document)
 
     def record(self) -> dict[str, Any]:
-        return ours(read_document(self.path / RECORD))
+        """The marker's account serves where the record was lost, as when a cache drops hidden files."""
+        return ours(read_document(self.path / RECORD)) or ours(read_document(self.path / MARKER))
 
-    def claim(self, origin: Origin, key: str, files: Iterable[str]) -> None:
+    def claim(self, origin: Origin, key: str, files: Collection[str]) -> None:
         record = {"format": FORMAT, "origin": origin, "key": key, "files": sorted(files)}
-        write_new(self.path / RECORD, json.dumps({"goldenctl": record}))
+        if origin == "script":
+            record["links"] = [name for name in sorted(files) if (self.path / name).is_symlink()]
+        publish(self.path / RECORD, {"goldenctl": record})
 
     def is_claimed(self) -> bool:
         return os.path.lexists(self.path / RECORD)
@@ -100,21 +109,23 @@ class CaseFolder:
             names = []  # Another tool has completed this case since, perhaps over our files.
         elif ours(marker) or self.is_claimed():
             names.insert(0, MARKER)
-        return [name for name in dict.fromkeys([*names, draft_of(MARKER), RECORD]) if _is_plain_file(self.path, name)]
+        links = record["links"] if isinstance(record.get("links"), list) else []
+        every = dict.fromkeys([*names, draft_of(MARKER), draft_of(RECORD), RECORD])
+        return [name for name in every if is_plain_file(self.path, name, or_link=name in links)]
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
-            if _is_plain_file(self.path, name):
+            if is_plain_file(self.path, name, or_link=True):
                 (self.path / name).unlink()
                 for parent in Path(name).parents[:-1]:
                     with suppress(OSError):
                         (self.path / parent).rmdir()
 
     def contents(self) -> Iterator[str]:
-        """Every regular file below the folder."""
-        for folder, _, names in os.walk(self.path):
-            for name in sorted(names):
-                if _is_plain_file(Path(folder), name):
+        """Every file and link below the folder."""
+        for folder, folders, files in os.walk(self.path):
+            for name in sorted([*folders, *files]):
+                if is_plain_file(Path(folder), name, or_link=True):
                     yield os.path.relpath(Path(folder, name), self.path)
 
     def staleness(self, key: str) -> tuple[str | None, Marker | None]:

@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import os
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import xxhash
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.errors import RefusedError
 from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER, RECORD, family_of
 from goldenctl.store.folder import CaseFolder
 
@@ -66,18 +67,21 @@ class Root:
         """A link or a file that stands where a folder on the way to the case should be."""
         for part in itertools.accumulate(name.split("/"), "{}/{}".format):
             path = self.path / part
-            if path.is_symlink() or not path.is_dir():
-                return part if os.path.lexists(path) else None
+            try:
+                if not stat.S_ISDIR(path.lstat().st_mode):
+                    return part
+            except (FileNotFoundError, NotADirectoryError):
+                return None
         return None
 
-    def _private(self, name: str) -> Path:
-        if (self.path / name).is_symlink():
-            raise GoldenctlError(f"{self.path / name} is a symbolic link, which goldenctl will not write through")
+    def private(self, name: str) -> Path:
+        if self.obstacle(name):
+            raise RefusedError(f"{self.path / name} must be a folder of goldenctl's own, not a link or a file")
         return self.path / name
 
     @property
     def home(self) -> Path:
-        return self._private(HOME)
+        return self.private(HOME)
 
     def _file_for(self, name: str, suffix: str) -> Path:
         return self.home / (xxhash.xxh3_128_hexdigest(os.fsencode(name)) + suffix)
@@ -87,7 +91,8 @@ class Root:
         return self._file_for(name, ".journal")
 
     def is_being_written(self, name: str) -> bool:
-        return any(self.journal(each).exists() for each in {name, family_of(name)})
+        has_journals = _is_real_folder(self.path / HOME)
+        return has_journals and any(self.journal(each).exists() for each in {name, family_of(name)})
 
     def make_folder(self, name: str) -> list[str]:
         """Returns what was moved out of the way."""
@@ -100,7 +105,7 @@ class Root:
 
     def move_aside(self, name: str) -> str:
         """Keeps somebody else's file, under a name that nothing has yet. Returns a line that says so."""
-        target = self._private(ASIDE)
+        target = self.private(ASIDE)
         *parents, last = name.split("/")
         for part in parents:
             target.mkdir(exist_ok=True)
@@ -139,12 +144,12 @@ class Root:
                 os.close(descriptor)
 
     def wait_for_writer(self, name: str, pause: Callable[[float], None]) -> None:
-        with suppress(OSError, GoldenctlError), self._file_for(family_of(name), ".lock").open("rb") as lock:
+        with suppress(OSError, RefusedError), self._file_for(family_of(name), ".lock").open("rb") as lock:
             _acquire(lock.fileno(), fcntl.LOCK_SH, pause)
 
     def tidy(self) -> None:
         """Removes the locks that killed runs left, and our own folder if it is then empty."""
-        with suppress(OSError):
+        with suppress(OSError, RefusedError):
             for lock in self.home.glob("*.lock"):
                 with suppress(BusyError), self._holding(lock, None):
                     pass

@@ -51,10 +51,11 @@ def restamp(path: Path, old: Stamp, recorded_ns: int) -> Stamp | None:
         return old if old["xxh3"] is None else None
     except (OSError, GoldenctlError):
         return None
-    return new if new["xxh3"] == old["xxh3"] else None
+    return {**old, **new} if new["xxh3"] == old["xxh3"] else None
 
 
 def are_stamps(stamps: object) -> bool:
     return isinstance(stamps, dict) and all(
-        isinstance(each, dict) and {"xxh3", "size", "seen"} <= each.keys() for each in stamps.values()
+        isinstance(each, dict) and {"xxh3", "seen"} <= each.keys() and isinstance(each.get("size"), int)
+        for each in stamps.values()
     )

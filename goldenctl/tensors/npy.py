@@ -61,7 +61,7 @@ def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
     """What a file holds. `expected` is the dtype of a raw file, and of a `.npy` that NumPy could not name."""
     if not is_npy(file.path) or (expected and not file.nbytes):
         if expected is None:
-            raise GoldenctlError(f"{file.path} is raw data with no config.json beside it: give --dtype")
+            raise GoldenctlError(f"{file.path} is raw data that no config.json names as an output: give --dtype")
         return Contents(file, expected)
     header = io.BytesIO(file.get(0, min(file.nbytes, _LONGEST_HEADER)).tobytes())
     try:
