@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from goldenctl.catalog.filters import Filter, Shard, is_literal, matches, no_match
-from goldenctl.catalog.load import load_catalog
-from goldenctl.errors import GoldenctlError
+from goldenctl.catalog.load import Catalog, load_catalog
 from goldenctl.generate.catalog_job import CatalogJob
 from goldenctl.generate.job import Job, Made
 from goldenctl.names import case_name
@@ -16,7 +15,7 @@ from goldenctl.parallel import Crew
 from goldenctl.store.root import Root
 
 if TYPE_CHECKING:
-    from goldenctl.scripts.index import Registration
+    from goldenctl.scripts.index import Registration, Script
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,20 @@ def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tupl
     return {name: each for name, each in cases.items() if name == each.name or each.name not in cases}, used
 
 
-def _folders_text(folders: list[Path]) -> str:
-    return str(folders[0]) + (f" and {len(folders) - 1} more" if len(folders) > 1 else "")
+def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
+    more = f" and {len(folders) - 1} more" if len(folders) > 1 else ""
+    return [catalog.describe()] * bool(catalog.path) + [f"the scripts in {folder}{more}" for folder in folders[:1]]
+
+
+def _note_broken(work: Workload, scripts: "list[Script]", wanted: Filter, chosen: "dict[str, Registration]") -> None:
+    """A script that does not import fails its own cases. If they are not known, it fails any open request."""
+    is_open = wanted.is_everything or work.unknown or {"*", "*.*"} & set(wanted.wanted)
+    for script in (script for script in scripts if script.error):
+        cause = f"{script.path} cannot be imported: {script.error}"
+        if is_open and not script.names:
+            work.broken.append(Made(script.path.name, "failed", error=cause, output=script.output))
+        elif not any(each.script is script for each in chosen.values()):
+            work.warnings.append(cause)
 
 
 @contextmanager
@@ -72,12 +83,7 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     shard = Shard.parse(request.shard) if request.shard is not None else None
     catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
     folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
-    work = Workload(
-        [
-            *([catalog.describe()] if catalog.path else []),
-            *([f"the scripts in {_folders_text(folders)}"] if folders else []),
-        ]
-    )
+    work = Workload(_sources(catalog, folders))
     with ExitStack() as stack:
         scripts, registered = [], {}
         if folders:  # Most runs have none, and need not load what runs them.
@@ -96,23 +102,11 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
         ]
         chosen, used = _script_cases(wanted, registered)
         seed = catalog.seed if request.seed is None else request.seed
-        for name, registration in chosen.items():
-            if name not in catalog.cases:
-                try:
-                    work.jobs.append(ScriptJob(case_name(name), registration, seed, pool))
-                except GoldenctlError as error:
-                    raise GoldenctlError(f"{registration.script.path}: {error}") from None
+        work.jobs += [
+            ScriptJob(case_name(name), each, seed, pool) for name, each in chosen.items() if name not in catalog.cases
+        ]
         work.unknown = [pattern for pattern in wanted.unmatched(names) if pattern not in used]
-        for script in scripts:
-            cause = f"{script.path} cannot be imported: {script.error}"
-            if (
-                script.error
-                and not script.names
-                and (wanted.is_everything or work.unknown or {"*", "*.*"} & set(wanted.wanted))
-            ):
-                work.broken.append(Made(script.path.name, "failed", error=cause, output=script.output))
-            elif script.error and not any(each.script is script for each in chosen.values()):
-                work.warnings.append(cause)
+        _note_broken(work, scripts, wanted, chosen)
         if (work.unknown or not work.jobs) and not (request.allow_unknown or work.broken):
             raise no_match(work.unknown, names, " or ".join(work.sources))
         work.jobs = [job for job in work.jobs if shard is None or job.name in shard]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from goldenctl import names
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -31,7 +33,9 @@ class GoldenRegister:
             for name in [case_names] if isinstance(case_names, str) else case_names:
                 if not (isinstance(name, str) and isinstance(version, int) and isinstance(timeout, int | float | None)):
                     raise TypeError(f"cannot register {name!r} with version={version!r} and timeout={timeout!r}")
-                REGISTRATIONS.append((name, frame.f_code.co_filename, GoldenRegInfo(func, version, timeout)))
+                REGISTRATIONS.append(
+                    (names.case_name(name), frame.f_code.co_filename, GoldenRegInfo(func, version, timeout))
+                )
             return func
 
         return register

@@ -12,7 +12,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 _PROBES = 12
-_NEEDLES = (8, 32)
+_DECOYS = 16
 
 
 def _flat(failure: Mismatches) -> tuple[View, Reference] | None:
@@ -112,35 +112,33 @@ def _search(failure: Mismatches, reference: Reference, needles: list[_Needle]) -
     failure.crew.map(within, range(ceil_div(size, stride)))
 
 
-def _moves(failure: Mismatches, actual: View, reference: Reference, length: int) -> list[tuple[int, int]] | None:
+def _trace(
+    failure: Mismatches, flat: tuple[View, Reference], places: list[int], length: int, steps: set[int]
+) -> list[list[_Needle]]:
+    """For each place, its runs that the golden has somewhere. None at all if runs this short match by chance."""
+    tried = [[each for each in _needles(failure, flat[0], place, length) if each.step in steps] for place in places]
+    needles = [needle for own in tried for needle in own]
+    rotated = (_Needle(0, each.step, np.roll(each.values, 1)) for each in needles[:_DECOYS])
+    decoys = [each for each in rotated if each.values.size > 2]
+    if needles:
+        _search(failure, flat[1], needles + decoys)
+    is_chance = any(decoy.homes for decoy in decoys)
+    return [[each for each in own if each.homes and not is_chance] for own in tried]
+
+
+def _moves(failure: Mismatches, flat: tuple[View, Reference], length: int) -> list[tuple[int, int]] | None:
     """For each of several wrong elements, where it belongs. None unless every one belongs somewhere."""
-    examples = failure.survey.examples
+    examples, columns = failure.survey.examples, failure.survey.columns
     probes = np.unique(examples[np.linspace(0, examples.size - 1, _PROBES).astype(int)]).tolist()
-    moves, steps = [], {1, failure.survey.columns}
-    for group in (probes[:1], probes[1:]):  # The first alone refutes most guesses.
-        tried = {
-            place: [
-                each
-                for each in _needles(failure, actual, place, length)
-                if each.step in steps and each.step * length <= 16 * BLOCK
-            ]
-            for place in group
-        }
-        if not all(tried.values()):
-            return None
-        needles = [needle for each in tried.values() for needle in each]
-        # A run with two elements exchanged should be nowhere; if it is, runs this short match by chance.
-        decoys = [_Needle(0, each.step, np.roll(each.values, 1)) for each in needles[:1] if each.values.size > 2]
-        if needles:
-            _search(failure, reference, needles + decoys)
-        for place, own in tried.items():
-            found = [each for each in own if each.homes]
-            if not found or any(decoy.homes for decoy in decoys):
-                return None
-            best = max(found, key=lambda each: (each.step == 1, each.values.size))
-            home = min(best.homes, key=lambda each: (each - best.start) % failure.survey.columns != 0)
-            moves.append((place, place + home - best.start))
-            steps = {each.step for each in found} if len(group) == 1 else steps
+    # The first alone refutes most guesses, and shows whether to look along rows or down columns.
+    found = _trace(failure, flat, probes[:1], length, {1, columns} if columns * length <= 16 * BLOCK else {1})
+    found += _trace(failure, flat, probes[1:], length, {each.step for each in found[0]})
+    if not all(found):
+        return None
+    moves = []
+    for place, own in zip(probes, found, strict=True):
+        best = max(own, key=lambda each: (each.step == 1, each.values.size))
+        moves.append((place, place + min((home - best.start for home in best.homes), key=lambda by: by % columns != 0)))
     return moves
 
 
@@ -148,11 +146,9 @@ def permuted(failure: Mismatches) -> str | None:
     flat, survey = _flat(failure), failure.survey
     if flat is None or survey.count < 4:
         return None
-    lengths = _NEEDLES[1:] if survey.size > 1 << 22 and not failure.subject.dtype.is_float else _NEEDLES
-    moves = next(
-        filter(None, (_moves(failure, *flat, length) for length in (*lengths, 4)[: 3 if survey.size < 1 << 20 else 1])),
-        None,
-    )
+    # Each length costs a pass over the golden. Long runs suit few distinct values, and short ones small tiles.
+    lengths = (8, 32, 4) if survey.size < 8 * BLOCK else (8,) if failure.subject.dtype.is_float else (32,)
+    moves = next(filter(None, (_moves(failure, flat, length) for length in lengths)), None)
     if not moves:
         return None
     pairs = [(divmod(place, survey.columns), divmod(home, survey.columns)) for place, home in moves]
