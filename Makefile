@@ -28,6 +28,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-dev
+	$(BIN)/python -m compileall -q goldenctl
 	$(BIN)/python -m benchmarks.speed
 
 verdicts: .venv/installed-dev

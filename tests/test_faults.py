@@ -180,7 +180,7 @@ def test_a_read_only_folder_checks_and_is_fresh_but_is_not_written(matmuls):
 def test_a_full_disk(project):
     mount = "mkdir -p small; mount -t tmpfs -o size=64k,nr_inodes=12 none small; "
     for pattern, words in (("MlpTest.*", "not enough disk space"), ("TestApiReduceProd.*", "No space left")):
-        done = in_own_mounts(project, f"{mount} goldenctl gen -o small '{pattern}'")
+        done = in_own_mounts(project, f"{mount} goldenctl gen -q -o small '{pattern}'")
         assert (done.returncode, len(done.stderr.splitlines()), words in done.stderr) == (2, 1, True)
 
 

@@ -1,6 +1,6 @@
 """Making, listing and cleaning a golden folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +19,17 @@ from goldenctl.store.root import Root
 
 
 def run_gen(
-    request: Request, output: Path, jobs: int | None, force: bool, debug: bool = False, progress: Progress | None = None
-) -> tuple[Workload, list[Made]]:
+    request: Request,
+    output: Path,
+    jobs: int | None,
+    force: bool,
+    debug: bool = False,
+    progress: Progress | None = None,
+    announce: Callable[[Workload], None] = lambda _: None,
+) -> list[Made]:
     root = Root(output)
     with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
-        return work, [*Run(root, crew, force, debug).make(work.jobs), *work.broken]
+        return [*Run(root, crew, force, debug).make(work.jobs, lambda: announce(work)), *work.broken]
 
 
 def run_list(request: Request, output: Path) -> tuple[Workload, list[Listed]]:
@@ -69,7 +75,7 @@ def gen(
     allow_unknown: bool = False,
 ) -> list[Made]:
     """Writes the selected cases, as `goldenctl gen` does. Raises GoldenctlError if any could not be made."""
-    _, results = run_gen(
+    results = run_gen(
         _request(patterns, exclude, catalog, scripts, seed, shard, allow_unknown), Path(output), jobs, force
     )
     if any(each.error for each in results):

@@ -3,6 +3,7 @@
 import gc
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,8 +57,9 @@ def gen(
     request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown)
     started = time.perf_counter()
     with progress_bar("generating", quiet) as progress:
-        work, results = run_gen(request, output, jobs, force, context.obj["debug"], progress)
-    _say_sources(work, quiet)
+        results = run_gen(
+            request, output, jobs, force, context.obj["debug"], progress, partial(_say_sources, quiet=quiet)
+        )
     for made in results:
         for warning in made.warnings:
             tell(f"{made.name}: {warning}", "warning")

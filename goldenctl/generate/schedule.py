@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from goldenctl.errors import GoldenctlError, RefusedError, explain
@@ -58,7 +58,8 @@ class Run:
         self._results: dict[str, Made] = {}
         self._busy: list[Job] = []
 
-    def make(self, jobs: Sequence[Job]) -> list[Made]:
+    def make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> list[Made]:
+        """`on_start` is called once the run is known to fit."""
         due, needed = [], 0
         for job in jobs:
             with self._reporting(Made(job.name, "fresh")) as made:
@@ -72,7 +73,8 @@ class Run:
         try:
             if due:
                 _make_room(self._root, needed)
-                self._build_all(due)
+            on_start()
+            self._build_all(due)
         finally:
             self._root.tidy()
         return [self._results[job.name] for job in jobs]
