@@ -1,3 +1,6 @@
+import itertools
+
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +10,7 @@ import goldenctl
 from goldenctl.standards.choice import STANDARDS
 from tests.helpers import BF16, passes, verdict
 
-F16, F32 = np.float16, np.float32
+F16, F32, E4M3, E5M2 = np.float16, np.float32, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 
 
 def off(golden, count, by):
@@ -173,6 +176,55 @@ def test_mere_at_its_thresholds(dtype, threshold, step):
     golden = np.ones(1000, dtype)
     dumps = [(499, 2 * threshold), (501, 2 * threshold), (1, 10 * threshold - step), (1, 10 * threshold + step)]
     assert [passes(off(golden, *dump), golden, standard="mere") for dump in dumps] == [True, False, True, False]
+
+
+def at_one(dtype, standard, count, by):
+    """Whether a dump of 1,000 passes where `count` elements differ by `by`. The side that cannot hold that is 1."""
+    if dtype == "hf32":
+        expected = goldenctl.reference("matmul", np.ones((1000, 1), F32), np.ones((1, 1), F32), hf32=True)
+        return passes(off(np.ones((1000, 1), F32), count, by), expected, standard=standard)
+    return passes(np.ones(1000, dtype), off(np.ones(1000, F32), count, by), standard=standard)
+
+
+# The rest of the published table: mixed's t and floor, mixed-ttk's rtol, atol and cap, and mere's T.
+@pytest.mark.parametrize(
+    ("dtype", "t", "floor", "rtol", "atol", "cap", "threshold"),
+    [
+        ("hf32", 2**-10, 0.1, 2**-9, 2**-10, 0.1, 2**-11),
+        (E4M3, 2**-3, 1, 2**-2, 2**-4, 4, 2**-3),
+        (E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2),
+    ],
+)
+def test_hf32_and_fp8_at_their_thresholds(dtype, t, floor, rtol, atol, cap, threshold):
+    def limit(relative, absolute):
+        """The largest `by` that is within absolute + relative * |golden|."""
+        return (absolute + relative) / (1 if dtype == "hf32" else 1 - relative)
+
+    edges = [("mixed", 1000, limit(t, t)), ("mixed-ttk", 1000, limit(rtol, atol)), ("mixed-ttk", 1, cap)]
+    edges += [("mere", 1000, limit(threshold, 0))] + [("mixed", 1, floor)] * (dtype == "hf32")
+    for standard, count, by in edges:
+        assert [at_one(dtype, standard, count, by * share) for share in (0.99, 1.01)] == [True, False]
+    if dtype != "hf32":  # Only near a golden of zero are 32 ulp less than the floor.
+        dumps = (off(np.zeros(1000, dtype), 1, by) for by in (floor, floor * 1.25))
+        assert [passes(dump, np.zeros(1000, dtype), standard="mixed") for dump in dumps] == [True, False]
+
+
+@pytest.mark.parametrize("standard", ["mixed", "mixed-ttk", "mere"])
+def test_a_dtype_that_a_table_lacks_is_refused(standard):
+    with pytest.raises(goldenctl.GoldenctlError, match="no tolerance for float64"):
+        passes(np.ones(3), np.ones(3), standard=standard)
+
+
+@pytest.mark.parametrize("standard", STANDARDS)
+@pytest.mark.parametrize("dtypes", [(F16, BF16, F32, E4M3, E5M2), (np.int8, np.int64, np.uint64)])
+def test_any_bits_get_a_verdict_and_a_copy_passes(standard, dtypes):
+    rng = np.random.default_rng(0)
+    for dump_type, golden_type in itertools.product(dtypes, repeat=2):
+        dump, golden = (np.frombuffer(rng.bytes(40 * np.dtype(t).itemsize), t) for t in (dump_type, golden_type))
+        for each in (golden, np.zeros_like(golden)):
+            assert verdict(each.copy(), each, standard=standard).bitwise_match
+            assert passes(each.copy(), each, standard=standard)
+            assert verdict(dump, each, standard=standard).status == "fail"
 
 
 @pytest.mark.parametrize("settings", [{"rtol": 1e-4}, {"atol": 1e-4, "max_bad": 0.01}, {"eps": 1e-4}])

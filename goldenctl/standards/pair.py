@@ -52,6 +52,9 @@ class Pair:
             return False
         return bool(self.same_bits().all())
 
+    def float_error(self) -> Array:
+        return self.error if self.golden_dtype.is_float else self.error.astype(np.float64)
+
     def magnitude(self) -> Array:
         return np.abs(self.golden if self.golden_dtype.is_float else self.golden.astype(np.float64))
 

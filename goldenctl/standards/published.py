@@ -1,7 +1,7 @@
 """The standards that the field uses. Each is one function from its settings to a rule."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,25 @@ from goldenctl.tensors.codec import encode, ordinals
 from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
 
-_COLUMNS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, HF32, E4M3, E5M2)
-# fmt: off
-_MIXED_TOLERANCE = (2**-10, 2**-7, 2**-13, 2**-10, 2**-3, 2**-2)
-_MIXED_FLOOR =     (0.1,    0.1,   0.01,   0.1,    1,     1)
-_TTK_RTOL =        (2**-9,  2**-6, 2**-10, 2**-9,  2**-2, 2**-1)
-_TTK_ATOL =        (2**-9,  2**-6, 2**-16, 2**-10, 2**-4, 2**-3)
-_TTK_CAP =         (0.1,    1,     0.01,   0.1,    4,     8)
-_MERE_THRESHOLD =  (2**-10, 2**-7, 2**-13, 2**-11, 2**-3, 2**-2)
-# fmt: on
+
+class _Limits(NamedTuple):
+    dtype: DType
+    mixed_tolerance: float
+    mixed_floor: float
+    ttk_rtol: float
+    ttk_atol: float
+    ttk_cap: float
+    mere_threshold: float
+
+
+_LIMITS = (
+    _Limits(FLOAT16, 2**-10, 0.1, 2**-9, 2**-9, 0.1, 2**-10),
+    _Limits(BFLOAT16, 2**-7, 0.1, 2**-6, 2**-6, 1, 2**-7),
+    _Limits(FLOAT32, 2**-13, 0.01, 2**-10, 2**-16, 0.01, 2**-13),
+    _Limits(HF32, 2**-10, 0.1, 2**-9, 2**-10, 0.1, 2**-11),
+    _Limits(E4M3, 2**-3, 1, 2**-2, 2**-4, 4, 2**-3),
+    _Limits(E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2),
+)
 _PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
 
 
@@ -74,8 +84,8 @@ def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, ma
     relative = rtol if rtol is not None else 1e-5 if subject.dtype.is_float else 0.0
     forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.golden.size * (1 + 2.0**-50))
     knobs = [
-        Knob("atol", lambda pair: pair.error - relative * pair.magnitude(), lambda _: forgiven),
-        Knob("rtol", lambda pair: (pair.error - atol) / pair.magnitude(), lambda _: forgiven),
+        Knob("atol", lambda pair: pair.float_error() - relative * pair.magnitude(), lambda _: forgiven),
+        Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),
     ]
     description = f"{atol:g} + {relative:g} * |golden|" + (f", {forgiven:,} forgiven" if forgiven else "")
     return Rule("allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True)
@@ -116,11 +126,12 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
     )
 
 
-def _column(subject: Subject, standard: str) -> int:
+def _limits(subject: Subject, standard: str) -> _Limits:
     dtype: DType = HF32 if subject.hf32 and subject.dtype is FLOAT32 else subject.dtype
-    if dtype not in _COLUMNS:
-        raise GoldenctlError(f"the {standard} standard sets no tolerance for {dtype}")
-    return _COLUMNS.index(dtype)
+    for limits in _LIMITS:
+        if limits.dtype is dtype:
+            return limits
+    raise GoldenctlError(f"the {standard} standard sets no tolerance for {dtype}")
 
 
 def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Rule:
@@ -142,26 +153,26 @@ def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) 
 def mixed(subject: Subject) -> Rule:
     if not subject.dtype.is_float:
         return auto(subject)
-    column = _column(subject, "mixed")
+    limits = _limits(subject, "mixed")
 
     def cap(totals: Totals) -> float:
-        return max(_MIXED_FLOOR[column], 32 * float(spacing(np.array(totals.golden_at_max_error), _COLUMNS[column])))
+        return max(limits.mixed_floor, 32 * float(spacing(np.array(totals.golden_at_max_error), limits.dtype)))
 
-    return _mixed("mixed", subject, _MIXED_TOLERANCE[column], _MIXED_TOLERANCE[column], cap)
+    return _mixed("mixed", subject, limits.mixed_tolerance, limits.mixed_tolerance, cap)
 
 
 def mixed_ttk(subject: Subject) -> Rule:
     if not subject.dtype.is_float:
         return auto(subject)
-    column = _column(subject, "mixed-ttk")
-    return _mixed("mixed-ttk", subject, _TTK_RTOL[column], _TTK_ATOL[column], lambda _: _TTK_CAP[column])
+    limits = _limits(subject, "mixed-ttk")
+    return _mixed("mixed-ttk", subject, limits.ttk_rtol, limits.ttk_atol, lambda _: limits.ttk_cap)
 
 
 def mere(subject: Subject) -> Rule:
     """Mean and maximum relative error. Both limits are strict."""
     if not subject.dtype.is_float:
         return auto(subject)
-    threshold = _MERE_THRESHOLD[_column(subject, "mere")]
+    threshold = _limits(subject, "mere").mere_threshold
 
     def relative(pair: Pair) -> Array:
         return pair.error / (pair.magnitude() + 1e-7)

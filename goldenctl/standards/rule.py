@@ -63,8 +63,7 @@ class Rule:
         """Above 1 where an element fails. NaN where it has no room and needs none."""
         if self.measure:
             return self.measure(pair)
-        error = pair.error if pair.error.dtype.kind == "f" else pair.error.astype(np.float64)
-        return error / self.allowed(pair)
+        return pair.float_error() / self.allowed(pair)
 
     def judge(self, pair: Pair) -> tuple[Array, float, int]:
         """Each element's usage, infinite where NaN or infinity does not match; the largest; and how many

@@ -52,7 +52,7 @@ def spacing(x: Array, dtype: DType) -> Array:
         rungs = ladder(dtype)[0]
         gaps = np.diff(rungs, append=dtype.beyond)
         return gaps[np.maximum(np.searchsorted(rungs, np.abs(x), side="right") - 1, 0)]
-    x = np.asarray(x, np.float64 if dtype.bits == 64 else None)
+    x = np.asarray(x, np.float64 if dtype.bits == 64 or x.dtype != np.float32 else None)
     exponent = x.view(f"i{x.itemsize}") & (0x7F800000 if x.itemsize == 4 else 0x7FF << 52)
     binade = np.asarray(exponent).view(x.dtype)
     binade.clip(x.dtype.type(dtype.smallest_normal), x.dtype.type(_top_binade(dtype)), out=binade)
