@@ -226,6 +226,7 @@ def attention(rng, kind, quick):
             "flash": flash_attention(q, k, v, visible),
             "flash, small tiles": flash_attention(q, k, v, visible, tile=16),
             "plain": weights @ v.astype(F32),
+            "truncating per 8": np.stack([*map(RIGHT_MATMULS["truncating per 8"], weights[0], v[0])])[None],
             "plain, rounded weights": weights.astype(dtype).astype(F32) @ v.astype(F32),
             "PyTorch": by_torch(functional.scaled_dot_product_attention, q, k, v, is_causal=causal),
         }

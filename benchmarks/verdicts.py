@@ -22,8 +22,13 @@ STANDARDS = {
     "`mere`": {"standard": "mere"},
 }
 GLARING = 20  # times the worst right kernel's error
-# One float16 rounding of each sum errs as much as a right kernel that skips the formula's float16 casts.
-AS_RIGHT_KERNELS_ERR = {("swiglu_mlp", "float16 partial sums")}
+# Blind spots that break the rule below, and the error up to which each may pass.
+KNOWN_MISSES = {
+    # One float16 rounding of each sum errs as much as a right kernel that skips the formula's float16 casts.
+    ("swiglu_mlp", "default", "float16 partial sums"): 2,
+    # All scores are nearly equal, so the rescale is a factor within 1e-4 of 1.
+    ("attention", "tiny", "missing rescale"): 25,
+}
 
 
 @dataclass(frozen=True)
@@ -37,8 +42,9 @@ class Mistake:
 
     @property
     def is_inexcusable(self):
-        must_fail = self.kind == "default" and (self.family, self.kernel) not in AS_RIGHT_KERNELS_ERR
-        return self.is_false_alarm or must_fail or not self.ratio < GLARING
+        """No wrong kernel may pass on default inputs, and no glaring one on any."""
+        limit = KNOWN_MISSES.get((self.family, self.kind, self.kernel), 0 if self.kind == "default" else GLARING)
+        return self.is_false_alarm or not self.ratio < limit
 
 
 def mistakes(trial, bare=False, **settings):

@@ -170,8 +170,11 @@ DAMAGE = {"cut": lambda path: os.truncate(path, 10), "deleted": os.remove, "edit
 
 @pytest.mark.parametrize("file", ["c_golden.bin", "c_golden.allow", "a.bin", "config.json"])
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_case_is_never_judged_and_is_rebuilt(matmuls, file, damage):
+@pytest.mark.parametrize("is_identical", [False, True])
+def test_a_damaged_case_is_never_judged_and_is_rebuilt(matmuls, file, damage, is_identical):
     before = tree(matmuls / "golden")
+    if is_identical:
+        matmuls.write("out/S.one/c.bin", before["S.one/c_golden.bin"])
     DAMAGE[damage](matmuls / "golden/S.one" / file)
     report = matmuls.check()
     assert [case.status for case in report.cases] == ["pass", "error", "pass"]

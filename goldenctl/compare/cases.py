@@ -82,6 +82,8 @@ def _judge_files(case: GoldenCase, name: str, file: str, dump_path: Path, option
                 dump = read_contents(dump_file, dtype or golden.dtype)
                 target = bare_target(name, golden, dump, options.shape)
             result = judge_output(dump, target, options.choice, crew)
+            if result.bitwise_match:  # This verdict does not rest on the allowance, which can wait with the inputs.
+                opened = {file: opened[file]}
         except GoldenctlError:
             if not dump_file.has_changed():
                 raise
@@ -150,12 +152,10 @@ def _judge_case(out: Path, golden: Path, options: Options, crew: Crew) -> list[O
     if not outputs or (len(outputs) > 1 and out.is_file()):
         raise GoldenctlError(f"{golden} has {len(outputs)} outputs" + ", so OUT must be a folder" * bool(outputs))
     options.used.update(outputs, outputs.values())
-    results, verified = [], []
+    results = []
     for name, file in outputs.items():
         try:
             results.append(_judge_files(case, name, file, _dump_of(case, name, file, out, options), options, crew))
-            table = case.config.verdicts[name].table if case.config and name in case.config.verdicts else None
-            verified += [file, table.file] if table else [file]
         except _EXPECTED as error:
             results.append(_unjudged(name, error, options))
     skipped = [] if is_file or case.config else sorted(set(case.data_files()) - set(outputs.values()))
@@ -164,7 +164,7 @@ def _judge_case(out: Path, golden: Path, options: Options, crew: Crew) -> list[O
             f"nothing says which files are outputs, and these had no dump: {', '.join(skipped[:8])}"
         )
     try:
-        case.verify_others(verified)
+        case.verify_others()
     except BadGoldenError as error:
         return [_unjudged(name, error, options) for name in outputs]
     return results

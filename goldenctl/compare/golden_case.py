@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from goldenctl.compare.target import Target
@@ -33,6 +33,7 @@ class GoldenCase:
     path: Path
     config: Config | None
     marker: Marker | None
+    _summed: set[str] = field(default_factory=set)  # files whose checksums have been compared
 
     @classmethod
     def open(cls, path: Path) -> "GoldenCase":
@@ -69,14 +70,17 @@ class GoldenCase:
     def verify_open(self, buffer: FileBuffer, file: str) -> None:
         if not self.marker or not (file in self.marker.files or (self.config and self.config.is_ours)):
             return
+        self._summed.add(file)
         if self.marker.files.get(file, {}).get("xxh3") != buffer.checksum():
             raise self.altered(file)
 
-    def verify_others(self, seen: Iterable[str]) -> None:
+    def verify_others(self) -> None:
         """The inputs: a kernel that read altered ones has neither passed nor failed."""
         if not self.marker and _is_ours(self.path):  # gen began here after we had looked
             raise self.incomplete()
-        if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, {CONFIG, *seen})):
+        if self.marker and (
+            changed := first_change(self.path, self.marker.files, self.marker, {CONFIG, *self._summed})
+        ):
             raise self.altered(changed)
 
     def open_file(self, file: str, stack: ExitStack) -> FileBuffer:
