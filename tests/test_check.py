@@ -253,3 +253,18 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_status(matmuls):
         done = matmuls.run(*command, status=status, stdout=write, stderr=subprocess.PIPE)
         os.close(write)
         assert done.stderr in ("", "using cases.toml\n")
+
+
+def test_bare_goldens_pair_by_name_dtype_and_shape(project):
+    x = np.arange(6, dtype=np.float16)
+    project.write("golden/S.c/golden_y.bin", x.tobytes())
+    project.write("golden/S.c/z_golden.bin", x.astype(np.int8).tobytes())
+    project.dump("S.c", x, "y.bin")
+    assert project.check(dtype={"y": "fp16", "z": "int8"}).cases[0].status == "missing"
+    np.save(project / "out/S.c/z.npy", np.int8([[0, 1, 2], [3, 4, 9]]))
+    y, z = project.check(dtype={"y": "fp16"}).cases[0].outputs
+    assert (y.name, y.status, z.name, z.worst.index) == ("y", "pass", "z", (1, 2))
+    np.save(project / "wide.npy", x.reshape(2, 3))
+    np.save(project / "tall.npy", x.reshape(3, 2))
+    assert goldenctl.check(project / "tall.npy", project / "wide.npy", shape=(3, 2)).exit_status == 2
+    assert goldenctl.check(project / "tall.npy", project / "wide.npy").exit_status == 1

@@ -59,3 +59,15 @@ def test_integer_products_are_exact_at_full_range(dtype, k):
     )
     golden = goldenctl.reference("matmul", a, b, out_dtype="int64").golden
     assert golden.tolist() == (a.astype(object) @ b.astype(object)).tolist()
+
+
+def test_float64_goldens_just_past_a_tie():
+    rows = [[1, 2.0**-53 * half, 2.0**-200 * nudge] for half in (1, 3, -0.5, -1.5) for nudge in (1, -1, 0)]
+    a, b = np.array(rows), np.ones((3, 1))
+    assert_rounded_once(goldenctl.reference("matmul", a, b).golden, exact(a, b))
+
+
+def test_a_large_scale_magnifies_what_float64_lost():
+    a = np.array([[2.0**40, 2.0**-20, -(2.0**40)], [2.0**40, 2.0**-21, -(2.0**40)]], np.float32)
+    golden = goldenctl.reference("matmul", a, np.ones((3, 1), np.float32), scale=2.0**20, relu=True).golden
+    assert golden.ravel().tolist() == [1, 0.5]

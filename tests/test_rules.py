@@ -226,3 +226,55 @@ def test_the_stored_allowance_is_the_rounded_interval():
     assert room(outcome(number([2.45, 7, 300], 0.1), as_dtype("int8"))) == [[0, 0, 0], [1, 0, 0]]
     assert room(outcome(number([1], 0.001), FLOAT32))[1] == [pytest.approx(0.001 * (1 + 2**-8), rel=2**-8)]
     assert outcome(number([1]), FLOAT16).words is None
+
+
+def test_only_what_is_in_doubt_loses_its_bound():
+    x = number([[1, 2], [3, 4]], [[INF, 0.5], [0.25, 0.125]])
+    assert (x.max(1).bound == INF).tolist() == (x.sum(1).bound == INF).tolist() == [True, False]
+    assert (top_k(x, 1)[0].bound == INF).tolist() == [[True], [False]]
+    assert ends(top_k(x[1], 2)[0]) == [[3.875, 2.75], [4.125, 3.25]]
+    counts = number([[1.5, 2.5], [3, 4.5], [5.5, 6.5]], [[0.25, INF], [0.25, 0.25], [0.25, 0.25]]).astype("int8")
+    assert (counts.sum(1).bound.tolist(), counts.prod(1).bound.tolist()) == ([INF, 1, 0], [INF, INF, 0])
+    assert counts.cumsum(1).bound.tolist() == [[0, INF], [1, 1], [0, 0]]
+    near_zero, branch = number([0, 0, 0, 1], 0.5) > 0, number([5, math.nan, 5, 5], [0, 0, INF, 0])
+    assert np.where(near_zero, branch, 7.0).bound.tolist() == [2, INF, INF, 0]
+    assert number([-128.5, -127.5, 300.5], 0.625).astype("int8").bound.tolist() == [INF, 1, INF]
+    assert number([300.5, -128.5, 127.5], 0.125).astype("int8").bound.tolist() == [0, 0, 0]
+    assert number([65500, 6e4], 20).astype("float16").bound.tolist() == [INF, 36]
+
+
+def test_sums_with_infinity_are_certain_and_spoil_no_other_row():
+    rows = number([[INF, 1, 1], [-INF, 1, 1], [1, 1, 1], [3e38, 3e38, 1]])
+    for total in (rows.sum(1), rows.cumsum(1)[:, -1], rows @ number([1, 1, 1])):
+        assert (total.bound[:3].max() < 1e-5, total.bound[3]) == (True, INF)
+    assert (number([1e39, 1], 0).sum().bound, number([1e38, 1], 0).sum().bound < 1e33) == (INF, True)
+
+
+def test_uncertain_integers():
+    x = np.floor(number([[2, 5.5]], 0.125)).astype("int8")  # 1 or 2, and 5
+    assert (x @ np.array([[3], [4]])).bound.item() == (np.array([[3, 4]]) @ x.T).bound.item() == 3
+    assert (x @ x.T).bound.item() == 5
+    assert ends(x @ np.array([[3], [4]]) + 1) == [[[24]], [[30]]]
+    assert room(outcome(x, as_dtype("int8"))) == [[[1, 0]], [[0, 0]]]
+    assert ends((x > 1) & (x < 9)) == [[[False, True]], [[True, True]]]
+
+
+def test_a_skipped_cast_moves_sums_and_signs_one_way():
+    x = number([1 + 2**-12, 2 + 2**-11]).astype("float16")
+    assert ends(-x) == [[-1 - 2**-12, -2 - 2**-11], [-1, -2]]
+    assert ends(x.sum()) == close([3, 3 + 3 * 2**-12], 1e-6)
+    assert x.folded().bound.tolist() == [2**-12, 2**-11]
+    assert ends(number([1.0625 + 2**-9]).astype("e4m3")) == [[1.125], [1.125]]
+    assert outcome(x[::-1], FLOAT16).words is None
+
+
+def test_exp_has_no_margin_beyond_its_rule():
+    for e in ([1e-6, 1e-6], [1e-6, 0.5]):
+        expected = [math.expm1(each + 6 * U) for each in e]
+        assert np.exp(number([0, 0], e)).bound.tolist() == close(expected, 2e-3)
+
+
+def test_a_narrow_running_sum_adds_what_its_terms_lose():
+    with Arithmetic(accumulate=FLOAT16).applied():
+        found = number([[1024, 0.25, 0.25, 0.25]] * 2).cumsum(1).bound[1, -1]
+    assert found == close(4 * 2**-11 * (1024.75 + 1024) + 2 * 0.75, 1e-5)

@@ -262,3 +262,51 @@ def test_values_beyond_the_standards_own_precision_do_not_pass():
 def test_a_narrow_dump_of_a_wide_golden_may_be_subnormal():
     golden = np.exp(np.random.default_rng(0).uniform(-20, -8, 999)).astype(F32)
     assert passes(golden.astype(F16), golden)
+
+
+def test_exact_tells_nans_apart_within_a_format():
+    quiet, other = np.uint32([0x7FC00000, 0x7FC00001]).view(F32)[:, None]
+    assert not passes(other, quiet, standard="exact")
+    assert passes(np.float64([np.nan, 1]), F32([np.nan, 1]), standard="exact")
+
+
+def test_ulp_counts_steps_and_allows_one_by_default():
+    below_one = [F16([1 - steps * 2**-11]) for steps in (1, 2)]  # Steps are half as long below a power of two.
+    for golden in (F16([1]), F32([1.0001])):
+        assert [passes(dump, golden, standard="ulp") for dump in below_one] == [True, False]
+    assert [passes(F16([65504]), F32([golden]), standard="ulp") for golden in (65510, 65536)] == [True, False]
+
+
+def test_the_dtype_rule_for_fp8_and_for_a_golden_of_zeros():
+    assert [passes(np.ones(3, E4M3), F32([1, 1, x])) for x in (1.16, 1.17)] == [True, False]
+    assert [passes(F16([steps * 2**-24]), F16([0])) for steps in (1, 2)] == [True, False]
+    assert not passes(F32([1e-45]), F32([0]))
+
+
+@pytest.mark.parametrize("size", [1000, 1_000_000])
+def test_the_dtype_rule_takes_the_median_of_the_whole_golden(size):
+    golden = np.linspace(3, 1, size, dtype=F32)
+    golden[:3] = 0, np.inf, 1e-9
+    assert [passes(off(golden, 1, by * 2**-13), golden) for by in (1.9, 2.1)] == [True, False]
+
+
+def test_limits_that_are_met_exactly():
+    ones = np.ones(1000, F32)
+    assert not passes(off(ones, 1000, 1e-3), ones, eps=1e-3 - 1e-7)
+    tiny = np.full(2000, 2e-6, F32)
+    assert not passes(tiny / 2, tiny, standard="pypto")  # 1e-6 counts as zero.
+    large = np.full(1000, 2.0**40, F32)  # where 1e-7 is lost
+    assert not passes(large * F32(1 + 2**-13), large, standard="mere")
+    assert not passes(off(large, 1, 2.0**40 * 10 * 2**-13), large, standard="mere")
+    assert [passes(off(ones * 0, 1, by * 2**-13), ones * 0, standard="mere") for by in (9e-7, 11e-7)] == [True, False]
+    # In float32 this error would round down onto its limit.
+    assert not passes(ones * F32(2**-13), ones * F32(-1e-12), standard="mixed")
+
+
+def test_repeated_indices_fail_along_any_axis():
+    reference = goldenctl.reference("topk", np.ones((2, 4, 3), F32), k=3, axis=1)
+    values, indices = reference.outputs.values()
+    assert passes((values, indices[:, ::-1] + 1), reference)
+    indices[1, 2, 0] = indices[1, 0, 0]
+    wrong = goldenctl.judge((values, indices), reference).cases[0].outputs[1]
+    assert [sample.index for sample in wrong.samples] == [(1, 2, 0)]

@@ -20,12 +20,12 @@ def by_ends(function: Callable[..., Array], *given: Any) -> Bounded:
     value = on_values(function, *(operand.value for operand in operands))
     if all(operand.is_exact for operand in operands):
         return Bounded(value)
-    choices = [(operand.value,) if operand.is_exact else _own_ends(operand) for operand in operands]
+    choices = [(operand.value,) if operand.is_exact else own_ends(operand) for operand in operands]
     results = [value, *(on_values(function, *corner) for corner in itertools.product(*choices))]
     return between(value, reduce(np.fmin, results), reduce(np.fmax, results), either(*operands))
 
 
-def _own_ends(x: Bounded) -> tuple[Array, Array]:
+def own_ends(x: Bounded) -> tuple[Array, Array]:
     low, high = x.interval()
     if low.dtype == x.value.dtype:
         return low, high

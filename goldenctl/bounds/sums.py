@@ -2,16 +2,16 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from goldenctl.bounds.arithmetic import current, underflow, unit
-from goldenctl.bounds.array import Bounded, NoRuleError, all_finite, lift, rule, total
+from goldenctl.bounds.array import Bounded, NoRuleError, all_finite, between, lift, rule, total
 from goldenctl.bounds.smooth import as_held, entering
-from goldenctl.bounds.steps import by_ends, unless_uncertain
+from goldenctl.bounds.steps import own_ends
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, runs
 from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 from goldenctl.tensors.rounding import spacing
@@ -123,7 +123,7 @@ def _lane_sums(terms: Array) -> Array:
 def add_up(x: Bounded, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Bounded:
     panels = Reduction(x, axis, keepdims)
     if not x.is_float:
-        parts = (by_ends(lambda terms: terms.sum(axis=-1), _known(panel)) for panel in panels)
+        parts = (_integer_sums(lambda terms: terms.sum(axis=-1), panel) for panel in panels)
         return panels.shaped(reduce(operator.add, parts))
     accumulate, count = current().accumulate, panels.count
     length = max(ceil_div(count, _CHECKPOINTS), 32)
@@ -160,8 +160,16 @@ def add_up(x: Bounded, axis: Axes = None, dtype: object = None, keepdims: bool =
     return panels.shaped(Bounded(value, bound, shifts))
 
 
-def _known(integers: Bounded) -> Bounded:
-    return integers if not integers.unbounded().any() else Bounded(integers.value, np.asarray(np.inf))
+def _integer_sums(add: Callable[[Array], Array], x: Bounded) -> Bounded:
+    if x.is_exact:
+        return Bounded(add(x.value))
+    low, high = map(add, own_ends(x))
+    return between(add(x.value), low, high, add(x.spread(x.unbounded())) > 0)
+
+
+def _integer_product(x: Bounded) -> Bounded:
+    doubt = None if x.bound is None else np.where(x.bound.any(axis=-1), np.inf, 0.0)
+    return Bounded(x.value.prod(axis=-1), doubt)
 
 
 def peak_of(final: Any, low: Any, high: Any) -> Array:
@@ -185,7 +193,7 @@ def cumsum(x: Bounded, axis: int | None = None, dtype: object = None) -> Bounded
     if axis is None:
         x, axis = x.reshape(-1), 0
     if not x.is_float:
-        return by_ends(lambda terms: terms.cumsum(axis), _known(x))
+        return _integer_sums(lambda terms: terms.cumsum(axis), x)
     accumulate = current().accumulate
     x = addend(x.swapaxes(axis, -1), accumulate).folded()
     value = x.value.cumsum(-1)
@@ -208,8 +216,7 @@ def cumsum(x: Bounded, axis: int | None = None, dtype: object = None) -> Bounded
 def prod(x: Bounded, axis: Axes = None, dtype: object = None, keepdims: bool = False) -> Bounded:
     panels = Reduction(x, axis, keepdims)
     if not x.is_float:
-        parts = (unless_uncertain(lambda terms: terms.prod(axis=-1), _known(panel)) for panel in panels)
-        return panels.shaped(reduce(operator.mul, parts))
+        return panels.shaped(reduce(operator.mul, map(_integer_product, panels)))
     accumulate = current().accumulate
     value = widest = np.ones(())
     running = low = high = np.zeros(())
