@@ -235,3 +235,8 @@ def test_clean(matmuls):
     matmuls.run("clean")
     assert sorted(os.listdir(matmuls / "golden")) == ["Old.case", "S.one"]
     assert tree(matmuls / "golden") == {"S.one/notes.txt": b"mine", "Old.case/a.bin": b"theirs"}
+
+
+def test_edges_of_integers(project):
+    x = project.case('op = "abs", dtype = "int16", shape = [999], inputs.x.edges = true').inputs["x"]
+    assert {-32768, -1, 0, 257, 2049, 32767} <= set(x.tolist())

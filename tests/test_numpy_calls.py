@@ -62,6 +62,7 @@ CALLS = [
     lambda x: np.copysign(x[0] / 2, x[1]) + np.round(x[2]),
     lambda x: x // 0.75 + x % 0.75 + 7 // (abs(x) + 1) + 7 % (abs(x) + 1) + x**4 + 2.5**x + (abs(x) + 1) ** 0.5,
     lambda x: (x > 0).astype("int8") - x.astype(bool) + np.isnan(x) + (x > 1).any(0) + (x > -1).all(0),
+    lambda x: np.add.reduce(x) * float(x[0, 0, 0]) + np.maximum.reduce(x, 1)[0],
     put,
     assigned,
 ]

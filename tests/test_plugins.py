@@ -241,3 +241,10 @@ def test_remainders_may_be_worked_out_from_the_quotient():
     assert passes(a - np.floor(a / b) * b, goldenctl.reference("remainder", a, b))
     assert not passes(np.fmod(a, b), goldenctl.reference("remainder", a, b))
     assert not passes(F32([1]), goldenctl.reference("floor_divide", F32([4]), F32([2])))
+
+
+def test_four_bit_arrays_and_results_by_name():
+    x = np.array([-8, -1, 0, 7, 3], ml_dtypes.int4)
+    reference = goldenctl.reference(declared(lambda x: {"y": x[::-1]}), x)
+    assert reference.golden.astype(int).tolist() == [3, 7, 0, -1, -8]
+    assert [passes(dump, reference) for dump in (x[::-1], x)] == [True, False]

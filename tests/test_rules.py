@@ -86,7 +86,7 @@ def test_infinity_and_nan_are_certain_unless_an_operand_is_in_doubt():
     assert np.exp(number([-INF, INF, math.nan], 0)).bound.tolist() == [TINY] * 3
     assert (1 / number([0, 0, 1], [0, 1e-9, 2])).bound.tolist() == [TINY, INF, INF]
     assert np.exp(number(math.nan, INF)).bound == np.log(number(1e-9, 1e-6)).bound == INF
-    assert np.sin(number(1e30)).bound == 2
+    assert np.sin(number([1e30, 1], [0, INF])).bound.tolist() == [2, INF]
 
 
 def test_overflow_and_flushed_inputs_reach_as_far_as_their_result():

@@ -118,7 +118,7 @@ def _exp_bound(u: float, v: Bounded, x: Bounded) -> Array:
 def _wave_bound(u: float, v: Bounded, x: Bounded) -> Array:
     """The argument's reduction costs an error that grows with it."""
     own = u * (4 * v.magnitude + 4 * np.minimum(x.magnitude, 1) + 2 * x.magnitude)
-    return np.minimum(total(own, x.bound), 2)
+    return np.where(x.unbounded(), np.inf, np.minimum(total(own, x.bound), 2))
 
 
 def _tan_bound(u: float, v: Bounded, x: Bounded) -> Array:
