@@ -20,7 +20,7 @@ mlp = { op = "swiglu_mlp", tokens = 4, hidden = 300, intermediate = 70 }
 cast = { op = "cast", out_dtype = "e4m3", shape = [999], inputs.x.edges = true }
 """
 PINNED = {
-    "S.cast": "aefda2bde7cb82d7",
+    "S.cast": "b8912aeb5da6f51f",
     "S.gated": "db1b6d4cdc7da429",
     "S.half": "2d3cd2a7d6b9eb83",
     "S.int8": "b25bc6548f877c82",

@@ -7,9 +7,11 @@ import numpy as np
 from goldenctl.bounds.array import Bounded, Ranks, all_finite
 from goldenctl.bounds.casts import settled
 from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import whole
 from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.rounding import round_to, spacing
+from goldenctl.tensors.views import View
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ def outcome(x: Bounded, dtype: DType, ulps: int = 0) -> Outcome:
     """Any value from round(v - e) to round(v + e) passes, and any within `ulps` steps of the golden."""
     while x.uncast is not None and x.stored is dtype:  # This cast is the output's own rounding.
         x = x.uncast()
+    if isinstance(x.source, View) and x.source.dtype is dtype:  # The elements were only moved.
+        return Outcome(x.source.read(whole(x.shape)))
     codes = encode(settled(x, dtype), dtype)
     if x.is_exact or x.ranks:
         return Outcome(codes, ranks=x.ranks)
@@ -58,7 +62,9 @@ def _float_distances(golden: Array, low: Array, high: Array, dtype: DType) -> tu
 def _integer_distances(golden: Array, low: Array, high: Array, dtype: DType) -> tuple[Array, Array]:
     """A value that wraps on its way into `dtype` keeps the room that it had."""
     low, high = (np.rint(end) if end.dtype.kind == "f" else end for end in (low, high))
-    width = np.nan_to_num(np.subtract(high, low, dtype=float), posinf=0)
-    below = np.subtract(golden, low, dtype=float)
-    has_wrapped = ~((below >= 0) & (below <= width))
-    return np.abs(np.where(has_wrapped, width, below)), np.abs(np.where(has_wrapped, width, width - below))
+    below, above = np.subtract(golden, low, dtype=float), np.subtract(high, golden, dtype=float)
+    if not all(each.min(initial=0) >= 0 and all_finite(each) for each in (below, above)):
+        width = np.nan_to_num(np.subtract(high, low, dtype=float), posinf=0)
+        has_wrapped = ~((below >= 0) & (below <= width))
+        below, above = np.where(has_wrapped, width, below), np.where(has_wrapped, width, width - below)
+    return np.abs(below, out=below), np.abs(above, out=above)

@@ -8,6 +8,7 @@ from goldenctl.tensors.boxes import BLOCK, Box, Grid, Shape, ceil_div
 
 _USUAL = 2 * BLOCK  # Smaller slabs fit the cache better, but then threads queue for the interpreter lock.
 _MOST = 16 * BLOCK
+_SMALL_BY = 64  # A tensor this many times smaller than the largest costs little, however it is read.
 
 
 def _axes(tensor: Tensor) -> list[tuple[int, str | None]]:
@@ -70,10 +71,12 @@ class Slabs:
         )
 
     def _default_steps(self, streams: bool) -> dict[str, int]:
-        """Outer axes are cut first. An axis that is some tensor's last is kept long, or reads would be short."""
+        """Outer axes are cut first. A large tensor's last axis is kept long, or reads would be short."""
         steps = dict(self._lengths)
         budget = _USUAL
-        last = {next((own for size, own in reversed(axes) if size > 1), None) for axes in self._tensors}
+        sizes = [math.prod(size for size, _ in axes) for axes in self._tensors]
+        large = [axes for axes, size in zip(self._tensors, sizes, strict=True) if size * _SMALL_BY >= max(sizes)]
+        last = {next((own for size, own in reversed(axes) if size > 1), None) for axes in large}
         inner = [label for label in steps if label in last]
         if len(inner) > 1:
             budget *= 2

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from goldenctl.bounds import Bounded
-from goldenctl.bounds.array import widen
 from goldenctl.bounds.steps import by_ends
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
 from goldenctl.parameters import Sizes, axis_of, require
 from goldenctl.tensors.boxes import Shape, ceil_div
-from goldenctl.tensors.codec import convert
+from goldenctl.tensors.codec import cast_codes, convert
 from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, Array, DType
 from goldenctl.tensors.rounding import Mode
+from goldenctl.tensors.views import InMemory
 
 MX_BLOCK = 32
 
@@ -55,7 +55,7 @@ def _quantized_dtype(out_dtype: DType | None) -> DType:
 @operator(_cast_tensors)
 def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Any:
     """x in out_dtype, rounded to nearest unless mode says otherwise."""
-    return Bounded(widen(convert(x.value, out_dtype, mode, saturate), out_dtype))
+    return Bounded(InMemory(np.asarray(cast_codes(x.value, out_dtype, mode, saturate)), out_dtype))
 
 
 def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]) -> dict[str, Tensor]:

@@ -123,8 +123,13 @@ def _clamp(codes: Array, too_low: Array, too_high: Array, dtype: DType) -> Array
 
 
 def convert(values: Array, dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Array:
-    """The values that a cast to `dtype` gives. Saturating clamps overflow and turns NaN into 0."""
-    if dtype.kind == "bool":
+    """The values that a cast to `dtype` gives."""
+    return decode(cast_codes(values, dtype, mode, saturate), dtype)
+
+
+def cast_codes(values: Array, dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Array:
+    """As `encode`, in any mode. Saturating clamps overflow and turns NaN into 0."""
+    if dtype.kind == "bool" or not (mode or saturate):
         return encode(values, dtype)
     is_float = values.dtype.kind == "f"
     if not dtype.is_float:
@@ -147,7 +152,7 @@ def convert(values: Array, dtype: DType, mode: Mode | None = None, saturate: boo
     elif mode in ("floor", "ceil", "trunc", "odd"):  # As in IEEE 754, rounding inwards cannot overflow.
         low, high = -np.inf if mode == "floor" else dtype.min, np.inf if mode == "ceil" else dtype.max
         rounded = np.where(np.isfinite(exact), np.clip(rounded, low, high), exact)
-    return decode(encode(np.asarray(rounded), dtype), dtype)
+    return encode(np.asarray(rounded), dtype)
 
 
 def bit_patterns(codes: Array) -> Array:
