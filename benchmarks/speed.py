@@ -3,8 +3,10 @@
 Every command is a whole process. Rivals take turns, and each one's best time counts.
 """
 
+import cProfile
 import json
 import os
+import pstats
 import shutil
 import subprocess
 import sys
@@ -123,9 +125,28 @@ def families():
         chosen = catalog(LARGE[name])
         floor = (*PEERS, "write_bytes", listing(*chosen), "golden")
         ours, peer, floor = race(
-            (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), floor, rounds=3
+            (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), floor, rounds=5
         )
         row(name, ours, peer, f"{peer.seconds / ours.seconds:.1f}x", f"{floor.own:.2f} s")
+
+
+def profile():
+    """Where `gen` spends its time on one thread, from cProfile's cumulative times."""
+    table("ms", "Drawing and writing inputs", "Formula with its bounds", "Rounding, allowance", "Writing results")
+    for name, keys in LARGE.items():
+        catalog(keys)
+        runs = []
+        for _ in range(3):
+            shutil.rmtree("golden", ignore_errors=True)
+            with cProfile.Profile() as profiler:
+                goldenctl.gen(catalog="one.toml", jobs=1)
+            spent = {
+                f"{Path(file).stem}.{call}": each[3] for (file, _, call), each in pstats.Stats(profiler).stats.items()
+            }
+            rounding = spent["outcome.outcome"]
+            formula = spent["evaluate._outcomes"] + spent.get("evaluate._looked_up", 0) - rounding
+            runs.append((spent["sampling.fill"], formula, rounding, spent["evaluate.write"]))
+        row(name, *(f"{1000 * seconds:,.0f}" for seconds in min(runs, key=sum)))
 
 
 def stand_in_dump(width):
@@ -209,15 +230,17 @@ def start_up():
 def many():
     table("Small cases, ms each", "`gen`", "`gen` with nothing to do", "`check`")
     for count in (1000, 10_000):
-        shutil.rmtree("golden", ignore_errors=True)
-        sweep = f"sweep = {{ m = {list(range(1, 51))}, k = {list(range(20, 20 + count // 50))} }}"
-        Path("many.toml").write_text(f'[suite.S.cases."c{{m}}_{{k}}"]\nop = "matmul"\ndtype = "fp16"\nn = 9\n{sweep}')
-        timings = [once(GOLDENCTL, "gen", "-f", "many.toml") for _ in range(2)]
+        keys = f'op = "matmul"\ndtype = "fp16"\nn = 9\nsweep = {{ m = {[*range(1, 51)]}, k = {[*range(20, 40)]} }}\n'
+        Path("many.toml").write_text(
+            "".join(f'[suite.S{n}.cases."c{{m}}_{{k}}"]\n{keys}' for n in range(count // 1000))
+        )
+        command = GOLDENCTL, "gen", "-f", "many.toml"
+        timings = race(command, rounds=3) + race(command, rounds=3, fresh=False)
         shutil.rmtree("out", ignore_errors=True)
         for folder in Path("golden").iterdir():
             Path("out", folder.name).mkdir(parents=True)
             shutil.copyfile(folder / "c_golden.bin", Path("out", folder.name, "c.bin"))
-        timings.append(once(GOLDENCTL, "check", "out", "golden"))
+        timings += race((GOLDENCTL, "check", "out", "golden"), rounds=3, fresh=False)
         row(f"{count:,}", *(f"{1000 * each.seconds / count:.2f} ({each.megabytes:.0f} MB)" for each in timings))
 
 
@@ -269,7 +292,7 @@ def api():
         row(name, made, best(lambda: goldenctl.load("golden/S.c")), best(lambda: goldenctl.check("out", "golden")))
 
 
-SECTIONS = {each.__name__: each for each in (matmuls, families, checks, failures, start_up, many, memory, api)}
+SECTIONS = {each.__name__: each for each in (matmuls, families, profile, checks, failures, start_up, many, memory, api)}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
