@@ -114,3 +114,11 @@ def test_a_wrong_formula_is_not_called_lost_precision():
 def test_indices_and_combs():
     assert "all zeros" in said(np.zeros(24, np.int32), goldenctl.reference("argmax", C, axis=1))[0]
     assert "(every 2) are zeros" in said(changed(C.ravel(), np.s_[1::2], 0), C)[0]
+
+
+def test_a_tiny_factor_is_named_only_if_it_holds():
+    rng = np.random.default_rng(0)
+    golden, other = rng.uniform(1, 2, (2, 40, 30))
+    for factor in (1e-20, 1e-310):
+        assert [each.kind for each in verdict(golden * factor, golden).findings] == ["scaled"]
+        assert verdict(other * factor, golden).findings == []

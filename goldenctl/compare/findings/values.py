@@ -76,7 +76,7 @@ def _law(
     for constant in dict.fromkeys(float(f"{fitted:.{digits}g}") for digits in (2, 4, 7, 17)):
 
         def everywhere(actual: Array, golden: Array, room: Array, constant: float = constant) -> Array:
-            slack = (room + ulp(golden, dtype) / 2) * max(gain(constant), 1) + ulp(actual, dtype)
+            slack = (room + ulp(golden, dtype) / 2) * gain(constant) + ulp(actual, dtype)
             return agree(actual, predict(golden.astype(np.float64), constant), slack)
 
         def where_wrong(actual: Array, golden: Array, room: Array) -> Array:
@@ -107,7 +107,7 @@ def scaled(failure: Mismatches) -> str | None:
     if not found or found[0] == 0:
         return None
     factor, where = found
-    inverse = f" (1/{1 / factor:.6g})" if 0 < factor < 1 and abs(1 / factor - round(1 / factor)) < 1e-3 else ""
+    inverse = f" (1/{1 / factor:.6g})" if 0 < factor < 1 and abs(1 / factor - np.rint(1 / factor)) < 1e-3 else ""
     hint = (
         "a sign" if factor == -1 else "a scale, or work that is done twice" if factor == 2 else "a scale or a divisor"
     )
