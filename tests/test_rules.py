@@ -278,3 +278,10 @@ def test_a_narrow_running_sum_adds_what_its_terms_lose():
     with Arithmetic(accumulate=FLOAT16).applied():
         found = number([[1024, 0.25, 0.25, 0.25]] * 2).cumsum(1).bound[1, -1]
     assert found == close(4 * 2**-11 * (1024.75 + 1024) + 2 * 0.75, 1e-5)
+
+
+def test_the_stored_allowance_at_the_ends_of_a_format():
+    assert room(outcome(number([-65504, -1e6], 20), FLOAT16)) == [[32, 0], [32, 0]]
+    assert room(outcome(number([440], 30), as_dtype("e4m3"))) == [[32], [0]]
+    assert room(outcome(number([2.6, 299.9], 0.5), as_dtype("int8"), ulps=1)) == [[1, 1], [0, 1]]
+    assert max(map(max, room(outcome(number([0], 1e39), FLOAT32)))) < INF
