@@ -25,20 +25,37 @@ def foreign_case(project, name):
     project.write(f"golden/{name}/config.json", json.dumps({"inputs": {}, "golden_outputs": {"y": tensor}}))
 
 
-@pytest.mark.parametrize("file", ["c_golden.bin", "c_golden.allow", "config.json"])
-def test_damage_that_leaves_size_and_times_alone(matmuls, file):
-    path, marker = matmuls / "golden/S.one" / file, matmuls / "golden/S.one/golden_desc.json"
-    content = path.read_bytes()
-    path.write_bytes(content.replace(b"S.one", b"S.two") if file == "config.json" else content[:-4] + bytes(4))
+def hide_change(path):
+    """As if the disk itself had changed the file."""
+    marker = path.with_name("golden_desc.json")
     document, now = json.loads(marker.read_text()), path.stat()
-    document["goldenctl"]["files"][file]["seen"] = [now.st_mtime_ns, now.st_ctime_ns, now.st_ino]
+    document["goldenctl"]["files"][path.name]["seen"] = [now.st_mtime_ns, now.st_ctime_ns, now.st_ino]
     marker.write_text(json.dumps(document))
     os.utime(marker, ns=(0, now.st_ctime_ns + 1))
+
+
+@pytest.mark.parametrize("file", ["c_golden.bin", "c_golden.allow", "config.json"])
+def test_damage_that_leaves_size_and_times_alone(matmuls, file):
+    path = matmuls / "golden/S.one" / file
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b"S.one", b"S.two") if file == "config.json" else content[:-4] + bytes(4))
+    hide_change(path)
     assert "altered" in matmuls.check("S.one").cases[0].outputs[0].message
+
+
+def test_such_damage_to_a_scripts_golden(project):
+    register = "from golden_register import GoldenRegister\nGoldenRegister.reg_golden_func('S.c')"
+    project.write("s/make.py", f"{register}(lambda case_name, output: (output / 'y_golden.bin').write_bytes(b'a'))")
+    project.run("gen", "-p", "s")
+    hide_change(project.write("golden/S.c/y_golden.bin", "b"))
+    project.write("out/S.c/y.bin", "b")
+    assert "altered" in project.check(dtype="int8").cases[0].outputs[0].message
 
 
 def test_no_kind_of_case_hides_beside_others(matmuls):
     foreign_case(matmuls, "foreign")
+    (matmuls / "golden/foreign/y.bin").unlink()
+    matmuls.write("golden/newer/config.json", '{"goldenctl": {"format": 7}}')
     foreign_case(matmuls, "damaged")
     matmuls.write("golden/damaged/config.json", "{")
     matmuls.write("golden/bare/y_golden.bin", ONES.tobytes())
@@ -53,7 +70,7 @@ def test_no_kind_of_case_hides_beside_others(matmuls):
         (matmuls / "golden/S.two" / file).unlink()
     assert statuses(matmuls.check(dtype="float32")) == {
         **dict.fromkeys(("foreign", "each/3", "S.one"), "missing"),
-        **dict.fromkeys(("damaged", "linked", "S.two"), "error"),
+        **dict.fromkeys(("damaged", "newer", "linked", "S.two"), "error"),
         "bare": "fail",
         "S.int": "pass",
     }
@@ -152,6 +169,8 @@ def test_infinity_passes_only_on_the_side_that_reaches_it(sign):
     assert passing(65520, 0.001) == passing(65520, -0.004) == [True, True, False, False]
     assert passing(65504, 1) == [True, False, False, False]
     assert passing(65504, 1000) == [False, True, False, False]
+    overflowed = goldenctl.reference("mul", np.float16([sign * 400]), np.float16([400]))
+    assert not goldenctl.judge(np.float32([sign * 1e5]), overflowed).passed
 
 
 def test_scales_of_e8m0_must_be_equal():
