@@ -10,7 +10,7 @@ import pytest
 
 import goldenctl
 from goldenctl.standards.choice import STANDARDS
-from tests.helpers import BF16
+from tests.helpers import BF16, passes
 
 ONES, TWOS = np.ones(4, np.float32), np.full(4, 2, np.float32)
 
@@ -116,8 +116,8 @@ def test_only_a_bare_golden_is_judged_at_a_narrower_dumps_precision(project):
     (project / "out/S.c").mkdir(parents=True)
     np.save(project / "out/S.c/y.npy", (ONES + 2**-10).astype(np.float16))
     assert not project.check().passed
-    assert goldenctl.judge((ONES + 2**-10).astype(np.float16), ONES).passed
-    assert goldenctl.judge(ONES + 2**-7, ONES.astype(BF16)).passed
+    assert passes((ONES + 2**-10).astype(np.float16), ONES)
+    assert passes(ONES + 2**-7, ONES.astype(BF16))
 
 
 def test_a_copy_of_another_tools_folder_is_no_dump(project):
@@ -150,13 +150,13 @@ def test_nz_dumps_saved_in_their_stored_shape(project):
 
 def test_the_same_bits_in_another_format_are_other_values():
     halves = np.full(40, 1.5, np.float16)
-    assert not goldenctl.judge(halves.view(BF16), halves).passed
-    assert not goldenctl.judge(np.int8([-1]), np.uint8([255])).passed
+    assert not passes(halves.view(BF16), halves)
+    assert not passes(np.int8([-1]), np.uint8([255]))
 
 
 @pytest.mark.parametrize("standard", STANDARDS)
 def test_finite_values_whose_difference_overflows(standard):
-    assert not goldenctl.judge(np.float32([3e38]), np.float32([-3e38]), standard=standard).passed
+    assert not passes(np.float32([3e38]), np.float32([-3e38]), standard=standard)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -164,15 +164,15 @@ def test_infinity_passes_only_on_the_side_that_reaches_it(sign):
     def passing(x1, x2):
         reference = goldenctl.reference("add", np.float32([sign * x1]), np.float32([sign * x2]), out_dtype="float16")
         dumps = (np.float16([sign * each]) for each in (65504, np.inf, -np.inf, np.nan))
-        return [goldenctl.judge(dump, reference).passed for dump in dumps]
+        return [passes(dump, reference) for dump in dumps]
 
     assert passing(65520, 0.001) == passing(65520, -0.004) == [True, True, False, False]
     assert passing(65504, 1) == [True, False, False, False]
     assert passing(65504, 1000) == [False, True, False, False]
     overflowed = goldenctl.reference("mul", np.float16([sign * 400]), np.float16([400]))
-    assert not goldenctl.judge(np.float32([sign * 1e5]), overflowed).passed
+    assert not passes(np.float32([sign * 1e5]), overflowed)
 
 
 def test_scales_of_e8m0_must_be_equal():
     one, two = (np.array([each], ml_dtypes.float8_e8m0fnu) for each in (1, 2))
-    assert not goldenctl.judge(one, two).passed
+    assert not passes(one, two)

@@ -8,7 +8,7 @@ from goldenctl.bounds.arithmetic import underflow
 from goldenctl.bounds.array import Bounded, lift, rule, total, widen
 from goldenctl.bounds.smooth import as_float
 from goldenctl.bounds.steps import by_ends, truth
-from goldenctl.tensors.codec import convert, decode, encode
+from goldenctl.tensors.codec import convert
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.rounding import spacing
 
@@ -30,7 +30,7 @@ def astype(x: Bounded, spelling: object) -> Bounded:
         return x
     if dtype.bits <= 8:
         return _quantized(x, dtype)
-    value = widen(decode(encode(settled(x, dtype), dtype), dtype))
+    value = widen(convert(settled(x, dtype), dtype))
     before = as_float(x)
     overflowed = np.isfinite(before.value) & ~np.isfinite(value)
     shifts = {**before.shifts, object(): np.nan_to_num(before.value - value, posinf=0, neginf=0)}
@@ -46,7 +46,7 @@ def astype(x: Bounded, spelling: object) -> Bounded:
 
 def _quantized(x: Bounded, dtype: DType) -> Bounded:
     """Nobody casts to so few bits for convenience, so the cast is part of the result."""
-    result = by_ends(lambda values: widen(decode(encode(np.asarray(values), dtype), dtype)), x)
+    result = by_ends(lambda values: widen(convert(np.asarray(values), dtype)), x)
     result.stored, result.uncast = dtype, x.snapshot().snapshot
     return result
 

@@ -78,9 +78,7 @@ class GoldenCase:
         """The inputs: a kernel that read altered ones has neither passed nor failed."""
         if not self.marker and _is_ours(self.path):  # gen began here after we had looked
             raise self.incomplete()
-        if self.marker and (
-            changed := first_change(self.path, self.marker.files, self.marker, {CONFIG, *self._summed})
-        ):
+        if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, self._summed)):
             raise self.altered(changed)
 
     def open_file(self, file: str, stack: ExitStack) -> FileBuffer:
