@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class GoldenctlError(Exception):
@@ -9,6 +10,34 @@ class GoldenctlError(Exception):
 
 class RefusedError(GoldenctlError):
     """Going on with a case would be unsafe. It is the folder that is at fault, not the case."""
+
+
+class MistakesError(GoldenctlError):
+    """Several mistakes, told together so that one round of edits can mend them all."""
+
+    def __init__(self, messages: Iterable[str]) -> None:
+        self.messages = list(messages)
+        heading = [f"{len(self.messages):,} mistakes:"] if len(self.messages) > 1 else []
+        super().__init__("\n  ".join([*heading, *self.messages]))
+
+
+class Mistakes:
+    """Collects the errors of steps that do not depend on each other."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    @contextmanager
+    def noted(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except GoldenctlError as error:
+            found = error.messages if isinstance(error, MistakesError) else [str(error)]
+            self.messages += [place + message for message in found]
+
+    def stop_if_any(self) -> None:
+        if self.messages:
+            raise MistakesError(self.messages)
 
 
 def did_you_mean(word: str, known: Iterable[str], count: int = 1) -> str:

@@ -1,6 +1,9 @@
 """Names that become paths, and the files that a case's folder reserves."""
 
+import itertools
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, RefusedError
 
@@ -36,6 +39,16 @@ def family_of(name: str) -> str:
     """The registered name of a parameterised case such as `Add/OpTest.Add/10`; otherwise the name itself."""
     parent, _, index = name.rpartition("/")
     return parent if parent and not index.strip("0123456789") else name
+
+
+def is_index(name: str) -> bool:
+    last = name.rpartition("/")[2]
+    return last.isascii() and last.isdigit()
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
 
 
 def allowance_file(golden_file: str) -> str:

@@ -128,4 +128,4 @@ def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew
     with ExitStack() as stack:
         if not ONE_BLAS_THREAD.items() <= os.environ.items():
             stack.enter_context(_blas().limit(limits=1, user_api="blas"))
-        yield Crew(jobs or default_jobs(), progress)
+        yield Crew(default_jobs() if jobs is None else max(jobs, 1), progress)

@@ -235,3 +235,36 @@ def test_shards_split_cases_the_same_way_for_every_command(project):
     project.gen()
     assert {case.name for case in project.check(shard="2/3").cases} == shards[1]
     project.run("list", "--shard", "0/3", status=2)
+
+
+MISTAKEN = """
+    [suite.S.cases]
+    good = { op = "exp", shape = [3] }
+    keys = { op = "exp", shpe = [3], dtyp = "fp16" }
+    tensors = { op = "add", shape = [3], inputs.x1.fill = "a", inputs.x2.uniform = [2, 1] }
+    "swept_{shape}" = { op = "exp", sweep.shape = 3 }
+"""
+
+
+def test_a_mistake_blocks_only_the_runs_that_select_it(project):
+    project.write("cases.toml", MISTAKEN)
+    errors = project.run("gen", status=2).stderr
+    assert all(word in errors for word in ("5 mistakes", "'shpe'", "'dtyp'", "x1.fill", "x2.uniform", "sweep.shape"))
+    assert not (project / "golden").exists()
+    for pattern in ("S.good", "S.g*", "*-S.keys:S.tensors:S.swept*"):
+        project.run("gen", pattern)
+    for pattern in ("S.keys", "S.swept_3", "S.sw*", "*_3"):
+        assert "case S." in project.run("gen", "S.good", pattern, status=2).stderr
+
+
+def test_an_exclusion_sees_the_index_as_gtest_does(project):
+    project.write("cases.toml", '[suite."I/P".cases."p/0"]\nop = "exp"\nshape = [3]')
+    assert list(project.states("*-*.p")) == list(project.states("*.p")) == ["I/P.p/0"]
+    for pattern in ("*-*.p/*", "*-I/P.p"):
+        project.run("list", pattern, status=2)
+
+
+def test_an_empty_gtest_listing_selects_nothing(project):
+    project.write("tests.txt", "Running main() from ./googletest/src/gtest_main.cc\n")
+    assert "is selected" in project.run("gen", "--cases-from", "tests.txt", status=2).stderr
+    assert "skipped" not in project.run("gen", "--cases-from", "tests.txt", "--allow-unknown").stderr

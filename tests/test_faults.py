@@ -1,5 +1,6 @@
 """Kills, races, full disks and other people's files, through the real command."""
 
+import fcntl
 import json
 import os
 import random
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import goldenctl
+from goldenctl.store.root import BusyError, Root
 from tests.helpers import COMMAND, ENVIRONMENT, tree
 
 # Runs commands in forks of one loaded interpreter, and signals each at its nth change to the file system.
@@ -255,3 +257,66 @@ def test_a_name_that_was_claimed_but_never_written_is_not_ours(matmuls):
     matmuls.write("golden/S.int/c_golden.allow", "mine")
     matmuls.run("clean")
     assert tree(matmuls / "golden") == {"S.int/c_golden.allow": b"mine"}
+
+
+MINE = bytes(range(256)) * 5  # as long as a.bin of S.one
+
+
+@pytest.mark.parametrize("command", [("gen",), ("gen", "--force"), ("clean",)])
+@pytest.mark.parametrize("lost", [None, "golden_desc.json", ".goldenctl-files"])
+def test_other_bytes_under_our_name_are_moved_aside(matmuls, command, lost):
+    matmuls.write("golden/S.one/a.bin", MINE)
+    if lost:
+        (matmuls / "golden/S.one" / lost).unlink()
+    assert matmuls.run(*command).stderr.count("moved golden") == 1
+    assert tree(matmuls / "golden/.moved-aside") == {"S.one/a.bin": MINE}
+
+
+def test_other_bytes_in_a_killed_case_are_moved_aside(project):
+    project.write(
+        "cases.toml", 'suite.S.cases.c = { op = "attention", batch = 1, heads = 64, q_len = 8192, head_dim = 32 }'
+    )
+    process = project.start("gen")
+    wait_for((project / "golden/S.c/out_golden.bin").exists)
+    process.kill()
+    process.communicate()
+    project.write("golden/S.c/out_golden.bin", MINE)
+    project.run("clean")
+    assert tree(project / "golden") == {".moved-aside/S.c/out_golden.bin": MINE}
+
+
+def test_other_bytes_in_a_scripts_case_are_moved_aside(project):
+    project.write("s/slow.py", SLOW_SCRIPT)
+    for command in (("gen", "-p", "s"), ("clean",)):
+        project.run("gen", "-p", "s")
+        project.write("golden/Slow.case/y.bin", "mine")
+        project.run(*command)
+    assert list(tree(project / "golden").values()) == [b"mine", b"mine"]
+
+
+def test_a_file_that_a_case_reads_is_kept(project):
+    first = project.case('op = "exp", shape = [8]')
+    reader = '[suite.S.cases]\nreader = { op = "neg", shape = [8], inputs.x.file = "golden/S.c/y_golden.bin" }\n'
+    project.write("cases.toml", reader + 'c = { op = "exp", shape = [8], inputs.x.file = "golden/S.c/x.bin" }')
+    assert "keep that file elsewhere" in project.run("gen", status=2).stderr
+    project.write("cases.toml", reader + 'c = { op = "exp", shape = [8], inputs.x.fill = 0 }')
+    assert "which a case reads" in project.run("gen").stderr
+    assert goldenctl.load(project / "golden/S.reader").outputs["y"].tolist() == [-1] * 8
+    project.run("clean")
+    assert set(tree(project / "golden").values()) == {first.outputs["y"].tobytes(), b"\0\0\x80?" * 8}
+
+
+def test_a_lock_that_its_holder_renamed_away_is_not_held(tmp_path):
+    """NFS renames an open file that is unlinked."""
+    root = Root(tmp_path)
+    with root.locked("S.c"):
+        (lock,) = root.home.glob("*.lock")
+    holder = lock.open("w")
+    fcntl.flock(holder, fcntl.LOCK_EX)
+
+    def let_go(_):
+        lock.rename(lock.with_name(".nfs0001"))
+        holder.close()
+
+    with root.locked("S.c", let_go), pytest.raises(BusyError), root.locked("S.c", None):
+        pass

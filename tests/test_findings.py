@@ -69,7 +69,8 @@ def test_terms_on_positive_inputs():
 def test_rounding():
     x = np.arange(-200, 200, dtype=F32) / 4
     assert (
-        "towards zero (trunc), not rint" in said(x.astype(np.int8), goldenctl.reference("cast", x, out_dtype="int8"))[0]
+        "towards zero (trunc), not rint"
+        in said(x.astype(np.int8), goldenctl.reference("cast", x, out_dtype="int8", mode="rint"))[0]
     )
     assert (
         "ties to even (rint), not floor"

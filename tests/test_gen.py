@@ -175,7 +175,9 @@ def test_a_damaged_case_is_never_judged_and_is_rebuilt(matmuls, file, damage, is
     before = tree(matmuls / "golden")
     if is_identical:
         matmuls.write("out/S.one/c.bin", before["S.one/c_golden.bin"])
-    DAMAGE[damage](matmuls / "golden/S.one" / file)
+    DAMAGE[damage](path := matmuls / "golden/S.one" / file)
+    if path.exists():
+        before[f".moved-aside/S.one/{file}"] = path.read_bytes()
     report = matmuls.check()
     assert [case.status for case in report.cases] == ["pass", "error", "pass"]
     assert (report.exit_status, "altered" in report.cases[1].outputs[0].message) == (2, True)
@@ -240,3 +242,9 @@ def test_clean(matmuls):
 def test_edges_of_integers(project):
     x = project.case('op = "abs", dtype = "int16", shape = [999], inputs.x.edges = true').inputs["x"]
     assert {-32768, -1, 0, 257, 2049, 32767} <= set(x.tolist())
+
+
+def test_pyptos_loader_reads_all_of_an_nz_file(project):
+    case = project.case('op = "neg", dtype = "fp16", shape = [35, 40], inputs.x.layout = "nz"')
+    assert project.tensors("S.c")["x"].nbytes == (project / "golden/S.c/x.bin").stat().st_size == 4608
+    assert case.inputs["x"].shape == (35, 40)

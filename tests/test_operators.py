@@ -283,3 +283,20 @@ def test_default_inputs_exercise_ties_saturation_and_extremes(project):
     assert np.abs(case.inputs["x"]).max() > 130
     case = project.case('op = "reduce_max", dtype = "int8", shape = [16, 4096], axis = 1')
     assert (case.inputs["x"][:, :2048].max(1) != case.outputs["y"]).any()
+
+
+@pytest.mark.parametrize("out", ["int8", "int32"])
+def test_a_cast_to_an_integer_truncates_by_default(project, out):
+    case = project.case(f'op = "cast", out_dtype = "{out}", shape = [999]')
+    assert case.outputs["y"].tolist() == torch.from_numpy(case.inputs["x"]).to(getattr(torch, out)).tolist()
+
+
+@pytest.mark.parametrize(("out", "flags"), [("int8", 2**46), ("uint8", 0), ("float16", 0)])
+def test_a_per_channel_scale_says_whether_the_output_is_signed(project, out, flags):
+    case = project.case(
+        f'op = "matmul", dtype = "int8", out_dtype = "{out}", m = 3, k = 9, n = 5, scale = "per_channel"'
+    )
+    a, b, scale = case.inputs.values()
+    assert {int(each) >> 32 << 32 for each in scale} == {flags}
+    product = a.astype(int) @ b.astype(int) * (scale.astype(np.uint32) >> 13 << 13).view(np.float32)
+    assert np.abs(case.outputs["c"] - product.clip(0 if out == "uint8" else -128, 127)).max() <= 0.5

@@ -1,6 +1,6 @@
 """References and verdicts for arrays in memory, with no files at all."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -120,6 +120,16 @@ def _contents(array: Any) -> Contents:
     return Contents(view.dense().buffer, view.dtype, view.shape)
 
 
+def _by_name(arrays: Any, names: Iterable[str] = ()) -> Mapping[str, Any]:
+    """One array, or a tuple, list or dict of them. Those beyond `names` are named by their place."""
+    if isinstance(arrays, Mapping):
+        return arrays
+    is_several = isinstance(arrays, tuple | list) and any(map(is_array, arrays))
+    listed, names = arrays if is_several else [arrays], list(names)
+    spare = map(str, range(len(names), len(listed))) if is_several else ["actual"]
+    return dict(zip([*names, *spare], listed, strict=False))
+
+
 def judge(
     actual: Any,
     expected: Any,
@@ -129,21 +139,22 @@ def judge(
     standard: str | None = None,
     **settings: float,
 ) -> Report:
-    """Judges an array, or a tuple or dict of them, against a `Reference` or a plain expected array.
+    """Judges an array, or a tuple or dict of them, against a `Reference` or as many plain arrays.
 
     `explain=False` leaves out the findings, for loops that want only the verdict.
     """
     choice = Choice.parse({"standard": standard, **settings})
-    if isinstance(expected, Reference):
-        name, targets = expected.name, expected.targets
-        if not isinstance(actual, Mapping):
-            results = actual if isinstance(actual, tuple | list) and all(map(is_array, actual)) else [actual]
-            actual = dict(zip([*targets, *map(str, range(len(results)))], results, strict=False))
-        require(set(actual) == set(targets), f"{name} has the outputs {', '.join(targets)}: give one array for each")
-        dumps = {output: _contents(actual[output]) for output in targets}
-    else:
-        name, dumps = "array", {"actual": _contents(actual)}
-        targets = {"actual": bare_target("actual", _contents(expected), dumps["actual"], None)}
+    is_derived = isinstance(expected, Reference)
+    name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
+    results = _by_name(actual, goldens)
+    require(goldens, "there is nothing to compare")
+    listed = ", ".join(map(str, goldens))
+    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each")
+    dumps = {output: _contents(results[output]) for output in goldens}
+    targets = {
+        output: golden if is_derived else bare_target(str(output), _contents(golden), dumps[output], None)
+        for output, golden in goldens.items()
+    }
     with crew_of(jobs) as crew:
         return Report(
             [CaseResult(name, [judge_output(dumps[each], targets[each], choice, crew, explain) for each in targets])]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from goldenctl.api import PathLike, Patterns, as_list
-from goldenctl.compare.cases import Options
 from goldenctl.compare.folders import Selection, check_paths
+from goldenctl.compare.options import Options
 from goldenctl.compare.results import Report
 from goldenctl.parallel import Progress, crew_of
 from goldenctl.parameters import Sizes, checked
@@ -19,6 +19,10 @@ def dtypes_by_name(dtype: object) -> dict[str, DType]:
     return {name: as_dtype(each) for name, each in given.items()}
 
 
+def _listed(given: Patterns) -> list[str]:
+    return [name.strip() for text in as_list(given) or () for name in text.split(",")]
+
+
 def check(
     out: PathLike,
     golden: PathLike,
@@ -29,6 +33,8 @@ def check(
     only_present: bool = False,
     allow_unknown: bool = False,
     dumps: Mapping[str, PathLike] | None = None,
+    outputs: Patterns = None,
+    ignore: Patterns = None,
     dtype: object = None,
     shape: Sequence[int] | None = None,
     jobs: int | None = None,
@@ -45,6 +51,8 @@ def check(
         {name: Path(file) for name, file in (dumps or {}).items()},
         dtypes_by_name(dtype),
         None if shape is None else checked("shape", shape, Sizes),
+        _listed(outputs),
+        _listed(ignore),
     )
     selection = Selection(as_list(patterns), as_list(exclude) or (), shard, only_present, allow_unknown)
     with crew_of(jobs, progress) as crew:

@@ -14,7 +14,7 @@ from goldenctl.generate.schedule import Run, listed
 from goldenctl.generate.workload import Request, Workload, workload
 from goldenctl.ops.declare import Operator
 from goldenctl.parallel import Progress, crew_of
-from goldenctl.store.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, owned_cases
+from goldenctl.store.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, files_that_cases_read, owned_cases
 from goldenctl.store.root import Root
 
 
@@ -29,7 +29,8 @@ def run_gen(
 ) -> list[Made]:
     root = Root(output)
     with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
-        return [*Run(root, crew, force, debug).make(work.jobs, lambda: announce(work)), *work.broken]
+        run = Run(Root(output, work.spared), crew, force, debug)
+        return [*run.make(work.jobs, lambda: announce(work)), *work.broken]
 
 
 def run_list(request: Request, output: Path) -> tuple[Workload, list[Listed]]:
@@ -117,6 +118,7 @@ def clean(
     wanted = Filter(as_list(patterns), as_list(exclude) or (), names)
     if unmatched := wanted.unmatched(names):
         raise no_match(unmatched, names, str(root.path))
+    root = Root(root.path, files_that_cases_read(root, names))
     results = clean_cases(root, [name for name in names if name in wanted], dry_run)
     if not dry_run:
         if patterns is None and not exclude:

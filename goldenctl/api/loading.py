@@ -1,5 +1,6 @@
 """Reading a case's tensors."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -8,13 +9,17 @@ from typing import Any
 
 from goldenctl.api import PathLike
 from goldenctl.api.interop import to_numpy
-from goldenctl.compare.cases import Options, bare_target
+from goldenctl.compare.cases import bare_target
 from goldenctl.compare.golden_case import GoldenCase
+from goldenctl.compare.inventory import TOP, take_inventory
+from goldenctl.compare.options import Options
+from goldenctl.compare.pairing import case_around
 from goldenctl.errors import GoldenctlError
 from goldenctl.names import CONFIG
 from goldenctl.parameters import require
 from goldenctl.store.config import read_config
-from goldenctl.tensors.buffers import FileBuffer
+from goldenctl.store.folder import CaseFolder
+from goldenctl.tensors.buffers import FileBuffer, path_checksum
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.spec import TensorSpec
@@ -45,13 +50,25 @@ def load(folder: PathLike) -> LoadedCase:
     return LoadedCase(case.config.name, dict(case.config.parameters), inputs, outputs)
 
 
+def altered_files(path: Path) -> list[str]:
+    """Of a case's folder, or of one file in it: those that are not what gen wrote."""
+    folder = path if path.is_dir() else case_around(path)
+    marker = folder and CaseFolder(folder).marker()
+    if not folder or not marker:
+        return []
+    names = [name for name in marker.files if path.is_dir() or name in (CONFIG, os.path.relpath(path, folder))]
+    return [name for name in names if path_checksum(folder / name) != marker.files[name]["xxh3"]]
+
+
 @contextmanager
 def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSpec, View]]]:
     """Every tensor of a case's folder, or one file. They are shown as they are, altered or not."""
     case = GoldenCase(path if path.is_dir() else path.parent, None, None)
     config = read_config(case.path)
     specs = {spec.file: spec for side in (config.inputs, config.outputs) for spec in side.values()} if config else {}
-    files = [path.name] if path.is_file() else list(specs) or case.data_files()
+    files = [path.name] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
+    for error in options.misnamed(files, [spec.name for spec in specs.values()]):
+        raise error
     if not files:
         raise GoldenctlError(f"{path} holds no tensor")
     with ExitStack() as stack:

@@ -17,7 +17,7 @@ from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
 
 # Raise this when a change to sampling, a formula or an error rule changes what gen writes.
-REVISION = 1
+REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Input:
     edges: bool = False
     bits_of: DType | None = None
     ties_of: DType | None = None
+    flags: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,15 @@ class Case:
     def specs(self) -> list[TensorSpec]:
         return [*(each.spec for each in self.inputs.values()), *self.outputs.values()]
 
+    @property
+    def source_files(self) -> list[Path]:
+        return [each.source.args[0] for each in self.inputs.values() if each.source.kind == "file"]
+
     def key(self) -> str:
         """Changes when anything that decides the case's files does, and not when the catalog moves."""
+        fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
         definition = (
-            (REVISION, self.name, self.seed, self.op.name, self.op.fingerprint, self.parameters),
+            (REVISION, self.name, self.seed, self.op.name, fingerprint, self.parameters),
             [{**vars(each), "overrides": sorted(each.overrides.items())} for each in self.inputs.values()],
             (self.outputs, self.dtype, self.compute, self.accumulate, self.check),
         )

@@ -13,6 +13,8 @@ import xxhash
 from goldenctl.errors import GoldenctlError, did_you_mean
 from goldenctl.names import family_of
 
+_GTEST_BANNERS = ("Running main() from ", "Note: Google Test filter", "Note: This is test shard")
+
 
 def _normal(text: str) -> str:
     return unicodedata.normalize("NFC", text)
@@ -20,6 +22,10 @@ def _normal(text: str) -> str:
 
 def is_literal(pattern: str) -> bool:
     return "*" not in pattern and "?" not in pattern
+
+
+def _literal_start(pattern: str) -> str:
+    return re.split(r"[*?]", pattern)[0]
 
 
 def _translate(pattern: str) -> str:
@@ -39,10 +45,22 @@ class Patterns:
         wild = [_translate(pattern) for pattern in self.all if not is_literal(pattern)]
         self._wild = re.compile("|".join(wild)) if wild else None
 
-    def __contains__(self, name: str) -> bool:
-        """The name of a parameterised test stands for all its indices."""
-        forms = {_normal(name), _normal(family_of(name))}
-        return bool(forms & self._names or (self._wild and any(map(self._wild.match, forms))))
+    def matches(self, name: str) -> bool:
+        """As in gtest, except that the full name of a parameterised test stands for all its indices."""
+        if _normal(name) in self._names or _normal(family_of(name)) in self._names:
+            return True
+        return bool(self._wild and self._wild.match(_normal(name)))
+
+    def asks_for(self, name: str) -> bool:
+        """A wildcard that matches a parameterised test asks for its indices too. It does not exclude them."""
+        return self.matches(name) or self.matches(family_of(name))
+
+    def may_match(self, glob: str) -> bool:
+        """Of two patterns with wildcards, only the text before the first wildcard is compared."""
+        start = _literal_start(glob)
+        starts = (_literal_start(pattern) for pattern in self.all if not is_literal(pattern))
+        overlaps = any(start.startswith(other) or other.startswith(start) for other in starts)
+        return overlaps or any(matches(glob, name) for name in self._names)
 
 
 @dataclass(frozen=True)
@@ -89,8 +107,15 @@ class Filter:
         return [pattern for wanted, _ in self.parts for pattern in wanted.all]
 
     def __contains__(self, name: str) -> bool:
-        is_wanted = self.is_everything or any(name in wanted and name not in but for wanted, but in self.parts)
-        return is_wanted and name not in self.excluded
+        is_wanted = any(wanted.asks_for(name) and not but.matches(name) for wanted, but in self.parts)
+        return (is_wanted or self.is_everything) and not self.excluded.matches(name)
+
+    def may_select(self, glob: str) -> bool:
+        """Whether some name that fits `glob` may be selected."""
+        if is_literal(glob):
+            return glob in self
+        is_wanted = any(wanted.may_match(glob) and not but.matches(glob) for wanted, but in self.parts)
+        return (is_wanted or self.is_everything) and not self.excluded.matches(glob)
 
     def unmatched(self, names: Iterable[str]) -> list[str]:
         forms = {_normal(form) for name in names for form in (name, family_of(name))}
@@ -118,12 +143,13 @@ def no_match(patterns: Sequence[str], names: Iterable[str], where: str) -> Golde
 def parse_selection(text: str) -> list[str]:
     """Filters, one a line; or the names in the output of `--gtest_list_tests`, less the disabled tests."""
     lines = [line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).rstrip())]
+    lines = [line for line in lines if not line.startswith(_GTEST_BANNERS)]
     if not any(line.endswith(".") and after[0] == " " for line, after in itertools.pairwise(lines)):
         return [line.strip() for line in lines]
     names, suite = [], ""
     for line in lines:
         if line[0] != " ":
-            suite = line if line.endswith(".") and " " not in line else ""  # gtest's main prints a banner
+            suite = line if line.endswith(".") and " " not in line else ""  # Programs print other things too.
         elif suite and not re.search(r"(^|[/.])DISABLED_", suite + line.strip()):
             names.append(suite + line.strip())
     return names

@@ -11,7 +11,7 @@ import tomli
 from goldenctl.catalog import sweeps
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.resolve import Table, only_known, resolve, tables_in
-from goldenctl.errors import GoldenctlError, explain, unknown
+from goldenctl.errors import GoldenctlError, Mistakes, explain, unknown
 from goldenctl.names import case_name, family_of
 from goldenctl.ops import builtin_operators
 from goldenctl.ops.declare import Operator
@@ -35,6 +35,8 @@ class Catalog:
     is_shipped: bool = False
     seed: int = 0
     cases: dict[str, Case] = field(default_factory=dict)
+    # By a case's name. A sweep that cannot be expanded stands under its name with * for each {key}.
+    mistakes: dict[str, list[str]] = field(default_factory=dict)
     script_folders: list[Path] = field(default_factory=list)
     operators: dict[str, Operator] = field(default_factory=lambda: dict(builtin_operators()))
 
@@ -42,6 +44,15 @@ class Catalog:
         if op := self.operators.get(name) or self.operators.get(name.lower()):
             return op
         raise unknown("op", name, self.operators)
+
+    @contextmanager
+    def defining(self, file: Path, name: str) -> Iterator[None]:
+        """A mistake in one case is kept for the runs that select it."""
+        found = Mistakes()
+        with found.noted(f"{file}: case {name}: "):
+            yield
+        if found.messages:
+            self.mistakes.setdefault(sweeps.as_glob(name), []).extend(found.messages)
 
     def describe(self) -> str:
         return "the shipped catalog" if self.is_shipped else str(self.path)
@@ -113,12 +124,13 @@ class _Reader:
 
     def _add_suite(self, path: Path, suite: str, keys: dict[str, Any], seed: int) -> None:
         require("cases" in keys, f"suite {suite} has no cases; they belong under [suite.{suite}.cases]")
-        for name, own in tables_in(f"suite.{suite}.cases", keys.pop("cases")).items():
-            with _at(f"case {suite}.{name}"):
-                table = sweeps.merged(keys, own)
-                self._count += sweeps.count(table)
-                require(self._count <= MOST_CASES, f"sweep: {self._count:,} cases; the limit is {MOST_CASES:,}")
-                self.entries.append((path, f"{suite}.{name}", table, seed))
+        for name, own in checked(f"suite.{suite}.cases", keys.pop("cases"), dict).items():
+            with self.catalog.defining(path, f"{suite}.{name}"):
+                table = sweeps.merged(keys, checked(f"suite.{suite}.cases.{name}", own, dict))
+                count = self._count + sweeps.count(table)
+                require(count <= MOST_CASES, f"sweep: {count:,} cases; the limit is {MOST_CASES:,}")
+                self._count = count
+                self.entries += [(path, *each, seed) for each in sweeps.expanded(f"{suite}.{name}", table)]
 
 
 def load_catalog(path: Path | None = None, seed: int | None = None, *, or_shipped: bool = True) -> Catalog:
@@ -130,18 +142,15 @@ def load_catalog(path: Path | None = None, seed: int | None = None, *, or_shippe
     reader = _Reader(catalog := Catalog(path, is_shipped))
     reader.read(path, 0)
     homes: dict[str, Path] = {}
-    for file, template, keys, own_seed in reader.entries:
-        with _at(f"{file}: case {template}"):
-            tables = list(sweeps.expanded(template, keys))
-        for name, table in tables:
-            with _at(f"{file}: case {name}"):
-                require(name not in homes, f"the name is already used in {homes.get(name)}")
-                homes[case_name(name)] = file
-                chosen = own_seed if seed is None else seed
-                catalog.cases[name] = resolve(name, table, catalog.operator, file.parent, chosen)
+    for file, name, table, own_seed in reader.entries:
+        with catalog.defining(file, name):
+            require(name not in homes, f"the name is already used in {homes.get(name)}")
+            homes[case_name(name)] = file
+            catalog.cases[name] = resolve(
+                name, table, catalog.operator, file.parent, own_seed if seed is None else seed
+            )
     for name in (name for name in homes if "/" in name and family_of(name) == name):
-        outer = [str(parent) for parent in Path(name).parents if str(parent) in homes]
-        require(
-            not outer, f"{homes[name]}: case {name}: its folder would lie inside that of the case {''.join(outer[:1])}"
-        )
+        for outer in (str(parent) for parent in Path(name).parents if str(parent) in homes):
+            with catalog.defining(homes[name], name):
+                raise GoldenctlError(f"its folder would lie inside that of the case {outer}")
     return catalog

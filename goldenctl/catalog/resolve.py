@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from goldenctl.catalog.case import Case, Input
 from goldenctl.catalog.sources import KINDS, default_source, parse_source
-from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.errors import GoldenctlError, Mistakes, MistakesError, unknown
 from goldenctl.names import CONFIG, MARKER, allowance_file, relative_path
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import blamed
@@ -31,26 +31,37 @@ Table = Mapping[str, Any]
 
 
 def only_known(what: str, table: Table, known: Any) -> None:
-    for key in table:
-        if key not in known:
-            raise unknown(what, key, known)
+    if strangers := [key for key in table if key not in known]:
+        raise MistakesError(str(unknown(what, key, known)) for key in strangers)
 
 
 def tables_in(key: str, given: Any) -> dict[str, dict[str, Any]]:
     return {name: checked(f"{key}.{name}", table, dict) for name, table in checked(key, given, dict).items()}
 
 
+def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType | None, Choice | None]:
+    """The parameters, dtype, out_dtype and standard."""
+    mistakes, parameters = Mistakes(), {}
+    with mistakes.noted():
+        only_known("key", table, (*op.parameters, *_COMMON_KEYS))
+    for key, parameter in op.parameters.items():
+        with mistakes.noted():
+            require(key in table or parameter.default is not REQUIRED, f"{key} is missing")
+            parameters[key] = checked(key, table[key], parameter.kind) if key in table else parameter.default
+    with mistakes.noted():
+        dtype = checked("dtype", table.get("dtype", op.default_dtype), DType)
+    with mistakes.noted():
+        out_dtype = checked("out_dtype", table["out_dtype"], DType) if "out_dtype" in table else None
+    with mistakes.noted("check: "):
+        check = Choice.parse(checked("check", table.get("check", {}), dict))
+    mistakes.stop_if_any()
+    return parameters, dtype, out_dtype, check
+
+
 def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Path, seed: int = 0) -> Case:
     require("op" in table, "op is missing")
     op = table["op"] if isinstance(table["op"], Operator) else find(checked("op", table["op"], str))
-    only_known("key", table, (*op.parameters, *_COMMON_KEYS))
-    parameters = {}
-    for key, parameter in op.parameters.items():
-        require(key in table or parameter.default is not REQUIRED, f"{key} is missing")
-        parameters[key] = checked(key, table[key], parameter.kind) if key in table else parameter.default
-
-    dtype = checked("dtype", table.get("dtype", op.default_dtype), DType)
-    out_dtype = checked("out_dtype", table["out_dtype"], DType) if "out_dtype" in table else None
+    parameters, dtype, out_dtype, check = _settings(op, table)
     is_taken = op.takes is None or dtype.is_float == (op.takes == "float")
     require(is_taken, f"dtype: {op.name} takes {'floats' if op.takes == 'float' else 'integers'}, not {dtype}")
     usual = FLOAT64 if dtype is FLOAT64 and out_dtype in (None, FLOAT64) else FLOAT32
@@ -69,25 +80,19 @@ def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Pa
     for argument in op.input_names:
         is_given = argument in signature.inputs or op.formula_arguments[argument].default is None
         require(is_given, f"{op.name} takes {argument}, which is not among its inputs; write parameters after *")
-    only_known("input", inputs, signature.inputs)
-    only_known("output", outputs, signature.outputs)
-    try:
-        check = Choice.parse(checked("check", table.get("check", {}), dict))
-    except GoldenctlError as error:
-        raise GoldenctlError(f"check: {error}") from None
-    case = Case(
-        name,
-        op,
-        parameters,
-        dtype,
-        signature,
-        {t: _input(t, tensor, inputs.get(t, {}), dtype, folder) for t, tensor in signature.inputs.items()},
-        {t: _output(t, tensor, outputs.get(t, {}), out_dtype or dtype) for t, tensor in signature.outputs.items()},
-        compute,
-        accumulate,
-        check,
-        seed,
-    )
+    mistakes, drawn, computed = Mistakes(), {}, {}
+    with mistakes.noted():
+        only_known("input", inputs, signature.inputs)
+    with mistakes.noted():
+        only_known("output", outputs, signature.outputs)
+    for t, tensor in signature.inputs.items():
+        with mistakes.noted():
+            drawn[t] = _input(t, tensor, inputs.get(t, {}), dtype, folder)
+    for t, tensor in signature.outputs.items():
+        with mistakes.noted():
+            computed[t] = _output(t, tensor, outputs.get(t, {}), out_dtype or dtype)
+    mistakes.stop_if_any()
+    case = Case(name, op, parameters, dtype, signature, drawn, computed, compute, accumulate, check, seed)
     files = [*(spec.file for spec in case.specs), *(allowance_file(spec.file) for spec in case.outputs.values())]
     for file, count in Counter(map(str.lower, [*files, CONFIG, MARKER])).items():
         require(count == 1, f"bin_file: two files of the case would be named {file!r}")
@@ -154,4 +159,5 @@ def _input(name: str, tensor: Tensor, keys: Table, dtype: DType, folder: Path) -
         checked(f"{key}.edges", keys.get("edges", False), bool),
         bits_of,
         None if kinds else tensor.ties_of,
+        tensor.flags,
     )

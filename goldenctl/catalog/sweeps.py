@@ -53,6 +53,10 @@ def _spelled(value: Any) -> str:
     return text.replace("-", "m").replace("+", "").replace(".", "p" if isinstance(value, float) else "_")
 
 
+def as_glob(template: str) -> str:
+    return _PLACEHOLDER.sub("*", template)
+
+
 def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
     axes = sweep_axes(table)
     if not axes:

@@ -11,8 +11,9 @@ import typer
 
 import goldenctl
 from goldenctl.cli import check, folders, show
-from goldenctl.cli.arguments import normalised
+from goldenctl.cli.arguments import normalised, report_files
 from goldenctl.parallel import ONE_BLAS_THREAD
+from goldenctl.report.files import void_earlier
 
 # Plain help: with rich it takes twice as long to appear, and it would read [default] as markup.
 app = typer.Typer(
@@ -49,6 +50,8 @@ def options(
 
 
 def run(arguments: list[str], debug: bool) -> None:
+    if not {"-h", "--help"}.intersection(arguments):  # Before the parser, which may refuse the rest.
+        void_earlier(report_files(arguments))
     os.environ.update(ONE_BLAS_THREAD)  # before NumPy loads, which then also starts sooner
     for name in ("stdin", "stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # closed by the caller

@@ -1,5 +1,6 @@
 """Options that several commands share, and the forms of argument that typer does not read as users mean."""
 
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.report.files import VIEWS
 
 Patterns = Annotated[
     list[str] | None,
@@ -33,7 +35,7 @@ Seed = Annotated[int | None, Option("--seed", metavar="N", help="Overrides the c
 Jobs = Annotated[
     int | None,
     Option(
-        "-j", "--jobs", "--job_num", min=1, max=1024, metavar="N", help="Threads or workers [default: cores, up to 8]"
+        "-j", "--jobs", "--job_num", min=0, max=1024, metavar="N", help="Threads or workers [default: cores, up to 8]"
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
@@ -59,6 +61,14 @@ def normalised(arguments: list[str]) -> list[str]:
         if result[-2:] in (["-o", ""], ["--output", ""]) or argument == "--output=":
             raise GoldenctlError("-o is empty; is a variable unset?")
     return result
+
+
+def report_files(arguments: list[str]) -> list[tuple[str, Path]]:
+    """The view and the path of each report that is asked for, even on a command line that does not parse."""
+    words = [
+        word for argument in arguments for word in (argument.split("=", 1) if argument.startswith("--") else [argument])
+    ]
+    return [(VIEWS[option], Path(file)) for option, file in itertools.pairwise(words) if option in VIEWS]
 
 
 def selection(patterns: list[str] | None, cases: list[str] | None, file: str | None) -> list[str] | None:

@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +11,10 @@ from goldenctl.cli import arguments as given
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.compare.results import Report
 from goldenctl.errors import GoldenctlError, explain
+from goldenctl.report import files as reports
 
 _MOST_ERRORS_TOLD = 10
 _STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."
-
-
-def _render(view: str, report: Report) -> str:
-    return import_module(f"goldenctl.report.{view}").render(report)
-
-
-def _save(report: Report, files: dict[str, Path]) -> None:
-    for view, path in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_render(view, report) + "\n", encoding="utf-8")
 
 
 def check(
@@ -44,10 +34,18 @@ def check(
         list[str] | None,
         Option("--map", metavar="TENSOR=FILE", help="The dump of an output, in the case's OUT folder."),
     ] = None,
+    outputs: Annotated[
+        list[str] | None, Option("--outputs", metavar="NAMES", help="Which of a script's files are outputs.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option("--ignore", metavar="NAMES", help="Files in GOLDEN that are not outputs.")
+    ] = None,
     dtype: given.Dtypes = None,
     shape: given.ShapeText = None,
     as_json: given.Json = False,
-    json_file: Annotated[Path | None, Option("--json-file", metavar="FILE", help="Write the JSON report.")] = None,
+    json_file: Annotated[
+        Path | None, Option("--json-file", metavar="FILE", help="Write the JSON report; - is stdout.")
+    ] = None,
     junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit report.")] = None,
     html: Annotated[Path | None, Option("--html", metavar="FILE", help="Write an HTML report.")] = None,
     exclude: given.Exclude = None,
@@ -72,11 +70,12 @@ def check(
 
     gc.enable()
     files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
-    for path in filter(Path.is_file, files.values()):
-        if any(each.exists() and path.samefile(each) for each in (out, golden)):
-            raise GoldenctlError(f"a report would overwrite {path}, which is being checked")
-        if not path.is_symlink():
-            path.write_bytes(b"")  # However this run ends, yesterday's report must not stand for it.
+    printed = [view for view, path in files.items() if path == reports.STDOUT] or (["as_json"] if as_json else [])
+    if as_json and printed != ["as_json"]:
+        raise GoldenctlError("two reports would go to standard output")
+    mapped = [out / text.partition("=")[2] for text in dumps or ()]
+    for moved in reports.make_way(files, [out, golden, *mapped, *([Path(cases_from)] if cases_from else ())]):
+        tell(moved, "warning")
     try:
         with progress_bar("checking") as progress:
             report = check_dumps(
@@ -88,6 +87,8 @@ def check(
                 only_present=only_present,
                 allow_unknown=allow_unknown,
                 dumps=given.assignments("--map", dumps),
+                outputs=outputs,
+                ignore=ignore,
                 dtype=given.assignments("--dtype", dtype, bare=True),
                 shape=given.parse_shape(shape),
                 jobs=jobs,
@@ -100,17 +101,19 @@ def check(
                 eps=eps,
             )
     except Exception as error:
-        _save(report := Report([], error=explain(error)), files)
-        if as_json:
-            write(_render("as_json", report))
+        reports.save(report := Report([], error=explain(error)), files)
+        for view in printed:
+            write(reports.render(view, report))
         raise
-    if as_json or report.cases:
-        write(_render("as_json", report) if as_json else terminal.render(report, screen_of(sys.stdout), verbose))
+    for view in printed:
+        write(reports.render(view, report))
+    if report.cases and not printed:
+        write(terminal.render(report, screen_of(sys.stdout), verbose))
     errors = [
         f"{case.name}: {each.message}" for case in report.cases for each in case.outputs if each.status == "error"
     ]
-    if as_json or not sys.stdout.isatty() or report.error:
+    if printed or not sys.stdout.isatty() or report.error:
         for line in [report.error] if report.error else errors[:_MOST_ERRORS_TOLD]:
             tell(line, "error")
-    _save(report, files)
+    reports.save(report, files)
     raise Exit(report.exit_status)

@@ -129,6 +129,8 @@ def clean(
     gc.enable()
     results = clean_folder(patterns or None, output, exclude=exclude, dry_run=dry_run)
     errors = [f"{each.name}: {each.error}" for each in results if each.error]
+    for warning in (warning for each in results for warning in each.warnings):
+        tell(warning, "warning")
     for error in errors:
         tell(error, "error")
     write(cleaned_lines(results, dry_run, screen_of(sys.stdout)))

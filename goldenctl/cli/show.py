@@ -1,18 +1,38 @@
 """The show command."""
 
+import filecmp
 import gc
 import math
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from goldenctl.cli import arguments as given
 from goldenctl.cli.console import screen_of, tell, write
 from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.report.files import move_beside
+
+if TYPE_CHECKING:
+    from goldenctl.tensors.views import View
 
 _MOST_SHOWN = 1 << 16
+
+
+def _export(view: "View", file: Path) -> None:
+    """A file that is there already is kept, unless the export would give the same bytes."""
+    from goldenctl.tensors.npy import write_npy
+
+    draft = file.with_name(f".{file.name}.{os.getpid()}.part")
+    try:
+        write_npy(view, draft)
+        if file.exists() and not filecmp.cmp(draft, file, shallow=False):
+            tell(move_beside(file), "warning")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def show(
@@ -37,15 +57,15 @@ def show(
     import numpy as np
 
     from goldenctl.api.checking import dtypes_by_name
-    from goldenctl.api.loading import opened_tensors
+    from goldenctl.api.loading import altered_files, opened_tensors
     from goldenctl.catalog.filters import no_match
-    from goldenctl.compare.cases import Options
+    from goldenctl.compare.options import Options
     from goldenctl.report.as_json import dumps
     from goldenctl.report.listings import statistics_line
     from goldenctl.store.inspection import parse_slice, statistics
     from goldenctl.store.root import walk
     from goldenctl.tensors.boxes import extents
-    from goldenctl.tensors.npy import is_npy, write_npy
+    from goldenctl.tensors.npy import is_npy
 
     gc.enable()
     path = Path(case) if Path(case).exists() else output / case
@@ -55,6 +75,8 @@ def show(
         dtypes=dtypes_by_name(given.assignments("--dtype", dtype, bare=True)), shape=given.parse_shape(shape)
     )
     screen, lines, data = screen_of(sys.stdout), [], []
+    for name in altered_files(path):
+        tell(f"{name} was altered or removed since gen wrote it; run gen again", "warning")
     with opened_tensors(path, options) as every:
         for name in set(names or ()) - {each for spec, _ in every for each in (spec.name, spec.file)}:
             raise unknown("tensor", name, (spec.name for spec, _ in every))
@@ -79,6 +101,6 @@ def show(
                 if file.exists() and file.samefile(path if path.is_file() else path / spec.file):
                     raise GoldenctlError(f"{file} is the file that is being read")
                 file.parent.mkdir(parents=True, exist_ok=True)
-                write_npy(view, file)
+                _export(view, file)
                 tell(f"wrote {file}")
     write(dumps(data) if as_json else lines[:-1])

@@ -2,47 +2,26 @@
 
 import os
 import time
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from goldenctl.compare.golden_case import BadGoldenError, GoldenCase
 from goldenctl.compare.judge import judge_output
-from goldenctl.compare.pairing import (
-    MissingDumpError,
-    candidates,
-    case_around,
-    find_dump,
-    is_golden_itself,
-    tensor_name,
-)
+from goldenctl.compare.options import Options
+from goldenctl.compare.pairing import MissingDumpError, Pairing, case_around, listed
 from goldenctl.compare.results import CaseResult, OutputResult, Status
+from goldenctl.compare.roles import CONTAINERS, Roles, roles_by_name, tensor_name
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
-from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.npy import Contents, is_npy, read_contents
 from goldenctl.tensors.spec import TensorSpec
 
 _EXPECTED = (GoldenctlError, OSError, MemoryError)
-
-
-@dataclass(frozen=True)
-class Options:
-    choice: Choice | None = None
-    dumps: Mapping[str, Path] = field(default_factory=dict)  # --map
-    dtypes: Mapping[str, DType] = field(default_factory=dict)  # by file or tensor name; "" is for all
-    shape: Shape | None = None
-    used: set[str] = field(default_factory=set)  # the names in `dumps` that some case had
-
-    def dtype_for(self, *names: str) -> DType | None:
-        forms = [form for name in names for form in (name, os.path.splitext(name)[0], tensor_name(name))]
-        return next((self.dtypes[form] for form in (*forms, "") if form in self.dtypes), None)
 
 
 def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None) -> Target:
@@ -74,6 +53,10 @@ def _judge_files(case: GoldenCase, name: str, file: str, dump_path: Path, option
                 target = case.target(name, stack, opened)
                 dump = read_contents(dump_file, target.spec.dtype)
             else:
+                if file.lower().endswith(CONTAINERS):
+                    raise GoldenctlError(
+                        f"{case.path / file} is neither raw data nor .npy; if it is no output, --ignore it"
+                    )
                 opened[file] = case.open_file(file, stack)
                 dtype = options.dtype_for(file, dump_path.name)
                 if dtype is None and is_npy(dump_path) and not is_npy(opened[file].path):
@@ -103,37 +86,49 @@ def _unjudged(name: str, error: Exception, options: Options) -> OutputResult:
     return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
-def _says_golden(file: str) -> bool:
-    return "golden" in Path(file).name.lower()
-
-
-def _outputs(case: GoldenCase, out: Path, options: Options) -> dict[str, str]:
-    """Golden files by tensor name. Without a config.json, they are those that say so or that have a dump."""
+def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
+    files = [file for file in case.undescribed(found) if not options.is_ignored(file)]
+    roles = roles_by_name(files, options.outputs)
     if case.config:
-        return {name: spec.file for name, spec in case.config.outputs.items()}
-    files = case.data_files()
-    if not files:
-        raise BadGoldenError(f"the golden is incomplete: {case.path} holds no .bin or .npy file")
-    declared = [file for file in files if _says_golden(file)]
-    names = Counter(map(tensor_name, declared))
-    found = {tensor_name(file) if names[tensor_name(file)] == 1 else file: file for file in declared}
-    for file in files:
-        name = tensor_name(file)
-        is_dumped = name in options.dumps or out.is_file() or candidates(out, name, case.path / file, file)
-        if file not in declared and name not in names and is_dumped and not (declared and out.is_file()):
-            found[name if name not in found else file] = file
-    if not found:
-        held = ", ".join(files[:8])
-        raise MissingDumpError(f"no dump: nothing in {out} is named like a file of {case.path}, which holds {held}")
-    return found
+        named = {name: spec.file for name, spec in case.config.outputs.items()}
+        roles.outputs = named | {file if name in named else name: file for name, file in roles.outputs.items()}
+    return roles
 
 
-def _dump_of(case: GoldenCase, name: str, file: str, out: Path, options: Options) -> Path:
-    mapped = next((key for key in (name, file) if key in options.dumps), None)
+def _pairing(case: GoldenCase, roles: Roles, found: Sequence[str]) -> Pairing:
+    others = {*found, *(case.marker.files if case.marker else ())} - set(roles.outputs.values())
+    return Pairing(case.path, sorted(others))
+
+
+def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: Options) -> dict[str, str]:
+    """The files to compare, by tensor name: every output, and any other file that has a dump."""
+    if not (roles.outputs or roles.unknown):
+        raise BadGoldenError(
+            f"the golden is incomplete: {case.path} holds no output; if it does, name it with --outputs"
+        )
+    if out.is_file():
+        return roles.outputs | roles.unknown
+    dumped = {
+        name: file
+        for name, file in (roles.unknown | roles.inputs).items()
+        if options.dump_for(name, file) or pairing.candidates(out, name, file)
+    }
+    left = [file for name, file in roles.unknown.items() if name not in dumped]
+    if left and not roles.outputs and len(left) == len(roles.unknown):
+        copies = ", but for copies" if any((out / file).exists() for file in left) else ""
+        raise MissingDumpError(
+            f"no dump: nothing in {out} is named like {listed(left)} of {case.path}{copies}; "
+            "--outputs says which are outputs, and --ignore which are not"
+        )
+    return roles.outputs | dumped
+
+
+def _dump_of(pairing: Pairing, name: str, file: str, out: Path, options: Options) -> Path:
+    mapped = options.dump_for(name, file)
     if mapped is None and not out.is_file():
-        return find_dump(out, name, case.path / file, file)
-    path = out if mapped is None else out / options.dumps[mapped]
-    if is_golden_itself(path, case.path / file):
+        return pairing.find_dump(out, name, file)
+    path = out if mapped is None else out / mapped
+    if pairing.is_copy(path, file):
         raise GoldenctlError(f"{path} is the golden itself or a copy of it, not a dump")
     return path
 
@@ -144,37 +139,62 @@ def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
     return {name: each for name, each in named.items() if each == file} or bare
 
 
-def _judge_case(out: Path, golden: Path, options: Options, crew: Crew) -> list[OutputResult]:
+def _question(case: GoldenCase, files: list[str], options: Options) -> OutputResult:
+    message = (
+        f"nothing says which files of {case.path} are outputs, and these have no dump: {listed(files)}; "
+        "name the outputs with --outputs, or the other files with --ignore"
+    )
+    return _unjudged("", GoldenctlError(message), options)
+
+
+def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
     is_file = golden.is_file()
     folder = (case_around(golden) or golden.parent) if is_file else golden
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
-    outputs = _one_file(case, os.path.relpath(golden, folder)) if is_file else _outputs(case, out, options)
-    if not outputs or (len(outputs) > 1 and out.is_file()):
-        raise GoldenctlError(f"{golden} has {len(outputs)} outputs" + ", so OUT must be a folder" * bool(outputs))
-    options.used.update(outputs, outputs.values())
+    if is_file:
+        roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
+        pairing = _pairing(case, _roles(case, (), options), ())
+    else:
+        roles = _roles(case, found, options)
+        pairing = _pairing(case, roles, found)
+    due = _due(case, roles, pairing, out, options)
+    if len(due) > 1 and out.is_file():
+        raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
     results = []
-    for name, file in outputs.items():
+    for name, file in due.items():
         try:
-            results.append(_judge_files(case, name, file, _dump_of(case, name, file, out, options), options, crew))
+            results.append(_judge_files(case, name, file, _dump_of(pairing, name, file, out, options), options, crew))
         except _EXPECTED as error:
             results.append(_unjudged(name, error, options))
-    skipped = [] if is_file or case.config else sorted(set(case.data_files()) - set(outputs.values()))
-    if skipped and not any(map(_says_golden, outputs.values())):
-        results[0].notes.append(
-            f"nothing says which files are outputs, and these had no dump: {', '.join(skipped[:8])}"
-        )
+    if left := [file for name, file in roles.unknown.items() if name not in due]:
+        results.append(_question(case, left, options))
+    if strays := _strays(case, found, results):
+        results[0].notes.append(f"these files are no part of the case, and were not compared: {listed(strays)}")
     try:
         case.verify_others()
     except BadGoldenError as error:
-        return [_unjudged(name, error, options) for name in outputs]
+        return [_unjudged(name, error, options) for name in due]
     return results
 
 
-def check_case(name: str, out: Path, golden: Path, options: Options, crew: Crew) -> CaseResult:
-    """`golden` is a case's folder or one file. `out` is the folder of its dumps or one dump."""
+def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult]) -> list[str]:
+    """What somebody has put into a folder whose files are listed."""
+    if not (case.config or case.marker):
+        return []
+    inputs = (spec.file for spec in case.config.inputs.values()) if case.config else ()
+    known = {*inputs, *(case.marker.files if case.marker else ()), *case.undescribed(found)}
+    compared = {path for result in results for path in (result.dump, result.golden)}
+    return [file for file in found if file not in known and str(case.path / file) not in compared]
+
+
+def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> CaseResult:
+    """`golden` is one file, or a case's folder in which the tensor files were `found`.
+
+    `out` is the folder of its dumps, or one dump.
+    """
     started = time.perf_counter()
     try:
-        results = _judge_case(out, golden, options, crew)
+        results = _judge_case(out, golden, found, options, crew)
     except _EXPECTED as error:
         results = [_unjudged("", error, options)]
     return CaseResult(name, results, time.perf_counter() - started)

@@ -1,20 +1,25 @@
-"""What OUT and GOLDEN are, and which cases they hold."""
+"""Checking the selected cases of GOLDEN against OUT."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldenctl.catalog.filters import Filter, Shard, no_match
-from goldenctl.compare.cases import Options, check_case
+from goldenctl.compare.cases import check_case
+from goldenctl.compare.inventory import TOP, take_inventory
+from goldenctl.compare.options import Options
+from goldenctl.compare.pairing import case_around, dump_names
 from goldenctl.compare.results import CaseResult, OutputResult, Report
-from goldenctl.errors import GoldenctlError, RefusedError, unknown
-from goldenctl.names import CONFIG, MARKER, RECORD, family_of
+from goldenctl.compare.roles import spellings, tensor_name
+from goldenctl.errors import GoldenctlError, MistakesError
+from goldenctl.names import CONFIG, DATA_SUFFIXES
 from goldenctl.parallel import Crew
+from goldenctl.store.config import read_config
 from goldenctl.store.documents import read_document
 from goldenctl.store.folder import CaseFolder
-from goldenctl.store.root import Found, Root, walk
+from goldenctl.store.root import Root, walk
 
 _QUICK_BYTES = 1 << 20
 
@@ -28,62 +33,28 @@ class Selection:
     allow_unknown: bool = False
 
 
-def _is_marked(root: Path, found: Found) -> bool:
-    """A config.json may be about anything, but a damaged one must not hide a case."""
-    if found.files & {MARKER, RECORD} or CONFIG not in found.files:
-        return found.is_marked
-    try:
-        document = read_document(root / found.name / CONFIG)
-    except RefusedError:
-        return True
-    return "golden_outputs" in document if document else found.has_data
+@dataclass(frozen=True)
+class Place:
+    """Where a case is. `golden` is its folder, with these tensor files, or one file."""
+
+    out: Path
+    golden: Path
+    files: Sequence[str] = ()
 
 
-def _ancestors(name: str) -> list[str]:
-    return [str(parent) for parent in Path(name).parents[:-1]] if "/" in name else []
+def _has_dumps(files: frozenset[str]) -> bool:
+    return any(file.lower().endswith(DATA_SUFFIXES) for file in files)
 
 
-def _golden_cases(golden: Path, out: Path) -> list[str]:
-    """Case names below `golden`; the empty name if it is one case's folder."""
-    top, *below = walk(golden, follow_links=True)
-    marked = {found.name for found in below if _is_marked(golden, found)}
-    is_top_marked = _is_marked(golden, top)
-    names = []
-    for found in below:
-        is_index = family_of(f"x/{found.name}") != f"x/{found.name}"
-        is_part = not is_index and (is_top_marked or any(parent in names for parent in _ancestors(found.name)))
-        # Beside real cases, a plain folder of data is somebody's own unless OUT has its like.
-        is_bare_case = found.has_data and not is_part and (not marked or is_index or (out / found.name).is_dir())
-        if found.name in marked or is_bare_case:
-            names.append(found.name)
-    if not names or (top.has_data and is_top_marked and not marked and not any(name.isdigit() for name in names)):
-        return [""] if is_top_marked or top.has_data else []
-    return _with_indices(golden, names, {found.name: found for found in below})
-
-
-def _with_indices(golden: Path, names: list[str], found: dict[str, Found]) -> list[str]:
-    """The folder of a parameterised test stands for its indices, even for those that have been lost."""
-    parents, cases = {family_of(name) for name in names if family_of(name) != name}, []
-    for name in names:
-        marker = None
-        if name in parents or not found[name].has_data:
-            with suppress(RefusedError):  # Checking the case will say so.
-                marker = CaseFolder(golden / name).marker()
-        indices = [f"{name}/{index}" for index in marker.children] if marker else []
-        is_unfinished = RECORD in found[name].files and not marker
-        cases += indices + [name] * (found[name].has_data or is_unfinished or not (indices or name in parents))
-    return list(dict.fromkeys(cases))
-
-
-def _orphans(out: Path, golden: Path, cases: list[str]) -> list[str]:
+def _orphans(out: Path, golden: Path, cases: dict[str, Place]) -> list[str]:
     """Folders of dumps that have no golden."""
-    known, inside = set(cases), os.path.relpath(golden.resolve(), out.resolve())
-    return [
-        found.name
-        for found in walk(out, follow_links=True)
-        if found.name and found.has_data and {found.name, *_ancestors(found.name)}.isdisjoint(known)
-        if inside not in (found.name, *_ancestors(found.name))
-    ]
+    orphans, covered = [], set()
+    for found in walk(out, follow_links=True, skip=os.path.relpath(golden.resolve(), out.resolve())):
+        if found.name in cases or os.path.dirname(found.name) in covered:
+            covered.add(found.name)
+        elif found.name and _has_dumps(found.files):
+            orphans.append(found.name)
+    return orphans
 
 
 def _name_of(golden: Path) -> str:
@@ -100,34 +71,62 @@ def _size(folder: Path) -> int:
         return 0
 
 
-def check_paths(out: Path, golden: Path, selection: Selection, options: Options, crew: Crew) -> Report:
-    shard = Shard.parse(selection.shard) if selection.shard is not None else None
+def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
+    """The cases, and the folders of OUT that belong to none."""
     if not golden.exists():
         raise GoldenctlError(f"the golden {golden} does not exist")
     if not (golden.is_file() or golden.is_dir()):
         raise GoldenctlError(f"the golden {golden} is neither a file nor a folder")
-    names = [""] if golden.is_file() else _golden_cases(golden, out)
-    orphans: list[str] = []
-    if names == [""]:
+    cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
+    if list(cases) == [TOP]:
         name = _name_of(golden)
-        is_under_root = golden.is_dir() and (out / name).is_dir() and not next(walk(out)).has_data
-        places = {name: (out / name if is_under_root else out, golden)}
-    elif out.is_file():
+        is_under_root = golden.is_dir() and (out / name).is_dir() and not _has_dumps(next(walk(out)).files)
+        return {name: Place(out / name if is_under_root else out, golden, cases[TOP])}, []
+    if out.is_file():
         raise GoldenctlError(f"{out} is one file, but {golden} is not one case's folder")
-    else:
-        places, orphans = {name: (out / name, golden / name) for name in names}, _orphans(out, golden, names)
+    places = {name: Place(out / name, golden / name, files) for name, files in cases.items()}
+    return places, _orphans(out, golden, places)
+
+
+def _names_in(place: Place, options: Options) -> Iterator[str]:
+    """The files and tensors that a case lists, and the names of its dumps, under which a dtype may be given too."""
+    folder = place.golden
+    if folder.is_file():
+        yield folder.name
+        folder = case_around(folder) or folder.parent
+    with suppress(GoldenctlError, OSError):  # Checking the case will say so.
+        config, marker = read_config(folder), CaseFolder(folder).marker()
+        yield from config.outputs if config else ()
+        yield from marker.files if marker else ()
+    dumps = [place.out / name for file in place.files for name in dump_names(tensor_name(file), file)]
+    dumps += [place.out, *(place.out / dump for dump in options.dumps.values())]
+    yield from (name for dump in dumps if dump.is_file() for name in spellings(dump.name) if name in options.dtypes)
+
+
+def _check_names(golden: Path, places: dict[str, Place], options: Options) -> None:
+    """Each name in an option must mean something in some case, selected or not, so that shards can share options."""
+    files = {file for place in places.values() for file in place.files}
+    if not any(options.misnamed(files)):
+        return
+    files.update(file for found in walk(golden, follow_links=True) for file in found.files if options.is_ignored(file))
+    others = {name for place in places.values() for name in _names_in(place, options)}
+    if errors := list(options.misnamed(files, others)):
+        raise MistakesError(map(str, errors))
+
+
+def check_paths(out: Path, golden: Path, selection: Selection, options: Options, crew: Crew) -> Report:
+    shard = Shard.parse(selection.shard) if selection.shard is not None else None
+    places, orphans = _places(out, golden, options)
+    _check_names(golden, places, options)
     wanted = Filter(selection.patterns, selection.exclude, [*places, *orphans])
     if (unmatched := wanted.unmatched([*places, *orphans])) and not selection.allow_unknown:
         raise no_match(unmatched, places, str(golden))
     chosen = [name for name in (*places, *orphans) if name in wanted and (shard is None or name in shard)]
-    due = [name for name in chosen if name in places and (not selection.only_present or places[name][0].exists())]
+    due = [name for name in chosen if name in places and (not selection.only_present or places[name].out.exists())]
     results = _check_all({name: places[name] for name in due}, Root(golden), options, crew)
     for name in filter(set(orphans).__contains__, chosen):
         message = f"{out / name} holds dumps, but {golden} has no golden for it; run gen"
         results[name] = CaseResult(name, [OutputResult("", message=message)])
-    if any(case.status != "error" for case in results.values()):
-        for tensor in set(options.dumps) - options.used:
-            raise unknown("tensor in --map,", tensor, sorted(options.used))
     report = Report([results[name] for name in sorted(results)], left_out=len(chosen) - len(results))
     if not results:
         cause = f"no selected case has a folder in {out}" if chosen else f"no case in {golden} is selected"
@@ -135,18 +134,19 @@ def check_paths(out: Path, golden: Path, selection: Selection, options: Options,
     return report
 
 
-def _check_all(places: dict[str, tuple[Path, Path]], root: Root, options: Options, crew: Crew) -> dict[str, CaseResult]:
+def _check_all(places: dict[str, Place], root: Root, options: Options, crew: Crew) -> dict[str, CaseResult]:
     results = {}
-    sizes = {name: _size(out) for name, (out, _) in places.items()}
+    sizes = {name: _size(place.out) for name, place in places.items()}
     crew.progress.total = sum(sizes.values()) + len(places)
 
     def check(names: list[str]) -> None:
         for name in names:
             crew.checkpoint()
-            results[name] = check_case(name, *places[name], options, crew)
+            place = places[name]
+            results[name] = check_case(name, place.out, place.golden, place.files, options, crew)
             if results[name].status == "error":  # Perhaps gen was rebuilding the case under our hands.
                 root.wait_for_writer(name, crew.checkpoint)
-                results[name] = check_case(name, *places[name], options, crew)
+                results[name] = check_case(name, place.out, place.golden, place.files, options, crew)
             crew.progress.finish(name, sizes[name] + 1)
 
     large = sorted((name for name in places if sizes[name] > _QUICK_BYTES), key=lambda name: -sizes[name])

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from goldenctl.compare.roles import may_be_tensor, says_golden
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER
+from goldenctl.names import CONFIG, MARKER
 from goldenctl.store.config import Config, read_config
 from goldenctl.store.folder import CaseFolder, Marker, first_change
-from goldenctl.store.root import Root, walk
+from goldenctl.store.root import Root
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
@@ -112,14 +113,15 @@ class GoldenCase:
             input=lambda t: self.view(config.inputs[t], stack, opened),
         )
 
-    def data_files(self) -> list[str]:
-        """For a folder with no config.json. Folders that are cases of their own are left out."""
+    def undescribed(self, found: Iterable[str]) -> list[str]:
+        """The tensor files that no config.json names, given those that were `found` in the folder.
+
+        Beside a marker or a config.json, a file that neither lists counts only if it says that it is a golden.
+        """
+        if self.config:
+            described = {spec.file for side in (self.config.inputs, self.config.outputs) for spec in side.values()}
+            return [file for file in found if says_golden(file) and file not in described]
         if self.marker:
-            return [file for file in self.marker.files if file.lower().endswith(DATA_SUFFIXES)]
-        found = [
-            each
-            for each in walk(self.path)
-            if not (each.name and (each.is_marked or each.name.split("/")[0].isdigit()))
-        ]
-        files = (os.path.join(each.name, file) for each in found for file in sorted(each.files))
-        return [file for file in files if file.lower().endswith(DATA_SUFFIXES)]
+            written = filter(may_be_tensor, self.marker.files)
+            return list(dict.fromkeys([*written, *filter(says_golden, found)]))
+        return list(found)

@@ -1,11 +1,12 @@
-"""Finding the dump of each golden in a case's OUT folder."""
+"""Finding the dump of each golden in a case's OUT folder, and telling dumps from copies of the goldens."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import DATA_SUFFIXES, MARKER, RECORD
+from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER, RECORD
 from goldenctl.store.folder import CaseFolder
 from goldenctl.tensors.buffers import file_checksum
 
@@ -16,15 +17,11 @@ class MissingDumpError(GoldenctlError):
     pass
 
 
-def tensor_name(golden_file: str) -> str:
-    """For a golden that no config.json names: `c` for `c_golden.bin` and `golden_c.bin`."""
-    path = Path(golden_file)
-    return str(path.with_name(path.stem.removesuffix("_golden").removeprefix("golden_") or path.stem))
-
-
 def dump_names(tensor: str, golden_file: str) -> list[str]:
-    stems = [os.path.splitext(golden_file)[0], *(tensor + suffix for suffix in _DUMP_SUFFIXES)]
-    return list(dict.fromkeys([golden_file, *(stem + suffix for stem in stems for suffix in DATA_SUFFIXES)]))
+    stem, own_suffix = os.path.splitext(golden_file)
+    stems = [stem, *(tensor + suffix for suffix in _DUMP_SUFFIXES)]
+    names = (stem + suffix for stem in stems for suffix in (*DATA_SUFFIXES, own_suffix))
+    return list(dict.fromkeys([golden_file, *names]))
 
 
 def case_around(file: Path) -> Path | None:
@@ -36,46 +33,68 @@ def case_around(file: Path) -> Path | None:
     return None
 
 
-def is_golden_itself(dump: Path, golden: Path) -> bool:
-    """The golden under another name, or a file that came along when its folder was copied."""
-    if not dump.is_file():
-        return False
-    if dump.samefile(golden):
-        return True
-    copied = case_around(dump)
-    if copied is None:
-        return False
-    marker, name = CaseFolder(copied).marker(), os.path.relpath(dump, copied)
-    if marker and name in marker.files and marker.files[name]["xxh3"] == file_checksum(dump):
-        return True
-    # Where both are in one folder, every file is its own original.
-    original = golden.with_name(dump.name)
-    is_elsewhere = original.is_file() and not dump.parent.samefile(golden.parent)
-    return is_elsewhere and file_checksum(original) == file_checksum(dump)
+def _are_twins(one: Path, other: Path) -> bool:
+    """Two files with the same bytes."""
+    is_same_size = one.is_file() and other.is_file() and one.stat().st_size == other.stat().st_size
+    return is_same_size and file_checksum(one) == file_checksum(other)
 
 
-def candidates(folder: Path, tensor: str, golden: Path, golden_file: str) -> list[Path]:
-    present = (folder / name for name in dump_names(tensor, golden_file) if os.access(folder / name, os.F_OK))
-    return [path for path in present if not is_golden_itself(path, golden)]
+def _kept_its_time(copy: Path, original: Path) -> bool:
+    """As after `cp -p`. A time of whole seconds proves nothing, since archives give many files the same."""
+    own, theirs = copy.stat(), original.stat()
+    return own.st_mtime_ns == theirs.st_mtime_ns != own.st_ctime_ns and own.st_mtime_ns % 10**9 != 0
 
 
-def find_dump(folder: Path, tensor: str, golden: Path, golden_file: str) -> Path:
-    found = candidates(folder, tensor, golden, golden_file)
-    if len(found) > 1:
-        raise GoldenctlError(
-            f"{folder} has {len(found)} dumps of {tensor}, {_listed(path.name for path in found)}: keep one"
-        )
-    if found:
-        return found[0]
-    stems = dict.fromkeys(os.path.splitext(name)[0] for name in dump_names(tensor, golden_file))
-    held = "does not exist"
-    if folder.is_dir():
-        held = f"holds {_listed(sorted(os.listdir(folder))) or 'nothing'}"
-        if (folder / golden_file).exists():
-            held += f"; that {golden_file} is the golden or a copy of it"
-    raise MissingDumpError(f"no dump: looked for {_listed(stems)} as .bin or .npy in {folder}, which {held}")
+@dataclass(frozen=True)
+class Pairing:
+    golden: Path  # the case's folder
+    witnesses: Sequence[str]  # its files that no kernel is known to write
+
+    def is_copy(self, dump: Path, file: str) -> bool:
+        """Whether `dump` is the golden `file` under another name, or came along when its folder was copied.
+
+        A kernel can write the golden's very bytes under its very name, so a copy must give itself away.
+        """
+        if not dump.is_file():
+            return False
+        golden = self.golden / file
+        if golden.exists() and dump.samefile(golden):
+            return True
+        copied = case_around(dump)
+        marker, name = copied and CaseFolder(copied).marker(), copied and os.path.relpath(dump, copied)
+        if marker and name in marker.files and marker.files[name]["xxh3"] == file_checksum(dump):
+            return True
+        original = golden.with_name(dump.name)
+        if not original.is_file() or dump.parent.samefile(golden.parent):
+            return False
+        is_suspect = copied or _kept_its_time(dump, original) or self._has_witness(dump, file)
+        return bool(is_suspect) and _are_twins(dump, original)
+
+    def _has_witness(self, dump: Path, file: str) -> bool:
+        out = Path(os.path.abspath(dump.parent / os.path.relpath(".", os.path.dirname(file) or ".")))
+        others = (other for other in (*self.witnesses, CONFIG) if other != file)
+        return any(_are_twins(out / other, self.golden / other) for other in others)
+
+    def candidates(self, out: Path, tensor: str, file: str) -> list[Path]:
+        present = (out / name for name in dump_names(tensor, file) if os.access(out / name, os.F_OK))
+        return [path for path in present if not self.is_copy(path, file)]
+
+    def find_dump(self, out: Path, tensor: str, file: str) -> Path:
+        found = self.candidates(out, tensor, file)
+        if len(found) > 1:
+            names = listed(path.name for path in found)
+            raise GoldenctlError(f"{out} has {len(found)} dumps of {tensor}, {names}: keep one")
+        if found:
+            return found[0]
+        stems = dict.fromkeys(os.path.splitext(name)[0] for name in dump_names(tensor, file))
+        held = "does not exist"
+        if out.is_dir():
+            held = f"holds {listed(sorted(os.listdir(out))) or 'nothing'}"
+            if (out / file).exists():
+                held += f"; that {file} is the golden or a copy of it, so name the dump {tensor}_out.bin"
+        raise MissingDumpError(f"no dump: looked for {listed(stems)} as .bin or .npy in {out}, which {held}")
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     every = list(names)
     return ", ".join(every[:8]) + (f" and {len(every) - 8} more" if len(every) > 8 else "")

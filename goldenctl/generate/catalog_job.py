@@ -1,23 +1,22 @@
 """Writing one catalog case to its folder."""
 
 import os
-from contextlib import ExitStack
 
 from goldenctl.catalog.case import Case
+from goldenctl.errors import RefusedError
 from goldenctl.generate.evaluate import ZEROS_PASS, evaluate
 from goldenctl.generate.job import Made
 from goldenctl.generate.sampling import fill, stream_key
 from goldenctl.names import CONFIG, MARKER, RECORD, allowance_file
 from goldenctl.parallel import Crew
-from goldenctl.store.cleaning import erase
+from goldenctl.store.cleaning import erase, owned_files
 from goldenctl.store.config import config_text
-from goldenctl.store.documents import write_new
-from goldenctl.store.folder import CaseFolder, Marker, Origin
+from goldenctl.store.folder import Marker, Origin, part_of
+from goldenctl.store.reads import changed_read, stamp_reads
 from goldenctl.store.root import Root
-from goldenctl.store.stamps import Stamp, stamp
+from goldenctl.store.writing import CaseWriter
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK
-from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
@@ -40,60 +39,72 @@ class CatalogJob:
         self._key = self._key or self.case.key()
         return self._key
 
+    def sources_in(self, root: Root) -> list[str]:
+        return [place for file in self.case.source_files if (place := root.place_of(file))]
+
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
-        return root.folder(self.name).staleness(self.key)
+        reason, marker = root.folder(self.name).staleness(self.key)
+        dependencies = self.case.op.dependencies
+        if marker and dependencies and not reason:
+            reason = changed_read(dependencies.plugin.parent, marker, os.environ)
+        return reason, marker
 
     def build(self, root: Root, crew: Crew, made: Made) -> None:
         folder, origin = root.folder(self.name), self._origin
         before = {} if root.obstacle(self.name) else folder.record()
         if origin == "shipped" and before.get("origin", origin) != origin:
             if before.get("key") != self.key:
-                made.status = "refused"
-                made.error = "another catalog or a script made this case; name that catalog with -f, or clean the case"
-                return
+                raise RefusedError(
+                    "another catalog or a script made this case; name that catalog with -f, or clean the case"
+                )
             origin = "catalog"
         files = [
             CONFIG,
             *(spec.file for spec in self.case.specs),
             *(allowance_file(spec.file) for spec in self.outputs),
         ]
+        marker = Marker(self.key, {}, origin, sources=self.sources_in(root))
+        self._refuse_own_sources(root, marker.sources, files)
         made.warnings += root.make_folder(self.name)
-        erase(root, self.name)
-        in_the_way = set(os.listdir(folder.path)).intersection([*files, MARKER, RECORD])
+        made.warnings += erase(root, self.name)
+        in_the_way = set(os.listdir(folder.path)).intersection([*files, *map(part_of, files), MARKER, RECORD])
         made.warnings += [root.move_aside(f"{self.name}/{file}") for file in sorted(in_the_way)]
-        folder.claim(origin, self.key, files)
-        try:
-            stamps = self._write(folder, crew, made)
-        except Exception:
-            folder.remove(files)
-            folder.claim(origin, self.key, [])
-            raise
-        if len(stamps) < len(files):  # A name that was never used may be somebody else's tomorrow.
-            folder.claim(origin, self.key, stamps)
-        folder.publish(Marker(self.key, stamps, origin))
-        made.nbytes = sum(each["size"] for each in stamps.values())
+        with CaseWriter(folder, origin, self.key, files) as writer:
+            self._write(writer, crew, made)
+        marker.files = writer.stamps
+        if dependencies := self.case.op.dependencies:
+            marker.reads = stamp_reads(dependencies.plugin.parent, dependencies.files(), dependencies.started_ns)
+            marker.variables = dependencies.variables()
+        folder.publish(marker)
+        made.nbytes = sum(each["size"] for each in marker.files.values())
 
-    def _write(self, folder: CaseFolder, crew: Crew, made: Made) -> dict[str, Stamp]:
+    def _refuse_own_sources(self, root: Root, sources: list[str], files: list[str]) -> None:
+        for source in sources:
+            name, file = os.path.split(source)
+            if name == self.name and file in (*files, *owned_files(root, name)):
+                raise RefusedError(
+                    f"it reads {root.path / source}, which it would also write: keep that file elsewhere"
+                )
+
+    def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
         """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
         case = self.case
         may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values()) and self.is_quick
+
+        def create(spec: TensorSpec) -> View:
+            return spec.view(writer.create(spec.file, spec.nbytes))
+
         for draw in range(_MOST_DRAWS):
-            files: list[FileBuffer] = []
-            with ExitStack() as stack:
-
-                def create(spec: TensorSpec, files: list[FileBuffer] = files) -> View:
-                    files.append(stack.enter_context(FileBuffer(folder.path / spec.file, spec.nbytes)))
-                    return spec.view(files[-1])
-
-                inputs = {name: create(each.spec) for name, each in case.inputs.items()}
-                for name, view in inputs.items():
-                    fill(view, case.inputs[name], stream_key(case.seed, case.name, name, draw), crew)
-                result = evaluate(case, inputs, create, crew)
-                stamps = {file.path.name: stamp(file.path, file.checksum()) for file in files}
-            is_void = any(ZEROS_PASS.format(name) in result.warnings for name in case.outputs)
-            if not (is_void and may_redraw) or draw == _MOST_DRAWS - 1:
+            if draw:
+                writer.discard()
+            inputs = {name: create(each.spec) for name, each in case.inputs.items()}
+            for name, view in inputs.items():
+                fill(view, case.inputs[name], stream_key(case.seed, case.name, name, draw), crew)
+            if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
+                writer.seal()
+            result = evaluate(case, inputs, create, crew)
+            if not (may_redraw and any(ZEROS_PASS.format(name) in result.warnings for name in case.outputs)):
                 break
-            folder.remove(stamps)
         made.warnings += result.warnings
-        write_new(folder.path / CONFIG, config_text(case, result.verdicts))
-        return {**stamps, CONFIG: stamp(folder.path / CONFIG)}
+        writer.write_text(CONFIG, config_text(case, result.verdicts))
+        writer.seal(is_last=True)

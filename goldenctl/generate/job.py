@@ -33,6 +33,9 @@ class Job(Protocol):
     nbytes: int  # an estimate; 0 if there is none
     is_quick: bool  # too small to gain from a thread of its own
 
+    def sources_in(self, root: Root) -> list[str]:
+        """The files below the root that the case is known to read."""
+
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]: ...
 
     def build(self, root: Root, crew: Crew, made: Made) -> None:

@@ -219,6 +219,7 @@ def fill(target: View, given: Input, key: int, crew: Crew) -> None:
             codes[overrides[0][inside] - start] = overrides[1][inside]
         if given.bits_of:
             codes = bit_patterns(codes).astype(given.spec.dtype.storage)
+            codes |= codes.dtype.type(given.flags)
         target.write(box, codes.reshape(extents(box)))
 
     with _reader(given, dtype, target.shape, key) as read:

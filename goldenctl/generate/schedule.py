@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
 
 from goldenctl.errors import GoldenctlError, RefusedError, explain
 from goldenctl.generate.job import Job, Listed, Made, State
@@ -52,6 +53,14 @@ def _make_room(root: Root, needed: int) -> None:
     root.private(HOME)
 
 
+def _in_order(readers: dict[str, Job], root: Root) -> list[str]:
+    read = {name: {os.path.dirname(file) for file in job.sources_in(root)} - {name} for name, job in readers.items()}
+    try:
+        return [name for name in TopologicalSorter(read).static_order() if name in readers]
+    except CycleError as error:
+        raise GoldenctlError(f"these cases read each other's files: {', '.join(error.args[1][1:])}") from None
+
+
 class Run:
     def __init__(self, root: Root, crew: Crew, force: bool, debug: bool) -> None:
         self._root, self._crew, self._force, self._debug = root, crew, force, debug
@@ -59,7 +68,14 @@ class Run:
         self._busy: list[Job] = []
 
     def make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> list[Made]:
-        """`on_start` is called once the run is known to fit."""
+        """`on_start` is called once the run is known to fit. A case that reads others' files follows them."""
+        readers = {job.name: job for job in jobs if job.sources_in(self._root)}
+        self._make([job for job in jobs if job.name not in readers], on_start)
+        for name in _in_order(readers, self._root):
+            self._make([readers[name]], lambda: None)
+        return [self._results[job.name] for job in jobs]
+
+    def _make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
         due, needed = [], 0
         for job in jobs:
             with self._reporting(Made(job.name, "fresh")) as made:
@@ -77,7 +93,6 @@ class Run:
             self._build_all(due)
         finally:
             self._root.tidy()
-        return [self._results[job.name] for job in jobs]
 
     def _renew(self, job: Job) -> None:
         """Saves hashing a copied folder again next time. A read-only one simply stays as it is."""
@@ -87,12 +102,13 @@ class Run:
                 self._root.folder(job.name).publish(marker)
 
     def _build_all(self, due: list[Job]) -> None:
-        self._crew.progress.total = sum(job.nbytes + _FIXED_WORK for job in due)
+        self._crew.progress.total += sum(job.nbytes + _FIXED_WORK for job in due)
         large = sorted((job for job in due if not job.is_quick), key=lambda job: -job.nbytes)
         # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
         batches = [*([job] for job in large), [job for job in due if job.is_quick]]
         self._crew.map(self._build_batch, batches)
-        self._crew.map(lambda job: self._build(job, wait=True), self._busy)
+        busy, self._busy = self._busy, []
+        self._crew.map(lambda job: self._build(job, wait=True), busy)
 
     def _build_batch(self, batch: list[Job]) -> None:
         for job in batch:

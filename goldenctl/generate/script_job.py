@@ -6,18 +6,20 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 
+from goldenctl import watching
 from goldenctl.errors import GoldenctlError
 from goldenctl.generate.job import Made
 from goldenctl.generate.sampling import stream_key
 from goldenctl.names import MARKER, family_of
 from goldenctl.parallel import Crew
-from goldenctl.scripts.index import Registration, first_shadowed, stamp_reads
+from goldenctl.scripts.index import Registration, first_shadowed, stamp_script_reads
 from goldenctl.scripts.pool import Pool
 from goldenctl.store.cleaning import erase
-from goldenctl.store.documents import write_new
-from goldenctl.store.folder import Marker, first_change
+from goldenctl.store.documents import FORMAT, write_new
+from goldenctl.store.folder import Marker
+from goldenctl.store.reads import changed_read
 from goldenctl.store.root import Root, walk
-from goldenctl.store.stamps import stamp
+from goldenctl.store.stamps import Stamp, stamp
 from goldenctl.tensors.spec import TensorSpec
 
 
@@ -34,7 +36,10 @@ class ScriptJob:
         self.source = str(self._script.path)
         self.inputs: list[TensorSpec] = []
         self.outputs: list[TensorSpec] = []
-        self._key = f"{stream_key(name, seed, self._script.path.name, registration.version):032x}"
+        self._key = f"{stream_key(FORMAT, name, seed, self._script.path.name, registration.version):032x}"
+
+    def sources_in(self, root: Root) -> list[str]:
+        return []
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
         reason, marker = root.folder(self.name).staleness(self._key)
@@ -47,9 +52,10 @@ class ScriptJob:
             return "its script cannot be imported", marker
         if timeout is not None and time.time() - marker.timestamp >= timeout:
             return "its timeout has passed", marker
-        shadowed = first_shadowed(self._script.path, self._pool.folders, marker.reads)
-        if changed := shadowed or first_change(self._script.path.parent, marker.reads, marker):
-            return f"{changed} changed", marker
+        if shadowed := first_shadowed(self._script.path, self._pool.folders, marker.reads):
+            return f"{shadowed} changed", marker
+        if reason := changed_read(self._script.path.parent, marker, self._pool.environment):
+            return reason, marker
         for index in marker.children:
             if reason := root.folder(f"{self.name}/{index}").staleness(self._key)[0]:
                 return f"index {index}: {reason}", marker
@@ -58,10 +64,10 @@ class ScriptJob:
     def _empty_folder(self, root: Root) -> list[str]:
         """Scripts skip work when they find files, so nothing may be left."""
         moved, path = root.make_folder(self.name), root.folder(self.name).path
-        erase(root, self.name)
+        moved += erase(root, self.name)
         write_new(root.journal(self.name), json.dumps(self.name) + "\n")
         for found in reversed(list(walk(root.path, name=self.name))[1:]):
-            erase(root, found.name)
+            moved += erase(root, found.name)
             with suppress(OSError):
                 (root.path / found.name).rmdir()
         return moved + [root.move_aside(f"{self.name}/{entry}") for entry in sorted(os.listdir(path))]
@@ -93,20 +99,18 @@ class ScriptJob:
         if "error" in reply:
             made.output = reply["output"]
             raise GoldenctlError(reply["error"])
-        for name, files in reversed(groups.items()):  # the parent last
-            place = root.folder(name)
-            marker = Marker(
-                self._key, {file: stamp(place.path / file) for file in files}, "script", self._registration.version
-            )
+        for name, stamps in reversed(groups.items()):  # the parent last
+            marker = Marker(self._key, stamps, "script", self._registration.version)
             if name == self.name:
-                marker.reads = stamp_reads(script.path, self._pool.folders, reply["reads"], started)
+                marker.reads = stamp_script_reads(script.path, self._pool.folders, reply["reads"], started)
+                marker.variables = watching.digests(reply["variables"], self._pool.environment, script.path.parent)
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
-            place.publish(marker)
+            root.folder(name).publish(marker)
             made.nbytes += sum(each["size"] for each in marker.files.values())
 
-    def _claim(self, root: Root, has_indices: bool) -> dict[str, list[str]]:
+    def _claim(self, root: Root, has_indices: bool) -> dict[str, dict[str, Stamp]]:
         """Records what the script wrote. The folder of each index is a case of its own."""
-        groups: dict[str, list[str]] = defaultdict(list, {self.name: []})
+        groups: dict[str, dict[str, Stamp]] = defaultdict(dict, {self.name: {}})
         for file in root.folder(self.name).contents():
             top, _, rest = file.partition("/")
             is_index = has_indices and rest and family_of(f"{self.name}/{top}") == self.name
@@ -114,7 +118,7 @@ class ScriptJob:
             if file == MARKER:
                 root.folder(name).remove([MARKER])
             else:
-                groups[name].append(file)
-        for name, files in groups.items():
-            root.folder(name).claim("script", self._key, files)
+                groups[name][file] = stamp(root.path / name / file)
+        for name, stamps in groups.items():
+            root.folder(name).claim("script", self._key, stamps, {file: each["xxh3"] for file, each in stamps.items()})
         return groups

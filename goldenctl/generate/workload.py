@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from goldenctl.catalog.filters import Filter, Shard, is_literal, matches, no_match
 from goldenctl.catalog.load import Catalog, load_catalog
+from goldenctl.errors import MistakesError
 from goldenctl.generate.catalog_job import CatalogJob
 from goldenctl.generate.job import Job, Made
 from goldenctl.names import case_name
@@ -36,6 +37,7 @@ class Workload:
     unknown: list[str] = field(default_factory=list)  # patterns that were allowed to match nothing
     broken: list[Made] = field(default_factory=list)  # scripts that may hold wanted cases but do not import
     warnings: list[str] = field(default_factory=list)
+    spared: frozenset[str] = frozenset()  # files below the root that any case of the catalog reads
 
 
 def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tuple[dict[str, "Registration"], set[str]]:
@@ -77,6 +79,19 @@ def _note_broken(work: Workload, scripts: "list[Script]", wanted: Filter, chosen
             work.warnings.append(cause)
 
 
+def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Shard | None) -> None:
+    selected = [
+        name
+        for name in catalog.mistakes
+        if wanted.may_select(name) and (shard is None or not is_literal(name) or name in shard)
+    ]
+    if selected:
+        raise MistakesError(message for name in selected for message in catalog.mistakes[name])
+    if catalog.mistakes:
+        first = next(iter(catalog.mistakes))
+        work.warnings.append(f"the catalog has mistakes in cases that are not selected, such as {first}")
+
+
 @contextmanager
 def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     """The jobs are good until the block ends, when the scripts' workers do."""
@@ -84,6 +99,8 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
     folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
     work = Workload(_sources(catalog, folders))
+    places = (root.place_of(file) for case in catalog.cases.values() for file in case.source_files)
+    work.spared = frozenset(filter(None, places))
     with ExitStack() as stack:
         scripts, registered = [], {}
         if folders:  # Most runs have none, and need not load what runs them.
@@ -94,8 +111,9 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
             pool = stack.enter_context(Pool(folders, crew))
             scripts = load_scripts(folders, root, pool, crew)
             registered = registrations(scripts)
-        names = [*catalog.cases, *registered]
+        names = [*catalog.cases, *catalog.mistakes, *registered]
         wanted = Filter(request.patterns, request.exclude, names)
+        _check_mistakes(work, catalog, wanted, shard)
         source = "shipped" if catalog.is_shipped else str(catalog.path)
         work.jobs += [
             CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted

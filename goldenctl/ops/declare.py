@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.ops.dependencies import Dependencies
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import REQUIRED, Parameter, Size, Sizes, parameters_of, require
 from goldenctl.tensors.boxes import Shape
@@ -35,7 +36,7 @@ class Operator:
     ulps: int = 0
     derived: bool = True
     summary: str = ""
-    fingerprint: str = ""  # of a plugin's source
+    dependencies: Dependencies | None = None  # of the plugin that defines it
 
     @property
     def name(self) -> str:

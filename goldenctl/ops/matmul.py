@@ -11,9 +11,10 @@ from goldenctl.ops.quantization import MX_BLOCK, saturated
 from goldenctl.ops.signature import Signature, Tensor, labels
 from goldenctl.parameters import Size, Sizes, require, require_broadcast
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, runs
-from goldenctl.tensors.dtypes import DTYPES, E8M0, FLOAT16, FLOAT32, HF32, INT32, Array, DType
+from goldenctl.tensors.dtypes import E8M0, FLOAT16, FLOAT32, HF32, INT8, INT32, UINT64, Array, DType
 
 _TILE_AREA = 2 * BLOCK
+_SIGNED_OUTPUT = 1 << 46  # Without this bit in a per-channel scale, the cube unit writes uint8 (asc-devkit).
 
 
 def _tile(batch: Shape, m: int, k: int, n: int, holds_operands: bool) -> dict[str, int]:
@@ -59,7 +60,8 @@ def _tensors(
     if bias:
         inputs["bias"] = Tensor((n,), accumulate if dtype.is_float else INT32, axes=("n",))
     if scale == "per_channel":
-        inputs["scale"] = Tensor((n,), DTYPES["uint64"], {"uniform": (0.25, 2)}, axes=("n",), bits_of=FLOAT32)
+        flags = _SIGNED_OUTPUT if out_dtype is INT8 else 0
+        inputs["scale"] = Tensor((n,), UINT64, {"uniform": (0.25, 2)}, axes=("n",), bits_of=FLOAT32, flags=flags)
     usual = FLOAT32 if mx else dtype if dtype.is_float else INT32 if scale is None else FLOAT16
     c = Tensor((*leading, m, n), out_dtype or usual, axes=(*labels(len(leading)), "m", "n"))
     return Signature(inputs, {"c": c}, _tile(leading, m, k, n, hf32 or mx))

@@ -14,7 +14,7 @@ from goldenctl.parameters import Sizes, axis_of, require
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.codec import cast_codes, convert
 from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, Array, DType
-from goldenctl.tensors.rounding import Mode
+from goldenctl.tensors.rounding import Mode, cast_mode
 from goldenctl.tensors.views import InMemory
 
 MX_BLOCK = 32
@@ -54,7 +54,8 @@ def _quantized_dtype(out_dtype: DType | None) -> DType:
 
 @operator(_cast_tensors)
 def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Any:
-    """x in out_dtype, rounded to nearest unless mode says otherwise."""
+    """x in out_dtype. With no mode, floats are truncated to integers, and all else is rounded to nearest."""
+    mode = mode or ("trunc" if cast_mode(x.dtype, out_dtype) == "trunc" else None)
     return Bounded(InMemory(np.asarray(cast_codes(x.value, out_dtype, mode, saturate)), out_dtype))
 
 

@@ -21,6 +21,7 @@ class Tensor:
         into slabs together along axes of the same label.
     valid: the corner of the tensor that the formula sees.
     bits_of: for an integer tensor that holds the bit patterns of another format, that format.
+    flags: bits that are set beside those patterns.
     ties_of: a format whose rounding ties the default source should often hit.
     """
 
@@ -32,6 +33,7 @@ class Tensor:
     valid: Shape | None = None
     bits_of: DType | None = None
     ties_of: DType | None = None
+    flags: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from goldenctl import watching
 from goldenctl.errors import GoldenctlError
 from goldenctl.parallel import Crew
 from goldenctl.scripts.pool import Pool
 from goldenctl.store.cleaning import SCRIPT_INDEX
 from goldenctl.store.documents import FORMAT, ours, publish, read_document
+from goldenctl.store.reads import stamp_reads
 from goldenctl.store.root import BusyError, Root
-from goldenctl.store.stamps import Stamp, are_stamps, restamp, stamp
+from goldenctl.store.stamps import Stamp, are_stamps, restamp
+
+_KEPT = ("names", "reads", "libraries", "variables")
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Script:
     names: list[list[Any]] = field(default_factory=list)  # name, registering file, version, timeout, takes an index
     reads: dict[str, Stamp] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     output: str = ""
 
@@ -37,18 +42,12 @@ class Registration:
     takes_index: bool = False
 
 
-def stamp_reads(script: Path, folders: list[Path], reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
-    """By their place from the script's folder, so that a checkout can move. A file that was edited while the
-    script ran gets a stamp that nothing matches."""
-    stamps = {}
-    for read in {str(script), *reads}:
-        with suppress(OSError):
-            found = stamp(Path(read))
-            if read.endswith(".py") and Path(read).parent in folders:
-                found["is_module"] = True
-            is_later = found["seen"] and found["seen"][1] > started_ns and os.path.isfile(read)
-            stamps[os.path.relpath(read, script.parent)] = {**found, "xxh3": "", "seen": []} if is_later else found
-    return dict(sorted(stamps.items()))
+def stamp_script_reads(script: Path, folders: list[Path], reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
+    stamps = stamp_reads(script.parent, {str(script), *reads}, started_ns)
+    for read, found in stamps.items():
+        if read.endswith(".py") and Path(os.path.normpath(script.parent / read)).parent in folders:
+            found["is_module"] = True
+    return stamps
 
 
 def first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) -> str | None:
@@ -76,10 +75,20 @@ def _scripts_in(folders: list[Path]) -> list[Path]:
     return [path for path in found if path.stem != "__init__" and not path.name.startswith(".")]
 
 
+def _is_current(script: Script, pool: Pool, written_ns: int) -> bool:
+    folder = script.path.parent
+    if not (script.reads and are_stamps(script.reads) and isinstance(script.variables, dict)):
+        return False
+    if watching.first_changed(script.variables, pool.environment, folder):
+        return False
+    is_same = all(restamp(folder / name, each, written_ns) for name, each in script.reads.items())
+    return is_same and not first_shadowed(script.path, pool.folders, script.reads)
+
+
 def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> list[Script]:
     file = root.home / SCRIPT_INDEX
     own = ours(read_document(file))
-    known = own["scripts"] if isinstance(own.get("scripts"), dict) else {}
+    known = own["scripts"] if own.get("format") == FORMAT and isinstance(own.get("scripts"), dict) else {}
     written_ns = file.stat().st_mtime_ns if known else 0
     seen_libraries: set[str] = set()
     imported: list[Script] = []
@@ -89,8 +98,7 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
             old = Script(path, **known[str(path)])
         except (KeyError, TypeError):
             old = Script(path)
-        unchanged = (restamp(path.parent / name, each, written_ns) for name, each in old.reads.items())
-        if old.reads and are_stamps(old.reads) and all(unchanged) and not first_shadowed(path, folders, old.reads):
+        if _is_current(old, pool, written_ns):
             return old
         started = time.time_ns()
         reply = pool.run(path, 0, old.libraries if old.reads else sorted(seen_libraries))
@@ -98,14 +106,14 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
             guessed = [[name, path.name, 0, None, "/" in name] for name in _literal_names(path)]
             return Script(path, [*old.names, *guessed], error=reply["error"], output=reply["output"])
         seen_libraries.update(reply["libraries"])
-        imported.append(
-            Script(path, reply["names"], stamp_reads(path, folders, reply["reads"], started), reply["libraries"])
-        )
-        return next(script for script in imported if script.path == path)
+        reads = stamp_script_reads(path, folders, reply["reads"], started)
+        variables = watching.digests(reply["variables"], pool.environment, path.parent)
+        imported.append(script := Script(path, reply["names"], reads, reply["libraries"], variables))
+        return script
 
     scripts = crew.map(load, _scripts_in(folders))
     if imported:
-        known.update({str(s.path): {"names": s.names, "reads": s.reads, "libraries": s.libraries} for s in imported})
+        known.update({str(script.path): {key: getattr(script, key) for key in _KEPT} for script in imported})
         with suppress(OSError, BusyError), root.locked(f".{SCRIPT_INDEX}", crew.checkpoint):  # It is only a cache.
             publish(file, {"goldenctl": {"format": FORMAT, "scripts": known}})
     return scripts

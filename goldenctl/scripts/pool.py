@@ -46,6 +46,7 @@ class _Worker:
 class Pool:
     def __init__(self, folders: list[Path], crew: Crew) -> None:
         self.folders, self._crew = folders, crew
+        self.environment = {**os.environ, **_ENVIRONMENT}
         self._idle: list[_Worker] = []
         self._lock = threading.Lock()
 
@@ -64,7 +65,7 @@ class Pool:
                 self._idle.remove(worker := max(fitting, key=lambda worker: len(worker.libraries)))
                 return worker
         command = [sys.executable, "-c", _START, str(Path(__file__).parents[2])]
-        pipe, environment = subprocess.PIPE, {**os.environ, **_ENVIRONMENT}
+        pipe, environment = subprocess.PIPE, self.environment
         return _Worker(subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True))
 
     def run(

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl import watching
 from goldenctl.origins import is_library
 from goldenctl.scripts import register
 
 # Slow to import, so a worker imports them once for all the cases that need them.
 HEAVY_LIBRARIES = ("ml_dtypes", "pandas", "scipy", "torch")
-_WRITES = os.O_WRONLY | os.O_CREAT
 
 
 class _Seeder:
@@ -57,42 +57,30 @@ class _Seeder:
 
 
 class _Watcher:
-    """Which of the user's files and folders were read. Files opened for writing go in the case's journal."""
+    """What the script read. Files that it opens for writing in its case's folder go in the case's journal."""
 
     def __init__(self, output: str | None, journal: str | None) -> None:
         self._log, path = tempfile.mkstemp()  # a file, so that the script's own child processes add to it too
         os.unlink(path)
         self._output = output and os.path.realpath(output) + "/"
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND) if journal else None
-        sys.addaudithook(self._audit)
+        watching.install(lambda: self._note)
 
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
-            self._note(args[0], is_written=bool(args[2] & _WRITES))
-        elif event in ("os.rename", "os.link"):
-            self._note(args[1], is_written=True)
-        elif event in ("os.listdir", "os.scandir") and not sys._getframe(1).f_code.co_filename.startswith(
-            "<frozen importlib"
-        ):
-            self._note(args[0], is_written=False)
-
-    def _note(self, given: object, is_written: bool) -> None:
-        if not isinstance(given, str | bytes | os.PathLike) or is_library(path := os.path.abspath(os.fsdecode(given))):
-            return
-        real = os.path.realpath(path)
+    def _note(self, event: watching.Event, name: str) -> None:
+        real = "" if event == "variable" else os.path.realpath(name)
         if not (self._output and (real + "/").startswith(self._output)):
-            os.write(self._log, json.dumps([path, is_written]).encode() + b"\n")
-        elif is_written and self._journal:
+            os.write(self._log, json.dumps([event, name]).encode() + b"\n")
+        elif event == "written" and self._journal:
             os.write(self._journal, json.dumps(real.removeprefix(self._output)).encode() + b"\n")
 
+    def noted(self, event: watching.Event) -> set[str]:
+        lines = os.pread(self._log, os.fstat(self._log).st_size, 0).splitlines()
+        return {name for kind, name in map(json.loads, set(lines)) if kind == event}
+
     def reads(self) -> list[str]:
-        noted = [json.loads(line) for line in os.pread(self._log, os.fstat(self._log).st_size, 0).splitlines()]
         modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if inspect.ismodule(module))
         files = {file for file in modules if isinstance(file, str) and os.path.isabs(file) and not is_library(file)}
-        files = files.union(path for path, _ in noted).difference(path for path, is_written in noted if is_written)
-        return sorted(
-            file for file in files if not file.startswith(("/proc/", "/sys/", "/dev/")) and "/__pycache__/" not in file
-        )
+        return sorted((files | self.noted("read")) - self.noted("written"))
 
 
 def _noting_imports() -> set[str]:
@@ -144,4 +132,5 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
             [name, os.path.basename(origin), info.version, info.timeout, _takes_index(info.func)]
             for name, origin, info in register.REGISTRATIONS
         ]
-    return {**reply, "reads": watcher.reads(), "libraries": sorted(imported.intersection(HEAVY_LIBRARIES, sys.modules))}
+    reply |= {"reads": watcher.reads(), "variables": sorted(watcher.noted("variable"))}
+    return {**reply, "libraries": sorted(imported.intersection(HEAVY_LIBRARIES, sys.modules))}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, explain
@@ -22,6 +22,7 @@ class Cleaned:
     nbytes: int = 0
     kept: int = 0  # other people's files in the case's folder
     error: str | None = None
+    warnings: tuple[str, ...] = ()  # on the files that were moved aside
 
 
 def read_journal(path: Path) -> list[str]:
@@ -41,10 +42,28 @@ def owned_files(root: Root, name: str) -> list[str]:
     return list(dict.fromkeys([*folder.owned(), *journaled]))
 
 
-def erase(root: Root, name: str) -> None:
-    """The caller holds the case's lock."""
-    root.folder(name).remove(owned_files(root, name))
+def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
+    """Files under goldenctl's names that hold other bytes now, and those that some case reads."""
+    altered = set(root.folder(name).altered(owned))
+    return [file for file in owned if file in altered or f"{name}/{file}" in root.spared]
+
+
+def erase(root: Root, name: str) -> list[str]:
+    """The caller holds the case's lock. Returns a line on each file that was moved aside instead."""
+    owned = owned_files(root, name)
+    moved = [root.move_aside(f"{name}/{file}") for file in _to_keep(root, name, owned)]
+    root.folder(name).remove(owned)
     root.journal(name).unlink(missing_ok=True)
+    return moved
+
+
+def files_that_cases_read(root: Root, names: Iterable[str]) -> frozenset[str]:
+    found: set[str] = set()
+    for name in names:
+        with suppress(OSError, GoldenctlError):  # Cleaning that case will say so.
+            marker = root.folder(name).marker()
+            found.update(marker.sources if marker else ())
+    return frozenset(found)
 
 
 def owned_cases(root: Root) -> list[str]:
@@ -71,7 +90,7 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
             result = _measure(root, name)
             if not dry_run and (result.files or root.journal(name).exists()):
                 with root.locked(name):
-                    erase(root, name)
+                    result = replace(result, warnings=tuple(erase(root, name)))
                     remove_empty_folders(root, name)
         except (OSError, GoldenctlError) as error:
             result = Cleaned(name, error=explain(error))
@@ -83,6 +102,8 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
 def _measure(root: Root, name: str) -> Cleaned:
     folder, files, nbytes, kept = root.folder(name), owned_files(root, name), 0, 0
     with suppress(FileNotFoundError):  # Another process may be at work here; these are only figures.
+        others = _to_keep(root, name, files)
+        files = [file for file in files if file not in others]
         nbytes = sum((folder.path / file).lstat().st_size for file in files)
         kept = sum(not path.is_dir() and path.name not in files for path in folder.path.iterdir())
     return Cleaned(name, len(files), nbytes, kept)

@@ -15,7 +15,7 @@ from goldenctl.standards.rule import Basis
 from goldenctl.store.documents import FORMAT, ours, read_document
 from goldenctl.tensors.dtypes import HF32, DType
 from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import default_c0
+from goldenctl.tensors.views import default_c0, nz_padded
 
 if TYPE_CHECKING:
     from goldenctl.catalog.case import Case
@@ -55,11 +55,14 @@ def _as_json(value: Any) -> Any:
 
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:
-    return {"bin_file": spec.file, "shape": spec.shape, "dtype": spec.dtype.tag, "opFormat": int(bool(spec.c0))}
+    """PyPTO's loader reads as many elements as `shape` has, so that of an NZ tensor includes its padding."""
+    shape = nz_padded(spec.shape, spec.c0) if spec.c0 else spec.shape
+    return {"bin_file": spec.file, "shape": shape, "dtype": spec.dtype.tag, "opFormat": int(bool(spec.c0))}
 
 
 def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]:
     details: dict[str, Any] = {
+        "shape": spec.shape if spec.c0 else None,
         "c0": spec.c0,
         "padded_shape": spec.padded_shape,
         "dtype": HF32.name if spec.dtype is HF32 else None,
@@ -96,7 +99,7 @@ def config_text(case: "Case", verdicts: Mapping[str, Verdict]) -> str:
 
 def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> TensorSpec:
     dtype = checked(f"{name}.dtype", details.get("dtype", tensor["dtype"]), DType)
-    shape = checked(f"{name}.shape", tensor["shape"], Sizes)
+    shape = checked(f"{name}.shape", details.get("shape", tensor["shape"]), Sizes)
     c0 = checked("c0", details.get("c0", default_c0(dtype)), Size) if tensor.get("opFormat") == 1 else None
     require(not c0 or len(shape) >= 2, f"{name} is NZ but has fewer than two axes")
     padded = checked("padded_shape", details["padded_shape"], Sizes) if "padded_shape" in details else None

@@ -17,6 +17,7 @@ from typing import Any, Literal
 from goldenctl.names import CONFIG, MARKER, RECORD, relative_path
 from goldenctl.store.documents import FORMAT, draft_of, ours, publish, read_document
 from goldenctl.store.stamps import Stamp, are_stamps, restamp
+from goldenctl.tensors.buffers import file_checksum
 
 Origin = Literal["shipped", "catalog", "script"]
 INCOMPLETE = "it is incomplete"
@@ -28,8 +29,10 @@ class Marker:
     files: dict[str, Stamp]
     origin: Origin
     version: int = 0
-    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script read, relative to its folder
+    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script or plugin read, relative to its folder
     children: list[str] = field(default_factory=list)  # the indices that a parameterised script made
+    variables: dict[str, str] = field(default_factory=dict)  # a digest of each that it read
+    sources: list[str] = field(default_factory=list)  # files of other cases that it read, relative to the root
     timestamp: float = field(default_factory=time.time)
     written_ns: int = 0
     has_moved: bool = False  # whether stamps were renewed since it was read
@@ -44,6 +47,11 @@ def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: I
         marker.has_moved |= new != stamps[name]
         stamps[name] = new
     return None
+
+
+def part_of(name: str) -> str:
+    """Where a tensor is written until it is whole."""
+    return f".{name}.part"
 
 
 def is_plain_file(folder: Path, name: str, or_link: bool = False) -> bool:
@@ -67,10 +75,9 @@ class CaseFolder:
         own = ours(document)
         try:
             marker = Marker(own["key"], own["files"], own["origin"], document["version"], own["reads"], own["children"])
-            marker.timestamp, marker.written_ns = (
-                float(document["timestamp"]),
-                (self.path / MARKER).stat().st_mtime_ns,
-            )
+            marker.variables, marker.sources = dict(own.get("variables", {})), [*map(str, own.get("sources", []))]
+            marker.timestamp = float(document["timestamp"])
+            marker.written_ns = (self.path / MARKER).stat().st_mtime_ns
         except (KeyError, TypeError, ValueError, FileNotFoundError):
             return None
         if not (are_stamps(marker.files) and are_stamps(marker.reads) and isinstance(marker.children, list)):
@@ -80,7 +87,9 @@ class CaseFolder:
         return marker
 
     def publish(self, marker: Marker) -> None:
-        own = {key: getattr(marker, key) for key in ("key", "origin", "files", "reads", "children")}
+        own = {
+            key: getattr(marker, key) for key in ("key", "origin", "files", "reads", "children", "variables", "sources")
+        }
         document = {"version": marker.version, "timestamp": marker.timestamp, "goldenctl": {"format": FORMAT, **own}}
         publish(self.path / MARKER, document)
 
@@ -88,8 +97,9 @@ class CaseFolder:
         """The marker's account serves where the record was lost, as when a cache drops hidden files."""
         return ours(read_document(self.path / RECORD)) or ours(read_document(self.path / MARKER))
 
-    def claim(self, origin: Origin, key: str, files: Collection[str]) -> None:
-        record = {"format": FORMAT, "origin": origin, "key": key, "files": sorted(files)}
+    def claim(self, origin: Origin, key: str, files: Collection[str], checksums: dict[str, str] | None = None) -> None:
+        record: dict[str, Any] = {"format": FORMAT, "origin": origin, "key": key, "files": sorted(files)}
+        record["checksums"] = dict(sorted((checksums or {}).items()))
         if origin == "script":
             record["links"] = [name for name in sorted(files) if (self.path / name).is_symlink()]
         publish(self.path / RECORD, {"goldenctl": record})
@@ -98,7 +108,7 @@ class CaseFolder:
         return os.path.lexists(self.path / RECORD)
 
     def owned(self) -> list[str]:
-        """The files here that goldenctl wrote, in the order in which to remove them."""
+        """The names here that goldenctl wrote under, in the order in which to remove them."""
         marker, record = read_document(self.path / MARKER), self.record()
         read_document(self.path / CONFIG)  # Refuses a newer format.
         listed = [record.get("files"), ours(marker).get("files")]
@@ -110,8 +120,27 @@ class CaseFolder:
         elif ours(marker) or self.is_claimed():
             names.insert(0, MARKER)
         links = record["links"] if isinstance(record.get("links"), list) else []
-        every = dict.fromkeys([*names, draft_of(MARKER), draft_of(RECORD), RECORD])
+        parts = [] if marker else [part_of(name) for name in names if "/" not in name]
+        every = dict.fromkeys([*names, *parts, draft_of(MARKER), draft_of(RECORD), RECORD])
         return [name for name in every if is_plain_file(self.path, name, or_link=name in links)]
+
+    def altered(self, owned: Collection[str]) -> list[str]:
+        """Those of the owned names whose bytes are not known to be the ones that goldenctl wrote."""
+        if not owned:
+            return []
+        marker, record = self.marker(), self.record()
+        checksums = record["checksums"] if isinstance(record.get("checksums"), dict) else {}
+        listed = record["files"] if isinstance(record.get("files"), list | dict) else []
+
+        def is_ours(name: str) -> bool:
+            path = self.path / name
+            if path.is_symlink() or not path.stat().st_size:  # Neither holds any bytes.
+                return True
+            if marker and name in marker.files:
+                return restamp(path, marker.files[name], marker.written_ns) is not None
+            return name not in listed or (name in checksums and checksums[name] == file_checksum(path))
+
+        return [name for name in owned if not is_ours(name)]
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:

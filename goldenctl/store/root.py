@@ -13,12 +13,11 @@ from pathlib import Path
 import xxhash
 
 from goldenctl.errors import RefusedError
-from goldenctl.names import CONFIG, DATA_SUFFIXES, MARKER, RECORD, family_of
+from goldenctl.names import CONFIG, MARKER, RECORD, family_of, numbered
 from goldenctl.store.folder import CaseFolder
 
 HOME = ".goldenctl"  # locks, journals and the index of scripts
 ASIDE = ".moved-aside"
-_DEEPEST = 8
 _POLL = 0.02
 
 
@@ -37,28 +36,41 @@ class Found:
     def is_marked(self) -> bool:
         return not self.files.isdisjoint((RECORD, MARKER, CONFIG))
 
-    @property
-    def has_data(self) -> bool:
-        return any(name.lower().endswith(DATA_SUFFIXES) for name in self.files)
+
+def walk(root: Path, follow_links: bool = False, name: str = "", skip: str | None = None) -> Iterator[Found]:
+    """`root` itself, under an empty name, and then every folder below it that is not hidden, parents first."""
+    pending = [name]
+    while pending:
+        name = pending.pop()
+        try:
+            with os.scandir(os.path.join(root, name)) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        folders = {entry.name: entry for entry in entries if entry.is_dir(follow_symlinks=follow_links)}
+        yield Found(name, frozenset(entry.name for entry in entries if entry.name not in folders))
+        for entry in reversed(folders.values()):
+            below = os.path.join(name, entry.name)
+            is_loop = entry.is_symlink() and _leads_back(root, name, entry.path)
+            if not (entry.name.startswith(".") or below == skip or is_loop):
+                pending.append(below)
 
 
-def walk(root: Path, follow_links: bool = False, name: str = "") -> Iterator[Found]:
-    """`root` itself, under an empty name, and then every folder below it that is not hidden."""
-    try:
-        with os.scandir(root / name) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    yield Found(name, frozenset(entry.name for entry in entries))
-    for entry in entries:
-        if not entry.name.startswith(".") and entry.is_dir(follow_symlinks=follow_links) and name.count("/") < _DEEPEST:
-            # One link is followed, but none behind it, so that a loop of links ends.
-            yield from walk(root, follow_links and not entry.is_symlink(), f"{name}/{entry.name}".lstrip("/"))
+def _leads_back(root: Path, name: str, link: str) -> bool:
+    """Whether a link leads to a folder that the walk has come through, or to one above it."""
+    target = Path(link).resolve()
+    return any((root / each).resolve().is_relative_to(target) for each in (Path(name), *Path(name).parents))
 
 
 @dataclass(frozen=True)
 class Root:
     path: Path
+    spared: frozenset[str] = frozenset()  # files below it that cases read, which are never deleted
+
+    def place_of(self, file: Path) -> str | None:
+        """The file's path from the root, if it lies below it."""
+        real, top = file.resolve(), self.path.resolve()
+        return str(real.relative_to(top)) if real.is_relative_to(top) else None
 
     def folder(self, name: str) -> CaseFolder:
         return CaseFolder(self.path / name)
@@ -110,12 +122,13 @@ class Root:
         for part in parents:
             target.mkdir(exist_ok=True)
             target = next(
-                path for path in _numbered(target / part) if not os.path.lexists(path) or _is_real_folder(path)
+                path for path in numbered(target / part) if not os.path.lexists(path) or _is_real_folder(path)
             )
         target.mkdir(exist_ok=True)
-        target = next(path for path in _numbered(target / last) if not os.path.lexists(path))
+        target = next(path for path in numbered(target / last) if not os.path.lexists(path))
         os.rename(self.path / name, target)
-        return f"moved {self.path / name}, which goldenctl did not write, to {target}"
+        reason = "a case reads" if name in self.spared else "goldenctl did not write"
+        return f"moved {self.path / name}, which {reason}, to {target}"
 
     @contextmanager
     def locked(self, name: str, pause: Callable[[float], None] | None = time.sleep) -> Iterator[None]:
@@ -134,7 +147,7 @@ class Root:
                 continue
             try:
                 _acquire(descriptor, fcntl.LOCK_EX, pause)
-                if os.fstat(descriptor).st_nlink:  # Otherwise its last holder removed it, and we start again.
+                if _is_still_at(path, descriptor):  # Otherwise its last holder removed it, and we start again.
                     try:
                         yield
                     finally:
@@ -156,6 +169,14 @@ class Root:
             self.home.rmdir()
 
 
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    """The count of links cannot tell: NFS renames an open file that is unlinked."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.lstat(path))
+    except FileNotFoundError:
+        return False
+
+
 def _acquire(descriptor: int, mode: int, pause: Callable[[float], None] | None) -> None:
     """Polls, since a thread that is blocked in flock cannot be interrupted."""
     while True:
@@ -165,11 +186,6 @@ def _acquire(descriptor: int, mode: int, pause: Callable[[float], None] | None) 
             if pause is None:
                 raise BusyError from None
             pause(_POLL)
-
-
-def _numbered(path: Path) -> Iterator[Path]:
-    yield path
-    yield from (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
 
 
 def _is_real_folder(path: Path) -> bool:

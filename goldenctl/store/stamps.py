@@ -5,10 +5,8 @@ import stat
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from goldenctl.errors import GoldenctlError
-from goldenctl.tensors.buffers import file_checksum
+from goldenctl.tensors.buffers import path_checksum
 
 Stamp = dict[str, Any]  # "xxh3", "size" and "seen"
 
@@ -17,19 +15,12 @@ def _seen(status: os.stat_result) -> list[int]:
     return [status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def _checksum(path: Path, status: os.stat_result) -> str:
-    if stat.S_ISDIR(status.st_mode):
-        names = sorted(name for name in os.listdir(path) if name != "__pycache__")
-        return xxhash.xxh3_128_hexdigest(os.fsencode("/".join(names)))
-    return file_checksum(path) if stat.S_ISREG(status.st_mode) else "special"
-
-
 def stamp(path: Path, checksum: str | None = None) -> Stamp:
     """Of a file, of the names in a folder, or of the absence of either."""
     try:
         status = os.stat(path)
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-        return {"xxh3": checksum or _checksum(path, status), "size": size, "seen": _seen(status)}
+        return {"xxh3": checksum or path_checksum(path), "size": size, "seen": _seen(status)}
     except (FileNotFoundError, NotADirectoryError):
         return {"xxh3": None, "size": 0, "seen": []}
 

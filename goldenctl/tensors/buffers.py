@@ -34,6 +34,26 @@ class MemoryBuffer:
         self._bytes[start : start + data.size] = data
 
 
+class PackedNibbles:
+    """4-bit elements that are stored one to a byte, from `skip` on, seen as two to a byte."""
+
+    def __init__(self, loose: Buffer, skip: int) -> None:
+        self._loose, self._skip = loose, skip
+        self.nbytes = (loose.nbytes - skip + 1) // 2
+
+    def get(self, start: int, count: int) -> Array:
+        first = self._skip + 2 * start
+        held = self._loose.get(first, min(2 * count, self._loose.nbytes - first))
+        return pack_nibbles(np.pad(held, (0, held.size % 2)))
+
+    def put(self, start: int, data: Array) -> None:
+        raise TypeError("PackedNibbles is read-only")
+
+
+def pack_nibbles(nibbles: Array) -> Array:
+    return nibbles[::2] & np.uint8(15) | nibbles[1::2] << np.uint8(4)
+
+
 class FileBuffer:
     """An open file. Given a size it is created, and must not exist."""
 
@@ -115,3 +135,13 @@ class FileBuffer:
 def file_checksum(path: Path) -> str:
     with FileBuffer(path) as file:
         return file.checksum()
+
+
+def path_checksum(path: Path) -> str | None:
+    """Of a file, or of the names in a folder. None if there is neither."""
+    if path.is_dir():
+        names = sorted(name for name in os.listdir(path) if name != "__pycache__")
+        return xxhash.xxh3_128_hexdigest(os.fsencode("/".join(names)))
+    if path.is_file():
+        return file_checksum(path)
+    return "special" if path.exists() else None

@@ -10,11 +10,12 @@ from numpy.lib import format as npy_format
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.boxes import Shape, runs
-from goldenctl.tensors.buffers import Buffer, FileBuffer
-from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType, as_dtype
+from goldenctl.tensors.buffers import Buffer, FileBuffer, PackedNibbles
+from goldenctl.tensors.dtypes import BFLOAT16, E5M2, FLOAT16, Array, DType, as_dtype
 from goldenctl.tensors.views import Dense, View
 
 _LONGEST_HEADER = 1 << 14
+_E5M2_DESCR = b"'<f1'"  # np.save writes this for ml_dtypes' e5m2, and NumPy cannot read it back.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
         if expected is None:
             raise GoldenctlError(f"{file.path} is raw data that no config.json names as an output: give --dtype")
         return Contents(file, expected)
-    header = io.BytesIO(file.get(0, min(file.nbytes, _LONGEST_HEADER)).tobytes())
+    start = file.get(0, min(file.nbytes, _LONGEST_HEADER)).tobytes()
+    is_e5m2 = _E5M2_DESCR in start.partition(b"\n")[0]
+    header = io.BytesIO(start.replace(_E5M2_DESCR, b"'|V1'", 1) if is_e5m2 else start)
     try:
         is_first_version = npy_format.read_magic(header) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
@@ -74,14 +77,19 @@ def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
         raise GoldenctlError(f"{file.path} holds pickled objects, which goldenctl never loads")
     if any(size < 0 for size in shape):
         raise GoldenctlError(f"{file.path} is not a readable .npy file: its shape is {shape}")
-    dtype = _stored_dtype(stored, expected, file.path)
-    return Contents(file, dtype, shape, header.tell(), stored.byteorder == ">", fortran and len(shape) > 1)
+    dtype = E5M2 if is_e5m2 else _stored_dtype(stored, expected, file.path)
+    fortran = fortran and len(shape) > 1
+    if dtype.bits == 4:
+        if file.nbytes - header.tell() != math.prod(shape):
+            raise GoldenctlError(f"{file.path} does not hold the {math.prod(shape):,} elements that its header names")
+        return Contents(PackedNibbles(file, header.tell()), dtype, shape, fortran=fortran)
+    return Contents(file, dtype, shape, header.tell(), stored.byteorder == ">", fortran)
 
 
 def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: Path) -> DType:
-    unnamed = expected is not None and expected.bits == 8 * stored.itemsize and not expected.is_native
     if stored.kind == "V" and not stored.names:  # How np.save writes the types of ml_dtypes.
-        if expected and unnamed and expected is not FLOAT16:
+        is_unnamed = expected and expected is not FLOAT16 and (not expected.is_native or expected.bits == 4)
+        if expected and is_unnamed and expected.nbytes(1) == stored.itemsize:
             return expected
         if stored.itemsize == 2:
             return BFLOAT16

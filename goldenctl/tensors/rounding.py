@@ -35,6 +35,11 @@ def nearest_mode(dtype: DType) -> Mode:
     return "round" if dtype is HIFLOAT8 else "rint"
 
 
+def cast_mode(source: DType, target: DType) -> Mode:
+    """Of a cast that names none. PyPTO, NumPy, PyTorch and C all truncate a float to an integer."""
+    return "trunc" if source.is_float and target.kind == "int" else nearest_mode(target)
+
+
 @cache
 def ladder(dtype: DType) -> tuple[Array, Array]:
     """A tabled format's finite magnitudes in rising order, and their codes."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, strides, whole
-from goldenctl.tensors.buffers import Buffer, MemoryBuffer
+from goldenctl.tensors.buffers import Buffer, MemoryBuffer, pack_nibbles
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
 
@@ -122,8 +122,7 @@ class Dense(View):
         if self.dtype.bits == 4:
             before = self._get(start - 1, 1) if start % 2 else data[:0]
             after = self._get(start + data.size, 1) if (start + data.size) % 2 else data[:0]
-            nibbles = np.concatenate([before.view(np.uint8), data, after.view(np.uint8)])
-            data = nibbles[::2] & np.uint8(15) | nibbles[1::2] << np.uint8(4)
+            data = pack_nibbles(np.concatenate([before.view(np.uint8), data, after.view(np.uint8)]))
         self.buffer.put(self.skip + start * self.dtype.bits // 8, data)
 
 
@@ -164,6 +163,12 @@ def nz_shape(shape: Shape, c0: int) -> Shape:
     """The stored shape of an NZ tensor, with its blocks of 16 rows joined."""
     *batch, rows, columns = shape
     return (*batch, ceil_div(columns, c0), ceil_div(rows, NZ_ROWS) * NZ_ROWS, c0)
+
+
+def nz_padded(shape: Shape, c0: int) -> Shape:
+    """The ND shape that an NZ tensor has when its padding is counted."""
+    *batch, strips, rows, _ = nz_shape(shape, c0)
+    return (*batch, rows, strips * c0)
 
 
 class Fractal(View):

@@ -10,7 +10,7 @@ from goldenctl.compare.findings.terms import Operands
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.codec import convert
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, HF32, Array, DType
-from goldenctl.tensors.rounding import Mode, nearest_mode, round_to, spacing
+from goldenctl.tensors.rounding import Mode, cast_mode, round_to, spacing
 
 _MODE_WORDS: dict[Mode, str] = {
     "rint": "to nearest, ties to even",
@@ -28,10 +28,8 @@ def _recast(failure: Mismatches) -> str | None:
     """A cast can simply be made again in each mode."""
     target, dtype = failure.target, failure.subject.dtype
     assert target.input
-    x, own = (
-        target.input("x"),
-        (target.parameters.get("mode") or nearest_mode(dtype), target.parameters.get("saturate")),
-    )
+    x = target.input("x")
+    own = target.parameters.get("mode") or cast_mode(x.dtype, dtype), target.parameters.get("saturate")
     for saturate in (own[1], not own[1]):
         for mode in (own[0], *typing.get_args(Mode)):
             recast = (convert(x.values(box), dtype, mode, bool(saturate)) for box in runs(x.shape))

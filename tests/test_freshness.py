@@ -1,0 +1,119 @@
+"""Whatever a plugin or a script read makes its cases stale."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import goldenctl
+from tests.helpers import ENVIRONMENT, tree
+
+PLUGIN = """
+    import functools, os
+    from pathlib import Path
+    from goldenctl import operator
+    import early
+
+    HERE = Path(__file__).parent
+    AT_IMPORT = float((HERE / "at_import.txt").read_text()) * float(os.getenv("AT_IMPORT", 1))
+
+    @functools.cache
+    def table():
+        return float((HERE / "later.txt").read_text())
+
+    @operator(inputs={"x": "n"}, outputs={"y": "n"})
+    def gain(x):
+        from package import late
+        return x * (early.GAIN * late.GAIN * AT_IMPORT * table() * float(os.environ.get("LATER", 1)))
+"""
+CATALOG = """
+    plugins = ["ops.py"]
+    suite.S.cases = { a = { op = "gain", n = 8 }, b = { op = "gain", n = 9 }, other = { op = "exp", shape = [3] } }
+"""
+SCRIPT = """
+    import os
+    from golden_register import GoldenRegister
+
+    @GoldenRegister.reg_golden_func("T." + os.environ.get("NAME", "c"))
+    def make(case_name, output):
+        return (output / "y_golden.bin").write_text(str(len({expression})))
+"""
+STALE = {"S.a": "stale", "S.b": "stale", "S.other": "fresh"}
+
+
+@pytest.fixture
+def plugin(project):
+    files = {"ops.py": PLUGIN, "cases.toml": CATALOG, "at_import.txt": "1", "later.txt": "1"}
+    for name, text in (files | {"early.py": "GAIN = 1", "package/late.py": "GAIN = 1"}).items():
+        project.write(name, text)
+    project.gen()
+    return project
+
+
+def gains(project):
+    cases = [goldenctl.load(project / "golden" / name) for name in ("S.a", "S.b")]
+    return {float(ratio) for case in cases for ratio in np.unique(case.outputs["y"] / case.inputs["x"])}
+
+
+@pytest.mark.parametrize("file", ["early.py", "package/late.py", "at_import.txt", "later.txt"])
+def test_a_plugins_modules_and_data(plugin, file):
+    assert set(plugin.states().values()) == {"fresh"}
+    plugin.write(file, (plugin / file).read_text().replace("1", "2"))
+    assert plugin.states() == STALE
+    assert [made.status for made in plugin.gen()] == ["built", "built", "fresh"]
+    assert gains(plugin) == {2}
+
+
+@pytest.mark.parametrize("name", ["AT_IMPORT", "LATER"])
+def test_a_plugins_variables(plugin, monkeypatch, name):
+    monkeypatch.setenv("UNREAD", "1")
+    assert {made.status for made in plugin.gen()} == {"fresh"}
+    monkeypatch.setenv(name, "4.000000")
+    plugin.gen()
+    assert gains(plugin) == {4}
+    assert plugin.states() == STALE
+    assert b"4.000000" not in (plugin / "golden/S.a/golden_desc.json").read_bytes()
+
+
+def test_modules_that_the_caller_imported_first(plugin):
+    caller = """
+import pathlib, early, package.late, goldenctl
+for file in ("early.py", "package/late.py"):
+    pathlib.Path(file).write_text("GAIN = 2")
+    print(goldenctl.gen("S.a:S.b")[0].status)
+import early as again
+assert again is early and early.GAIN == 1
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", caller], cwd=plugin.path, env=ENVIRONMENT, capture_output=True, text=True, check=True
+    )
+    assert (done.stdout.split(), gains(plugin)) == (["built", "built"], {4})
+
+
+def test_a_moved_plugin_stays_fresh(plugin, tmp_path_factory):
+    moved = shutil.copytree(plugin.path, tmp_path_factory.mktemp("elsewhere") / "tree")
+    assert "0 built" in plugin.run("gen", cwd=moved).stdout
+
+
+@pytest.mark.parametrize(
+    "expression", ['os.getenv("TOKEN", "")', 'dict(os.environ).get("TOKEN", "")', 'os.path.expandvars("$TOKEN")']
+)
+def test_a_scripts_variables(project, expression):
+    project.write("s/make.py", SCRIPT.format(expression=expression))
+    runs = [
+        project.run("gen", "-p", "s", env=env).stdout for env in ({}, {}, {"TOKEN": "hunter2"}, {"TOKEN": "hunter2"})
+    ]
+    assert ["1 built" in text for text in runs] == [True, False, True, False]
+    assert tree(project / "golden")["T.c/y_golden.bin"] == b"7"
+    assert not any(b"hunter2" in path.read_bytes() for path in (project / "golden").rglob("*") if path.is_file())
+    assert "T.d" in project.run("list", "-p", "s", env={"NAME": "d"}).stdout
+
+
+def test_a_file_that_is_read_from_the_working_folder(project):
+    project.write("s/make.py", SCRIPT.format(expression='open("table.txt").read()'))
+    for folder, text in (("one", "a"), ("two", "bb")):
+        project.write(f"{folder}/table.txt", text)
+        project.run("gen", "-p", "../s", "-o", "../golden", cwd=project / folder)
+    assert (project / "golden/T.c/y_golden.bin").read_text() == "2"
