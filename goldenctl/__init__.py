@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from goldenctl.api.checking import check
     from goldenctl.api.folders import clean, gen, list_cases
     from goldenctl.api.loading import load
-    from goldenctl.bounds import erf, may_round, sigmoid, top_k
     from goldenctl.compare.results import Report
     from goldenctl.errors import GoldenctlError
     from goldenctl.ops.declare import operator
     from goldenctl.ops.signature import Signature, Tensor
+    from goldenctl.recording import cast, erf, may_round, sigmoid, top_k, unjudged
 
 _HOMES = {
     "api.arrays": ("Reference", "assert_matches", "judge", "reference"),
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
     "api.loading": ("load",),
-    "bounds": ("erf", "may_round", "sigmoid", "top_k"),
+    "recording": ("cast", "erf", "may_round", "sigmoid", "top_k", "unjudged"),
     "compare.results": ("Report",),
     "errors": ("GoldenctlError",),
     "ops.declare": ("operator",),
@@ -38,6 +38,7 @@ __all__ = [
     "Signature",
     "Tensor",
     "assert_matches",
+    "cast",
     "check",
     "clean",
     "erf",
@@ -50,6 +51,7 @@ __all__ = [
     "reference",
     "sigmoid",
     "top_k",
+    "unjudged",
 ]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from goldenctl.errors import GoldenctlError, RefusedError
 
 CONFIG = "config.json"
+FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
 DATA_SUFFIXES = (".bin", ".npy")

@@ -16,11 +16,13 @@ from goldenctl.tensors.dtypes import DType, as_dtype
 from goldenctl.tensors.rounding import round_to
 
 Size = NewType("Size", int)
-Sizes = tuple[Size, ...]
+Length = NewType("Length", int)  # of an axis, which may be empty
+Sizes = tuple[Length, ...]
 REQUIRED = inspect.Parameter.empty
 
 _WORDS = {
     Size: "a whole number of at least 1",
+    Length: "a whole number from 0 up",
     int: "a whole number",
     float: "a number",
     bool: "true or false",
@@ -67,8 +69,8 @@ def describe(kind: Any) -> str:
 def _as_kind(value: Any, kind: Any) -> Any:
     """Raises TypeError if the value is not of that kind."""
     is_bool = isinstance(value, bool | np.bool_)
-    if kind in (int, Size) and isinstance(value, numbers.Integral) and not is_bool:
-        if kind is int or int(value) >= 1:
+    if kind in (int, Size, Length) and isinstance(value, numbers.Integral) and not is_bool:
+        if kind is int or int(value) >= (kind is Size):
             return int(value)
     elif kind is float and isinstance(value, numbers.Real) and not is_bool:
         return float(value)

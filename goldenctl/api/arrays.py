@@ -1,8 +1,8 @@
 """References and verdicts for arrays in memory, with no files at all."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,13 @@ from goldenctl.catalog.case import Case
 from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
 from goldenctl.compare.cases import bare_target
-from goldenctl.compare.judge import judge_output
+from goldenctl.compare.judge import in_rank_order, judge_output
 from goldenctl.compare.results import CaseResult, Report
 from goldenctl.compare.target import Target
+from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.derive import Formula, in_memory
 from goldenctl.generate.evaluate import evaluate
+from goldenctl.generate.formula import record
 from goldenctl.generate.sampling import converted
 from goldenctl.ops.declare import Operator
 from goldenctl.parallel import crew_of
@@ -26,8 +29,7 @@ from goldenctl.report.text import Screen
 from goldenctl.standards.choice import Choice
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import InMemory, View
+from goldenctl.tensors.views import InMemory
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class Reference:
     name: str
     targets: Mapping[str, Target]
     warnings: list[str]
+    # By output: the dtypes that a kernel's result may have, and the way to derive the verdict for others than the golden's.
+    dtypes: Mapping[str, Collection[DType]] = field(default_factory=dict, repr=False)
+    rederive: Callable[[Mapping[str, DType]], tuple[dict[str, Target], list[str]]] | None = field(
+        default=None, repr=False
+    )
+
+    def targets_for(self, dumps: Mapping[str, Contents]) -> Mapping[str, Target]:
+        own = {name: target.spec.dtype for name, target in self.targets.items()}
+        wanted = own | {name: dump.dtype for name, dump in dumps.items() if dump.dtype in self.dtypes.get(name, ())}
+        return self.rederive(wanted)[0] if self.rederive and wanted != own else self.targets
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -98,21 +110,35 @@ def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **ke
     """
     op = Catalog().operator(op) if isinstance(op, str) else op
     case, inputs = _case(op, _inputs(op, arrays, keys), keys)
-    made: dict[str, View] = {}
-
-    def create(spec: TensorSpec) -> View:
-        return made.setdefault(spec.file, InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype))
-
     with crew_of(jobs) as crew:
-        result = evaluate(case, inputs, create, crew)
-    targets = {}
+        formula = record(case, inputs, crew) if op.derived else None
+        choices = _output_dtypes(case, inputs, formula) if formula and not {"dtype", "out_dtype"} & set(keys) else {}
+
+    def targets_for(dtypes: Mapping[str, DType]) -> tuple[dict[str, Target], list[str]]:
+        outputs = {name: replace(spec, dtype=dtypes.get(name, spec.dtype)) for name, spec in case.outputs.items()}
+        stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
+        with crew_of(jobs) as crew:
+            found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored)
+        of_case = partial(replace, check=case.check, op=op.name, parameters=case.parameters, input=inputs.__getitem__)
+        return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
+
+    return Reference(op.name, *targets_for({name: each[0] for name, each in choices.items()}), choices, targets_for)
+
+
+def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:
+    """With inputs of several float dtypes, a kernel's result may have any of them. The usual one comes first."""
+    given = [view.dtype for view in inputs.values() if view.dtype.is_float and view.dtype.bits >= 16 and view.shape]
+    choices = {}
     for name, spec in case.outputs.items():
-        verdict = result.verdicts[name]
-        table = made[verdict.table.file] if verdict.table else None
-        targets[name] = Target(
-            spec, made[spec.file], verdict, table, case.check, op.name, case.parameters, inputs.__getitem__
-        )
-    return Reference(op.name, targets, result.warnings)
+        if len(set(given)) > 1 and spec.dtype in given and case.signature.outputs[name].dtype is None:
+            own = formula.results[name].dtype
+            is_promoted = (
+                case.op.family in (None, "elementwise")
+                and own.is_float
+                and own.bits <= max(32, *(each.bits for each in given))
+            )
+            choices[name] = [own if is_promoted else spec.dtype, *given]
+    return choices
 
 
 def _contents(array: Any) -> Contents:
@@ -151,14 +177,26 @@ def judge(
     listed = ", ".join(map(str, goldens))
     require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each")
     dumps = {output: _contents(results[output]) for output in goldens}
-    targets = {
-        output: golden if is_derived else bare_target(str(output), _contents(golden), dumps[output], None)
-        for output, golden in goldens.items()
+    if is_derived:
+        targets = expected.targets_for(dumps)
+    else:
+        targets = {
+            each: bare_target(str(each), _contents(golden), dumps[each], None) for each, golden in goldens.items()
+        }
+    ordered = {
+        each: in_rank_order(dumps[each], target, dumps[indices], targets[indices])
+        for each, target in targets.items()
+        if (indices := target.verdict.unordered_by)
     }
     with crew_of(jobs) as crew:
-        return Report(
-            [CaseResult(name, [judge_output(dumps[each], targets[each], choice, crew, explain) for each in targets])]
-        )
+        outputs = [
+            judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew, explain) for each in targets
+        ]
+    return Report([CaseResult(name, outputs)])
+
+
+class CannotJudgeError(GoldenctlError, AssertionError):
+    """The verdict cannot tell right from wrong here, so nothing passes."""
 
 
 def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
@@ -166,4 +204,6 @@ def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, *
     __tracebackhide__ = True  # pytest then points at the caller.
     report = judge(actual, expected, standard=standard, **settings)
     if not report.passed:
-        raise AssertionError(terminal.render(report, Screen(width=100)))
+        raise (CannotJudgeError if report.exit_status == 2 else AssertionError)(
+            terminal.render(report, Screen(width=100))
+        )

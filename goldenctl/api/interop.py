@@ -7,7 +7,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.boxes import whole
-from goldenctl.tensors.dtypes import FLOAT16, HIFLOAT8, Array, as_dtype
+from goldenctl.tensors.dtypes import FLOAT16, HIFLOAT8, Array, as_dtype, numpy_type
 from goldenctl.tensors.npy import exportable
 from goldenctl.tensors.views import InMemory, View
 
@@ -38,9 +38,5 @@ def to_numpy(view: View) -> Array:
     box, dtype = whole(view.shape), view.dtype
     if dtype in (FLOAT16, HIFLOAT8) or (dtype.is_native and dtype.bits > 4):
         return np.array(exportable(view, box))
-    import ml_dtypes  # slow to import, and most calls do without it
-
     codes = np.array(view.read(box))
-    return (
-        codes.view(getattr(ml_dtypes, dtype.name)) if dtype.is_float else codes.astype(getattr(ml_dtypes, dtype.name))
-    )
+    return codes.view(numpy_type(dtype)) if dtype.is_float else codes.astype(numpy_type(dtype))

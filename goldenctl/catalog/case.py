@@ -12,6 +12,7 @@ from goldenctl.catalog.sources import Source
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.signature import Signature
 from goldenctl.standards.choice import Choice
+from goldenctl.standards.declared import Declared
 from goldenctl.tensors.buffers import file_checksum
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
@@ -40,8 +41,8 @@ class Case:
     signature: Signature
     inputs: Mapping[str, Input]
     outputs: Mapping[str, TensorSpec]
-    compute: DType
-    accumulate: DType
+    declared: Declared
+    accumulator: DType  # what a signature or a formula gets as `accumulate`
     check: Choice | None = None
     seed: int = 0
 
@@ -63,7 +64,7 @@ class Case:
         definition = (
             (REVISION, self.name, self.seed, self.op.name, fingerprint, self.parameters),
             [{**vars(each), "overrides": sorted(each.overrides.items())} for each in self.inputs.values()],
-            (self.outputs, self.dtype, self.compute, self.accumulate, self.check),
+            (self.outputs, self.dtype, self.declared.as_keys(), self.check),
         )
         return xxhash.xxh3_128_hexdigest(json.dumps(definition, default=_as_data, sort_keys=True).encode())
 

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from goldenctl.catalog.case import Case, Input
 from goldenctl.catalog.sources import KINDS, default_source, parse_source
 from goldenctl.errors import GoldenctlError, Mistakes, MistakesError, unknown
-from goldenctl.names import CONFIG, MARKER, allowance_file, relative_path
+from goldenctl.names import CONFIG, FORMULA, MARKER, allowance_file, relative_path
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import blamed
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import REQUIRED, Size, Sizes, check_value, checked, require
 from goldenctl.standards.choice import Choice
+from goldenctl.standards.declared import Declared
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 from goldenctl.tensors.spec import TensorSpec
@@ -65,11 +66,8 @@ def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Pa
     is_taken = op.takes is None or dtype.is_float == (op.takes == "float")
     require(is_taken, f"dtype: {op.name} takes {'floats' if op.takes == 'float' else 'integers'}, not {dtype}")
     usual = FLOAT64 if dtype is FLOAT64 and out_dtype in (None, FLOAT64) else FLOAT32
-    compute, accumulate = (checked(key, table.get(key, usual), DType) for key in ("compute", "accumulate"))
-    if not dtype.is_float and not accumulate.is_float:
-        accumulate = usual  # Integer sums are exact at any width.
-    for key, precision in (("compute", compute), ("accumulate", accumulate)):
-        require(precision.is_float and precision.bits >= 16, f"{key} must be a float of 16 bits or more")
+    declared = Declared.parse(table.get("compute"), table.get("accumulate"))
+    accumulate = declared.accumulate or usual
 
     inputs, outputs = (tables_in(key, table.get(key, {})) for key in ("inputs", "outputs"))
     shapes = {t: checked(f"inputs.{t}.shape", keys["shape"], Sizes) for t, keys in inputs.items() if "shape" in keys}
@@ -92,9 +90,9 @@ def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Pa
         with mistakes.noted():
             computed[t] = _output(t, tensor, outputs.get(t, {}), out_dtype or dtype)
     mistakes.stop_if_any()
-    case = Case(name, op, parameters, dtype, signature, drawn, computed, compute, accumulate, check, seed)
+    case = Case(name, op, parameters, dtype, signature, drawn, computed, declared, accumulate, check, seed)
     files = [*(spec.file for spec in case.specs), *(allowance_file(spec.file) for spec in case.outputs.values())]
-    for file, count in Counter(map(str.lower, [*files, CONFIG, MARKER])).items():
+    for file, count in Counter(map(str.lower, [*files, CONFIG, FORMULA, MARKER])).items():
         require(count == 1, f"bin_file: two files of the case would be named {file!r}")
     return case
 

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from goldenctl.compare.golden_case import BadGoldenError, GoldenCase
-from goldenctl.compare.judge import judge_output
+from goldenctl.compare.judge import in_rank_order, judge_output
 from goldenctl.compare.options import Options
 from goldenctl.compare.pairing import MissingDumpError, Pairing, case_around, listed
 from goldenctl.compare.results import CaseResult, OutputResult, Status
@@ -40,7 +40,10 @@ def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None
     return Target(TensorSpec(name, view.shape, golden.dtype), view, is_bare=True)
 
 
-def _judge_files(case: GoldenCase, name: str, file: str, dump_path: Path, options: Options, crew: Crew) -> OutputResult:
+def _judge_files(
+    case: GoldenCase, name: str, file: str, dump_of: Callable[[str], Path], options: Options, crew: Crew
+) -> OutputResult:
+    dump_path = dump_of(name)
     with ExitStack() as stack:
         if not dump_path.is_file():
             raise MissingDumpError(
@@ -52,6 +55,12 @@ def _judge_files(case: GoldenCase, name: str, file: str, dump_path: Path, option
             if case.config and name in case.config.outputs:
                 target = case.target(name, stack, opened)
                 dump = read_contents(dump_file, target.spec.dtype)
+                if (indices := target.verdict.unordered_by) in case.config.outputs:
+                    order = case.target(indices, stack, opened)
+                    places = read_contents(
+                        stack.enter_context(FileBuffer(dump_of(indices), summed=False)), order.spec.dtype
+                    )
+                    dump = in_rank_order(dump, target, places, order)
             else:
                 if file.lower().endswith(CONTAINERS):
                     raise GoldenctlError(
@@ -160,10 +169,16 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     due = _due(case, roles, pairing, out, options)
     if len(due) > 1 and out.is_file():
         raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
+
+    def dump_of(name: str) -> Path:
+        if name not in due:
+            raise GoldenctlError(f"this output may come in any order, so it must be checked together with {name}")
+        return _dump_of(pairing, name, due[name], out, options)
+
     results = []
     for name, file in due.items():
         try:
-            results.append(_judge_files(case, name, file, _dump_of(pairing, name, file, out, options), options, crew))
+            results.append(_judge_files(case, name, file, dump_of, options, crew))
         except _EXPECTED as error:
             results.append(_unjudged(name, error, options))
     if left := [file for name, file in roles.unknown.items() if name not in due]:

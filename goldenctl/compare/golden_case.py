@@ -5,17 +5,21 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from goldenctl.compare.roles import may_be_tensor, says_golden
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import CONFIG, MARKER
+from goldenctl.names import CONFIG, FORMULA, MARKER
 from goldenctl.store.config import Config, read_config
 from goldenctl.store.folder import CaseFolder, Marker, first_change
 from goldenctl.store.root import Root
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
+
+if TYPE_CHECKING:
+    from goldenctl.evaluation.derive import Formula
 
 
 class BadGoldenError(GoldenctlError):
@@ -111,6 +115,23 @@ class GoldenCase:
             table=table,
             parameters=config.parameters,
             input=lambda t: self.view(config.inputs[t], stack, opened),
+            formula=lambda: self._formula(stack, opened),
+        )
+
+    def _formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
+        from goldenctl.evaluation.derive import Formula  # Only failures pay for loading these.
+        from goldenctl.graph.document import from_json
+        from goldenctl.rules import PRIMITIVES
+
+        config = self.config
+        if not (config and self.marker and FORMULA in self.marker.files):
+            return None
+        file = opened[FORMULA] = self.open_file(FORMULA, stack)
+        text = file.get(0, file.nbytes).tobytes()
+        self.verify_open(file, FORMULA)
+        results = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
+        return Formula(
+            results, config.declared, config.ulps, {name: spec.dtype for name, spec in config.outputs.items()}
         )
 
     def undescribed(self, found: Iterable[str]) -> list[str]:

@@ -5,16 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from goldenctl.compare.emptiness import allowance_width, why_unjudgeable
 from goldenctl.compare.results import OutputResult
 from goldenctl.compare.scan import Tally, scan, zeros_would_pass
 from goldenctl.compare.target import Target
+from goldenctl.compare.unordered import InRankOrder
 from goldenctl.errors import GoldenctlError
 from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
 from goldenctl.standards.rule import Rule, Subject
-from goldenctl.tensors.boxes import format_shape, whole
+from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.views import View, nz_shape
+from goldenctl.tensors.views import InMemory, View, nz_shape
 
 DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a rule for its dtype"
 
@@ -52,7 +54,7 @@ def _subject(dump: Contents, target: Target) -> Subject:
     return Subject(
         target.golden,
         dump.dtype if is_narrower else golden,
-        target.verdict.basis,
+        target.verdict,
         target.parameters.get("hf32") is True,
     )
 
@@ -66,11 +68,28 @@ def _wrong_size(dump: Contents, target: Target) -> str:
     return f"wrong size: the dump has {dump.nbytes:,} bytes, and {wanted} has {needed:,}"
 
 
-def _record(result: OutputResult, tally: Tally, rule: Rule) -> None:
+def _record(result: OutputResult, tally: Tally, rule: Rule, target: Target) -> None:
     result.mismatches, result.bitwise_match = tally.mismatches, tally.is_identical
     result.value_match = not tally.is_identical and tally.max_error == 0 and not result.unjudged
     result.max_abs_error, result.mean_abs_error = tally.max_error, tally.total_error / result.elements
     result.allowance_used = tally.usage if rule.knobs else None
+    if rule.standard == "auto":
+        result.allowance_width = allowance_width(target)
+    if rule.rms and target.verdict.estimated:
+        result.rms_error, result.rms_limit = rule.rms(tally.totals(result.elements)), target.verdict.rms_limit
+        result.allowance_used = max(tally.usage, result.rms_error / result.rms_limit)
+
+
+def in_rank_order(dump: Contents, target: Target, indices: Contents, of_indices: Target) -> Contents:
+    """For an output that may come in any order. Where a dump has the wrong size, judging it will say so."""
+    actual, places, axis = arrange(dump, target), arrange(indices, of_indices), of_indices.verdict.rank_axis
+    if not (actual and places and of_indices.table) or axis is None or places.dtype.is_float:
+        return dump
+    ordered = InMemory(np.empty(actual.shape, actual.dtype.storage), actual.dtype)
+    view = InRankOrder(actual, places, of_indices.table, axis)
+    for box in runs(actual.shape, max(BLOCK * actual.shape[axis] // of_indices.table.shape[-2], 1)):
+        ordered.write(box, view.read(box))
+    return Contents(ordered.dense().buffer, dump.dtype, actual.shape)
 
 
 def judge_output(
@@ -82,7 +101,7 @@ def judge_output(
 
 def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: bool) -> OutputResult:
     spec = target.spec
-    if not spec.size:
+    if not spec.size and target.is_bare:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
     subject = _subject(dump, target)
     rule = choice.rule(subject)
@@ -97,16 +116,17 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: 
     actual, tally = arrange(dump, target), None
     if actual is None:
         result.message = _wrong_size(dump, target)
-    elif result.unjudged == spec.size:
-        raise GoldenctlError("no element can be judged: every one has an unbounded error on these inputs")
-    else:
+    elif spec.size:
         comparison = target.against(actual)
         tally = scan(comparison, rule, crew)
-        _record(result, tally, rule)
+        _record(result, tally, rule, target)
         result.message = tally.objection(rule, spec.size) or ""
         if result.unjudged:
             result.notes.append(f"{result.unjudged:,} elements are unjudged: no bound on their error exists")
-        if zeros_would_pass(comparison, rule):
+        if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):
+            result.status, result.message = "error", reason
+            return result
+        if (choice.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
             result.notes.append(f"an all-zero dump would pass too: {choice.standard} is too loose for this golden")
         result.samples = [comparison.sample(place, rule) for place in tally.first]
         result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None

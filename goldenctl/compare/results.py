@@ -52,6 +52,9 @@ class OutputResult:
     max_abs_error: float | None = None
     mean_abs_error: float | None = None
     allowance_used: float | None = None
+    allowance_width: float | None = None  # against the size of the output
+    rms_error: float | None = None  # in deviations
+    rms_limit: float | None = None
     worst: Sample | None = None
     samples: list[Sample] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

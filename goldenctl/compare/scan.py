@@ -17,6 +17,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 SAMPLES = 10
+_GLANCE = 256
 Result = TypeVar("Result")
 
 
@@ -145,7 +146,7 @@ def tally_block(rule: Rule, pair: Pair, places: Callable[[Array], Array]) -> Tal
     tally = Tally(False, fatal=fatal, usage=most, golden_at_max_error=float(pair.golden[largest]))
     tally.max_error = error[largest : largest + 1].tolist()[0]
     tally.total_error = float(np.einsum("i->", error) if error.dtype.kind == "f" else error.sum(dtype=float))
-    tally.counted = rule.counts(pair) if rule.counts else 0
+    tally.counted = rule.counts(pair, usage) if rule.counts else 0
     if most > 1:
         is_wrong = usage > 1
         tally.mismatches = int(np.count_nonzero(is_wrong))
@@ -188,6 +189,9 @@ def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
         return False
     zeros = Comparison(Zeros(golden), golden, comparison.table, comparison.has_ranks, comparison.rank_axis)
     walked, boxes = zeros.blocks()
+    glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+    if not comparison.has_ranks and (glance.fatal or glance.mismatches > rule.forgiven):
+        return False
     parts, wrong = [], 0
     for box in boxes:
         parts.append(tally_block(rule, walked.pair(box), lambda within: within))

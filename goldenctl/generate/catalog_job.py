@@ -4,10 +4,11 @@ import os
 
 from goldenctl.catalog.case import Case
 from goldenctl.errors import RefusedError
-from goldenctl.generate.evaluate import ZEROS_PASS, evaluate
+from goldenctl.generate.evaluate import evaluate
 from goldenctl.generate.job import Made
 from goldenctl.generate.sampling import fill, stream_key
-from goldenctl.names import CONFIG, MARKER, RECORD, allowance_file
+from goldenctl.graph.document import to_json
+from goldenctl.names import CONFIG, FORMULA, MARKER, RECORD, allowance_file
 from goldenctl.parallel import Crew
 from goldenctl.store.cleaning import erase, owned_files
 from goldenctl.store.config import config_text
@@ -21,6 +22,7 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
 _MOST_DRAWS = 16
+_MOST_BY_CHANCE = 64  # More elements than this are not all near zero by chance.
 
 
 class CatalogJob:
@@ -60,6 +62,7 @@ class CatalogJob:
             origin = "catalog"
         files = [
             CONFIG,
+            FORMULA,
             *(spec.file for spec in self.case.specs),
             *(allowance_file(spec.file) for spec in self.outputs),
         ]
@@ -103,8 +106,10 @@ class CatalogJob:
             if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
                 writer.seal()
             result = evaluate(case, inputs, create, crew)
-            if not (may_redraw and any(ZEROS_PASS.format(name) in result.warnings for name in case.outputs)):
+            if not (may_redraw and any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)):
                 break
         made.warnings += result.warnings
-        writer.write_text(CONFIG, config_text(case, result.verdicts))
+        writer.write_text(CONFIG, config_text(case, {name: target.verdict for name, target in result.targets.items()}))
+        if result.formula and (text := to_json(result.formula.results)):
+            writer.write_text(FORMULA, text)
         writer.seal(is_last=True)

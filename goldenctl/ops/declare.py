@@ -9,7 +9,7 @@ from typing import Any, Literal
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.dependencies import Dependencies
 from goldenctl.ops.signature import Signature, Tensor
-from goldenctl.parameters import REQUIRED, Parameter, Size, Sizes, parameters_of, require
+from goldenctl.parameters import REQUIRED, Length, Parameter, Size, Sizes, parameters_of, require
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT32, as_dtype
 
@@ -77,7 +77,7 @@ class Operator:
         small: dict[str, Any] = {"dtype": as_dtype(self.default_dtype), "out_dtype": None, "shapes": {}}
         small |= {"accumulate": FLOAT32, "shape": (2, 2), "pads": ((0, 0),) * 2, "input_shapes": ((2,), (2,))}
         for name, parameter in self.signature_arguments.items():
-            usual = 2 if parameter.kind in (Size, int) else (2, 2)
+            usual = 2 if parameter.kind in (Size, Length, int) else (2, 2)
             small.setdefault(name, usual if parameter.default is REQUIRED else parameter.default)
         try:
             signature = self.signature(**{name: small[name] for name in self.signature_arguments})
@@ -114,7 +114,7 @@ def operator(
     Give either `inputs` and `outputs`, which map names to shapes such as "rows width" whose sizes become
     parameters, or a `signature` function that takes parameters and returns a `Signature`.
 
-    split: the sizes along which rows are independent, so that large cases run in slabs.
+    split: the sizes along which rows are independent. It is checked, and derived=False runs in slabs along it.
     name: the operator's name, or its names; the function's by default.
     derived: False runs the formula on plain float64 arrays, and judges its floats by the dtype rule.
     ulps: an accuracy in the output's own dtype that always passes, for a function that may run natively.
@@ -157,7 +157,7 @@ class _NamedShapes:
 
     def parameters(self) -> dict[str, Parameter]:
         words = [word for t in (*self._inputs.values(), *self._outputs.values()) for word in _words(t)]
-        return {w.lstrip("*"): Parameter(Sizes if w[0] == "*" else Size) for w in words if not w.isdigit()}
+        return {w.lstrip("*"): Parameter(Sizes if w[0] == "*" else Length) for w in words if not w.isdigit()}
 
     def signature(self, **sizes: Any) -> Signature:
         def concrete(tensor: Tensor) -> Tensor:

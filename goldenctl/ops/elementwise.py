@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goldenctl.bounds import erf, sigmoid
-from goldenctl.bounds.steps import undefined
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.declare import operator
-from goldenctl.ops.signature import Signature, Tensor, rowwise
+from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Sizes, require
+from goldenctl.recording import erf, sigmoid, unjudged
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import BOOL, FLOAT32, DType
+from goldenctl.tensors.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
 
 Source = Mapping[str, Any] | None
 POSITIVE = {"uniform": (0.125, 4)}
@@ -34,28 +33,41 @@ def broadcasting(result: DType | None = None, **inputs: Source | Tensor) -> Call
         except ValueError:
             raise GoldenctlError(f"the shapes {own} do not broadcast") from None
         described = {
-            name: rowwise(own[name], **({"dtype": given.dtype} if isinstance(given, Tensor) else {"source": given}))
+            name: Tensor(own[name], given.dtype) if isinstance(given, Tensor) else Tensor(own[name], source=given)
             for name, given in inputs.items()
         }
-        return Signature(described, {"y": rowwise(common, dtype=out_dtype or result)})
+        return Signature(described, {"y": Tensor(common, out_dtype or result)})
 
     return tensors
 
 
+def wide(*operands: Any) -> list[Any]:
+    """Integers in 64 bits, so that a result wraps only when it is stored. Where floats take part, they set the dtype."""
+    floats = [x.format for x in operands if x.format.is_float]
+    whole = "uint64" if any(x.format is UINT64 for x in operands) else "int64"
+    return [
+        x if x.format.is_float else x.astype("float64" if FLOAT64 in floats else "float32" if floats else whole)
+        for x in operands
+    ]
+
+
 def _unary(names: str, function: Callable[[Any], Any], summary: str, source: Source = None, **how: Any) -> None:
-    signature = broadcasting(how.pop("result", None), x=source)
-    operator(signature, name=names, summary=summary, **how)(lambda x: function(x))
+    signature, is_on_bits = broadcasting(how.pop("result", None), x=source), how.get("takes") == "int"
+    operator(signature, name=names, summary=summary, **how)(lambda x: function(x) if is_on_bits else function(*wide(x)))
 
 
 def _binary(
     names: str, function: Callable[[Any, Any], Any], summary: str, x1: Source = None, x2: Source = None, **how: Any
 ) -> None:
+    is_test = how.get("result") is BOOL
     signature = broadcasting(how.pop("result", None), x1=x1, x2=x2)
-    operator(signature, name=names, summary=summary, **how)(lambda x1, x2: function(x1, x2))
+    operator(signature, name=names, summary=summary, **how)(
+        lambda x1, x2: function(x1, x2) if is_test else function(*wide(x1, x2))
+    )
 
 
 def swish(x: Any) -> Any:
-    return undefined(x * sigmoid(x), x.value == -np.inf)  # NaN as written, but 0 in the limit
+    return unjudged(x * sigmoid(x), x == -np.inf)  # NaN as written, but 0 in the limit
 
 
 # A lone function may run natively in its own dtype, where devices promise 1 ulp at best.
@@ -92,7 +104,7 @@ _binary("left_shift bitwise_left_shift", np.left_shift, "x1 << x2", ALL_BITS, {"
 _binary("right_shift bitwise_right_shift", np.right_shift, "x1 >> x2", ALL_BITS, {"integers": (0, 3)}, **_INTEGER)
 _unary("abs absolute", np.abs, "The magnitude of x")
 _unary("neg negative", np.negative, "-x")
-_unary("sign", lambda x: undefined(np.sign(x), np.isnan(x.value)), "-1, 0 or 1")
+_unary("sign", lambda x: unjudged(np.sign(x), np.isnan(x)), "-1, 0 or 1")
 _unary("square", np.square, "x * x")
 _unary("relu", lambda x: np.maximum(x, 0), "max(x, 0)")
 _unary("floor", np.floor, "x rounded down", WIDE)
@@ -131,7 +143,7 @@ def gelu(x: Any, *, approximate: Literal["none", "tanh"] = "none") -> Any:
     else:
         centred = erf(x / math.sqrt(2))
     # Kernels that double x before they halve it overflow at the very top of float32.
-    return undefined(0.5 * x * (1 + centred), x.magnitude > FLOAT32.max / 2)
+    return unjudged(0.5 * x * (1 + centred), np.abs(x) > np.float32(FLOAT32.max / 2))
 
 
 @operator(broadcasting(x=None), takes="float")
@@ -143,13 +155,14 @@ def leaky_relu(x: Any, *, negative_slope: float = 0.01) -> Any:
 @operator(broadcasting(x=WIDE), name="clip clamp")
 def clip(x: Any, *, min: int | float = -1, max: int | float = 1) -> Any:
     """x held between min and max."""
-    if not x.is_float:  # Whole limits, or int64 would pass through a float.
-        low, high = (np.clip(np.array(limit, object), x.dtype.min, x.dtype.max) for limit in (min, max))
-        min, max = math.ceil(low), math.floor(high)
-    return np.clip(x, min, max)
+    if x.format.is_float:
+        return np.clip(x, np.float64(min), np.float64(max))
+    # Whole limits, or int64 would pass through a float.
+    low, high = (np.clip(np.array(limit, object), x.format.min, x.format.max) for limit in (min, max))
+    return np.clip(wide(x)[0], math.ceil(low), math.floor(high))
 
 
 @operator(broadcasting(condition=Tensor((), BOOL), x1=None, x2=None))
 def where(condition: Any, x1: Any, x2: Any) -> Any:
     """x1 where condition holds, else x2."""
-    return np.where(condition, x1, x2)
+    return np.where(condition, *wide(x1, x2))

@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goldenctl.bounds import may_round
-from goldenctl.bounds.steps import undefined
 from goldenctl.ops.declare import operator
 from goldenctl.ops.elementwise import swish
 from goldenctl.ops.reductions import along_axis
-from goldenctl.ops.signature import Signature, Tensor, rowwise
+from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, axis_of, require, require_broadcast
-from goldenctl.tensors.boxes import BLOCK, Shape, runs
+from goldenctl.recording import may_round, unjudged
+from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT16, DType
 
 
@@ -29,9 +28,9 @@ def softmax(x: Any, *, axis: int = -1, out_dtype: DType | None = None) -> Any:
 
 
 def _norm_tensors(shape: Shape, *weights: str) -> Signature:
-    last = axis_of(-1, len(shape))
-    x = rowwise(shape, last, source={"uniform": (-0.25, 0.25)})  # small enough for a wrong eps to show
-    return Signature({"x": x, **dict.fromkeys(weights, Tensor(shape[-1:]))}, {"y": rowwise(shape, last)})
+    axis_of(-1, len(shape))
+    x = Tensor(shape, source={"uniform": (-0.25, 0.25)})  # small enough for a wrong eps to show
+    return Signature({"x": x, **dict.fromkeys(weights, Tensor(shape[-1:]))}, {"y": Tensor(shape)})
 
 
 def _rms_norm_tensors(shape: Sizes) -> Signature:
@@ -59,7 +58,7 @@ def _rotary_tensors(shapes: Mapping[str, Shape], shape: Sizes) -> Signature:
     own = {name: shapes.get(name, shape[-2:]) for name in ("cos", "sin")}
     for name, table in own.items():
         require_broadcast(f"the shape of {name},", table, shape)
-    inputs = {name: rowwise(sizes, len(sizes) - 1) for name, sizes in {"x": shape, **own}.items()}
+    inputs = {name: Tensor(sizes) for name, sizes in {"x": shape, **own}.items()}
     return Signature(inputs, {"y": inputs["x"]})
 
 
@@ -74,9 +73,9 @@ def rotary_embedding(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -
 
 
 def _swiglu_tensors(shape: Sizes) -> Signature:
-    last = axis_of(-1, len(shape))
+    axis_of(-1, len(shape))
     require(shape[-1] % 2 == 0, "the last axis of shape must be even")
-    return Signature({"x": rowwise(shape, last)}, {"y": rowwise((*shape[:-1], shape[-1] // 2), last)})
+    return Signature({"x": Tensor(shape)}, {"y": Tensor((*shape[:-1], shape[-1] // 2))})
 
 
 @operator(_swiglu_tensors, takes="float")
@@ -91,11 +90,8 @@ def _attention_tensors(
 ) -> Signature:
     kv_heads, kv_len = kv_heads or heads, kv_len or q_len
     require(heads % kv_heads == 0, f"heads = {heads} is not a multiple of kv_heads = {kv_heads}")
-    q = Tensor((batch, heads, q_len, head_dim), axes=("batch", "heads", "queries", None))
-    kv = Tensor((batch, kv_heads, kv_len, head_dim), axes=("batch", "heads", None, None))
-    queries = min(q_len, max(2 * BLOCK // kv_len, 16))
-    batches, together = runs((batch, heads), max(BLOCK // (kv_len * max(queries, head_dim)), 1)).tile
-    return Signature({"q": q, "k": kv, "v": kv}, {"out": q}, {"batch": batches, "heads": together, "queries": queries})
+    q, kv = Tensor((batch, heads, q_len, head_dim)), Tensor((batch, kv_heads, kv_len, head_dim))
+    return Signature({"q": q, "k": kv, "v": kv}, {"out": q})
 
 
 def _infer_attention(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,30 +106,27 @@ def attention(
     k: Any,
     v: Any,
     *,
-    slab: Mapping[str, slice],
-    q_len: int,
     causal: bool = False,
     align: Literal["top_left", "bottom_right"] = "top_left",
     scale: float | None = None,
 ) -> Any:
     """softmax(q @ k.T * scale) @ v, with grouped heads; scale is 1 / sqrt(head_dim) by default."""
-    grouped = q.reshape(*k.shape[:2], -1, q.shape[-1])
-    scores = (grouped @ k.mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    (batch, kv_heads, kv_len, _), q_len = k.shape, q.shape[2]
+    grouped = q.reshape(batch, kv_heads, q.shape[1] // kv_heads, *q.shape[2:])
+    scores = (grouped @ k[:, :, None].mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
     # Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score.
-    is_spoilt = ~np.isfinite(scores.value.sum(-1, keepdims=True))
+    is_spoilt = ~np.isfinite(scores).all(-1, keepdims=True)
     if causal:
-        lead = k.shape[2] - q_len if align == "bottom_right" else 0
+        lead = kv_len - q_len if align == "bottom_right" else 0
         require(lead >= 0, "with align = 'bottom_right', q_len cannot exceed kv_len")
-        positions = np.tile(np.r_[slab["queries"]], q.shape[1] // k.shape[1])
-        scores = np.where(np.arange(k.shape[2]) <= positions[:, None] + lead, scores, -np.inf)
-    out = may_round(softmax(scores), v.dtype) @ v
-    return undefined(out, is_spoilt | ~np.isfinite(out.value)).reshape(q.shape)
+        scores = np.where(np.arange(kv_len, like=q) <= np.arange(q_len, like=q)[:, None] + lead, scores, -np.inf)
+    out = may_round(softmax(scores), v.format) @ v[:, :, None]
+    return unjudged(out, is_spoilt | ~np.isfinite(out)).reshape(q.shape)
 
 
 @operator(
     inputs={**dict.fromkeys(("cmp_atten", "sel_atten", "win_atten"), "b s1 n d"), "gating_score": "b s1 n 3"},
     outputs={"attention_out": Tensor("b s1 n d", file="attention_out.bin")},
-    split="b s1 n",
     takes="float",
 )
 def gated_attention(cmp_atten: Any, sel_atten: Any, win_atten: Any, gating_score: Any) -> Any:
@@ -151,12 +144,11 @@ _WEIGHT = Tensor("hidden intermediate", FLOAT16, {"uniform": (-0.1, 0.1)})
         **dict.fromkeys(("ffnWeight1", "ffnWeight2", "ffnWeight3"), _WEIGHT),
     },
     outputs={"final_out": Tensor("tokens hidden", file="final_out.bin")},
-    split="tokens",
     takes="float",
 )
 def swiglu_mlp(hidden_states: Any, ffnWeight1: Any, ffnWeight2: Any, ffnWeight3: Any) -> Any:
     """(silu(x @ W1) * (x @ W2)) @ W3.T, with x and the product cast to the weights' dtype."""
-    operand: DType = ffnWeight1.dtype
+    operand: DType = ffnWeight1.format
     x = hidden_states.astype(operand)
     gate, up = x @ ffnWeight1, x @ ffnWeight2
     return (gate / (1 + np.exp(-gate)) * up).astype(operand) @ ffnWeight3.T

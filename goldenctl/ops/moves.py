@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
 from goldenctl.ops.declare import operator
-from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
+from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Sizes, axis_of, check_value, require, require_broadcast
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import INT32, DType
@@ -15,16 +14,15 @@ from goldenctl.tensors.dtypes import INT32, DType
 Integers = tuple[int, ...]
 
 
-def _changing(shape: Shape, result: Shape, *moved: int) -> Signature:
-    return Signature({"x": rowwise(shape, *moved)}, {"y": rowwise(result, *moved)})
+def _changing(shape: Shape, result: Shape) -> Signature:
+    return Signature({"x": Tensor(shape)}, {"y": Tensor(result)})
 
 
 def _transpose_tensors(shape: Sizes, axes: Integers | None = None) -> Signature:
     rank = len(shape)
     order = list(range(rank))[::-1] if axes is None else [axis_of(axis, rank) for axis in axes]
     require(sorted(order) == list(range(rank)), f"axes must name each of the {rank} axes once")
-    y = Tensor(tuple(shape[axis] for axis in order), axes=tuple(labels(rank)[axis] for axis in order))
-    return Signature({"x": rowwise(shape)}, {"y": y})
+    return _changing(shape, tuple(shape[axis] for axis in order))
 
 
 @operator(_transpose_tensors, name="transpose permute")
@@ -39,8 +37,8 @@ def _concat_tensors(input_shapes: tuple[Sizes, ...], axis: int = 0) -> Signature
     others = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in input_shapes}
     require(len(others) == 1, f"input_shapes must differ only along axis {axis}")
     _, before, after = others.pop()
-    inputs = {f"x{number}": rowwise(shape, axis) for number, shape in enumerate(input_shapes, 1)}
-    return Signature(inputs, {"y": rowwise((*before, sum(shape[axis] for shape in input_shapes), *after), axis)})
+    inputs = {f"x{number}": Tensor(shape) for number, shape in enumerate(input_shapes, 1)}
+    return Signature(inputs, {"y": Tensor((*before, sum(shape[axis] for shape in input_shapes), *after))})
 
 
 @operator(_concat_tensors, name="concat concatenate cat", infer=lambda shapes, _: {"input_shapes": [*shapes.values()]})
@@ -55,9 +53,9 @@ def _expand_tensors(shape: Sizes, to: Sizes) -> Signature:
 
 
 @operator(_expand_tensors, name="expand broadcast_to")
-def expand(x: Any, *, slab: Mapping[str, slice], to: Shape) -> Any:
+def expand(x: Any, *, to: Shape) -> Any:
     """x repeated along its axes of size 1, to the shape `to`."""
-    return np.broadcast_to(x, [slab[str(label)].stop - slab[str(label)].start for label in labels(len(to))])
+    return np.broadcast_to(x, to)
 
 
 def _pad_tensors(dtype: DType, shape: Sizes, pads: tuple[Integers, ...], value: int | float = 0) -> Signature:
@@ -65,7 +63,7 @@ def _pad_tensors(dtype: DType, shape: Sizes, pads: tuple[Integers, ...], value: 
     is_valid = len(pads) == len(shape) and all(len(pair) == 2 and min(pair) >= 0 for pair in pads)
     require(is_valid, "pads must be one [before, after] per axis, neither negative")
     padded = tuple(size + sum(pair) for size, pair in zip(shape, pads, strict=True))
-    return _changing(shape, padded, *(axis for axis, pair in enumerate(pads) if any(pair)))
+    return _changing(shape, padded)
 
 
 @operator(_pad_tensors)
@@ -83,8 +81,7 @@ def _slices(rank: int, start: Integers, stop: Integers, step: Integers) -> list[
 def _slice_tensors(shape: Sizes, start: Integers = (), stop: Integers = (), step: Integers = ()) -> Signature:
     spans = [range(size)[part] for size, part in zip(shape, _slices(len(shape), start, stop, step), strict=True)]
     require(all(spans), "the slice is empty")
-    moved = (axis for axis, span in enumerate(spans) if span != range(shape[axis]))
-    return _changing(shape, tuple(map(len, spans)), *moved)
+    return _changing(shape, tuple(map(len, spans)))
 
 
 @operator(_slice_tensors, name="slice")
@@ -98,22 +95,18 @@ def _infer_indexing(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[s
 
 
 def _in_range(index: Any, size: int) -> Any:
-    require(not index.is_float, "index must have an integer dtype")
-    outside = index.value[(index.value < 0) | (index.value >= size)]
-    if outside.size:
-        raise GoldenctlError(f"index holds {outside[0]}, outside 0..{size - 1}")
+    require(index.format.kind == "int", "index must have an integer dtype")
+    for end in (int(index.min()), int(index.max())) if index.size else ():
+        require(0 <= end < size, f"index holds {end}, outside 0..{size - 1}")
     return index
 
 
 def _gather_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) -> Signature:
     axis = axis_of(axis, len(shape))
-    named = labels(len(shape), axis)
     index = Tensor(index_shape, INT32, {"integers": (0, shape[axis] - 1)})
-    y = Tensor(
-        (*shape[:axis], *index_shape, *shape[axis + 1 :]),
-        axes=(*named[:axis], *[None] * len(index_shape), *named[axis + 1 :]),
+    return Signature(
+        {"x": Tensor(shape), "index": index}, {"y": Tensor((*shape[:axis], *index_shape, *shape[axis + 1 :]))}
     )
-    return Signature({"x": rowwise(shape, axis), "index": index}, {"y": y})
 
 
 @operator(_gather_tensors, name="gather take", infer=_infer_indexing)
@@ -122,46 +115,42 @@ def gather(x: Any, index: Any, *, axis: int = 0) -> Any:
     return np.take(x, _in_range(index, x.shape[axis]), axis)
 
 
-def _coupled(shape: Shape, index_shape: Shape, axis: int) -> list[int]:
-    """The indexed axis, and those on which the index covers only part of x."""
+def _indexed_axis(shape: Shape, index_shape: Shape, axis: int) -> int:
     axis = axis_of(axis, len(shape))
     require(len(index_shape) == len(shape), "index_shape must have as many axes as shape")
-    others = [each for each in range(len(shape)) if each != axis and index_shape[each] != shape[each]]
-    require(all(index_shape[each] < shape[each] for each in others), "index_shape exceeds shape off the indexed axis")
-    return [axis, *others]
+    fits = all(index_shape[each] <= shape[each] for each in range(len(shape)) if each != axis)
+    require(fits, "index_shape exceeds shape off the indexed axis")
+    return axis
 
 
-def _places(index: Any, axis: int, size: int) -> tuple[Any, ...]:
-    places = list(np.indices(index.shape, sparse=True))
-    places[axis] = _in_range(index, size).value
-    return tuple(places)
+def _covered(x: Any, index: Any, axis: int) -> Any:
+    """Off the indexed axis, the index may cover only a corner of x."""
+    return x[tuple(slice(None if each == axis % x.ndim else size) for each, size in enumerate(index.shape))]
 
 
 def _gather_elements_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) -> Signature:
-    coupled = _coupled(shape, index_shape, axis)
-    index = rowwise(index_shape, *coupled, dtype=INT32, source={"integers": (0, shape[axis] - 1)})
-    return Signature({"x": rowwise(shape, *coupled), "index": index}, {"y": rowwise(index_shape, *coupled)})
+    index = Tensor(index_shape, INT32, {"integers": (0, shape[_indexed_axis(shape, index_shape, axis)] - 1)})
+    return Signature({"x": Tensor(shape), "index": index}, {"y": Tensor(index_shape)})
 
 
 @operator(_gather_elements_tensors, name="gather_elements take_along_axis", infer=_infer_indexing)
 def gather_elements(x: Any, index: Any, *, axis: int = 0) -> Any:
     """One element of x per index, along axis, as torch.gather."""
-    return x[_places(index, axis, x.shape[axis])]
+    return np.take_along_axis(_covered(x, index, axis), _in_range(index, x.shape[axis]), axis)
 
 
 def _scatter_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) -> Signature:
-    coupled = _coupled(shape, index_shape, axis)
+    axis = _indexed_axis(shape, index_shape, axis)
     require(index_shape[axis] <= shape[axis], "index_shape exceeds shape along axis, so indices would repeat")
-    index = rowwise(index_shape, *coupled, dtype=INT32, source={"distinct": (shape[axis], coupled[0])})
-    x = rowwise(shape, *coupled)
-    return Signature({"x": x, "index": index, "updates": rowwise(index_shape, *coupled)}, {"y": x})
+    index = Tensor(index_shape, INT32, {"distinct": (shape[axis], axis)})
+    return Signature({"x": Tensor(shape), "index": index, "updates": Tensor(index_shape)}, {"y": Tensor(shape)})
 
 
 @operator(_scatter_tensors, name="scatter scatter_elements", infer=_infer_indexing)
 def scatter(x: Any, index: Any, updates: Any, *, axis: int = 0) -> Any:
     """x with updates written at index along axis, as torch.scatter. Indices may not repeat."""
-    repeats = np.diff(np.sort(index.value, axis), axis=axis) == 0
+    repeats = np.diff(np.sort(index, axis), axis=axis) == 0
     require(not repeats.any(), "index repeats along axis, so the result would depend on the order of writes")
     y = x.copy()
-    y[_places(index, axis, x.shape[axis])] = updates
+    np.put_along_axis(_covered(y, index, axis), _in_range(index, x.shape[axis]), updates, axis)
     return y

@@ -6,25 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.bounds import Bounded
-from goldenctl.bounds.steps import by_ends
 from goldenctl.ops.declare import operator
-from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
+from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Sizes, axis_of, require
+from goldenctl.recording import cast as device_cast
 from goldenctl.tensors.boxes import Shape, ceil_div
-from goldenctl.tensors.codec import cast_codes, convert
-from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, Array, DType
-from goldenctl.tensors.rounding import Mode, cast_mode
-from goldenctl.tensors.views import InMemory
+from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
+from goldenctl.tensors.rounding import Mode
 
 MX_BLOCK = 32
 
 
 def saturated(x: Any, dtype: DType) -> Any:
-    def held(values: Array) -> Array:
-        return np.clip(values if dtype.is_float else np.rint(values), float(dtype.min), float(dtype.max))
-
-    return by_ends(held, x)
+    return np.clip(x if dtype.is_float else np.rint(x), np.float64(dtype.min), np.float64(dtype.max))
 
 
 def _cast_tensors(
@@ -43,8 +37,8 @@ def _cast_tensors(
     elif target.min > 0:
         source = {"uniform": (0.125, 4)}
     has_ties = mode in ("rint", "round") and dtype.is_float and target.kind != "bool" and not target.holds(dtype)
-    x = rowwise(shape, source=source, ties_of=target if has_ties else None)
-    return Signature({"x": x}, {"y": rowwise(shape)})
+    x = Tensor(shape, source=source, ties_of=target if has_ties else None)
+    return Signature({"x": x}, {"y": Tensor(shape)})
 
 
 def _quantized_dtype(out_dtype: DType | None) -> DType:
@@ -55,15 +49,13 @@ def _quantized_dtype(out_dtype: DType | None) -> DType:
 @operator(_cast_tensors)
 def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Any:
     """x in out_dtype. With no mode, floats are truncated to integers, and all else is rounded to nearest."""
-    mode = mode or ("trunc" if cast_mode(x.dtype, out_dtype) == "trunc" else None)
-    return Bounded(InMemory(np.asarray(cast_codes(x.value, out_dtype, mode, saturate)), out_dtype))
+    return device_cast(x, out_dtype, mode, saturate)
 
 
 def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]) -> dict[str, Tensor]:
-    axes = () if axis is None else (axis_of(axis, len(shape)),)
-    sizes, named = tuple(shape[a] for a in axes), tuple(labels(len(shape))[a] for a in axes)
-    offset = {"zero_point": Tensor(sizes, INT32, axes=named)} if zero_point else {}
-    return {"x": rowwise(shape), "scale": Tensor(sizes, FLOAT32, {"uniform": scales}, axes=named), **offset}
+    sizes = () if axis is None else (shape[axis_of(axis, len(shape))],)
+    offset = {"zero_point": Tensor(sizes, INT32)} if zero_point else {}
+    return {"x": Tensor(shape), "scale": Tensor(sizes, FLOAT32, {"uniform": scales}), **offset}
 
 
 def _quantize_tensors(
@@ -71,13 +63,13 @@ def _quantize_tensors(
 ) -> Signature:
     target = _quantized_dtype(out_dtype)
     step = 1 / min(target.max, 1024)  # Some default inputs then saturate.
-    return Signature(_affine(shape, axis, zero_point, (step * 0.75, step * 1.25)), {"y": rowwise(shape, dtype=target)})
+    return Signature(_affine(shape, axis, zero_point, (step * 0.75, step * 1.25)), {"y": Tensor(shape, dtype=target)})
 
 
 def _dequantize_tensors(
     out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
 ) -> Signature:
-    return Signature(_affine(shape, axis, zero_point, (0.01, 0.1)), {"y": rowwise(shape, dtype=out_dtype or FLOAT32)})
+    return Signature(_affine(shape, axis, zero_point, (0.01, 0.1)), {"y": Tensor(shape, dtype=out_dtype or FLOAT32)})
 
 
 def _infer_affine(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,18 +95,16 @@ def dequantize(x: Any, scale: Any, zero_point: Any = None, *, axis: int | None =
 
 
 def _dynamic_tensors(out_dtype: DType | None, shape: Sizes) -> Signature:
-    last = axis_of(-1, len(shape))
-    scale = Tensor(shape[:-1], FLOAT32, axes=labels(len(shape))[:-1])
-    return Signature(
-        {"x": rowwise(shape, last)}, {"y": rowwise(shape, last, dtype=_quantized_dtype(out_dtype)), "scale": scale}
-    )
+    axis_of(-1, len(shape))
+    scale = Tensor(shape[:-1], FLOAT32)
+    return Signature({"x": Tensor(shape)}, {"y": Tensor(shape, dtype=_quantized_dtype(out_dtype)), "scale": scale})
 
 
 @operator(_dynamic_tensors, name="dynamic_quantize dynamic_quant", takes="float")
 def dynamic_quantize(x: Any, *, out_dtype: DType) -> Any:
     """Each row divided by scale = its largest magnitude / out_dtype's largest value."""
     largest = np.abs(x).max(-1, keepdims=True)
-    scale = largest / out_dtype.max
+    scale = largest / np.float32(out_dtype.max)
     return saturated(np.where(largest == 0, 0.0, x / scale), out_dtype), scale[..., 0]
 
 
@@ -122,19 +112,21 @@ def _mx_tensors(out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signat
     axis, target = axis_of(axis, len(shape)), out_dtype or E4M3
     require(target in (E4M3, E5M2, E2M1), "out_dtype must be float8_e4m3fn, float8_e5m2 or float4_e2m1fn")
     pairs = (*shape[:axis], ceil_div(shape[axis], 2 * MX_BLOCK), *shape[axis + 1 :], 2)
-    scale = Tensor(pairs, E8M0, axes=(*labels(len(shape), axis), None))
-    return Signature({"x": rowwise(shape, axis)}, {"y": rowwise(shape, axis, dtype=target), "scale": scale})
+    scale = Tensor(pairs, E8M0)
+    return Signature({"x": Tensor(shape)}, {"y": Tensor(shape, dtype=target), "scale": scale})
 
 
 @operator(_mx_tensors, name="mx_quantize dynamic_mx_quant", takes="float")
 def mx_quantize(x: Any, *, out_dtype: DType, axis: int = -1, mode: Mode = "rint") -> Any:
     """Blocks of 32 along axis, each divided by a shared power of two."""
-    rows, axis = np.moveaxis(x.value, axis, -1), axis % x.ndim
+    rows, axis = np.moveaxis(x, axis, -1).astype("float64"), axis % x.ndim
     padding = [(0, 0)] * (x.ndim - 1) + [(0, -rows.shape[-1] % (2 * MX_BLOCK))]
     blocks = np.pad(rows, padding).reshape(*rows.shape[:-1], -1, MX_BLOCK)
     largest = np.abs(blocks).max(-1)
     exponent = np.where(largest > 0, np.frexp(largest)[1] - math.frexp(out_dtype.max)[1], E8M0.emin)
-    scale = np.where(np.isfinite(largest), np.ldexp(1.0, exponent.clip(E8M0.emin, -E8M0.emin)), np.nan)
-    elements = convert(blocks / scale[..., None], out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
+    exponent = exponent.clip(E8M0.emin, -E8M0.emin)
+    scale = np.where(np.isfinite(largest), np.ldexp(1.0, exponent), np.nan)
+    scaled = np.where(np.isfinite(largest)[..., None], np.ldexp(blocks, -exponent[..., None]), np.nan)
+    elements = device_cast(scaled, out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
     y = np.moveaxis(elements[..., : rows.shape[-1]], -1, axis)
     return y, np.moveaxis(scale.reshape(*rows.shape[:-1], -1, 2), -2, axis)

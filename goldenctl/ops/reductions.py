@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.bounds import top_k
 from goldenctl.ops.declare import operator
-from goldenctl.ops.signature import Signature, Tensor, labels, rowwise
+from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, axis_of, require
+from goldenctl.recording import top_k
 from goldenctl.tensors.dtypes import INT32, DType
 
 Axes = int | tuple[int, ...] | None
@@ -33,13 +33,10 @@ def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
         require(not index or not isinstance(axis, tuple), "axis must be one axis, or left out for all")
         require(not (index and out_dtype and out_dtype.kind != "int"), "out_dtype must be an integer type")
         kept = [each for each in range(rank) if keepdims or each not in axes]
-        y = Tensor(
-            tuple(1 if each in axes else valid[each] for each in kept),
-            out_dtype or (INT32 if index else None),
-            axes=tuple(labels(rank, *axes)[each] for each in kept),
+        y = Tensor(tuple(1 if each in axes else valid[each] for each in kept), out_dtype or (INT32 if index else None))
+        return Signature(
+            {"x": Tensor(shape, source=source_for(dtype, math.prod(valid[each] for each in axes)))}, {"y": y}
         )
-        x = rowwise(shape, *axes, valid=valid, source=source_for(dtype, math.prod(valid[each] for each in axes)))
-        return Signature({"x": x}, {"y": y}, streams=not index)
 
     return tensors
 
@@ -48,7 +45,7 @@ def _near_one(dtype: DType, count: int) -> dict[str, Any]:
     """Factors whose product neither vanishes nor overflows."""
     if not dtype.is_float:
         return {"signed": (1, 2 if count < dtype.bits - 1 else 1)}
-    spread = min(0.5, 2 / math.sqrt(count), 1 if count < 1000 else 0.01)
+    spread = min(0.5, 2 / math.sqrt(max(count, 1)), 1 if count < 1000 else 0.01)
     return {"signed": (1 - spread, 1 + spread)} if spread > dtype.roundoff * 8 else {"signed": (1, 1)}
 
 
@@ -65,8 +62,8 @@ def _reduction(
 ) -> None:
     index = function in (np.argmax, np.argmin)
 
-    def formula(x: Any, *, axis: Axes = None, keepdims: bool = False) -> Any:
-        return function(x, axis=axis, keepdims=keepdims)
+    def formula(x: Any, *, axis: Axes = None, keepdims: bool = False, valid_shape: Sizes | None = None) -> Any:
+        return function(x[tuple(map(slice, valid_shape))] if valid_shape else x, axis=axis, keepdims=keepdims)
 
     operator(_reducing(source_for, index), name=names, summary=summary, **how)(formula)
 
@@ -81,8 +78,8 @@ _reduction("argmin reduce_argmin", np.argmin, "The index of a smallest value", _
 
 
 def along_axis(shape: Sizes, axis: int = -1) -> Signature:
-    tensor = rowwise(shape, axis_of(axis, len(shape)))
-    return Signature({"x": tensor}, {"y": tensor})
+    axis_of(axis, len(shape))
+    return Signature({"x": Tensor(shape)}, {"y": Tensor(shape)})
 
 
 @operator(along_axis, name="cumsum reduce_cumsum")
@@ -91,21 +88,21 @@ def cumsum(x: Any, *, axis: int = -1) -> Any:
     return np.cumsum(x, axis)
 
 
-def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1) -> Signature:
+def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1, sorted: bool = True) -> Signature:
     axis = axis_of(axis, len(shape))
     require(k <= shape[axis], f"k = {k} is more than the axis's {shape[axis]} elements")
     best = (*shape[:axis], k, *shape[axis + 1 :])
-    x = rowwise(shape, axis, source=_extreme_stands_out(dtype, shape[axis]))
-    return Signature({"x": x}, {"values": rowwise(best, axis), "indices": rowwise(best, axis, dtype=INT32)})
+    x = Tensor(shape, source=_extreme_stands_out(dtype, shape[axis]))
+    return Signature({"x": x}, {"values": Tensor(best), "indices": Tensor(best, INT32)}, "" if sorted else "indices")
 
 
 def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
-    return _top_tensors(dtype, shape, shape[axis_of(axis, len(shape))], axis)
+    return _top_tensors(dtype, shape, Size(shape[axis_of(axis, len(shape))]), axis)
 
 
 @operator(_top_tensors, name="topk top_k")
 def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True) -> Any:
-    """The k largest (or smallest) values along axis, best first, and their indices."""
+    """The k largest (or smallest) values along axis, best first, and their indices. With sorted=false, any order passes."""
     return top_k(x, k, axis, largest)
 
 

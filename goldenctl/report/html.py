@@ -6,7 +6,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
-from goldenctl.report.text import SAMPLE_HEADINGS, counted, figures, number, percent, printable, sample_cells, verdict
+from goldenctl.report.text import (
+    SAMPLE_HEADINGS,
+    counted,
+    figures,
+    fine_percent,
+    number,
+    percent,
+    printable,
+    sample_cells,
+    verdict,
+)
 from goldenctl.tensors.boxes import format_shape
 
 _SHADES = 5
@@ -78,7 +88,12 @@ def _case_rows(place: int, case: CaseResult) -> str:
         remarks = (
             [finding.kind for finding in output.findings] or output.notes or ["bitwise equal"] * output.bitwise_match
         )
-        numbers = (f"{output.mismatches:,}", number(output.max_abs_error), percent(output.allowance_used))
+        numbers = (
+            f"{output.mismatches:,}",
+            number(output.max_abs_error),
+            percent(output.allowance_used),
+            fine_percent(output.allowance_width),
+        )
         rows.append(_row([_status(case), name, _text(output.name), *map(_text, numbers), _text("; ".join(remarks))]))
     return "".join(rows)
 
@@ -93,7 +108,9 @@ def render(report: Report) -> str:
         for place, case in cases
         if not case.passed
     )
-    headings = _row(["result", "case", "output", "wrong", "largest error", "allowance used", "remarks"], "th")
+    headings = _row(
+        ["result", "case", "output", "wrong", "largest error", "allowance used", "allowance / output", "remarks"], "th"
+    )
     rows = "\n".join(_case_rows(place, case) for place, case in cases)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

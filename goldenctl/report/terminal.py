@@ -4,7 +4,17 @@ import io
 from collections import defaultdict
 
 from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
-from goldenctl.report.text import SAMPLE_HEADINGS, Screen, counted, figures, number, percent, sample_cells, verdict
+from goldenctl.report.text import (
+    SAMPLE_HEADINGS,
+    Screen,
+    counted,
+    figures,
+    fine_percent,
+    number,
+    percent,
+    sample_cells,
+    verdict,
+)
 from goldenctl.tensors.boxes import ceil_div, format_shape
 
 MOST_DETAILED = 10
@@ -63,14 +73,17 @@ def failure_lines(case: CaseResult, screen: Screen) -> list[str]:
 
 def _row(label: str, cases: list[CaseResult], screen: Screen) -> str:
     outputs = [output for case in cases for output in case.outputs]
-    used = max((each.allowance_used for each in outputs if each.allowance_used is not None), default=None)
-    error = max((each.max_abs_error for each in outputs if each.max_abs_error is not None), default=None)
+    used, width, error = (
+        max((value for each in outputs if (value := getattr(each, name)) is not None), default=None)
+        for name in ("allowance_used", "allowance_width", "max_abs_error")
+    )
     status = cases[0].status
-    cells = f"{percent(used):>5} {'bitwise' if all(case.bitwise_match for case in cases) else number(error):>9}"
+    largest = "bitwise" if all(case.bitwise_match for case in cases) else number(error)
+    cells = f"{percent(used):>5} {fine_percent(width):>9} {largest:>9}"
     if status != "pass":
-        cells = f"{next((finding.kind for output in outputs for finding in output.findings), ''):>12}"
+        cells = next((finding.kind for output in outputs for finding in output.findings), "")
     word = status if status == "pass" else status.upper()
-    return f"{screen.paint(word, _STYLES[status])} {cells:>{19 - len(word)}} {screen.paint(label)}"
+    return f"{screen.paint(word, _STYLES[status])} {cells:>{29 - len(word)}} {screen.paint(label)}"
 
 
 def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
@@ -80,16 +93,12 @@ def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
         groups[
             case.name if verbose or len(passes) <= MOST_PASSES_LISTED else f"{case.name.partition('.')[0]}.*"
         ].append(case)
-    lines = [screen.paint(f"{'used':>10} {'max error':>9} case", "dim")]
+    lines = [screen.paint(f"{'used':>10} {'allowance':>9} {'max error':>9} case", "dim")]
     for label, cases in groups.items():
         lines.append(
             _row(cases[0].name if len(cases) == 1 else f"{label} ({counted(len(cases), 'case')})", cases, screen)
         )
     lines += [_row(case.name, [case], screen) for case in report.cases if not case.passed]
-    if any(output.allowance_used == 1 for case in passes for output in case.outputs):
-        lines += screen.wrap(
-            "100% of the allowance is usual in 16 bits: one near tie that rounds the other way uses it.", 0, "dim"
-        )
     return lines
 
 

@@ -47,6 +47,13 @@ def percent(share: float | None) -> str:
     return f"{share:.0%}" if share >= 0.01 or share == 0 else "<1%"
 
 
+def fine_percent(share: float | None) -> str:
+    """With two digits, however small it is."""
+    if share is None or share >= 0.1:
+        return percent(share)
+    return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
+
+
 def size_text(nbytes: int) -> str:
     for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if nbytes >= scale:
@@ -89,6 +96,8 @@ def figures(output: OutputResult) -> list[str]:
         f"{share}largest error {number(output.max_abs_error)}, mean {number(output.mean_abs_error)}",
         f"standard {output.standard}: {output.rule}",
     ]
+    if output.allowance_width is not None:
+        lines[-1] += f"; on average the allowance is {fine_percent(output.allowance_width)} of the output"
     if output.smallest_passing:
         settings = (
             f"{value:g} {name}" if name.startswith("times") else f"{name} = {value:g}"

@@ -103,7 +103,7 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
         error = np.abs(pair.actual.astype(precision, copy=False) - golden)
         return np.fmin(error, error / np.abs(golden))
 
-    def zeros(pair: Pair) -> float:
+    def zeros(pair: Pair, _: Array) -> float:
         limit = np.float32(_PYPTO_ZERO)
         return int(np.count_nonzero((np.abs(pair.actual) <= limit) & (pair.magnitude() > limit)))
 
@@ -186,7 +186,7 @@ def mere(subject: Subject) -> Rule:
         f"relative error below {threshold:.3g} on average and {10 * threshold:.3g} at most",
         allowed=lambda pair: 10 * threshold * (pair.magnitude() + 1e-7),
         measure=lambda pair: relative(pair) / math.nextafter(10 * threshold, 0),
-        counts=lambda pair: float(np.nansum(relative(pair), dtype=np.float64)),
+        counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
         knobs=[Knob("T", lambda pair: relative(pair) / 10, floor=lambda totals: totals.counted / totals.size)],
         is_published=True,

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from goldenctl.standards.pair import Pair
+from goldenctl.standards.verdict import Basis, Verdict
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.views import View
 
-# What gen stored for an output. "dtype" means nothing: the golden has no formula behind it.
-Basis = Literal["equal", "interval", "ranks", "dtype"]
+TIMES_THE_ALLOWANCE = "times the allowance"
 _MARGIN = 2.0**-10  # Ratios this near 1 are worked out again in float64.
 
 
@@ -21,8 +21,12 @@ class Subject:
 
     golden: View
     dtype: DType
-    basis: Basis
+    verdict: Verdict
     hf32: bool = False
+
+    @property
+    def basis(self) -> Basis:
+        return self.verdict.basis
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,9 @@ class Rule:
     allowed: Callable[[Pair], Any]
     measure: Callable[[Pair], Array] | None = None  # the share of its room that each element uses
     forgiven: int = 0
-    counts: Callable[[Pair], float] | None = None  # summed over the tensor, for `objection`
+    counts: Callable[[Pair, Array], float] | None = None  # from the usage too; summed over the tensor, for `objection`
     objection: Callable[[Totals], str | None] = lambda _: None  # a failure of the tensor as a whole
+    rms: Callable[[Totals], float] | None = None  # of the errors, in deviations
     knobs: list[Knob] = field(default_factory=list)
     # For elements that are not both finite and not the same: which pass all the same.
     excuses: Callable[[Pair], Array] | None = None

@@ -5,13 +5,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.names import CONFIG, relative_path
 from goldenctl.parameters import Size, Sizes, checked, require
 from goldenctl.standards.choice import Choice
-from goldenctl.standards.rule import Basis
+from goldenctl.standards.declared import Declared
+from goldenctl.standards.verdict import Basis, Verdict
 from goldenctl.store.documents import FORMAT, ours, read_document
 from goldenctl.tensors.dtypes import HF32, DType
 from goldenctl.tensors.spec import TensorSpec
@@ -19,16 +20,6 @@ from goldenctl.tensors.views import default_c0, nz_padded
 
 if TYPE_CHECKING:
     from goldenctl.catalog.case import Case
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What `auto` has to go on for one output."""
-
-    basis: Basis = "dtype"
-    table: TensorSpec | None = None  # the allowance or the ranks
-    rank_axis: int | None = None
-    unjudged: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,6 +32,12 @@ class Config:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     check: Choice | None = None
     is_ours: bool = False
+    declared: Declared = field(default_factory=Declared)
+    ulps: int = 0
+
+
+_FIGURES = {"rank_axis": int, "unjudged": int, "estimated": int, "deviations": float, "rms_limit": float}
+_FIGURES |= {"flushes": bool, "grew_at": str, "unordered_by": str}
 
 
 def _as_json(value: Any) -> Any:
@@ -69,7 +66,9 @@ def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]
     }
     if verdict:
         table = verdict.table and _tensor(verdict.table)
-        details.update(vars(verdict), table=table, unjudged=verdict.unjudged or None)
+        details.update(
+            {key: value or None for key, value in vars(verdict).items()}, table=table, rank_axis=verdict.rank_axis
+        )
     return {key: value for key, value in details.items() if value is not None}
 
 
@@ -86,8 +85,8 @@ def config_text(case: "Case", verdicts: Mapping[str, Verdict]) -> str:
             "format": FORMAT,
             "op": case.op.name,
             "seed": case.seed,
-            "compute": case.compute.name,
-            "accumulate": case.accumulate.name,
+            "declared": case.declared.as_keys(),
+            "ulps": case.op.ulps,
             "check": case.check.as_table() if case.check else {},
             "parameters": {key: value for key, value in parameters.items() if key not in scalars},
             "inputs": {name: _details(each.spec) for name, each in case.inputs.items()},
@@ -107,9 +106,11 @@ def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> T
 
 
 def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
-    basis = checked("basis", details.get("basis", "dtype"), Literal["equal", "interval", "ranks", "dtype"])
-    table = _spec(name, details["table"], {}) if basis in ("interval", "ranks") else None
-    return Verdict(basis, table, details.get("rank_axis"), checked("unjudged", details.get("unjudged", 0), int))
+    basis = checked("basis", details.get("basis", "dtype"), Basis)
+    table = _spec(name, details["table"], {}) if basis in ("variance", "interval", "ranks") else None
+    figures = {key: checked(key, details[key], kind) for key, kind in _FIGURES.items() if key in details}
+    require(basis != "variance" or (figures.get("deviations") and figures.get("rms_limit")), f"{name} has no limits")
+    return Verdict(basis, table, **figures)
 
 
 def read_config(folder: Path) -> Config | None:
@@ -136,6 +137,8 @@ def read_config(folder: Path) -> Config | None:
             {**document.get("parameters", {}), **own.get("parameters", {})},
             Choice.parse(own.get("check", {})),
             bool(own),
+            Declared.parse(**own.get("declared", {})),
+            checked("ulps", own.get("ulps", 0), int),
         )
     except (GoldenctlError, KeyError, TypeError, AttributeError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error

@@ -1,50 +1,63 @@
 """How far each element may lie from its golden, in the form that is stored beside it.
 
-One 32-bit word per element. Its high half is the distance allowed upwards and its low half the distance
-downwards, each as the top 16 bits of a float, rounded up. Storing them this coarsely hides the last-bit
-differences between CPUs. Infinity both ways marks an element that cannot be judged.
+One 16-bit word per element. Its top 14 bits are the reach: the exponent and first fraction bits of a float,
+rounded up, which also hides the last-bit differences between CPUs. An element may lie within the reach of the
+golden. The two low bits allow one step of the output's format more, upwards and downwards, where the exact value
+lies so far to that side of the golden that a kernel's result may round there.
+
+A reach of infinity marks an element that need only be finite where the golden is. NaN marks one that may be anything.
 """
 
 import numpy as np
 
-from goldenctl.tensors.dtypes import DTYPES, Array, DType
+from goldenctl.tensors.dtypes import DTYPES, FLOAT64, Array, DType
+from goldenctl.tensors.rounding import spacing
 
-WORD = DTYPES["uint32"]
-
-
-def _float_type(golden: DType) -> type[np.floating]:
-    return np.float64 if golden.bits == 64 and golden.is_float else np.float32
+WORD = DTYPES["uint16"]
+_UP, _DOWN = np.uint16(2), np.uint16(1)
 
 
-def pack(below: Array, above: Array, golden: DType) -> Array:
-    """Words from distances that are not negative, nor -0."""
-    float_type = _float_type(golden)
-    halves = []
-    for distance in (below, above):
-        bits = np.asarray(distance, float_type).view(f"u{np.dtype(float_type).itemsize}")
-        if bits.itemsize == 8:
-            bits = ((bits + np.uint64(0xFFFFFFFF)) >> np.uint64(32)).astype(np.uint32)
-        halves.append(np.asarray(bits + np.uint32(0xFFFF)))
-    halves[0] >>= np.uint32(16)
-    halves[1] &= np.uint32(0xFFFF0000)
-    halves[1] |= halves[0]
-    return halves[1]
+def float_type(golden: DType) -> type[np.floating]:
+    return np.float64 if golden is FLOAT64 else np.float32
 
 
-def toward(words: Array, is_below: Array, golden: DType) -> Array:
-    """The distance allowed on the side where each element lies."""
-    half = np.array(is_below, np.uint32)
-    half <<= np.uint32(4)
-    np.left_shift(words, half, out=half)
-    half &= np.uint32(0xFFFF0000)
-    if _float_type(golden) is np.float64:
-        return (half.astype(np.uint64) << np.uint64(32)).view(np.float64)
-    return half.view(np.float32)
+def _layout(golden: DType) -> tuple[type[np.unsignedinteger], int]:
+    """The integer as wide as the reach's float, and how far a word is shifted in it. The sign is not stored."""
+    return (np.uint64, 47) if golden is FLOAT64 else (np.uint32, 15)
 
 
-def count_unjudged(words: Array, golden: DType) -> int:
-    return int(np.count_nonzero(is_unjudged(words, golden))) if words.max(initial=0) >= 0x7F800000 else 0
+def words_of(reach: Array, golden: DType) -> Array:
+    """From reaches that are not negative, with no further step on either side."""
+    whole, shift = _layout(golden)
+    bits = np.asarray(reach, float_type(golden)).view(whole) + whole((4 << shift) - 1)
+    bits >>= whole(shift)
+    words = bits.astype(np.uint16)
+    words &= ~(_UP | _DOWN)
+    return words
+
+
+def reach_of(words: Array, golden: DType) -> Array:
+    whole, shift = _layout(golden)
+    bits = (words & ~(_UP | _DOWN)).astype(whole)
+    bits <<= whole(shift)
+    return bits.view(float_type(golden))
+
+
+def with_steps(words: Array, goes_down: Array, goes_up: Array) -> Array:
+    return words | goes_down | goes_up * _UP
+
+
+def further_step(values: Array, reach: Array, golden: DType) -> Array:
+    """The format's step at the far end of the reach."""
+    return spacing(np.abs(values) + reach, golden)
+
+
+def toward(words: Array, is_below: Array, values: Array, golden: DType) -> Array:
+    """The distance allowed on the side of the golden's `values` where each element lies."""
+    reach = reach_of(words, golden)
+    has_step = (words & np.where(is_below, _DOWN, _UP)) != 0
+    return np.where(np.isnan(reach), np.inf, reach + np.where(has_step, further_step(values, reach, golden), 0))
 
 
 def is_unjudged(words: Array, golden: DType) -> Array:
-    return words == np.uint32(0x7FF07FF0 if _float_type(golden) is np.float64 else 0x7F807F80)
+    return words >= words_of(np.array([np.inf]), golden)[0]

@@ -76,3 +76,18 @@ def squares(shape: Shape, most: int = 8 * BLOCK) -> Grid:
         longest = tile.index(max(tile))
         tile[longest] = ceil_div(tile[longest], 2)
     return Grid(shape, tuple(tile))
+
+
+def volume(box: Box) -> int:
+    count = 1
+    for side in box:
+        count *= side.stop - side.start
+    return count
+
+
+def contains(outer: Box, inner: Box) -> bool:
+    return all(own.start <= side.start and side.stop <= own.stop for own, side in zip(outer, inner, strict=True))
+
+
+def hull(one: Box, other: Box) -> Box:
+    return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))

@@ -165,3 +165,17 @@ def as_dtype(spelling: object) -> DType:
     if dtype := _BY_SPELLING.get(_plain(name)):
         return dtype
     raise GoldenctlError(f"unknown dtype {name!r}{did_you_mean(name, DTYPES)}")
+
+
+def carrier(dtype: DType) -> np.dtype[Any]:
+    """The NumPy type that holds a format's values while a formula is evaluated."""
+    return np.dtype(np.float64 if dtype.is_float else bool if dtype.kind == "bool" else dtype.storage)
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """NumPy's type, or else ml_dtypes'. float32 stands in for HF32 and HiFloat8, which neither has."""
+    if dtype in (FLOAT16, HIFLOAT8) or (dtype.is_native and dtype.bits > 4):
+        return dtype.dtype
+    import ml_dtypes  # slow to import, and most calls do without it
+
+    return np.dtype(getattr(ml_dtypes, dtype.name))

@@ -221,3 +221,13 @@ class InMemory(View):
         packed = Dense(MemoryBuffer(np.zeros(self.dtype.nbytes(self.size), np.uint8)), self.dtype, self.shape)
         packed.write(whole(self.shape), self.codes)
         return packed
+
+
+class Recoded(View):
+    """Another view's codes, as a dtype of the same width."""
+
+    def __init__(self, base: View, dtype: DType) -> None:
+        self.base, self.dtype, self.shape = base, dtype, base.shape
+
+    def read(self, box: Box) -> Array:
+        return self.base.read(box).view(self.dtype.storage)

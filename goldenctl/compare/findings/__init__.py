@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from goldenctl.compare.findings import arrangement, numerics, places, terms, values
+from goldenctl.compare.findings import arrangement, numerics, overall, places, terms, values
 from goldenctl.compare.findings.evidence import Evidence, Mismatches
 from goldenctl.compare.results import Finding, OutputResult
 from goldenctl.compare.scan import Tally
@@ -33,6 +33,13 @@ OF_WRONG_VALUES: dict[str, Callable[[Mismatches], str | None]] = {
     "precision": numerics.precision,
     "region": values.region,
 }
+# Where only the test of the whole tensor failed.
+OF_SMALL_ERRORS: dict[str, Callable[[Mismatches], str | None]] = {
+    "rounding": numerics.rounding,
+    "scaled": overall.scaled,
+    "offset": overall.offset,
+    "precision": numerics.precision,
+}
 
 
 def explain_failure(
@@ -56,24 +63,19 @@ def explain_failure(
     result.smallest_passing = {} if tally.fatal else survey.smallest_passing(tally.totals(survey.size))
     if survey.count:
         result.error_map = survey.error_map()
-    if not survey.count:
+    elif rule.standard != "auto":
         return
     mismatches = Mismatches(dump, target, subject, rule, crew, actual, survey)
-    # What auto would pass is rounding noise, which every other hypothesis would "explain" as well.
-    is_noise = rule.standard != "auto" and mismatches.fits(actual)
-    if is_noise:
-        result.notes.append("auto would pass this dump: its errors are within rounding noise")
-    # Where ties leave a choice of indices, the golden's own choice proves little.
-    kinds = (
-        ("unwritten", "offset", "region")
-        if subject.basis == "ranks"
-        else ("rounding",)
-        if is_noise
-        else OF_WRONG_VALUES
-    )
-    for kind in kinds:
-        if text := OF_WRONG_VALUES[kind](mismatches):
+    tests = [*OF_WRONG_VALUES.items(), ("scaled", overall.scaled)] if survey.count else [*OF_SMALL_ERRORS.items()]
+    if subject.basis == "ranks":  # Where ties leave a choice of indices, the golden's own choice proves little.
+        tests = [(kind, OF_WRONG_VALUES[kind]) for kind in ("unwritten", "offset", "region")]
+    if rule.standard != "auto" and mismatches.fits(actual):
+        # That is rounding noise, which every other hypothesis would "explain" as well.
+        result.notes.append("auto would pass every element of this dump: its errors are within rounding noise")
+        tests = [("rounding", numerics.rounding)]
+    for kind, test in tests:
+        if text := test(mismatches):
             result.findings.append(Finding(kind, text))
             break
-    if survey.nonfinite and result.findings[0].kind == "unwritten":
+    if survey.nonfinite and result.findings and result.findings[0].kind == "unwritten":
         result.findings.append(Finding("nonfinite", values.nonfinite(mismatches) or ""))

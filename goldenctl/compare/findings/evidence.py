@@ -11,9 +11,9 @@ from goldenctl.compare.survey import Survey
 from goldenctl.compare.target import Target
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
+from goldenctl.standards.derived import widest
 from goldenctl.standards.pair import Pair
 from goldenctl.standards.rule import Rule, Subject
-from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.npy import Contents
@@ -63,11 +63,11 @@ class Evidence:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.target.golden, self.target.table if self.subject.basis == "interval" else None)
+        return Reference(self.target.golden, self.target.table if self.subject.basis != "ranks" else None)
 
     @cached_property
     def _noise_rules(self) -> list[Rule]:
-        by_dtype = [] if self.subject.basis == "interval" else [auto(self.subject)]
+        by_dtype = [] if self.reference.table else [auto(self.subject)]
         return by_dtype + ([self.rule] if self.rule.standard != "auto" else [])
 
     def read(self, view: View, box: Box) -> Array:
@@ -81,8 +81,7 @@ class Evidence:
         golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
         room = np.zeros_like(golden)
         if reference.table:
-            words = reference.table.read(box).ravel()
-            room = np.maximum(*(allowance.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))
+            room = widest(self.target.verdict, reference.table.read(box).ravel(), golden, dtype)
         for rule in self._noise_rules:
             room = np.fmax(room, rule.allowed(pair))
         return golden.reshape(extents(box)), room.reshape(extents(box))
@@ -119,14 +118,14 @@ class Evidence:
 
 @dataclass
 class Mismatches(Evidence):
-    """The dump has the right size, and some wrong elements."""
+    """The dump has the right size, and wrong values."""
 
     actual: View
     survey: Survey
 
     @cached_property
     def regions(self) -> list[Region]:
-        return regions(self.survey)
+        return regions(self.survey) if self.survey.count else []
 
     @cached_property
     def region(self) -> Region | None:
@@ -134,6 +133,11 @@ class Mismatches(Evidence):
         best = next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
         # Nearly everything but a few gaps is what an error in every element looks like where some values are small.
         return None if best and len(best.boxes) > 1 and best.size > 0.8 * self.survey.size else best
+
+    @cached_property
+    def examples(self) -> Array:
+        """Flat places of wrong elements. If no single one is wrong, any serve."""
+        return self.survey.examples if self.survey.count else np.linspace(0, self.survey.size - 1, 16).astype(int)
 
     def where(self) -> str:
         return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"
@@ -153,7 +157,7 @@ class Mismatches(Evidence):
     def sample(self) -> tuple[Array, Array, Array]:
         """The dump, golden and room in a few stretches that hold wrong elements, all finite."""
         grid = runs(self.actual.shape, BLOCK // 32)
-        places = self.survey.examples[np.linspace(0, self.survey.examples.size - 1, 16).astype(int)]
+        places = self.examples[np.linspace(0, self.examples.size - 1, 16).astype(int)]
         index = np.unravel_index(places, self.actual.shape) if self.actual.shape else ()
         numbers = (
             np.ravel_multi_index([each // side for each, side in zip(index, grid.tile, strict=True)], grid.counts)

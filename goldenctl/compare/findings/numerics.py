@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
+from goldenctl.compare.findings.rederived import approximate_instruction, declaration
 from goldenctl.compare.findings.terms import Operands
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.codec import convert
@@ -22,6 +23,7 @@ _MODE_WORDS: dict[Mode, str] = {
 }
 _ENOUGH = 8  # wrong elements, for a direction not to be chance
 _NEARLY_ALL = 0.95
+_LEAST_APPROXIMATION = 1e-4  # Ascend's Rsqrt and Reciprocal are documented to err by more, relatively.
 
 
 def _recast(failure: Mismatches) -> str | None:
@@ -57,7 +59,7 @@ def rounding(failure: Mismatches) -> str | None:
     is_rounded = dtype.is_float or failure.subject.basis != "equal"
     if not is_rounded or is_moved.sum() < _ENOUGH or not failure.fits(failure.actual, test=within_a_step):
         return None
-    share = failure.survey.count / failure.survey.size
+    share = failure.survey.count / failure.survey.size or float(is_moved.mean())
     moved, before = actual[is_moved], golden[is_moved]
     outwards, is_odd = np.abs(moved) > np.abs(before), np.abs(moved) / spacing(moved, dtype) % 2 == 1
     signs: dict[Mode, Array] = {"trunc": ~outwards, "floor": moved < before, "ceil": moved > before, "odd": is_odd}
@@ -116,35 +118,69 @@ def _sizes(failure: Mismatches, actual: Array, depth: int | None) -> Iterator[tu
     yield from ((narrow, "intermediate", 0.1, 2.0) for narrow in (FLOAT16, BFLOAT16))
 
 
-def precision(failure: Mismatches) -> str | None:
-    actual, golden, _ = failure.sample
-    survey, dtype = failure.survey, failure.subject.dtype
-    if not dtype.is_float or survey.count < _ENOUGH or not golden.any():
-        return None
-    operands = Operands.of(failure)
-    if operands and (found := _narrowed_inputs(failure, operands)):
-        return found
-    error = actual - golden
-    relative = _rms(error) / _rms(golden)
-    # Lost precision touches nearly every element a little; a bug touches some elements a lot.
-    scale = np.abs(golden) + _rms(golden)
-    is_even = np.mean(np.abs(error) / scale > _rms(error / scale) / 4) > 0.15
-    is_confined = failure.region is not None and failure.region.size < survey.size / 2
-    limit = 16 * _rms(error / scale)
+def _is_spread_thin(failure: Mismatches, error: Array, golden: Array) -> bool:
+    """Lost precision touches nearly every element a little; a bug touches some elements a lot."""
+    relative = np.abs(error) / (np.abs(golden) + _rms(golden))
+    is_even = np.mean(relative > _rms(relative) / 4) > 0.15
+    is_confined = failure.region is not None and failure.region.size < failure.survey.size / 2
 
     def is_small(actual: Array, values: Array, room: Array) -> Array:
-        return agree(actual, values, room + ulp(values, dtype) + limit * (np.abs(values) + _rms(golden)))
+        most = 16 * _rms(relative) * (np.abs(values) + _rms(golden))
+        return agree(actual, values, room + ulp(values, failure.subject.dtype) + most)
 
-    if not is_even or is_confined or not failure.fits(failure.actual, test=is_small):
+    return bool(is_even) and not is_confined and failure.fits(failure.actual, test=is_small)
+
+
+def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str | None:
+    """Its error differs from operand to operand, unlike that of a wrong count or epsilon."""
+    relative = error[golden != 0] / golden[golden != 0]
+    low, middle, high = np.quantile(relative, [0.1, 0.5, 0.9])
+    if high - low < abs(middle) or max(high, -low) < _LEAST_APPROXIMATION:
         return None
-    op = failure.target.op
+    if any(role == "result" for _, role, _, _ in _sizes(failure, failure.sample[0], None)):
+        return None
+    instruction, is_shared = approximate_instruction(failure) or (None, False)
+    if not instruction or (is_shared and _is_like_noise(error, golden)):
+        return None
+    found = f"the errors fit the {instruction} instruction, which is only good to about 3e-3: use "
+    found += "Sqrt and Div" if instruction == "Rsqrt" else "Div"
+    key = declaration(failure) if is_shared else None
+    return f"{found}. They also fit a float16 sum; if that is meant, set {key}" if key else found
+
+
+def _by_a_narrow_format(failure: Mismatches, depth: int | None) -> str | None:
+    actual, golden, _ = failure.sample
+    error, op = actual - golden, failure.target.op
+    relative = _rms(error) / _rms(golden)
     is_a_sum = op in ("matmul", "reduce_sum", "reduce_mean", "cumsum")
-    for narrow, role, least, most in _sizes(failure, actual, operands.depth if operands else None):
-        is_shown = role != "intermediate" and narrow.fraction < dtype.fraction  # by the dump's own bits
+    for narrow, role, least, most in _sizes(failure, actual, depth):
+        # The dump's own bits may show the format.
+        is_shown = role != "intermediate" and narrow.fraction < failure.subject.dtype.fraction
         may_accumulate = is_a_sum or (op in (None, "swiglu_mlp") and (is_shown or narrow is FLOAT16))
         is_likely = (is_shown or _is_like_noise(error, golden)) and (may_accumulate or role != "accumulator")
-        if least <= relative / narrow.roundoff <= most and is_likely:
-            key = "out_dtype" if role == "result" else "accumulate" if role == "accumulator" or is_a_sum else "compute"
-            what = f"{narrow} partial sums" if operands and role == "intermediate" else f"a {narrow} {role}"
-            return f"the errors, {relative:.1e} of the values, fit {what}; if that is meant, set {key}"
+        if not (least <= relative / narrow.roundoff <= most and is_likely):
+            continue
+        key = "out_dtype" if role == "result" else declaration(failure, narrow, role == "accumulator" or is_a_sum)
+        what = f"{narrow} partial sums" if depth and role == "intermediate" else f"a {narrow} {role}"
+        advice = f"; if that is meant, set {key}" if key else ""
+        return f"the errors, {relative:.1e} of the values, fit {what}{advice}"
     return None
+
+
+def precision(failure: Mismatches) -> str | None:
+    actual, golden, _ = failure.sample
+    dtype, error = failure.subject.dtype, actual - golden
+    if not dtype.is_float or not golden.any():
+        return None
+    operands = Operands.of(failure)
+    if np.count_nonzero(error) >= _ENOUGH and not 0 < failure.survey.count < _ENOUGH:
+        if operands and (found := _narrowed_inputs(failure, operands)):
+            return found
+        if not _is_spread_thin(failure, error, golden):
+            return None
+        depth = operands.depth if operands else None
+        if found := _by_an_instruction(failure, error, golden) or _by_a_narrow_format(failure, depth):
+            return found
+    # A few errors have no pattern to go by, and those of a sum that a row shares have the wrong one.
+    key = declaration(failure, dtype) if dtype.bits == 16 else None
+    return f"the errors fit sums that are kept in {dtype}; if that is meant, set {key}" if key else None

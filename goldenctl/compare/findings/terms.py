@@ -54,7 +54,7 @@ class Operands:
             )
 
         scale = np.asarray(self.scale.values((columns,)) if isinstance(self.scale, View) else self.scale)
-        return own(self.a, rows, part), own(self.b, part, columns) * cube_scale(scale)
+        return own(self.a, rows, part), own(self.b, part, columns) * cube_scale(scale).astype(np.float64)
 
     def product(self, box: Box, part: slice) -> Array:
         panels = runs((part.stop - part.start,), 512)
@@ -64,7 +64,7 @@ class Operands:
         """A small box around a wrong element, with its rows of a and columns of b; None if K is too long."""
         if self.depth > _MOST_TERMS // 4:
             return None
-        examples = failure.survey.examples
+        examples = failure.examples
         box = failure.box_around(int(examples[examples.size // 2]), 1024, max(_MOST_TERMS // self.depth, 1))
         a, b = self.read(box, slice(0, self.depth))
         return box, a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:])

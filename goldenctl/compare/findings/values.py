@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
+from goldenctl.compare.findings.rederived import approximate_instruction
 from goldenctl.compare.regions import Region
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.codec import bit_patterns, decode
@@ -12,6 +13,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 _REGIONS_TRIED = 6
+_BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
 
 
 def _is_filled(view: View, code: int) -> bool:
@@ -85,7 +87,7 @@ def _law(
         actual, golden, room = failure.sample
         # A law that moves nothing by more than rounding does explains nothing.
         if not (np.abs(predict(golden, constant) - golden) > room + 3 * ulp(golden, dtype)).any():
-            return None
+            continue
         if everywhere(actual, golden, room).all() and failure.fits(failure.actual, test=everywhere):
             return constant, "everywhere"
         is_many = failure.survey.count >= 8 and failure.region
@@ -108,10 +110,15 @@ def scaled(failure: Mismatches) -> str | None:
         return None
     factor, where = found
     inverse = f" (1/{1 / factor:.6g})" if 0 < factor < 1 and abs(1 / factor - np.rint(1 / factor)) < 1e-3 else ""
-    hint = (
-        "a sign" if factor == -1 else "a scale, or work that is done twice" if factor == 2 else "a scale or a divisor"
-    )
-    return f"the dump is the golden times {factor:.7g}{inverse} {where}: check {hint}"
+    return f"the dump is the golden times {factor:.7g}{inverse} {where}: check {hint_for(failure, factor)}"
+
+
+def hint_for(failure: Mismatches, factor: float) -> str:
+    if factor in (-1, 2):
+        return "a sign" if factor == -1 else "a scale, or work that is done twice"
+    if _BEST_APPROXIMATION < abs(factor - 1) < _WORST_APPROXIMATION and (found := approximate_instruction(failure)):
+        return f"a scale or a divisor; the {found[0]} instruction errs by as much"
+    return "a scale or a divisor"
 
 
 def offset(failure: Mismatches) -> str | None:

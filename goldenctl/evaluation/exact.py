@@ -3,17 +3,10 @@
 An exact number is held as a row of float64 values that add up to it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
-from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import FLOAT64, Array, DType
-from goldenctl.tensors.rounding import to_odd
+from goldenctl.tensors.dtypes import Array
 
-Index = tuple[Array, ...]
-_ELEMENTS_AT_ONCE = 4096
 _MOST_ROUNDS = 80  # Enough to cross float64's whole range; only overflow needs the limit.
 
 
@@ -58,42 +51,3 @@ def collapse(terms: Array) -> tuple[Array, Array]:
     nearest, rest, beyond = parts[:3]
     past_tie = (np.sign(rest) * np.sign(beyond) > 0) & ((nearest + 2 * rest) - nearest == 2 * rest)
     return np.where(past_tie, nearest + 2 * rest, nearest), np.where(past_tie, -rest, rest)
-
-
-@dataclass(frozen=True)
-class Exact:
-    """A way to recompute chosen elements of a result exactly."""
-
-    terms: Callable[[Index], Array]
-    slack: Array  # the most that the float64 values can be off by
-
-    def plus(self, addend: Array, result: Array) -> "Exact":
-        def terms(index: Index) -> Array:
-            return np.column_stack([self.terms(index), addend[index]])
-
-        return Exact(terms, self.slack + np.abs(result) * 2.0**-52)
-
-    def times(self, factor: Array, result: Array) -> "Exact":
-        def terms(index: Index) -> Array:
-            return exact_products(self.terms(index), factor[index][:, None])
-
-        return Exact(terms, self.slack * np.abs(factor) + np.abs(result) * 2.0**-52)
-
-    def rectified(self, values: Array) -> "Exact":
-        def terms(index: Index) -> Array:
-            found = self.terms(index)
-            return found * (collapse(found)[0] > 0)[:, None]
-
-        return Exact(terms, np.where(values < -self.slack, 0, self.slack))
-
-    def settle(self, values: Array, dtype: DType) -> Array:
-        """Values that round to `dtype` as the exact ones do."""
-        in_doubt = encode(values - self.slack, dtype) != encode(values + self.slack, dtype)
-        doubtful = np.flatnonzero(in_doubt & np.isfinite(values) & (self.slack > 0))
-        values = values.copy() if doubtful.size else values
-        for first in range(0, doubtful.size, _ELEMENTS_AT_ONCE):
-            index = np.unravel_index(doubtful[first : first + _ELEMENTS_AT_ONCE], values.shape)
-            nearest, rest = collapse(self.terms(index))
-            settled = nearest if dtype is FLOAT64 else to_odd(nearest, rest)
-            values[index] = np.where(np.isfinite(nearest), settled + 0.0, values[index])
-        return values

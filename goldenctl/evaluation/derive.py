@@ -1,0 +1,164 @@
+"""From a recorded formula to its goldens, their allowances and their verdicts."""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from goldenctl.evaluation import tails
+from goldenctl.evaluation.arithmetic import Arithmetic, arithmetic_for
+from goldenctl.evaluation.kernel import FLUSHING
+from goldenctl.evaluation.outcome import Outcome
+from goldenctl.evaluation.outputs import Output, evaluate_outputs
+from goldenctl.evaluation.tracing import Widths
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.names import allowance_file
+from goldenctl.parallel import Crew
+from goldenctl.standards.declared import Declared
+from goldenctl.standards.verdict import Basis, Verdict
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.dtypes import FLOAT16, Array, DType
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import InMemory, View
+
+Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
+
+# The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was at
+# most 0.76 for real GPU kernels. Twice the expected value leaves room for errors that the model takes as independent.
+RMS_LIMIT = 2.0
+# The mean of N squared errors exceeds 1 + 2√(t/N) + 2t/N with odds below exp(-t) (Laurent and Massart, 2000).
+_UNLIKELY = 14  # t, for odds of one in a million
+# An error that a whole row shares, such as that of a norm's scale, is a few bounded roundings and about half of the
+# variance. It takes the mean no further than this many independent errors would.
+_ERRORS_PER_SHARED = 8
+_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Formula:
+    results: Mapping[str, Node]
+    declared: Declared
+    ulps: int
+    dtypes: Mapping[str, DType]  # that the results are stored in
+
+    def arithmetic(self) -> Arithmetic:
+        results = list(self.results.values())
+        return arithmetic_for(self.declared, ancestors(results), results, [self.dtypes[name] for name in self.results])
+
+
+class Derived:
+    """An output's golden and, once a tile turns out to need one, its allowance or ranks."""
+
+    def __init__(self, spec: TensorSpec, create: Create, verdict: Verdict) -> None:
+        self.spec, self._create, self.golden = spec, create, create(spec)
+        self.verdict = verdict
+        self.table: View | None = None
+        self._lock = threading.Lock()
+
+    def write(self, box: Box, result: Outcome) -> None:
+        self.golden.write(box, result.codes)
+        if result.words is None or not (estimated := int(np.count_nonzero(result.words))):
+            return
+        unjudged = int(np.count_nonzero(allowance.is_unjudged(result.words, self.spec.dtype)))
+        with self._lock:
+            if self.table is None:
+                self._add_table(
+                    "variance",
+                    TensorSpec(self.spec.name, self.spec.shape, allowance.WORD, allowance_file(self.spec.file)),
+                )
+            verdict = self.verdict
+            self.verdict = replace(
+                verdict, unjudged=verdict.unjudged + unjudged, estimated=verdict.estimated + estimated - unjudged
+            )
+        assert self.table
+        self.table.write(box, result.words)
+
+    def write_ranks(self, places: Node, axis: int | None) -> Callable[[Box, Array], None]:
+        self.verdict = replace(self.verdict, rank_axis=axis)
+        return self._add_table(
+            "ranks", TensorSpec(self.spec.name, places.shape, places.dtype, allowance_file(self.spec.file))
+        ).write
+
+    def _add_table(self, basis: Basis, spec: TensorSpec) -> View:
+        self.table, self.verdict = self._create(spec), replace(self.verdict, basis=basis, table=spec)
+        return self.table
+
+
+def in_memory(spec: TensorSpec) -> View:
+    return InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype)
+
+
+def _distinct(golden: View, box: Box) -> int:
+    return len(set(golden.read(box).ravel().tolist()))
+
+
+def _rms_limit(output: Output, found: Derived) -> float:
+    """It widens where there are few independent errors: in a small output, in equal values, or in few rows."""
+    golden, count = found.golden, found.verdict.estimated
+    grid = runs(golden.shape, _SAMPLE)
+    count = min(count, max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1}))
+    if (shared := tails.fewest_shared(output.result)) is not None:
+        if len(golden.shape) > 1:  # Equal rows share their errors too.
+            axis = int(np.argmax(golden.shape[:-1]))
+            column = tuple(
+                slice(0, min(size, _SAMPLE) if each == axis else 1) for each, size in enumerate(golden.shape)
+            )
+            shared = min(shared, _distinct(golden, column)) if golden.shape[axis] > 1 else shared
+        count = min(count, _ERRORS_PER_SHARED * shared)
+    share = _UNLIKELY / max(count, 1)
+    return round(min(max(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), RMS_LIMIT), output.deviations), 2)
+
+
+def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:
+    """A lone function may run natively in the output's dtype, where devices promise 1 ulp at best."""
+    return [
+        Output(
+            node,
+            found[name].spec.dtype,
+            found[name].write,
+            found[name].write_ranks,
+            formula.ulps or int(bool(tails.lone_function(node))),
+        )
+        for name, node in formula.results.items()
+        if name in found
+    ]
+
+
+def derive(
+    formula: Formula,
+    specs: Mapping[str, TensorSpec],
+    create: Create,
+    crew: Crew,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> tuple[dict[str, Derived], set[str]]:
+    """Returns the outputs by name, and warnings."""
+    found = {name: Derived(specs[name], create, Verdict("equal")) for name in formula.results if name in specs}
+    outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
+    warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
+    for output, each in zip(outputs, found.values(), strict=True):
+        if each.verdict.basis == "variance":
+            is_native = bool(formula.ulps) or tails.lone_function(output.result) in FLUSHING
+            flushes = is_native and arithmetic.is_default and output.dtype is FLOAT16
+            # A jump that is larger than the output's own step is no noise, and has no deviation.
+            estimated = (
+                0 if output.has_jumps and output.dtype.is_float and output.dtype.bits > 8 else each.verdict.estimated
+            )
+            each.verdict = replace(
+                each.verdict,
+                deviations=output.deviations,
+                rms_limit=_rms_limit(output, each),
+                flushes=flushes,
+                estimated=estimated,
+            )
+    return found, warnings
+
+
+def step_that_grew(formula: Formula, name: str, crew: Crew) -> str:
+    """Evaluates one output again, and watches."""
+    widths = Widths()
+    output = Output(formula.results[name], formula.dtypes[name], lambda *_: None, lambda *_: lambda *_: None)
+    evaluate_outputs([output], formula.arithmetic(), crew, widths.observe)
+    return widths.steepest()

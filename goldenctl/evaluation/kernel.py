@@ -1,0 +1,275 @@
+"""From a formula's graph to that of a right kernel: the same steps, with every rounding that it may make."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from goldenctl.evaluation import choices, patterns
+from goldenctl.evaluation.arithmetic import Arithmetic, coarsest, halves
+from goldenctl.evaluation.shifts import without_errors_of_shifts
+from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.rules import PRIMITIVES, accumulation
+from goldenctl.rules.estimate import Machine, of_bias
+from goldenctl.rules.functions import FUNCTIONS
+from goldenctl.rules.matmul import truncation
+from goldenctl.rules.smooth import ARITHMETIC
+from goldenctl.rules.steps import COMPARISONS
+from goldenctl.tensors.dtypes import FLOAT16, DType
+
+_ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter", "remainder", "fmod"}
+# On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
+FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
+_KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.MOVES[:4])
+_KEEPING_SHARES = ("may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
+
+
+@dataclass(slots=True)
+class Forms:
+    """A node of the formula, as the kernel has it."""
+
+    stored: Node  # as an output, whose rounding is the output's own
+    read: Node  # as a later step reads it
+    held: DType | None = None  # a format that holds the kernel's values of `read`
+    half: DType | None = None  # the coarsest 16-bit format among the inputs that reach it
+    has_data: bool = False  # whether an input of floats reaches it
+    sources: int = 0  # a bit for each error that reaches it through element-wise steps alone
+    is_positive: bool = False  # whether no error can take it to zero, as for a sum of exponentials
+
+
+class Kernel:
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self.machine = Machine(arithmetic.base, arithmetic.accumulate, arithmetic.is_tree)
+        self._forms: dict[Node, Forms] = {}
+        self._bits = itertools.count()
+
+    def forms(self, root: Node) -> Forms:
+        if root not in self._forms:
+            for node in ancestors([root], lambda node: [arg for arg in node.args if arg not in self._forms]):
+                if node not in self._forms:
+                    self._forms[node] = self._translate(node)
+        return self._forms[root]
+
+    def outputs(self, results: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
+        """Each result as a kernel has it, just before it is stored in its dtype."""
+        results = list(map(patterns.without_final_cast, results, dtypes))
+        return list(map(self._output, choices.with_chosen_sets(without_errors_of_shifts(results)), dtypes))
+
+    def _output(self, result: Node, dtype: DType) -> Node:
+        """A last step in the output's own format is rounded once. One in another is rounded on the way."""
+        forms, step = self.forms(result), self.arithmetic.step_of(result)
+        is_own = dtype.bits > 16 or (dtype is step and (result.dtype.bits > 16 or result.dtype is dtype))
+        return forms.stored if dtype.is_float and is_own else forms.read
+
+    @cached_property
+    def _for_tables(self) -> "Kernel":
+        """Angles that no 16-bit input reaches are never worked out in 16 bits, where they would mean nothing."""
+        return Kernel(replace(self.arithmetic, steps=self.arithmetic.base, is_default=False, follows_dtypes=False))
+
+    def _translate(self, node: Node) -> Forms:
+        if (respelt := _respelt(node)) is not node:
+            return self.forms(respelt)
+        operands = [self._forms[arg] for arg in node.args]
+        if not operands:
+            forms = self._leaf(node)
+        elif places := patterns.carried(node):
+            forms = self._carrying(node, operands, places)
+        elif node.dtype.is_float and node.op in _ROUNDED:
+            forms = self._rounding(node, operands)
+        else:
+            forms = self._other(node, operands)
+        for x in operands:
+            forms.half = coarsest([forms.half, x.half]) if forms.half and x.half else forms.half or x.half
+            forms.has_data |= x.has_data
+        if operands:
+            forms.sources = self._sources(node, operands)
+            forms.is_positive = _is_positive(node, operands)
+        return forms
+
+    def _sources(self, node: Node, operands: list[Forms]) -> int:
+        inherited = 0
+        for x in operands:
+            inherited |= x.sources
+        is_new = node.dtype.is_float and node.op in (*_ROUNDED, "narrow", "may_round")
+        if PRIMITIVES[node.op].kind == "map" or node.op in ("reshape", "broadcast", "retype"):
+            return inherited | (1 << next(self._bits) if is_new and not inherited else 0)
+        return 1 << next(self._bits) if is_new or inherited else 0
+
+    def _leaf(self, node: Node) -> Forms:
+        if not node.dtype.is_float:
+            return Forms(node, node)
+        arithmetic, is_input = self.arithmetic, node.op == "input"
+        entering = arithmetic.base if is_input and arithmetic.is_default else arithmetic.steps
+        is_held = entering.holds(node.dtype) if is_input else scalar_of(node) in (0, 1) or entering.bits == 64
+        read = node if is_held else node.then("may_round_exact", format=entering)
+        if not is_input:
+            return Forms(node, read, entering)
+        return Forms(node, read, node.dtype if is_held else entering, next(iter(halves([node.dtype])), None), True)
+
+    def _carrying(self, node: Node, operands: list[Forms], places: tuple[int, ...]) -> Forms:
+        if node.op == "retype" and node.args[0].dtype.bits == 16 and self.arithmetic.follows_dtypes:
+            widened = node.rebuilt([operands[0].read])  # The step before it is rounded, whatever the output's format.
+            return Forms(widened, widened, operands[0].held)
+        stored = node.rebuilt(x.stored if place in places else x.read for place, x in enumerate(operands))
+        formats = {operands[place].held for place in places if scalar_of(node.args[place]) is None}
+        return Forms(stored, node.rebuilt(x.read for x in operands), formats.pop() if len(formats) == 1 else None)
+
+    def _other(self, node: Node, operands: list[Forms]) -> Forms:
+        step = self.arithmetic.step_of(node)
+        if node.op == "retype":
+            return self._retyped(node, operands[0], step)
+        if node.op == "narrow" and operands[0].held is node.dtype and operands[0].stored is not operands[0].read:
+            result = node.rebuilt(
+                [operands[0].stored], is_step=True
+            )  # A cast to a step's own format is its one rounding.
+            return Forms(result, self._rounded(result, node.dtype, step), node.dtype)
+        # A constant is compared as the formula has it.
+        args = [
+            x.stored if arg.is_constant and node.op in COMPARISONS else x.read
+            for arg, x in zip(node.args, operands, strict=True)
+        ]
+        if node.op == "may_round":
+            is_held = operands[0].held and node["format"].holds(operands[0].held)
+            return (
+                Forms(operands[0].stored, args[0], operands[0].held)
+                if is_held
+                else Forms(node.rebuilt(args), node.rebuilt(args), node["format"])
+            )
+        result = node.rebuilt(args, **({"related": True} if node.op in ARITHMETIC and _are_related(operands) else {}))
+        if node.op in ("narrow", "cast"):
+            return Forms(result, self._rounded(result, node.dtype, step) if node.dtype.is_float else result, node.dtype)
+        return Forms(result, result, operands[0].held)
+
+    def _retyped(self, node: Node, x: Forms, step: DType) -> Forms:
+        """An integer becomes a float, or a float becomes a narrower one that keeps its value."""
+        source = node.args[0].dtype
+        if not source.is_float:
+            result = node.rebuilt([x.read])
+            if step.holds(source) or step.bits == 64:
+                return Forms(result, result, source)
+            return Forms(result, result.then("may_round_exact", format=step), step)
+        read = node.rebuilt([x.read])
+        narrow = node.dtype if node.dtype.fraction < self.arithmetic.base.fraction else None
+        stored = node.rebuilt([x.stored])
+        if narrow is None or (x.held and narrow.holds(x.held)):
+            return Forms(stored, read, x.held)
+        return Forms(stored, read.then("may_round", format=narrow), narrow)
+
+    def _rounded(self, node: Node, held: DType | None, step: DType) -> Node:
+        is_narrow = step.fraction < self.arithmetic.base.fraction
+        return node.then("may_round", format=step) if is_narrow and not (held and step.holds(held)) else node
+
+    def _rounding(self, node: Node, operands: list[Forms]) -> Forms:
+        arithmetic, step = self.arithmetic, self.arithmetic.step_of(node)
+        is_narrow = step.fraction < arithmetic.base.fraction
+        args, params = [x.read for x in operands], dict[str, Any]()
+        if node.op == "matmul":
+            args, params = self._operands_of_product(node, operands)
+        elif node.op == "sum" and operands[0].held is FLOAT16 and operands[0].sources:
+            params["in_float16"] = True
+        elif node.op in ("add", "subtract"):
+            args, params = self._operands_of_sum(node, operands, step)
+        elif node.op in ("sin", "cos") and is_narrow and self._is_angle_table(operands[0]):
+            args = [self._for_tables.forms(node.args[0]).read]
+        if node.op in ARITHMETIC and _are_related(operands):
+            params["related"] = True
+        if node.op == "divide" and operands[1].is_positive:
+            params["is_positive"] = True
+        if is_narrow and (node.op in FUNCTIONS or node.op == "scatter"):
+            params["step"] = step
+        flushes = step is FLOAT16 and arithmetic.is_default and node.op in FLUSHING
+        if flushes:
+            params["flushes"] = FLOAT16
+        if _may_be_whole(node, operands):
+            params["may_be_whole"] = True
+        result = node.rebuilt(args, **params)
+        if is_narrow and "may_be_whole" in params:
+            return Forms(result, result.then("may_round_exact", format=step), step)
+        # A long row of shares is all subnormal in float16, and a kernel that flushes those is of no use.
+        is_quotient = node.op == "divide" and not node.args[1].is_constant and not node.params.get("is_share")
+        if flushes and (node.op == "exp" or is_quotient):
+            return Forms(result, result.then("may_round", format=step, flushes=True), step)
+        return Forms(result, self._rounded(result, None, step), step)
+
+    def _is_angle_table(self, x: Forms) -> bool:
+        return not x.has_data or (self.arithmetic.is_default and x.half is None)
+
+    def _operands_of_product(self, node: Node, operands: list[Forms]) -> tuple[list[Node], dict[str, Any]]:
+        """A cube unit takes 16-bit operands where the inputs are so, whatever the other steps are done in."""
+        formats = [x.half for x in operands if x.half and self.arithmetic.is_default]
+        half = coarsest(formats) if formats else None
+        args, held = [], []
+        for x in operands:
+            is_held = half is None or bool(x.held and (half.holds(x.held) or x.held.bits <= 16))
+            args.append(x.read if is_held else x.read.then("may_round_exact", format=half))
+            held.append(x.held if is_held else half)
+        in_float16 = tuple(each is FLOAT16 and bool(x.sources) for each, x in zip(held, operands, strict=True))
+        params: dict[str, Any] = {"in_float16": in_float16} if any(in_float16) else {}
+        if patterns.behind(operands[0].stored, _KEEPING_SHARES).params.get("is_share"):
+            params["of_shares"] = True
+        return args, params
+
+    def _operands_of_sum(self, node: Node, operands: list[Forms], step: DType) -> tuple[list[Node], dict[str, Any]]:
+        """Three terms may be added in another order, and one that meets a matmul may start its accumulator."""
+        args, starts = [], []
+        for arg, x in zip(node.args, operands, strict=True):
+            args.append(_in_a_chain(x, step) if arg.op in ("add", "subtract") else x.read)
+            source = patterns.behind(arg, ("reshape", "transpose", "slice", "retype", "narrow"))
+            starts.append(self._start_variance(source.args[0].shape[-1]) if source.op == "matmul" else 0)
+        return args, {"starts": tuple(reversed(starts))} if any(starts) else {}
+
+    def _start_variance(self, depth: int) -> float:
+        """Per square of what an accumulator starts from, which is then in every partial sum."""
+        return float(
+            2
+            * (
+                accumulation.random_walk(1.0, 0.0, depth, self.machine)
+                + of_bias(truncation(1.0, 0.0, depth, self.machine))
+            )
+        )
+
+
+def _respelt(node: Node) -> Node:
+    """The same value, spelt so that the rules see what its operands have in common."""
+    if node.op in ("divide", "multiply") and "is_share" not in node.params:
+        return patterns.normalised(node)
+    if node.op in COMPARISONS:
+        return choices.against_own_statistic(node)
+    return choices.sorted_values(node) if choices.reads_own_order(node) else node
+
+
+def _are_related(operands: list[Forms]) -> bool:
+    return len(operands) == 2 and bool(operands[0].sources & operands[1].sources)
+
+
+def _in_a_chain(partial_sum: Forms, step: DType) -> Node:
+    """It errs as its terms do, since a kernel may never form it."""
+    stored, read = partial_sum.stored, partial_sum.read
+    if read is stored:
+        return stored.rebuilt(stored.args, may_be_whole=False) if "may_be_whole" in stored.params else stored
+    return read.rebuilt([stored.rebuilt(stored.args, step=step, may_be_whole=False)])
+
+
+def _may_be_whole(node: Node, operands: list[Forms]) -> bool:
+    """As in `1 - mask`."""
+    if node.op not in ("add", "subtract", "multiply"):
+        return False
+    return any(scalar_of(arg) is not None for arg in node.args) or not any(x.has_data for x in operands)
+
+
+def _is_positive(node: Node, operands: list[Forms]) -> bool:
+    if node.op in ("exp", "exp2", "sigmoid", "cosh"):
+        return True
+    constants = [(scalar_of(arg) or 0) > 0 for arg in node.args]
+    if node.op == "add" and any(constants) and any(map(_is_mean_square, node.args)):
+        return True
+    return node.op in _KEEPING_SIGN and all(x.is_positive or each for x, each in zip(operands, constants, strict=True))
+
+
+def _is_mean_square(node: Node) -> bool:
+    total = patterns.behind(node, ("divide", "reshape", "retype", "narrow"))
+    terms = patterns.behind(total.args[0], ("retype", "narrow")) if total.op == "sum" else total
+    return total.op == "sum" and terms.op == "multiply" and terms.args[0] is terms.args[1]

@@ -1,0 +1,81 @@
+"""From a result's estimate to what is stored: the golden, rounded once, and what else may pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldenctl.rules.estimate import Estimate, is_bounded
+from goldenctl.tensors import allowance
+from goldenctl.tensors.codec import decode, encode
+from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from goldenctl.tensors.rounding import round_to, spacing
+
+Ends = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    codes: Array
+    words: Array | None = None  # the allowance; None where only the golden's own value is right
+
+
+def outcome(x: Estimate, dtype: DType, deviations: float, ulps: int = 0, ends: Ends | None = None) -> Outcome:
+    """Any value from round(v - zs) to round(v + zs) passes, and any within `ulps` steps of the golden.
+
+    `ends` replace those two where they are known better.
+    """
+    codes = encode(x.value, dtype)
+    if x.variance is None:
+        return Outcome(codes)
+    golden, value, variance = decode(codes, dtype).reshape(-1), x.value.reshape(-1), x.variance.reshape(-1)
+    reach = np.sqrt(variance)
+    reach *= deviations
+    low, high = (end.reshape(-1) for end in ends) if ends else (value - reach, value + reach)
+    below, above = (
+        _float_distances(golden, low, high, dtype) if dtype.is_float else _integer_distances(value, low, high, dtype)
+    )
+    if ends or dtype.kind == "bool":  # A word adds one step at most, which may be too little after a jump.
+        reach = np.fmax(np.add(below, above, dtype=float) / 2, np.maximum(below, above) - spacing(golden, dtype))
+    reach = _stored_reach(reach, golden, value, (below, above), dtype, ulps)
+    if not is_bounded(variance):
+        reach = np.where(variance < np.inf, reach, variance.astype(reach.dtype))
+    words = allowance.words_of(reach, dtype)
+    stored = allowance.reach_of(words, dtype)
+    return Outcome(codes, allowance.with_steps(words, below > stored, above > stored).reshape(codes.shape))
+
+
+def _stored_reach(reach: Array, golden: Array, value: Array, distances: Ends, dtype: DType, ulps: int) -> Array:
+    float_type = allowance.float_type(dtype)
+    reach = reach.astype(float_type)
+    if ulps and dtype.is_float:
+        np.maximum(reach, spacing(golden, dtype) * float_type(ulps), out=reach)
+    if not (reach.max() < FLOAT32.max / 2 and -np.inf < golden.min() <= golden.max() < np.inf):
+        # An infinite golden counts as the value after the largest. The cube unit saturates float16 in its place.
+        saturates = (dtype is FLOAT16) & np.isfinite(value) & (reach > 0)
+        reach = np.where(
+            np.isfinite(golden), reach, np.fmax(np.maximum(*distances), spacing(golden, dtype) * saturates)
+        )
+        reach = np.fmin(reach, np.finfo(float_type).max / 2).astype(float_type)
+    return reach
+
+
+def _float_distances(golden: Array, low: Array, high: Array, dtype: DType) -> Ends:
+    # A kernel's result passes through float32 on its way to anything narrower, so the ends may as well.
+    low, high = (end.astype(golden.dtype) for end in (low, high))
+    if dtype not in (FLOAT32, FLOAT64):
+        low, high = round_to(low, dtype), round_to(high, dtype)
+    if not dtype.min <= low.min() <= high.max() <= dtype.max:
+        limit = dtype.max if dtype.inf is None else dtype.beyond
+        golden, low, high = (each.astype(np.float64).clip(-limit, limit) for each in (golden, low, high))
+        return np.fmax(golden - low, 0), np.fmax(high - golden, 0)
+    return golden - low, high - golden
+
+
+def _integer_distances(value: Array, low: Array, high: Array, dtype: DType) -> Ends:
+    """A value that wraps on its way into `dtype` keeps the room that it had."""
+    if dtype.kind == "bool":
+        may_flip = ((low <= 0) & (high >= 0) & (low != high)) if value.dtype != bool else low != high
+        return may_flip * (value != 0) * 1.0, may_flip * (value == 0) * 1.0
+    value, low, high = (np.rint(each) if each.dtype.kind == "f" else each for each in (value, low, high))
+    below, above = np.subtract(value, low, dtype=float), np.subtract(high, value, dtype=float)
+    return np.nan_to_num(np.abs(below), posinf=0), np.nan_to_num(np.abs(above), posinf=0)

@@ -1,0 +1,195 @@
+"""A formula's results, evaluated tile by tile into goldens and allowances."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from goldenctl.evaluation import tails
+from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.outcome import Outcome, outcome
+from goldenctl.evaluation.patterns import MOVES, moved_operands, with_patches_joined
+from goldenctl.evaluation.run import Wanted, run
+from goldenctl.evaluation.settling import LoneMatmul
+from goldenctl.evaluation.walk import Observer, Walker
+from goldenctl.graph import leaves
+from goldenctl.graph.node import Node, ancestors, make, rewritten
+from goldenctl.parallel import Crew
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import DEVIATIONS, Estimate
+from goldenctl.tensors.boxes import Box, Shape
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import DTYPES, DType
+from goldenctl.tensors.views import InMemory, Recoded
+
+_CODES = 1 << 16
+_ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the true odds are far lower
+
+
+def deviations_for(size: int) -> float:
+    """Among more elements the worst error is further out. Up to ten million, the usual margin covers that."""
+    return max(DEVIATIONS, round(math.sqrt(2 * math.log(max(size, 1) / _ODDS_OF_A_FALSE_ALARM)), 1))
+
+
+@dataclass
+class Output:
+    """One result of a formula. `write` takes its tiles; `write_ranks` those of its table of ranks, if it has one."""
+
+    result: Node
+    dtype: DType
+    write: Callable[[Box, Outcome], None]
+    write_ranks: Callable[[Node, int | None], Callable[[Box, np.ndarray], None]]
+    ulps: int = 0
+    has_jumps: bool = field(default=False, init=False)  # whether its allowance comes from the ends of a rounding
+
+    @property
+    def deviations(self) -> float:
+        return deviations_for(self.result.size)
+
+
+def evaluate_outputs(
+    outputs: Sequence[Output],
+    arithmetic: Arithmetic,
+    crew: Crew,
+    observe: Observer | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> set[str]:
+    """Returns the rules' warnings."""
+    kernel = Kernel(arithmetic)
+    wanted, computed = [], []
+    for output in outputs:
+        if shortcut := _as_moved_codes(output) or _as_lookups(output, kernel, crew):
+            wanted.append(shortcut)
+        else:
+            computed.append(output)
+    centres = with_patches_joined(kernel.outputs([each.result for each in computed], [each.dtype for each in computed]))
+    for output, centre in zip(computed, centres, strict=True):
+        wanted += _as_ranks(output, centre, kernel) or [_as_estimates(output, centre)]
+    run(_grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
+    return kernel.machine.warnings
+
+
+def _grouped(wanted: list[Wanted]) -> list[Wanted]:
+    """Outputs of one shape are made together, since they often share their work."""
+    groups: dict[Shape, list[Wanted]] = {}
+    for each in wanted:
+        groups.setdefault(each.nodes[0].shape, []).append(each)
+
+    def take(group: list[Wanted], box: Box, results: list[Estimate], walker: Walker) -> None:
+        found = iter(results)
+        for each in group:
+            each.take(box, [next(found) for _ in each.nodes], walker)
+
+    return [Wanted([node for each in group for node in each.nodes], partial(take, group)) for group in groups.values()]
+
+
+def _as_estimates(output: Output, centre: Node) -> Wanted:
+    ends = tails.ends_after_jumps(centre, output.deviations)
+    lone = None if ends else LoneMatmul.of(centre)
+    output.has_jumps = bool(ends)
+
+    def take(box: Box, results: list[Estimate], walker: Walker) -> None:
+        x = results[0]
+        if lone:
+            x = Estimate(lone.settled(box, x.value, results[1], output.dtype, walker), x.variance)
+        limits = (results[1].ends()[0], results[2].ends()[1]) if ends else None
+        output.write(box, outcome(x, output.dtype, output.deviations, output.ulps, limits))
+
+    return Wanted([centre, *(ends or ()), *([lone.product] if lone else ())], take)
+
+
+def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
+    found = tails.table_of_ranks(output.result) if output.dtype.kind == "int" and centre.size else None
+    if found is None:
+        return []
+    write_table = output.write_ranks(*found)
+    return [
+        Wanted(
+            [centre], lambda box, results, _: output.write(box, outcome(Estimate(results[0].value), output.dtype, 0))
+        ),
+        Wanted([kernel.forms(found[0]).stored], lambda box, results, _: write_table(box, results[0].value)),
+    ]
+
+
+def _codes_of(node: Node) -> Node:
+    """An input as the unsigned integers that its file holds."""
+    return leaves.of_input(node["name"], Recoded(node["view"], DTYPES[f"uint{node.dtype.bits}"]))
+
+
+def _as_moved_codes(output: Output) -> Wanted | None:
+    """Floats that are only moved need not be decoded and encoded again."""
+    dtype = output.dtype
+
+    def is_moved(node: Node) -> bool:
+        is_source = node.op == "input" or leaves.scalar_of(node) == 0
+        return node.dtype is dtype and (is_source or node.op in MOVES)
+
+    if (
+        not dtype.is_float
+        or dtype.bits < 8
+        or output.result.size < _CODES
+        or not all(map(is_moved, ancestors([output.result], moved_operands)))
+    ):
+        return None
+    codes = DTYPES[f"uint{dtype.bits}"]
+    if any(
+        node.op == "gather" and any(each.dtype.is_float for each in ancestors(node.args[1:]))
+        for node in ancestors([output.result], moved_operands)
+    ):
+        return None  # Its indices may be in doubt.
+
+    def change(node: Node) -> Node:
+        if node.op == "constant":
+            return leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
+        return _codes_of(node) if node.op == "input" else make(node.op, node.args, node.shape, codes, **node.params)
+
+    (root,) = with_patches_joined([rewritten(output.result, change, moved_operands)])
+    return Wanted([root], lambda box, results, _: output.write(box, Outcome(results[0].value.view(dtype.storage))))
+
+
+def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
+    """A function of one 16-bit input has only 65,536 results. A large case works out each once, and looks it up."""
+    result = output.result
+    nodes = ancestors([result]) if result.size > 2 * _CODES else []
+    inputs = [node for node in nodes if node.op == "input"]
+    is_pointwise = all(
+        not node.shape
+        or (node.shape == result.shape and (PRIMITIVES[node.op].kind == "map" or node.op in ("input", "retype")))
+        for node in nodes
+    )
+    if (
+        len(inputs) != 1
+        or inputs[0].dtype.bits != 16
+        or not inputs[0].shape
+        or not is_pointwise
+        or any(not node.dtype.is_float and node.op in ("add", "subtract", "multiply") for node in nodes)
+    ):
+        return None
+    (x,) = inputs
+    every = leaves.of_input(x["name"], InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype))
+    new = {x: every}
+    for node in (node for node in nodes if node is not x):
+        new[node] = (
+            make(node.op, map(new.__getitem__, node.args), every.shape, node.dtype, **node.params)
+            if node.shape
+            else node
+        )
+    tables: list[Outcome] = []
+    small = replace(output, write=lambda _, found: tables.append(found))
+    run([_as_estimates(small, *kernel.outputs([new[result]], [output.dtype]))], kernel.machine, crew)
+    (table,), output.has_jumps = tables, small.has_jumps
+
+    def take(box: Box, results: list[Estimate], _: Walker) -> None:
+        places = results[0].value.astype(np.intp)
+        output.write(
+            box,
+            Outcome(
+                table.codes.take(places, mode="wrap"),
+                None if table.words is None else table.words.take(places, mode="wrap"),
+            ),
+        )
+
+    return Wanted([_codes_of(x)], take)

@@ -1,0 +1,56 @@
+"""The values that a formula asks for while it is still being recorded, such as a length or a mask."""
+
+from collections import deque
+
+import numpy as np
+
+from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.run import Wanted, run
+from goldenctl.evaluation.storage import Stored
+from goldenctl.graph.node import Node
+from goldenctl.parallel import Crew
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import Estimate
+from goldenctl.tensors.boxes import BLOCK, Box, volume, whole
+from goldenctl.tensors.dtypes import carrier
+
+_MOST_KEPT = 16 * BLOCK  # elements of earlier results, so that a loop of questions does not start afresh each time
+
+
+class Peeker:
+    def __init__(self, arithmetic: Arithmetic, crew: Crew) -> None:
+        self._kernel, self._crew = Kernel(arithmetic), crew
+        self._known: dict[Node, Stored] = {}
+        self._kept = 0
+
+    def __call__(self, node: Node) -> Estimate:
+        if not node.size:
+            return Estimate(np.zeros(node.shape, carrier(node.dtype)))
+        if node.op == "constant":
+            return Estimate(node["data"].values, node["data"].doubts)
+        root, result = self._kernel.forms(node).stored, Stored(node, in_memory=True)
+        if root in self._known:
+            return self._known[root].read(whole(node.shape))
+        made: deque[tuple[Node, Box, Estimate]] = deque(maxlen=64)
+        wanted = Wanted([root], lambda box, found, _: result.write(box, found[0]))
+        run(
+            [wanted],
+            self._kernel.machine,
+            self._crew,
+            self._known,
+            lambda *found: made.append(found) if found[0].size <= BLOCK else None,
+        )
+        for each in made:
+            self._remember(*each)
+        return result.read(whole(node.shape))
+
+    def _remember(self, node: Node, box: Box, result: Estimate) -> None:
+        if PRIMITIVES[node.op].kind in ("map", "fold") and volume(box) == node.size <= BLOCK:
+            self._known[node] = Stored(node)
+            self._known[node].write(box, result)
+            self._kept += node.size + 256
+            while self._kept > _MOST_KEPT:
+                oldest = next(iter(self._known))
+                self._kept -= oldest.size + 256
+                del self._known[oldest]

@@ -1,0 +1,242 @@
+"""Cutting a large graph into stages, and each stage into tiles.
+
+A stage runs all its steps on one tile before it goes to the next. A node becomes a stage of its own, and is
+stored, where several tiles or stages would otherwise each compute it again.
+"""
+
+import heapq
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from goldenctl.evaluation.walk import LARGEST_TILE, TILE, computed_boxes, is_streamed, merge
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.rules import PRIMITIVES
+from goldenctl.tensors.boxes import Box, Grid, Shape, ceil_div, extents, volume, whole
+
+# Costs are counted in passes over one element.
+_PRODUCTS_PER_PASS = 24  # A matmul does this many multiplications in the time of one.
+_LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
+_WORTH_STORING = 6  # what writing an element and reading it back costs
+_SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
+
+
+@dataclass
+class Plan:
+    """`stages` has the tiles of each stored node, and `outputs` those of each group of requested nodes."""
+
+    stages: dict[Node, Grid] = field(default_factory=dict)
+    outputs: list[Grid] = field(default_factory=list)
+    free: set[Node] = field(default_factory=set)
+
+
+@dataclass
+class _Demand:
+    boxes: list[Box]
+    times: float  # how often boxes like these are asked for
+
+
+@dataclass
+class _Trial:
+    """What one choice of tile costs."""
+
+    tile: Shape
+    cost: float = 0
+    held: int = 0  # the largest box that must be in memory
+    touched: int = 0  # the largest box, counting those that can be read in panels
+
+
+def _own_passes(node: Node) -> float:
+    """For each element of its result."""
+    kind = PRIMITIVES[node.op].kind
+    if node.op == "matmul":
+        return 4 + node.args[0].shape[-1] / _PRODUCTS_PER_PASS
+    return 4 * max(node.args[0].size / node.size, 1) if kind == "fold" else float(kind == "map")
+
+
+def passes_to_make(result: Node) -> float:
+    return sum(node.size * _own_passes(node) for node in ancestors([result]) if node.size)
+
+
+def _reading_cost(node: Node, box: Box) -> float:
+    sizes, run = extents(box), 1
+    for axis in reversed(range(node.ndim)):
+        run *= sizes[axis]
+        if sizes[axis] < node.shape[axis]:
+            skipped = run * (node.shape[axis] / sizes[axis] - 1)
+            return volume(box) * (1 + min(skipped, _LONGEST_SKIP) / run / 2)
+    return volume(box)
+
+
+class _Planner:
+    def __init__(self, groups: Sequence[Sequence[Node]], known: Collection[Node]) -> None:
+        self.plan, self._stored = Plan(), set(known)
+        self._requested = {node for group in groups for node in group}
+        self._nodes = ancestors(self._requested, lambda node: () if node in known else node.args)
+        self._passes: dict[Node, float] = {}  # to make one element from what is stored
+        self._largest: dict[Node, int] = {}  # the largest array that making it whole would hold
+        self._demands: dict[Node, dict[object, _Demand]] = {}
+        self._survey(known)
+
+    def _survey(self, known: Collection[Node]) -> None:
+        """A matmul wants tiles of its own, so what it takes and gives is stored if that is small."""
+        operands = {arg for node in self._nodes if node.op == "matmul" for arg in node.args}
+        for node in self._nodes:
+            args = () if node in known else node.args
+            shares = [
+                arg.size / node.size if PRIMITIVES[node.op].kind == "fold" else min(arg.size / node.size, 1)
+                for arg in args
+            ]
+            inherited = sum(
+                share * self._passes[arg] for arg, share in zip(args, shares, strict=True) if arg not in self._stored
+            )
+            self._passes[node] = min(_own_passes(node) + inherited, 1e18) if args else 0
+            is_beside_matmul = node in operands or (node.op == "matmul" and node not in self._requested)
+            if is_beside_matmul and self._passes[node] and node.size <= LARGEST_TILE:
+                self._stored.add(node)
+            if not self._passes[node] and all(arg in self.plan.free for arg in args):
+                self.plan.free.add(node)
+            is_picked = PRIMITIVES[node.op].kind == "move"
+            below = (
+                0 if is_picked and not self._passes[arg] else arg.size if arg in self._stored else self._largest[arg]
+                for arg in args
+            )
+            self._largest[node] = max(node.size, *below, 0)
+
+    def choose(self, groups: Sequence[Sequence[Node]]) -> Plan:
+        self.plan.outputs = [self._begin(group, place) for place, group in enumerate(groups)]
+        for node in reversed(self._nodes):
+            demands = self._demands.pop(node, {})
+            if not demands or not self._passes[node]:
+                self._pass_on(node, demands)
+                continue
+            asked = sum(
+                each.times * volume(box) for each in demands.values() for box in computed_boxes(node, each.boxes)
+            )
+            if node in self._stored or self._is_worth_storing(node, asked):
+                self._stored.add(node)
+                self.plan.stages[node] = self._begin([node], node)
+                demands = self._demands.pop(node)
+            self._pass_on(node, demands)
+        self.plan.stages = dict(reversed(self.plan.stages.items()))
+        self.plan.free |= self._stored
+        return self.plan
+
+    def _is_worth_storing(self, node: Node, asked: float) -> bool:
+        return (
+            node.op != "broadcast"
+            and self._passes[node] * (asked / node.size - 1) > _WORTH_STORING
+            and asked > 1.25 * node.size
+        )
+
+    def _begin(self, roots: Sequence[Node], stage: object) -> Grid:
+        grid = Grid(roots[0].shape, self._tile(roots))
+        for root in roots:
+            self._demand(root, stage, grid[0], root.size / volume(grid[0]))
+        return grid
+
+    def _demand(self, node: Node, stage: object, box: Box, times: float) -> None:
+        demand = self._demands.setdefault(node, {}).setdefault(stage, _Demand([], times))
+        merge(demand.boxes, box)
+
+    def _pass_on(self, node: Node, demands: dict[object, _Demand]) -> None:
+        if node in self.plan.free:
+            return
+        for stage, demand in demands.items():
+            for box in computed_boxes(node, demand.boxes):
+                for place, need, times, is_apart in self._needs(node, box):
+                    self._demand(
+                        node.args[place], (stage, node, place) if is_apart else stage, need, demand.times * times
+                    )
+
+    def _needs(self, node: Node, box: Box) -> Iterator[tuple[int, Box, float, bool]]:
+        """Typical boxes of the operands, how often each is needed, and whether in an evaluation of its own."""
+        if node.op == "patch" and volume(box) < node.size:  # One tile reaches few of the pieces, and all need a plan.
+            for place, arg in enumerate(node.args):
+                need = whole(tuple(map(min, extents(box), arg.shape)))
+                yield place, need, arg.size / volume(need) * volume(box) / node.size, True
+            return
+        primitive = PRIMITIVES[node.op]
+        for place, given in enumerate(primitive.needs(node, box)):
+            if given is None:
+                continue
+            if primitive.streamed and is_streamed(node, place, given, self.plan.free):
+                panel = _first_panel(given, primitive.streamed(node)[place])
+                yield place, panel, volume(given) / volume(panel), True
+            else:
+                yield place, given, 1, False
+
+    def _tile(self, roots: Sequence[Node]) -> Shape:
+        """Halves the axis that adds least work, until a tile is small enough or the next halving costs too much."""
+        shape = tuple(max(size, 1) for size in roots[0].shape)
+        if max(self._largest[root] for root in roots) <= TILE:
+            return shape
+        best = self._try(roots, shape)
+        while best.touched > TILE:
+            halved = (
+                tuple(ceil_div(size, 2) if each == axis else size for each, size in enumerate(best.tile))
+                for axis, size in enumerate(best.tile)
+                if size > 1
+            )
+            trials = [trial for tile in halved if (trial := self._try(roots, tile)).tile]
+            if not trials:
+                break
+            least = min(trial.cost for trial in trials)
+            trial = next(trial for trial in trials if trial.cost <= least * 1.001)  # Outer axes first.
+            is_needed = best.held > LARGEST_TILE and (trial.held < best.held or trial.cost <= best.cost * _SLIGHT)
+            if not (
+                is_needed
+                or (trial.cost <= best.cost * _SLIGHT and (trial.touched < best.touched or trial.held < best.held))
+            ):
+                break
+            best = trial
+        return best.tile
+
+    def _try(self, roots: Sequence[Node], tile: Shape) -> _Trial:
+        trial, times = _Trial(tile), roots[0].size / math.prod(tile)
+        boxes = {root: [whole(tile)] for root in roots}
+        pending = sorted((-root.number, root) for root in boxes)
+        while pending:
+            node = heapq.heappop(pending)[1]
+            is_read = (not self._passes[node] and not node.args) or (node in self._stored and node not in roots)
+            for box in boxes[node] if is_read else computed_boxes(node, boxes[node]):
+                size = volume(box)
+                if node in roots and size > math.prod(tile):
+                    return _Trial(())  # This node is made in whole lines.
+                if node not in roots and not is_read and self._is_worth_storing(node, times * size):
+                    trial.cost += times * size * self._passes[node]
+                    continue
+                trial.touched = max(trial.touched, size)
+                if (self._passes[node] and not is_read) or node in roots:
+                    trial.held = max(trial.held, size)
+                trial.cost += times * (_reading_cost(node, box) if is_read else size * _own_passes(node))
+                if node in roots:
+                    trial.cost += times * (_reading_cost(node, box) - size)  # It is written in runs too.
+                for arg, need in zip(node.args, () if is_read else PRIMITIVES[node.op].needs(node, box), strict=False):
+                    if need is not None:
+                        if arg not in boxes:
+                            heapq.heappush(pending, (-arg.number, arg))
+                        merge(boxes.setdefault(arg, []), need)
+                        if not PRIMITIVES[node.op].streamed:
+                            trial.held = max(
+                                trial.held, volume(need) if arg in self.plan.free and node not in self.plan.free else 0
+                            )
+        return trial
+
+
+def _first_panel(box: Box, axes: Sequence[int]) -> Box:
+    sides = list(box)
+    for axis in axes:
+        length = sides[axis].stop - sides[axis].start
+        sides[axis] = slice(
+            sides[axis].start, sides[axis].start + min(ceil_div(length * TILE, volume(tuple(sides))), length)
+        )
+    return tuple(sides)
+
+
+def plan(groups: Sequence[Sequence[Node]], known: Collection[Node] = ()) -> Plan | None:
+    """The nodes of a group have one shape, and are wanted together. None if the graph is small enough to need no plan."""
+    nodes = ancestors((node for group in groups for node in group), lambda node: () if node in known else node.args)
+    if all(node.size <= TILE for node in nodes):
+        return None
+    return _Planner(groups, known).choose(groups)

@@ -1,0 +1,144 @@
+"""A lone matmul, with its bias, ReLU and scale, is the exact result rounded once, whatever BLAS is at hand.
+
+float64 leaves a few elements too near a rounding boundary, and those are summed again exactly.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldenctl.evaluation.exact import collapse, distil, exact_products
+from goldenctl.evaluation.patterns import MOVES, behind
+from goldenctl.evaluation.walk import Walker
+from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import Estimate
+from goldenctl.rules.matmul import float64_error, panel_height
+from goldenctl.rules.primitive import aligned, with_axis
+from goldenctl.tensors.boxes import BLOCK, Box, extents
+from goldenctl.tensors.codec import decode, encode
+from goldenctl.tensors.dtypes import FLOAT64, Array, DType
+from goldenctl.tensors.rounding import to_odd
+
+Index = tuple[Array, ...]
+_ELEMENTS_AT_ONCE = 4096
+_KEEPING_VALUES = ("may_round", "may_round_exact", "retype")
+_REPRODUCIBLE = (
+    *MOVES,
+    *_KEEPING_VALUES,
+    "input",
+    "constant",
+    "iota",
+    "index",
+    "narrow",
+    "cast",
+    "scale",
+    "reinterpret",
+    "bitwise_and",
+)
+
+
+def _is_reproducible(node: Node) -> bool:
+    """Whether its values are the same on every machine."""
+    return all(
+        each.op in _REPRODUCIBLE
+        for each in ancestors([node], lambda each: each.args if each.op in _REPRODUCIBLE else ())
+    )
+
+
+@dataclass(frozen=True)
+class LoneMatmul:
+    product: Node
+    tail: list[tuple[str, Node]]  # add, multiply or maximum, and the other operand
+
+    @classmethod
+    def of(cls, result: Node) -> "LoneMatmul | None":
+        tail: list[tuple[str, Node]] = []
+        node = behind(result, _KEEPING_VALUES)
+        while node.op in ("add", "multiply", "maximum"):
+            main, other = node.args if _is_reproducible(node.args[1]) else node.args[::-1]
+            if (
+                main.shape != node.shape
+                or not _is_reproducible(other)
+                or (node.op == "maximum" and scalar_of(behind(other, _KEEPING_VALUES)) != 0)
+            ):
+                return None
+            tail.insert(0, (node.op, other))
+            node = behind(main, _KEEPING_VALUES)
+        is_lone = node.op == "matmul" and node.dtype.is_float and all(map(_is_reproducible, node.args))
+        return cls(node, tail) if is_lone else None
+
+    def settled(self, box: Box, values: Array, product: Estimate, dtype: DType, walker: Walker) -> Array:
+        """Values that round to `dtype` as the exact ones do."""
+        others = walker.evaluate([(other, aligned(other, box)) for _, other in self.tail])
+        tail = [(op, np.broadcast_to(x.value, values.shape)) for (op, _), x in zip(self.tail, others, strict=True)]
+        running, slack = product.value, float64_error(self.product, box, product, walker.machine)
+        for op, other in tail:
+            slack = (
+                np.where(running < -slack, 0, slack)
+                if op == "maximum"
+                else slack * np.abs(other)
+                if op == "multiply"
+                else slack
+            )
+            running = getattr(np, op)(running, other)
+            slack = slack + np.abs(running) * 2.0**-52
+        in_doubt = encode(values - slack, dtype) != encode(values + slack, dtype)
+        doubtful = np.flatnonzero(in_doubt & np.isfinite(values) & (slack > 0))
+        values = values.copy() if doubtful.size else values
+        for first in range(0, doubtful.size, _ELEMENTS_AT_ONCE):
+            index = np.unravel_index(doubtful[first : first + _ELEMENTS_AT_ONCE], values.shape)
+            terms = self._terms(box, index, walker)
+            for op, other in tail:
+                terms = _extended(terms, op, other[index][:, None])
+            nearest, rest = collapse(terms)
+            exact = nearest if dtype is FLOAT64 else to_odd(nearest, rest)
+            values[index] = np.where(np.isfinite(nearest), exact + 0.0, values[index])
+        return values
+
+    def _terms(self, box: Box, index: Index, walker: Walker) -> Array:
+        """For each chosen element of the product, a row of numbers that add up to it."""
+        (a, b), (*batch, rows, columns) = self.product.args, index
+        left, right = (each or () for each in PRIMITIVES["matmul"].needs(self.product, box))
+        depth = a.shape[-1]
+        height = min(panel_height([left, right], depth, 16 * BLOCK), max(BLOCK // len(rows), 64))
+        are_short = all(
+            each.dtype.bits <= (32 if each.dtype.is_float else 16)
+            for node in (a, b)
+            for each in ancestors([node])
+            if each.op in ("input", "constant")
+        )
+        parts = []
+        for start in range(0, depth, height):
+            walker.machine.checkpoint()
+            part = slice(start, min(start + height, depth))
+            x = _lines(a, with_axis(left, -1, part), batch, rows, False, walker)
+            y = _lines(b, with_axis(right, -2, part), batch, columns, True, walker)
+            parts.append(distil(x * y if are_short and not (a.is_constant or b.is_constant) else exact_products(x, y)))
+        return distil(np.concatenate(parts, axis=1))
+
+
+def _lines(node: Node, box: Box, batch: list[Array], lines: Array, are_columns: bool, walker: Walker) -> Array:
+    """Chosen rows or columns of a stack of matrices that may be broadcast. Of an input, only those are decoded."""
+    own_batch = batch[len(batch) - (node.ndim - 2) :]
+    index = (*(place % size for place, size in zip(own_batch, extents(box), strict=False)), lines)
+
+    def picked(array: Array) -> Array:
+        return (array.swapaxes(-1, -2) if are_columns else array)[index]
+
+    source = behind(node, _KEEPING_VALUES)
+    view = source["view"] if source.op == "input" else None
+    if source.op == "transpose" and source.args[0].op == "input":
+        view = source.args[0]["view"].transposed(source["order"])
+    if view:
+        return decode(picked(view.read(box)), view.dtype).astype(np.float64)
+    return picked(walker.evaluate([(node, box)])[0].value)
+
+
+def _extended(terms: Array, op: str, other: Array) -> Array:
+    if op == "add":
+        return np.column_stack([terms, other])
+    if op == "multiply":
+        return exact_products(terms, other)
+    return terms * (collapse(terms)[0] > 0)[:, None]

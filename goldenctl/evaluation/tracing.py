@@ -1,0 +1,56 @@
+"""Finding the step at which an allowance grew, for an output that cannot be judged."""
+
+import math
+import os
+import threading
+
+import numpy as np
+
+from goldenctl.graph.node import Node
+from goldenctl.rules.estimate import DEVIATIONS, Estimate
+from goldenctl.tensors.boxes import Box
+
+_SAMPLE = 1024
+_ROUNDINGS = ("may_round", "may_round_exact", "narrow")
+
+
+class Widths:
+    """Of each node: how wide its allowance is against its values, counting an unjudged element as wholly wide."""
+
+    def __init__(self) -> None:
+        self._widths: dict[Node, float] = {}
+        self._lock = threading.Lock()
+
+    def observe(self, node: Node, box: Box, result: Estimate) -> None:
+        if result.variance is None:
+            return
+        places = np.linspace(0, result.value.size - 1, min(result.value.size, _SAMPLE)).astype(np.intp)
+        size, reach = (
+            np.abs(result.value.flat[places].astype(float)),
+            DEVIATIONS * np.sqrt(result.variance.flat[places]),
+        )
+        typical = float(np.median(np.nan_to_num(size))) or (1.0 if not node.dtype.is_float else math.ulp(0))
+        width = float(np.fmin(reach / np.fmax(size, typical), 1).mean())
+        with self._lock:
+            self._widths[node] = max(width, self._widths.get(node, 0))
+
+    def steepest(self) -> str:
+        """The step that widened it most, in words; nothing if none did."""
+
+        def growth(node: Node) -> tuple[float, int]:
+            return self._widths[node] - max((self._widths.get(arg, 0) for arg in node.args), default=0), -node.number
+
+        steps = [
+            node
+            for node in self._widths
+            if node.op not in ("end", "transpose", "reshape", "slice", "broadcast", "patch")
+        ]
+        node = max(steps, key=growth, default=None)
+        if node is None or growth(node)[0] < 0.01:
+            return ""
+        name = (
+            f"the rounding to {node.params.get('format', node.dtype)}"
+            if node.op in _ROUNDINGS
+            else f"the step `{node.op}`"
+        )
+        return f"{name} at {os.path.basename(node.place[0])}:{node.place[1]}" if node.place else name

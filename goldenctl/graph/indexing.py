@@ -1,0 +1,98 @@
+"""Reading and writing through arrays of indices."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from goldenctl.graph.leaves import constant, full, iota
+from goldenctl.graph.moves import broadcast, moveaxis, reshape, transpose
+from goldenctl.graph.node import Node, make
+from goldenctl.graph.steps import elementwise
+from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.dtypes import INT64
+
+
+def _checked(index: Node, size: int) -> Node:
+    """Counted from the start. One that is out of range is an error when it is evaluated."""
+    if index.dtype.kind != "int":
+        raise IndexError(f"indices must be integers, not {index.dtype}")
+    return (
+        index if index.op == "index" and index["size"] == size else elementwise("index", index, dtype=INT64, size=size)
+    )
+
+
+def _shape_along(x: Node, index: Node, axis: int, length: int) -> Shape:
+    if x.ndim != index.ndim:
+        raise ValueError(f"the indices have {index.ndim} axes, and the array {x.ndim}")
+    others = np.broadcast_shapes(*((*each.shape[:axis], 1, *each.shape[axis + 1 :]) for each in (x, index)))
+    return (*others[:axis], length, *others[axis + 1 :])
+
+
+def take_along(x: Node, index: Node, axis: int) -> Node:
+    """Along the other axes, `x` and `index` broadcast."""
+    shape = _shape_along(x, index, axis, index.shape[axis])
+    if 0 in shape:
+        return full(shape, 0, x.dtype)
+    return make("gather", [x, _checked(index, x.shape[axis])], shape, x.dtype, axis=axis)
+
+
+def put_along(x: Node, index: Node, new: Node, axis: int, combine: str = "set") -> Node:
+    """`combine` is set, where the last write wins, or sum, prod, max or min."""
+    new = broadcast(new, _shape_along(x, index, axis, index.shape[axis]))
+    if not new.size:
+        return x
+    if any(size > x.shape[each] for each, size in enumerate(new.shape) if each != axis):
+        raise ValueError(f"indices of shape {index.shape} write to the lines of {x.shape} more than once")
+    return make("scatter", [x, _checked(index, x.shape[axis]), new], x.shape, x.dtype, axis=axis, combine=combine)
+
+
+def _on_axis(index: Node, axis: int, rank: int) -> Node:
+    return reshape(index, [index.size if each == axis else 1 for each in range(rank)])
+
+
+def take(x: Node, index: Node, axis: int) -> Node:
+    taken = take_along(x, _on_axis(index, axis, x.ndim), axis)
+    return reshape(taken, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
+
+
+def _joined(x: Node, indices: Sequence[Node], axes: Sequence[int]) -> tuple[Node, Node, list[int]]:
+    """`x` with the indexed axes joined into its first, one index for them all, and the order of its axes."""
+    order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+    moved = transpose(x, order)
+    flat = _checked(indices[0], x.shape[axes[0]])
+    for index, axis in zip(indices[1:], axes[1:], strict=True):
+        rows = elementwise("multiply", flat, constant(x.shape[axis], INT64))
+        flat = elementwise("add", rows, _checked(index, x.shape[axis]))
+    return reshape(moved, (math.prod(moved.shape[: len(axes)]), *moved.shape[len(axes) :])), flat, order
+
+
+def take_points(x: Node, indices: Sequence[Node], axes: Sequence[int]) -> Node:
+    """One index for each of `axes`. They broadcast, and their shape comes first in the result."""
+    joined, flat, _ = _joined(x, indices, axes)
+    return take(joined, flat, 0)
+
+
+def put_points(x: Node, indices: Sequence[Node], axes: Sequence[int], new: Node, combine: str = "set") -> Node:
+    """`new` broadcasts to what `take_points` would give."""
+    joined, flat, order = _joined(x, indices, axes)
+    rows = reshape(broadcast(new, (*flat.shape, *joined.shape[1:])), (flat.size, *joined.shape[1:]))
+    written = put_along(joined, _on_axis(flat, 0, joined.ndim), rows, 0, combine)
+    return transpose(reshape(written, [x.shape[axis] for axis in order]), np.argsort(order).tolist())
+
+
+def windows(x: Node, axis: int, width: int, stride: int = 1, dilation: int = 1) -> Node:
+    """`axis` counts the windows, and a new last axis runs through each."""
+    count = (x.shape[axis] - dilation * (width - 1) - 1) // stride + 1
+    if count < 1:
+        raise ValueError(f"a window of {width} does not fit in an axis of {x.shape[axis]}")
+    places = np.arange(count)[:, None] * stride + np.arange(width) * dilation
+    return moveaxis(take(x, constant(places, INT64), axis), axis + 1, -1)
+
+
+def diagonal(x: Node, offset: int, first: int, second: int) -> Node:
+    """It becomes the last axis."""
+    starts = max(-offset, 0), max(offset, 0)
+    count = max(min(x.shape[first] - starts[0], x.shape[second] - starts[1]), 0)
+    indices = [elementwise("add", iota(count), constant(start, INT64)) for start in starts]
+    return moveaxis(take_points(x, indices, (first, second)), 0, -1)

@@ -1,0 +1,24 @@
+"""The NumPy front end: a formula runs once, on arrays that only record it.
+
+Views, assignment and dtypes follow NumPy exactly, or are refused.
+"""
+
+from goldenctl.recording import arranging, constants, creating, reducing, ufuncs
+from goldenctl.recording.array import Recorded
+from goldenctl.recording.extras import cast, erf, may_round, sigmoid, top_k, unjudged
+
+# These modules are imported for the NumPy functions that they register.
+__all__ = [
+    "Recorded",
+    "arranging",
+    "cast",
+    "constants",
+    "creating",
+    "erf",
+    "may_round",
+    "reducing",
+    "sigmoid",
+    "top_k",
+    "ufuncs",
+    "unjudged",
+]

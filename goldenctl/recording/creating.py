@@ -1,0 +1,121 @@
+"""Arrays that a formula makes for itself, so that `y = np.zeros(...)` and then `y[a:b] = x @ w` is recorded.
+
+NumPy offers no hook for a function that takes no array. While a formula runs, these few are therefore replaced
+in the `numpy` module. Only calls from the formula's own code, in its own thread, see a difference.
+"""
+
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.graph import leaves, moves
+from goldenctl.origins import is_library
+from goldenctl.recording.arranging import shape_from
+from goldenctl.recording.array import CALLS, Recorded, holds_recorded, lift
+from goldenctl.recording.promotion import named
+from goldenctl.recording.session import is_recording
+from goldenctl.recording.subscripts import assigned_values
+
+
+def _full(shape: Any, fill_value: Any, dtype: object = None, order: str = "C") -> Recorded:
+    sizes = shape_from(shape)
+    if min(sizes, default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    fill = assigned_values(fill_value, lift(fill_value).format if dtype is None else named(dtype), len(sizes))
+    return Recorded(moves.broadcast(fill, sizes), order == "C")
+
+
+def _filled(value: int, shape: Any, dtype: object = None, order: str = "C") -> Recorded:
+    return _full(shape, value, float if dtype is None else dtype, order)
+
+
+def _full_like(
+    a: Any, fill_value: Any, dtype: object = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Recorded:
+    like = lift(a)
+    order = "C" if order == "K" and like.is_ordered else order
+    return _full(like.shape if shape is None else shape, fill_value, like.format if dtype is None else dtype, order)
+
+
+def _filled_like(value: int, a: Any, *args: Any, **kwargs: Any) -> Recorded:
+    return _full_like(a, value, *args, **kwargs)
+
+
+def _converted(
+    copies: bool, a: Any, dtype: object = None, order: str = "K", *, copy: bool | None = None, ndmin: int = 0
+) -> Recorded:
+    x = lift(a)
+    is_new = x.is_scalar or (copies if copy is None else copy)
+    result = x.astype(x.format if dtype is None else dtype, order or "K", copy=False)
+    result = Recorded(result.node, order == "C" or result.is_ordered) if is_new else result
+    return result[(None,) * (ndmin - x.ndim)] if ndmin > x.ndim else result
+
+
+def _contiguous(a: Any, dtype: object = None) -> Recorded:
+    x = CALLS["atleast_1d"](_converted(False, a, dtype))
+    return x if x.is_contiguous else Recorded(x.node, twin=x)
+
+
+_MAKERS: dict[str, Callable[..., Recorded]] = {
+    **{name: partial(_filled, int(name == "ones")) for name in ("zeros", "ones", "empty")},
+    **{f"{name}_like": partial(_filled_like, int(name == "ones")) for name in ("zeros", "ones", "empty")},
+    "full": _full,
+    "full_like": _full_like,
+}
+_CONVERTERS: dict[str, Callable[..., Recorded]] = {
+    "array": partial(_converted, True),
+    "asarray": partial(_converted, False),
+    "asanyarray": partial(_converted, False),
+    "ascontiguousarray": _contiguous,
+}
+_TAKING_NUMBERS = ("arange", "linspace")  # They would compute with a length that an input holds.
+CALLS.update(_MAKERS, arange=lambda stop: Recorded(leaves.iota(operator.index(stop), is_lazy=True)))
+
+
+def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if not is_recording() or is_library(sys._getframe(1).f_code.co_filename) or "like" in kwargs:
+            return original(*args, **kwargs)
+        if name in _TAKING_NUMBERS:
+            return original(*(np.asarray(each)[()] if isinstance(each, Recorded) else each for each in args), **kwargs)
+        if name in _CONVERTERS and args and holds_recorded(args[0]):
+            return _CONVERTERS[name](*args, **kwargs)
+        try:
+            return _MAKERS[name](*args, **kwargs) if name in _MAKERS else original(*args, **kwargs)
+        except (GoldenctlError, TypeError):  # such as an array of objects, which NumPy can make and we cannot
+            return original(*args, **kwargs)
+
+    return stand_in
+
+
+class _Replacement:
+    """It lasts while any thread is recording."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._originals = {name: getattr(np, name) for name in (*_MAKERS, *_CONVERTERS, *_TAKING_NUMBERS)}
+        self._stand_ins = {name: _stand_in(name, original) for name, original in self._originals.items()}
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            vars(np).update(self._stand_ins)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    vars(np).update(self._originals)
+
+
+recording_new_arrays = _Replacement()

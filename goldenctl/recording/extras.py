@@ -1,0 +1,53 @@
+"""Functions for formulas that NumPy lacks. Each takes plain arrays too, so that a formula also runs as it is."""
+
+from typing import Any
+
+from goldenctl.graph import composites, steps
+from goldenctl.graph.node import Node
+from goldenctl.recording import promotion
+from goldenctl.recording.array import Recorded, lift, result_of
+from goldenctl.recording.reducing import axis_in
+from goldenctl.recording.session import peek
+from goldenctl.recording.ufuncs import UFUNCS
+from goldenctl.tensors.dtypes import as_dtype, numpy_type
+from goldenctl.tensors.rounding import Mode
+
+
+def _like(x: Any, node: Node) -> Any:
+    return result_of(node, x) if isinstance(x, Recorded) else peek(node).value.astype(numpy_type(node.dtype))[()]
+
+
+def erf(x: Any) -> Any:
+    """The error function."""
+    return _like(x, UFUNCS["erf"](x))
+
+
+def sigmoid(x: Any) -> Any:
+    """1 / (1 + exp(-x)), allowing for kernels that build it from tanh."""
+    return _like(x, UFUNCS["sigmoid"](x))
+
+
+def may_round(x: Any, dtype: object) -> Any:
+    """Declares that a kernel may round `x` to `dtype` here, perhaps after scaling it. The value is kept."""
+    if not isinstance(x, Recorded):
+        return x
+    node = steps.retyped(x.node, promotion.for_division(x.format))
+    return result_of(steps.elementwise("may_round", node, format=as_dtype(dtype)), x)
+
+
+def cast(x: Any, dtype: object, mode: Mode | None = None, saturate: bool = False) -> Any:
+    """A cast that the kernel must make, in a rounding mode of the `cast` operator."""
+    return _like(x, steps.cast(lift(x).node, as_dtype(dtype), mode, saturate))
+
+
+def unjudged(x: Any, where: Any) -> Any:
+    """`x`, with any value accepted where right kernels disagree."""
+    if not isinstance(x, Recorded):
+        return x
+    return result_of(steps.elementwise("unjudged", x.node, steps.truth(lift(where).node)), x)
+
+
+def top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any]:
+    """The `k` largest (or smallest) values along an axis, best first, and their indices."""
+    values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest)
+    return _like(x, values), _like(x, indices)

@@ -1,0 +1,63 @@
+"""The memory that NumPy would give an array, and the views that share it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.graph.leaves import iota
+from goldenctl.graph.moves import reshape
+from goldenctl.graph.node import Node
+
+
+@dataclass(frozen=True)
+class Lens:
+    """How a view is read from its base, and how the base looks after a write to the view; None if it is read-only."""
+
+    get: Callable[[Node], Node]
+    put: Callable[[Node, Node], Node] | None = None
+
+
+def _through(lenses: tuple[Lens, ...], node: Node) -> Node:
+    for lens in lenses:
+        node = lens.get(node)
+    return node
+
+
+class Memory:
+    """Where NumPy may give a view or a copy, depending on strides, the two memories are twins.
+
+    Both hold the same until one is written. From then on the other is not known, and reading it is refused.
+    """
+
+    def __init__(self, node: Node, twin: "Memory | None" = None) -> None:
+        self._node = node
+        self._writes: list[int] = twin._writes if twin else [0]  # to this memory and all its twins
+        self.version = self._writes[0]
+
+    @property
+    def is_current(self) -> bool:
+        return self.version == self._writes[0]
+
+    def read(self, lenses: tuple[Lens, ...]) -> Node:
+        if not self.is_current:
+            raise GoldenctlError(
+                "this array may share its memory with one that was changed since, depending on their strides; "
+                "work on a .copy()"
+            )
+        return _through(lenses, self._node)
+
+    def places(self, lenses: tuple[Lens, ...]) -> Node:
+        """Where in the memory each element of a view lies."""
+        return _through(lenses, reshape(iota(self._node.size), self._node.shape))
+
+    def write(self, lenses: tuple[Lens, ...], new: Node) -> None:
+        bases = [self.read(())]
+        for lens in lenses[:-1]:
+            bases.append(lens.get(bases[-1]))
+        for lens, base in zip(reversed(lenses), reversed(bases), strict=False):
+            if lens.put is None:
+                raise ValueError("assignment destination is read-only")
+            new = lens.put(base, new)
+        self._node = new
+        self._writes[0] += 1
+        self.version = self._writes[0]

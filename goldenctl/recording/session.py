@@ -1,0 +1,55 @@
+"""One run of a formula: the graph that it builds, and the answers to what it asks on the way."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.peek import Peeker
+from goldenctl.graph.node import Graph, Node
+from goldenctl.parallel import Crew
+from goldenctl.rules.estimate import Estimate
+from goldenctl.tensors.dtypes import FLOAT32, Array
+
+_PEEKER: ContextVar[Peeker | None] = ContextVar("peeker", default=None)
+
+
+class NoRuleError(GoldenctlError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} has no error rule; write the formula with functions that have one, or declare the "
+            "operator with derived=False to have it judged by the dtype rule"
+        )
+
+
+@contextmanager
+def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True) -> Iterator[Graph]:
+    """`arithmetic` decides which of the values that the formula asks for are in doubt."""
+    token = _PEEKER.set(Peeker(arithmetic, crew))
+    try:
+        with Graph(sys._getframe(2) if has_lines else None).opened() as graph:
+            yield graph
+    finally:
+        _PEEKER.reset(token)
+
+
+def is_recording() -> bool:
+    return _PEEKER.get() is not None
+
+
+def peek(node: Node) -> Estimate:
+    peeker = _PEEKER.get() or Peeker(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew())
+    return peeker(node)
+
+
+def certain_values(node: Node, use: str) -> Array:
+    """Values on which every right kernel agrees. Constants count as such."""
+    found = peek(node)
+    is_in_doubt = found.variance is not None and found.variance.any()
+    if is_in_doubt and node.dtype.is_float and not node.is_constant:
+        raise NoRuleError(f"{use} of computed floats")
+    if is_in_doubt and not node.dtype.is_float:
+        raise GoldenctlError(f"{use} of a value that rounding leaves in doubt cannot be followed; use np.where")
+    return found.value

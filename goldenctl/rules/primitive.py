@@ -1,0 +1,77 @@
+"""A primitive is one rule for its values and errors, and one map from a box of its result to its operands'."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from goldenctl.graph.node import Node
+from goldenctl.rules.estimate import Estimate, Machine
+from goldenctl.tensors.boxes import Box
+
+Needs = Callable[[Node, Box], Sequence[Box | None]]  # None for an operand that is not needed
+Read = Callable[[int, Box], Estimate]  # any part of what is needed of the operand at a place
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One box of one node."""
+
+    node: Node
+    box: Box
+    needs: Sequence[Box | None]
+    read: Read
+    machine: Machine
+
+    def operand(self, place: int = 0) -> Estimate:
+        box = self.needs[place]
+        assert box is not None
+        return self.read(place, box)
+
+    def operands(self) -> Iterator[Estimate]:
+        return map(self.operand, range(len(self.needs)))
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """kind: a `move` costs next to nothing, a `map` one pass, and a `fold` gathers many elements into each.
+    streamed: the operands that the rule reads a panel at a time, which need not fit in memory, with the axes cut.
+    widened: the box that must be computed to get a given one, where that is more.
+    """
+
+    kind: Literal["leaf", "move", "map", "fold"]
+    needs: Needs
+    evaluate: Callable[[Task], Estimate]
+    streamed: Callable[[Node], Mapping[int, Sequence[int]]] | None = None
+    widened: Callable[[Node, Box], Box] | None = None
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+ONE = slice(0, 1)
+
+
+def aligned(operand: Node, box: Box) -> Box:
+    """The box of an operand that broadcasts."""
+    own = box[len(box) - operand.ndim :]
+    return (
+        tuple([ONE if size == 1 else side for side, size in zip(own, operand.shape, strict=True)])
+        if 1 in operand.shape
+        else own
+    )
+
+
+def pointwise(node: Node, box: Box) -> list[Box]:
+    return [aligned(arg, box) for arg in node.args]
+
+
+def with_axis(box: Box, axis: int, side: slice) -> Box:
+    sides = list(box)
+    sides[axis] = side
+    return tuple(sides)
+
+
+def whole_lines(node: Node, box: Box) -> Box:
+    return with_axis(box, -1, slice(0, node.shape[-1]))
+
+
+def lines_of_operand(node: Node, box: Box) -> list[Box]:
+    return [whole_lines(node.args[0], box)]

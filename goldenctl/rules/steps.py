@@ -1,0 +1,253 @@
+"""Element-wise primitives that add no rounding of their own: kinks, jumps, comparisons and choices."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from goldenctl.rules.estimate import (
+    ANYTHING,
+    DEVIATIONS,
+    UNJUDGED,
+    Estimate,
+    estimate,
+    inherited_doubt,
+    total,
+)
+from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import Array, carrier
+
+_EVEN_ODDS = 1 / 4  # the variance of a choice between two values that lie 1 apart
+_LEAST_ODDS = 1 / DEVIATIONS**2  # so that the other value is still within reach
+
+
+def odds(distance: Array, variance: Array) -> Array:
+    """The variance of landing one step beyond a tie that lies `distance` away. It is 0 if the tie is out of reach.
+
+    exp(-(t² + t) / 2) / 2 is within a fifth of the normal distribution's tail from t = 0 to 2.
+    """
+    t = np.abs(distance) / np.sqrt(variance)
+    is_near = t <= DEVIATIONS
+    result = np.zeros(np.shape(t))
+    near = np.asarray(t)[is_near]
+    result[is_near] = np.clip(np.exp((near + near * near) / -2) / 2, _LEAST_ODDS, _EVEN_ODDS)
+    return result
+
+
+def stepped(x: Estimate, value: Array, distance: Array, step: Any) -> Estimate:
+    """The result of rounding `x` to a grid of that step, where the nearest tie is `distance` away."""
+    assert x.variance is not None
+    chance = odds(distance, x.variance)
+    return estimate(value, np.where(chance > 0, x.variance + chance * np.square(step), 0) + inherited_doubt([x]))
+
+
+def without_negative_zero(values: Array) -> Array:
+    """Which of -0 and +0 is the larger depends on the CPU's instructions."""
+    return values + 0.0 if values.dtype.kind == "f" else values
+
+
+def _to_whole(function: np.ufunc, task: Task) -> Estimate:
+    x = task.operand()
+    value = function(x.value)
+    if x.variance is None:
+        return estimate(value)
+    from_whole = np.abs(x.value - np.rint(x.value))
+    return stepped(x, value, 0.5 - from_whole if function is np.rint else from_whole, 1.0)
+
+
+def _sign(task: Task) -> Estimate:
+    x = task.operand()
+    if x.variance is None:
+        return estimate(np.sign(x.value))
+    return estimate(np.sign(x.value), 2**2 * odds(x.value, x.variance) + inherited_doubt([x]))
+
+
+def _signbit(task: Task) -> Estimate:
+    x = task.operand()
+    return estimate(np.signbit(x.value), None if x.variance is None else odds(x.value, x.variance))
+
+
+def _kink(function: np.ufunc, task: Task) -> Estimate:
+    """maximum and minimum: whatever the ends of the operands' intervals give."""
+    a, b = task.operands()
+    value = without_negative_zero(np.asarray(function(a.value, b.value)))
+    if a.variance is None and b.variance is None:
+        return estimate(value)
+    low, high = map(function, a.ends(), b.ends())
+    return by_ends(value, low, high, inherited_doubt([a, b]))
+
+
+def by_ends(value: Array, low: Array, high: Array, doubt: Any) -> Estimate:
+    change = np.fmax(np.fmax(np.subtract(high, value, dtype=float), np.subtract(value, low, dtype=float)), 0)
+    return estimate(value, np.square(change / DEVIATIONS) + doubt)
+
+
+def _signed(function: np.ufunc, task: Task) -> Estimate:
+    """negative and absolute keep their operand's variance."""
+    x, dtype = task.operand(), task.node.dtype
+    value = np.asarray(function(x.value))
+    return estimate(encode(value, dtype) if dtype.bits == 4 and not dtype.is_float else value, x.variance)
+
+
+def _comparable(a: Array, b: Array) -> tuple[Array, Array]:
+    """Before NumPy 1.25, uint64 and int64 meet in float64."""
+    return (a.astype(object), b.astype(object)) if {a.dtype.kind, b.dtype.kind} == {"i", "u"} else (a, b)
+
+
+def _compare(function: np.ufunc, task: Task) -> Estimate:
+    a, b = task.operands()
+    value = np.asarray(function(*_comparable(a.value, b.value)), bool)
+    if (a.variance is None and b.variance is None) or task.node.args[0] is task.node.args[1]:
+        return estimate(value)
+    deviation = np.sqrt(a.variances()) + np.sqrt(b.variances())
+    chance = odds(np.subtract(a.value, b.value, dtype=float), np.square(deviation))
+    return estimate(value, np.where(deviation < np.inf, chance, _EVEN_ODDS))
+
+
+def _logical(function: np.ufunc, task: Task) -> Estimate:
+    operands = list(task.operands())
+    value = function(*(x.value for x in operands))
+    if all(x.variance is None for x in operands):
+        return estimate(value)
+    corners = itertools.product(*(x.ends() for x in operands))
+    may_differ = reduce(np.logical_or, (function(*corner) != value for corner in corners))
+    return estimate(value, may_differ * reduce(np.maximum, (x.variances() for x in operands)))
+
+
+def _where(task: Task) -> Estimate:
+    condition, a, b = task.operands()
+    value = np.where(condition.value, a.value, b.value)
+    is_exact = a.variance is None and b.variance is None
+    variance = None if is_exact else np.where(condition.value, a.variances(), b.variances())
+    if condition.variance is None or not condition.variance.any():
+        return estimate(value, variance)
+    gap = np.where(a.value == b.value, 0, np.subtract(a.value, b.value, dtype=float))
+    either = np.maximum(a.variances(), b.variances()) + np.where(
+        np.isfinite(gap), condition.variance * gap * gap, ANYTHING
+    )
+    return estimate(value, np.where(condition.variance != 0, either, total(variance, 0.0)))
+
+
+def _jumping(function: Callable[..., Array], task: Task) -> Estimate:
+    """For a function that jumps about, nothing can be said where an operand is in doubt."""
+    operands, dtype = list(task.operands()), task.node.dtype
+    value = np.asarray(function(*(x.value for x in operands)))
+    value = encode(value, dtype) if dtype.kind == "int" else value.astype(carrier(dtype), copy=False)
+    doubt = total(*(x.variance for x in operands))
+    return estimate(value, None if doubt is None else np.where(doubt > 0, UNJUDGED, doubt))
+
+
+def _integer_power(x: Array, exponent: Array) -> Array:
+    """As in PyTorch, a negative power is 0, but for bases of 1 and -1."""
+    is_negative = exponent < 0
+    return np.power(x, np.where(is_negative, exponent % 2, exponent)) * (~is_negative | (np.abs(x) == 1))
+
+
+def _classify(function: np.ufunc, task: Task) -> Estimate:
+    x = task.operand()
+    if x.variance is None:
+        return estimate(function(x.value))
+    return estimate(
+        function(x.value),
+        np.where(np.isnan(x.variance) | (np.isinf(x.variance) & ~np.isfinite(x.value)), _EVEN_ODDS, 0.0),
+    )
+
+
+def _scale(task: Task) -> Estimate:
+    """A product with a power of two, which is exact."""
+    x, factor = task.operands()
+    doubt = None if factor.variance is None else np.where(factor.variance != 0, UNJUDGED, 0.0)
+    return estimate(x.value * factor.value, total(None if x.variance is None else x.variance * factor.square, doubt))
+
+
+def _exponent(task: Task) -> Estimate:
+    """As frexp gives it. It is certain while both ends of the interval have the same."""
+    x = task.operand()
+    value = np.frexp(x.value)[1]
+    if x.variance is None:
+        return estimate(value)
+    low, high = (np.frexp(end)[1] for end in x.ends())
+    return estimate(value, _EVEN_ODDS * np.square(np.abs(low - value) + np.abs(high - value)) + inherited_doubt([x]))
+
+
+def _modulo(function: np.ufunc, task: Task) -> Estimate:
+    """The value is exact, but a kernel may work it out from the quotient, as the third operand does."""
+    a, b, usual = task.operands()
+    value = function(a.value, b.value)
+    variance = usual.variances() + _EVEN_ODDS * np.square(usual.value - value)
+    return estimate(value, np.where(variance < np.inf, variance, ANYTHING))
+
+
+def _whole_quotient(function: np.ufunc, task: Task) -> Estimate:
+    """The third operand is a / b. Exact operands that divide evenly leave no doubt."""
+    a, b, quotient = task.operands()
+    result = stepped(quotient, function(quotient.value), quotient.value - np.rint(quotient.value), 1.0)
+    is_small = np.abs(quotient.value) < 2**task.machine.base.fraction
+    is_even = is_small & (np.fmod(a.value, b.value) == 0) & (a.variances() + b.variances() == 0)
+    # Kernels disagree once the quotient overflows, or the divisor is infinite.
+    is_open = ~(np.abs(quotient.value) < task.machine.base.max) | np.isinf(b.value)
+    return estimate(result.value, np.where(is_open, ANYTHING, np.where(is_even, 0.0, result.variances())))
+
+
+def _unjudged(task: Task) -> Estimate:
+    x, condition = task.operands()
+    is_marked = np.logical_or(condition.value, condition.variances() != 0)
+    return estimate(x.value, np.where(is_marked, ANYTHING, x.variances())) if is_marked.any() else x
+
+
+def _doubted(task: Task) -> Estimate:
+    """`x`, unjudged where the second operand is in doubt."""
+    x, other = task.operands()
+    return (
+        x if other.variance is None else estimate(x.value, x.variances() + np.where(other.variance != 0, UNJUDGED, 0.0))
+    )
+
+
+def _between(task: Task) -> Estimate:
+    """The first operand, which a kernel may have anywhere between the other two."""
+    x, *ends = task.operands()
+    values = [end.value for end in ends]
+    return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
+
+
+def _end(task: Task) -> Estimate:
+    return Estimate(task.operand().ends(task.node["deviations"])[task.node["side"]])
+
+
+ROUNDINGS = ("rint", "floor", "ceil", "trunc")
+KINKS = ("maximum", "minimum", "fmax", "fmin")
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_RULES: dict[str, Callable[[Task], Estimate]] = {
+    **{name: partial(_to_whole, getattr(np, name)) for name in ROUNDINGS},
+    **{name: partial(_kink, getattr(np, name)) for name in KINKS},
+    **{name: partial(_compare, getattr(np, name)) for name in COMPARISONS},
+    **{name: partial(_signed, getattr(np, name)) for name in ("negative", "absolute")},
+    **{
+        name: partial(_logical, getattr(np, name))
+        for name in ("logical_and", "logical_or", "logical_xor", "logical_not")
+    },
+    **{name: partial(_classify, getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
+    **{name: partial(_jumping, getattr(np, name)) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")},
+    **{name: partial(_jumping, getattr(np, name)) for name in ("left_shift", "right_shift")},
+    **{f"integer_{name}": partial(_jumping, getattr(np, name)) for name in ("floor_divide", "remainder", "fmod")},
+    "integer_power": partial(_jumping, _integer_power),
+    "power_of_two": partial(_jumping, lambda exponent: np.ldexp(1.0, exponent.clip(-2000, 2000).astype(np.int32))),
+    "signbit": _signbit,
+    "floor_quotient": partial(_whole_quotient, np.floor),
+    "trunc_quotient": partial(_whole_quotient, np.trunc),
+    "remainder": partial(_modulo, np.remainder),
+    "fmod": partial(_modulo, np.fmod),
+    "sign": _sign,
+    "where": _where,
+    "scale": _scale,
+    "exponent": _exponent,
+    "unjudged": _unjudged,
+    "doubted": _doubted,
+    "certain": lambda task: Estimate(task.operand().value),
+    "between": _between,
+    "end": _end,
+}
+PRIMITIVES.update({name: Primitive("map", pointwise, rule) for name, rule in _RULES.items()})

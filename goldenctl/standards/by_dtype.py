@@ -1,0 +1,55 @@
+"""The rule for a golden with no formula behind it, which scales with the golden."""
+
+import numpy as np
+
+from goldenctl.standards.pair import Pair
+from goldenctl.standards.rule import TIMES_THE_ALLOWANCE, Knob, Rule, Subject
+from goldenctl.tensors.boxes import runs
+from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
+from goldenctl.tensors.views import View
+
+_RUNS_SAMPLED, _RUN = 64, 256
+_MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
+_GAP = 256
+
+
+def relative_tolerance(dtype: DType) -> float:
+    """Two ulps for the 16-bit formats and one below that. Wider ones leave room for long sums."""
+    if dtype in (FLOAT32, FLOAT64):
+        return 2.0**-13 if dtype is FLOAT32 else 2.0**-40
+    return dtype.roundoff * (4 if dtype.bits > 8 else 2)
+
+
+def typical_magnitude(golden: View) -> float:
+    """The median size of the golden's values, from a fixed sample.
+
+    Masks, and any group far above the rest, are left out: they would excuse errors in everything else.
+    """
+    if golden.size <= _RUNS_SAMPLED * _RUN:
+        sample = golden.values().ravel()
+    else:
+        grid = runs(golden.shape, _RUN)
+        places = (np.arange(_RUNS_SAMPLED) * 0.6180339887498949 % 1 * len(grid)).astype(int)
+        sample = np.concatenate([golden.values(grid[int(place)]).ravel() for place in places])
+    sizes = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0) & (sample > _MASK_BELOW)]))
+    gaps = np.flatnonzero(sizes[1:] / _GAP > sizes[:-1]) + 1
+    gaps = gaps[gaps * 500 >= sizes.size]
+    sizes = sizes[: gaps[0]] if gaps.size else sizes
+    return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
+
+
+def by_dtype(subject: Subject) -> Rule:
+    dtype = subject.dtype
+    relative = relative_tolerance(dtype)
+    # Sums behind an 8-bit result are still made in 16 bits or more. Subnormal values keep their one step.
+    floor = max(min(relative, 2.0**-6) * typical_magnitude(subject.golden), dtype.smallest * (dtype.bits <= 16))
+
+    def allowed(pair: Pair) -> Array:
+        room = pair.magnitude()
+        room *= room.dtype.type(relative)
+        room += room.dtype.type(floor)
+        return room
+
+    rule = Rule("auto", f"the {dtype} rule: {relative:.3g} * |golden| + {floor:.3g}", allowed)
+    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage))
+    return rule

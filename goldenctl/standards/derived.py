@@ -1,0 +1,100 @@
+"""The two tests of a derived allowance: each element on its own, and the tensor as a whole."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from goldenctl.standards.pair import Pair
+from goldenctl.standards.rule import TIMES_THE_ALLOWANCE, Knob, Rule, Totals
+from goldenctl.standards.verdict import Verdict
+from goldenctl.tensors import allowance, intervals
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.rounding import spacing
+
+# Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
+# most half a step. No element's deviation counts as less.
+_LEAST_DEVIATION = 0.5
+
+
+def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[Pair], Array], pair: Pair) -> Array:
+    """An allowance may itself reach overflow. An unjudged element must be finite if its golden is."""
+    distance = np.abs(pair.actual.clip(-dtype.beyond, dtype.beyond) - pair.golden.clip(-dtype.beyond, dtype.beyond))
+    room = allowed(pair)
+    is_beyond = np.isfinite(pair.actual) & (np.abs(pair.actual) > dtype.max)  # which only a wider dump can be
+    is_near = (distance <= room) & (room > 0) & ~(is_beyond & np.isinf(pair.golden))
+    return np.where(room == np.inf, ~np.isfinite(pair.golden), is_near) | is_open(pair)
+
+
+def by_interval(dtype: DType) -> Rule:
+    """Of folder format 1."""
+
+    def allowed(pair: Pair) -> Array:
+        return intervals.toward(pair.stored(), pair.actual < pair.golden, dtype)
+
+    rule = Rule(
+        "auto", "derived per element", allowed, excuses=partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
+    )
+    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage))
+    return rule
+
+
+def _values(pair: Pair) -> Array:
+    return pair.golden if pair.golden_dtype.is_float else pair.golden.astype(np.float64)
+
+
+def by_variance(dtype: DType, verdict: Verdict) -> Rule:
+    def allowed(pair: Pair) -> Array:
+        room = allowance.toward(pair.stored(), pair.actual < pair.golden, _values(pair), dtype)
+        is_flushed = verdict.flushes and (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
+        return np.where(is_flushed, np.maximum(room, np.abs(pair.golden)), room)
+
+    def measure(pair: Pair) -> Array:
+        """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
+        reach, error = allowance.reach_of(pair.stored(), dtype), pair.float_error()
+        if verdict.unjudged:
+            reach[np.isnan(reach)] = np.inf
+        scale = spacing(pair.golden, dtype)
+        scale *= scale.dtype.type(verdict.deviations * _LEAST_DEVIATION)
+        usage = error / np.maximum(scale, reach, out=scale)
+        if (beyond := np.flatnonzero(error > reach)).size:
+            few = pair.at(beyond)
+            room, error = allowed(few), few.float_error()
+            is_flushed = verdict.flushes & (few.actual == 0)  # That is no noise.
+            passing = np.where(is_flushed, 0, error / np.maximum(room, scale[beyond]))
+            usage[beyond] = np.where(error > room, np.maximum(error / room, 1.001), passing)
+        return usage
+
+    def squares(pair: Pair, usage: Array) -> float:
+        total = float(np.dot(usage, usage))
+        return total if math.isfinite(total) else float(np.square(usage[np.isfinite(usage)], dtype=float).sum())
+
+    def rms(totals: Totals) -> float:
+        return verdict.deviations * math.sqrt(totals.counted / verdict.estimated) if verdict.estimated else 0.0
+
+    def objection(totals: Totals) -> str | None:
+        if rms(totals) <= verdict.rms_limit:
+            return None
+        return (
+            "every element is within its allowance, but the errors are too large as a whole: "
+            f"their root mean square is {rms(totals):.3g} deviations, and the limit is {verdict.rms_limit:g}"
+        )
+
+    def is_open(pair: Pair) -> Array:
+        return np.isnan(allowance.reach_of(pair.stored(), dtype))
+
+    excuses = partial(_excuses, dtype, allowed, is_open)
+    rule = Rule(
+        "auto", "derived per element", allowed, measure, counts=squares, objection=objection, excuses=excuses, rms=rms
+    )
+    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage, floor=lambda totals: rms(totals) / verdict.rms_limit))
+    return rule
+
+
+def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:
+    """The distance allowed on the wider side of each element."""
+    sides = [np.full(words.shape, is_below) for is_below in (True, False)]
+    if verdict.basis == "interval":
+        return np.maximum(*(intervals.toward(words, side, dtype) for side in sides))
+    return np.maximum(*(allowance.toward(words, side, golden, dtype) for side in sides))
