@@ -32,7 +32,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
 
 verdicts: .venv/installed-dev
-	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.verdicts $(if $(RECORDINGS),--recordings "$(RECORDINGS)")
 
 docs: .venv/installed
 	$(BIN)/python docs/operator_table.py

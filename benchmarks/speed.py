@@ -132,7 +132,7 @@ def families():
 
 def profile():
     """Where `gen` spends its time on one thread, from cProfile's cumulative times."""
-    table("ms", "Drawing and writing inputs", "Formula with its bounds", "Rounding, allowance", "Writing results")
+    table("ms", "Drawing and writing inputs", "Formula with its variances", "Rounding, allowance", "Writing results")
     for name, keys in LARGE.items():
         catalog(keys)
         runs = []
@@ -143,9 +143,8 @@ def profile():
             spent = {
                 f"{Path(file).stem}.{call}": each[3] for (file, _, call), each in pstats.Stats(profiler).stats.items()
             }
-            rounding = spent["outcome.outcome"]
-            formula = spent["evaluate._outcomes"] + spent.get("evaluate._looked_up", 0) - rounding
-            runs.append((spent["sampling.fill"], formula, rounding, spent["evaluate.write"]))
+            rounding, writing = spent.get("outcome.outcome", 0), spent["derive.write"]
+            runs.append((spent["sampling.fill"], spent["derive.derive"] - rounding - writing, rounding, writing))
         row(name, *(f"{1000 * seconds:,.0f}" for seconds in min(runs, key=sum)))
 
 

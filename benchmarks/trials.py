@@ -1,13 +1,16 @@
 """Right and wrong kernels for each family of operators, on each kind of input."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 import goldenctl
+from benchmarks import models
 from benchmarks.accumulators import (
     BF16,
     F16,
@@ -33,9 +36,10 @@ class Trial:
     family: str
     label: str
     kind: str
-    reference: goldenctl.Reference
-    right: dict
+    derive: Callable  # from a case's keys to the reference
+    right: dict  # kernels whose steps are in float32
     wrong: dict
+    half: dict = field(default_factory=dict)  # right kernels with 16-bit steps, which the strict verdict may fail
 
 
 def as_torch(x):
@@ -60,9 +64,13 @@ def draw(rng, shape, kind, dtype, low=-1.0, high=1.0, axis=-1):
     return x.astype(dtype)
 
 
-def trial(family, label, kind, reference, right, wrong, truncates=True):
+def deriver(op, *arrays, **keys):
+    return cache(partial(goldenctl.reference, op, *arrays, **keys))
+
+
+def trial(family, label, kind, derive, right, wrong, truncates=True, half=None):
     """Rounds every result to the output's dtype, and adds the bugs that any kernel can have."""
-    golden = reference.golden
+    golden = derive().golden
     first = next(iter(right.values())).astype(F32)
     one_off, nan = first.copy(), first.copy()
     one_off.flat[first.size // 3] += 0.25 * np.sqrt(np.mean(np.square(golden.astype(F64))))
@@ -73,7 +81,8 @@ def trial(family, label, kind, reference, right, wrong, truncates=True):
     right, wrong = ({name: x.astype(golden.dtype) for name, x in side.items()} for side in (right, wrong))
     # A bug that changes nothing on these inputs is no bug.
     wrong = {name: x for name, x in wrong.items() if not any(np.array_equal(x, y) for y in (golden, *right.values()))}
-    return Trial(family, label, kind, reference, right, wrong)
+    half = {name: x.astype(golden.dtype) for name, x in (half or {}).items() if golden.itemsize == 2}
+    return Trial(family, label, kind, derive, right, wrong, half)
 
 
 def matmul(rng, kind, quick):
@@ -95,7 +104,7 @@ def matmul(rng, kind, quick):
             **({"TF32 inputs": blocked(tf32(a), tf32(b))} if dtype is F32 else {}),
         }
         label = f"K={k} {np.dtype(dtype)}->{np.dtype(out)}"
-        yield trial("matmul", label, kind, goldenctl.reference("matmul", a, b, out_dtype=out), right, wrong)
+        yield trial("matmul", label, kind, deriver("matmul", a, b, out_dtype=out), right, wrong)
 
 
 def gated_attention(rng, kind, quick):
@@ -112,8 +121,9 @@ def gated_attention(rng, kind, quick):
             "float16 sum": (x + y).astype(F16).astype(F32) + z,
             "bfloat16 intermediate": sum(each.astype(BF16).astype(F32) for each in (x, y, z)),
         }
-        reference = goldenctl.reference("gated_attention", *branches, gates)
-        yield trial("gated_attention", str(np.dtype(dtype)), kind, reference, right, wrong)
+        reference = deriver("gated_attention", *branches, gates)
+        half = {"16-bit steps": sum(gates[..., i : i + 1] * branches[i] for i in (2, 0, 1))}
+        yield trial("gated_attention", str(np.dtype(dtype)), kind, reference, right, wrong, half=half)
 
 
 def swiglu_mlp(rng, kind, quick):
@@ -139,7 +149,7 @@ def swiglu_mlp(rng, kind, quick):
             "float16 accumulator": mlp(lambda a, b: blocked(a, b, accumulator=F16)),
             "float16 partial sums": mlp(lambda a, b: split_k(a, b, F16)),
         }
-        reference = goldenctl.reference("swiglu_mlp", x, w1, w2, w3)
+        reference = deriver("swiglu_mlp", x, w1, w2, w3)
         yield trial("swiglu_mlp", f"{hidden}x{inner}", kind, reference, right, wrong)
 
 
@@ -149,16 +159,18 @@ def sums(rng, kind, quick):
         right = {name: add(x) for name, add in RIGHT_SUMS.items()} | {"PyTorch": by_torch(torch.sum, x, dim=-1)}
         wrong = {"dropped term": running_sum(x[:, :-1]), "float16 sum": running_sum(x, dtype=F16)}
         label = f"K={k} {np.dtype(dtype)}"
-        yield trial("sum", label, kind, goldenctl.reference("reduce_sum", x, axis=-1), right, wrong)
+        yield trial("sum", label, kind, deriver("reduce_sum", x, axis=-1), right, wrong)
         right = {name: add(x) / F32(k) for name, add in RIGHT_SUMS.items()} | {
             "PyTorch": by_torch(torch.mean, x, dim=-1)
         }
         wrong = {"padded count": running_sum(x) / F32(k // 16 * 16 + 16), "float16 sum": running_sum(x, dtype=F16) / k}
-        yield trial("mean", label, kind, goldenctl.reference("reduce_mean", x, axis=-1), right, wrong)
+        half = {"16-bit sum, then divided": running_sum(x).astype(dtype).astype(F32) / F32(k)}
+        half = half if np.isfinite(half["16-bit sum, then divided"]).all() else {}
+        yield trial("mean", label, kind, deriver("reduce_mean", x, axis=-1), right, wrong, half=half)
         x = x[:4]
         right = {"running": np.cumsum(x.astype(F32), -1), "PyTorch": by_torch(torch.cumsum, x, dim=-1)}
         wrong = {"exclusive": right["running"] - x.astype(F32), "float16 sum": np.cumsum(x.astype(F16), -1)}
-        yield trial("cumsum", label, kind, goldenctl.reference("cumsum", x), right, wrong)
+        yield trial("cumsum", label, kind, deriver("cumsum", x), right, wrong)
 
 
 def products(rng, kind, quick):
@@ -169,7 +181,7 @@ def products(rng, kind, quick):
         right["PyTorch"] = by_torch(torch.prod, wide, dim=-1)
         wrong = {"dropped factor": np.abs(wide[:, :-1]).prod(-1) * np.sign(wide).prod(-1)}
         wrong["float16 product"] = x.astype(F16).cumprod(-1)[:, -1]
-        yield trial("prod", f"K={k}", kind, goldenctl.reference("reduce_prod", x, axis=-1), right, wrong)
+        yield trial("prod", f"K={k}", kind, deriver("reduce_prod", x, axis=-1), right, wrong)
 
 
 def softmax(rng, kind, quick):
@@ -187,7 +199,15 @@ def softmax(rng, kind, quick):
             "padded count": e / (e.sum(-1, keepdims=True) + 13 * np.exp(-x.astype(F32).max(-1, keepdims=True))),
             "float16 sum": e / running_sum(e, dtype=F16)[:, None],
         }
-        yield trial("softmax", f"K={k} {np.dtype(dtype)}", kind, goldenctl.reference("softmax", x), right, wrong)
+        yield trial(
+            "softmax",
+            f"K={k} {np.dtype(dtype)}",
+            kind,
+            deriver("softmax", x),
+            right,
+            wrong,
+            half={"16-bit steps": models.softmax(x)},
+        )
 
 
 def norms(rng, kind, quick):
@@ -207,12 +227,15 @@ def norms(rng, kind, quick):
             right["PyTorch"] = by_torch(
                 lambda x, *w, op=op, eps=eps: getattr(functional, op)(x, x.shape[-1:], *w, eps=eps), x, *weights
             )
+            centred = x - x.astype(F32).mean(-1, keepdims=True).astype(dtype) if op == "layer_norm" else x
+            scale = 1 / np.sqrt(np.square(centred.astype(F32)).mean(-1, keepdims=True) + F32(eps))
+            half = {"16-bit scale": centred * scale.astype(dtype) * gamma + (beta if op == "layer_norm" else 0 * beta)}
             wrong = {
                 "wrong epsilon": norm(running_sum, eps=other_eps),
                 "padded count": norm(running_sum, count=k // 16 * 16 + 16),
                 "float16 sum": norm(lambda terms: running_sum(terms, dtype=F16)),
             }
-            yield trial(op, f"K={k} {np.dtype(dtype)}", kind, goldenctl.reference(op, x, *weights), right, wrong)
+            yield trial(op, f"K={k} {np.dtype(dtype)}", kind, deriver(op, x, *weights), right, wrong, half=half)
 
 
 def attention(rng, kind, quick):
@@ -230,14 +253,16 @@ def attention(rng, kind, quick):
             "plain, rounded weights": weights.astype(dtype).astype(F32) @ v.astype(F32),
             "PyTorch": by_torch(functional.scaled_dot_product_attention, q, k, v, is_causal=causal),
         }
+        scaled = models.product(q, k.swapaxes(-1, -2)) * dtype(width**-0.5)
+        half = {"16-bit steps": models.product(models.softmax(np.where(visible, scaled, dtype(-np.inf))), v)}
         off_by_one = np.tri(length, k=1, dtype=bool) if causal else np.arange(length) < length - 1
         wrong = {
             "mask off by one": flash_attention(q, k, v, off_by_one),
             "missing rescale": flash_attention(q, k, v, visible, rescale=False),
         }
-        reference = goldenctl.reference("attention", q, k, v, causal=causal)
+        reference = deriver("attention", q, k, v, causal=causal)
         # Rounding the weights, which right kernels do, moves results as much as truncating them would.
-        yield trial("attention", f"{length}x{width} {np.dtype(dtype)}", kind, reference, right, wrong, truncates=False)
+        yield trial("attention", f"{length}x{width} {np.dtype(dtype)}", kind, reference, right, wrong, False, half)
 
 
 def one_ulp_off(rng, golden):
@@ -272,8 +297,8 @@ def functions(rng, kind, quick):
         FUNCTIONS.items() if kind == "default" else (), FLOATS
     ):
         x = np.concatenate([rng.uniform(*limits, 2048), rng.uniform(*limits, 2048) / 30]).astype(dtype)
-        reference = goldenctl.reference(op, x)
-        right = {"PyTorch": by_torch(kernel, x), "1 ulp off": one_ulp_off(rng, reference.golden)}
+        reference = deriver(op, x)
+        right = {"PyTorch": by_torch(kernel, x), "1 ulp off": one_ulp_off(rng, reference().golden)}
         right |= {name: other(x.astype(F32)) for name, other in others.items()}
         wrong = {"2% off": right["PyTorch"] * F32(1.02)}
         if dtype is not BF16:
@@ -290,15 +315,23 @@ def pointwise(rng, kind, quick):
             kernel = getattr(torch, op)
             right = {"float32": by_torch(kernel, wide_x, wide_y), "PyTorch": by_torch(kernel, x, y)}
             wrong = {"operand shifted": by_torch(kernel, x, np.roll(y, 1))}
-            yield trial("arithmetic", f"{op} {label}", kind, goldenctl.reference(op, x, y), right, wrong)
+            yield trial("arithmetic", f"{op} {label}", kind, deriver(op, x, y), right, wrong)
         gate, up = wide_x[:, :128], wide_x[:, 128:]
         right = {"exp": gate / (1 + np.exp(-gate)) * up, "PyTorch": by_torch(functional.silu, gate) * up}
         wrong = {"halves swapped": up * _sigmoid(up) * gate}
-        yield trial("swiglu", label, kind, goldenctl.reference("swiglu", x), right, wrong)
+        yield trial("swiglu", label, kind, deriver("swiglu", x), right, wrong, half={"16-bit steps": models.swiglu(x)})
         sin = draw(rng, (16, 256), "default", dtype)
         right = {"halves": wide_x * wide_y + np.concatenate([-up, gate], -1) * sin.astype(F32)}
         wrong = {"sign lost": wide_x * wide_y + np.concatenate([up, gate], -1) * sin.astype(F32)}
-        yield trial("rotary", label, kind, goldenctl.reference("rotary_embedding", x, y, sin), right, wrong)
+        yield trial(
+            "rotary",
+            label,
+            kind,
+            deriver("rotary_embedding", x, y, sin),
+            right,
+            wrong,
+            half={"16-bit steps": models.rope(x, y, sin)},
+        )
 
 
 def integer_results(rng, kind, quick):
@@ -308,14 +341,67 @@ def integer_results(rng, kind, quick):
         steps = {"divide": np.rint(wide / scale), "reciprocal": np.rint(wide * (1 / scale)), "truncated": wide // scale}
         right = {name: each.clip(-128, 127).astype(np.int8) for name, each in steps.items()}
         wrong = {"floored": right.pop("truncated"), "zeros": np.zeros(x.shape, np.int8)}
-        yield Trial("quantize", label, kind, goldenctl.reference("quantize", x, np.array(scale)), right, wrong)
+        yield Trial("quantize", label, kind, deriver("quantize", x, np.array(scale)), right, wrong)
         right = {"first": wide.argmax(-1), "last": 255 - wide[:, ::-1].argmax(-1)}
         right["PyTorch"] = torch.argmax(as_torch(x), -1).numpy()
         wrong = {"half the row": wide[:, 1::2].argmax(-1) * 2 + 1, "off by one": (right["first"] + 1) % 256}
-        yield Trial("argmax", label, kind, goldenctl.reference("argmax", x, axis=-1), right, wrong)
+        yield Trial("argmax", label, kind, deriver("argmax", x, axis=-1), right, wrong)
+
+
+def deep_cases(rng, quick):
+    def normal(*shape, std=1.0, mean=0.0):
+        return rng.normal(mean, std, shape)
+
+    def layer():
+        gains = normal(2, 128, std=0.1, mean=1)
+        shapes = ((384, 128), (128, 128), (512, 128), (128, 256))
+        qkv, out, up, down = (normal(*shape, std=shape[1] ** -0.5) for shape in shapes)
+        return gains[0], qkv, out, gains[1], up, down
+
+    codes = rng.integers(-127, 128, (384, 512)).astype(np.int8)
+    mla = (
+        normal(8, 7168),
+        normal(7168, 384, std=0.012),
+        normal(384, std=0.1, mean=1),
+        codes,
+        normal(512, std=1e-4, mean=1e-3),
+        normal(4, 128, 64, std=0.09),
+    )
+    yield "MLA prolog", models.mla_prolog, mla
+    yield "1 decoder layer", models.decoder, (normal(24, 128), *layer())
+    yield "delta rule", models.delta_rule, (*normal(3, 32, 2, 32), normal(32, 2, mean=3), normal(32, 2))
+    yield "10 Sinkhorn rounds", models.sinkhorn, (rng.uniform(-1, 1, (64, 4, 4)),)
+    if not quick:
+        yield "4 decoder layers", models.decoder, (normal(24, 128), *(each for _ in range(4) for each in layer()))
+        yield "12 steps of an RNN", models.rnn, (normal(8, 256), normal(256, 256, std=1 / 16))
+        yield (
+            "experts",
+            models.experts,
+            (normal(32, 128), normal(8, 128, std=0.09), normal(8, 256, 128, std=0.09), normal(8, 128, 128, std=0.09)),
+        )
+
+
+def deep(rng, kind, quick):
+    """Right kernels run the formula in float32, or in the inputs' dtype. Wrong ones misread an input."""
+    for (name, formula, given), dtype in itertools.product(deep_cases(rng, quick) if kind == "default" else (), FLOATS):
+        arrays = [x.astype(dtype) if x.dtype == F64 else x for x in given]
+        first, *others = (x.astype(F32) if x.dtype == dtype else x for x in arrays)
+        right = {"float32 steps": formula(first, *others)}
+        last = np.arange(first.shape[-1]) < first.shape[-1] - max(first.shape[-1] // 448, 1)
+        wrong = {"the end of each row is not read": formula(first * last, *others)}
+        wrong["10% too large" if dtype is BF16 else "2% too large"] = right["float32 steps"] * (
+            1.1 if dtype is BF16 else 1.02
+        )
+        if dtype is F32:
+            wrong["TF32 inputs"] = formula(*(tf32(x) if x.dtype == F32 else x for x in arrays))
+        derive = cache(partial(models.reference, formula, arrays))
+        yield trial(
+            "deep", f"{name} {np.dtype(dtype)}", kind, derive, right, wrong, False, {"16-bit steps": formula(*arrays)}
+        )
 
 
 FAMILIES = (
+    deep,
     matmul,
     gated_attention,
     swiglu_mlp,

@@ -1,17 +1,23 @@
-"""False alarms and misses of every standard, on simulated kernels: python -m benchmarks.verdicts [SEEDS]"""
+"""False alarms and misses of every standard, on simulated kernels: python -m benchmarks.verdicts [SEEDS]
 
+With --recordings FOLDER it judges the results of real devices instead; see recordings.py.
+"""
+
+import argparse
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 import goldenctl
-from benchmarks import faults
+from benchmarks import faults, recordings
 from benchmarks.trials import FAMILIES, KINDS
 
+AUTO, STRICT = "`auto`", '`auto`, `compute = "float32"`'
 STANDARDS = {
-    "`auto`": {},
+    AUTO: {},
+    STRICT: {"strict": True},
     "`auto` on a bare golden (the dtype rule)": {"bare": True},
     "`exact`": {"standard": "exact"},
     "`ulp`, 1": {"standard": "ulp"},
@@ -21,8 +27,11 @@ STANDARDS = {
     "`mixed-ttk`": {"standard": "mixed-ttk"},
     "`mere`": {"standard": "mere"},
 }
+HALF_ULPS = {"bfloat16": 2.0**-9, "float16": 2.0**-12, "float32": 2.0**-25}  # at the top of a binade
+GROSS = 0.1  # A kernel that errs by this share of the output's size, or is not finite, is grossly wrong.
 GLARING = 20  # times the worst right kernel's error
-# Blind spots that break the rule below, and the error up to which each may pass.
+SUBTLE = 8  # The default verdict grants 16-bit steps, so on default inputs it may miss errors up to this many times.
+# Blind spots of the strict verdict that break its rule below, and the error up to which each may pass.
 KNOWN_MISSES = {
     # One float16 rounding of each sum errs as much as a right kernel that skips the formula's float16 casts.
     ("swiglu_mlp", "default", "float16 partial sums"): 2,
@@ -32,35 +41,65 @@ KNOWN_MISSES = {
 
 
 @dataclass(frozen=True)
-class Mistake:
+class Result:
     family: str
     label: str
     kind: str
     kernel: str
-    is_false_alarm: bool
+    group: str  # right, half, gross or subtle
+    status: str
     ratio: float  # its largest error over the worst right kernel's
 
     @property
-    def is_inexcusable(self):
-        """No wrong kernel may pass on default inputs, and no glaring one on any."""
-        limit = KNOWN_MISSES.get((self.family, self.kind, self.kernel), 0 if self.kind == "default" else GLARING)
-        return self.is_false_alarm or not self.ratio < limit
+    def is_miss(self):
+        return self.group in ("gross", "subtle") and self.status == "pass"
+
+    def is_inexcusable(self, strict):
+        """No right kernel may fail, no gross fault may pass on default inputs, and no glaring one on any."""
+        if not self.is_miss:
+            return self.status == "fail" and (self.group == "right" or (self.group == "half" and not strict))
+        on_default = 0 if strict or self.group == "gross" else SUBTLE
+        limit = KNOWN_MISSES.get(
+            (self.family, self.kind, self.kernel), on_default if self.kind == "default" else GLARING
+        )
+        return not self.ratio < max(limit, on_default)
 
 
-def mistakes(trial, bare=False, **settings):
-    golden = trial.reference.golden
-    expected = golden if bare else trial.reference
+def _status(trial, result, strict=False, bare=False, **settings):
+    reference = trial.derive(compute="float32") if strict else trial.derive()
+    return goldenctl.judge(result, reference.golden if bare else reference, explain=False, **settings).cases[0].status
 
-    def error(result):
-        return float(np.abs(result.astype(float) - golden.astype(float)).max())
 
+def _rms(values):
+    return float(np.sqrt(np.mean(np.square(values.astype(float)))))
+
+
+def results(trial, **settings):
+    golden = trial.derive().golden.astype(float)
+    errors = {name: np.abs(x.astype(float) - golden) for name, x in (trial.right | trial.half | trial.wrong).items()}
     # Even a right kernel that hit the golden errs by the golden's own rounding.
-    half_ulp = float(np.abs(golden.astype(float)).max()) * {2: 2.0**-12, 4: 2.0**-25}.get(golden.itemsize, 0)
-    worst_right = max(*map(error, trial.right.values()), half_ulp, 1e-300)
-    for is_right, kernels in ((True, trial.right), (False, trial.wrong)):
-        for name, result in kernels.items():
-            if goldenctl.judge(result, expected, explain=False, **settings).passed != is_right:
-                yield Mistake(trial.family, trial.label, trial.kind, name, is_right, error(result) / worst_right)
+    half_ulp = np.abs(golden).max() * HALF_ULPS.get(trial.derive().golden.dtype.name, 0)
+    rights = trial.right if settings.get("strict") else trial.right | trial.half
+    worst_right = max(*(errors[name].max() for name in rights), half_ulp, 1e-300)
+    for name, result in (trial.right | trial.half | trial.wrong).items():
+        is_subtle = _rms(errors[name]) < GROSS * _rms(golden)
+        group = "right" if name in trial.right else "half" if name in trial.half else "subtle" if is_subtle else "gross"
+        status = _status(trial, result, **settings)
+        yield Result(
+            trial.family, trial.label, trial.kind, name, group, status, float(errors[name].max() / worst_right)
+        )
+
+
+def smallest_caught(trial, **settings):
+    """The least multiple of the worst right kernel's errors that fails, to within a tenth."""
+    golden = trial.derive().golden
+    error = max((x.astype(float) - golden.astype(float) for x in (trial.right | trial.half).values()), key=_rms)
+    low, high = 2.0**-4, 2.0**20
+    while high > 1.1 * low:
+        middle = (low * high) ** 0.5
+        passes = _status(trial, (golden.astype(float) + middle * error).astype(golden.dtype), **settings) == "pass"
+        low, high = (middle, high) if passes else (low, middle)
+    return high
 
 
 def trials(family, seed, quick=False):
@@ -69,32 +108,80 @@ def trials(family, seed, quick=False):
             yield from list(family(np.random.default_rng([seed, number]), kind, quick))
 
 
-def main(seeds):
-    found = {name: [] for name in STANDARDS}
-    right = wrong = 0
-    for trial in (each for seed in range(seeds) for family in FAMILIES for each in trials(family, seed)):
-        right, wrong = right + len(trial.right), wrong + len(trial.wrong)
-        for name, settings in STANDARDS.items():
-            found[name] += mistakes(trial, **settings)
+def _print_standards(found):
+    totals = Counter(each.group for each in found[AUTO])
     print(
-        f"| Standard | Right kernels failed, of {right:,} | Wrong kernels passed, of {wrong:,} | ...on default inputs |"
+        f"| Standard | Right kernels failed, of {totals['right']:,} | With 16-bit steps, of {totals['half']:,} "
+        f"| Gross faults passed, of {totals['gross']:,} | Subtle faults passed, of {totals['subtle']:,} | ...on default inputs |"
     )
-    print("|---|--:|--:|--:|")
+    print("|---|--:|--:|--:|--:|--:|")
     for name, made in found.items():
-        misses = [each for each in made if not each.is_false_alarm]
-        print(
-            f"| {name} | {len(made) - len(misses):,} | {len(misses):,} | {sum(m.kind == 'default' for m in misses):,} |"
+        wrong = Counter(
+            each.group for each in made if each.is_miss or (each.group in ("right", "half") and each.status == "fail")
         )
+        on_default = sum(each.is_miss and each.group == "subtle" and each.kind == "default" for each in made)
+        print(
+            f"| {name} | "
+            + " | ".join(
+                f"{count:,}" for count in (*map(wrong.__getitem__, ("right", "half", "gross", "subtle")), on_default)
+            )
+            + " |"
+        )
+    for name in (AUTO, STRICT):
+        errors = Counter(
+            (each.family, each.kind)
+            for each in found[name]
+            if each.status == "error" and each.group in ("right", "half")
+        )
+        print(f"\nRight kernels that {name} could not judge: {dict(errors)}")
+
+
+def _print_misses(name, made):
     print(
-        "\n| Family | Inputs | Wrong kernel that `auto` passed | Times | Largest error, in right kernels' |\n|---|---|---|--:|--:|"
+        f"\n| Family | Inputs | Wrong kernel that {name} passed | Times | Largest error, in right kernels' |\n|---|---|---|--:|--:|"
     )
-    for key, count in sorted(Counter((m.family, m.kind, m.kernel) for m in found["`auto`"]).items()):
-        ratio = max(m.ratio for m in found["`auto`"] if (m.family, m.kind, m.kernel) == key)
-        print(f"| {' | '.join(key)} | {count} | {ratio:.1f} |")
-    inexcusable = [each for each in found["`auto`"] if each.is_inexcusable]
+    ratios = defaultdict(list)
+    for each in made:
+        if each.is_miss:
+            ratios[each.family, each.kind, each.kernel].append(each.ratio)
+    for key, found in sorted(ratios.items()):
+        print(f"| {' | '.join(key)} | {len(found)} | {max(found):.1f} |")
+
+
+def _print_sensitivity(caught):
+    print(
+        "\n| Smallest error caught, in right kernels' | float32: median | 90% | 16 bits: median | 90% |\n|---|--:|--:|--:|--:|"
+    )
+    for name in STANDARDS:
+        cells = (f"{value:,.1f}" for width in (4, 2) for value in np.quantile(caught[name, width], [0.5, 0.9]))
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def main(seeds):
+    found, caught = defaultdict(list), defaultdict(list)
+    for seed in range(seeds):
+        for trial in (each for family in FAMILIES for each in trials(family, seed)):
+            golden = trial.derive().golden
+            has_noise = any(not np.array_equal(x, golden) for x in (trial.right | trial.half).values())
+            for name, settings in STANDARDS.items():
+                with np.errstate(all="ignore"):
+                    found[name] += results(trial, **settings)
+                    if not seed and trial.kind == "default" and golden.dtype.kind != "i" and has_noise:
+                        caught[name, golden.itemsize].append(smallest_caught(trial, **settings))
+    _print_standards(found)
+    _print_sensitivity(caught)
+    for name in (AUTO, STRICT):
+        _print_misses(name, found[name])
+    inexcusable = [
+        (name, each) for name in (AUTO, STRICT) for each in found[name] if each.is_inexcusable(name == STRICT)
+    ]
     print(*inexcusable, sep="\n")
     return faults.main(seeds) or bool(inexcusable)
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 5))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", type=int, nargs="?", default=5)
+    parser.add_argument("--recordings", metavar="FOLDER")
+    arguments = parser.parse_args()
+    sys.exit(recordings.main(arguments.recordings) if arguments.recordings else main(arguments.seeds))
