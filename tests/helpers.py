@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import goldenctl
+from benchmarks import models
 
 REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -20,6 +21,9 @@ ENVIRONMENT = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "
 ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)
 BF16 = ml_dtypes.bfloat16
 NUMPY_TYPES = {"DT_FP16": np.float16, "DT_FP32": np.float32, "DT_BF16": BF16, "DT_INT8": np.int8, "DT_INT32": np.int32}
+# Set these low, and small cases are cut into many tiles, panels and stages.
+SIZES_OF_TILES = [f"evaluation.{module}.{name}" for module in ("plan", "walk") for name in ("TILE", "LARGEST_TILE")]
+SIZES_OF_TILES += ["evaluation.storage._MOST_IN_MEMORY", "rules.indexing._LONGEST_READ"]
 
 
 def tool(name):
@@ -42,6 +46,10 @@ def verdict(actual, expected, **settings):
 
 def passes(actual, expected, **settings):
     return goldenctl.judge(actual, expected, explain=False, **settings).passed
+
+
+def value_of(formula, *arrays):
+    return models.reference(formula, arrays).golden
 
 
 @dataclass

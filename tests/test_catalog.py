@@ -183,7 +183,7 @@ def test_any_table_resolves_or_is_refused_in_words(op, data):
         assert str(error)
     else:
         assert len(case.key()) == 32
-        assert all(spec.size > 0 for spec in case.specs)
+        assert all(size >= 0 for spec in case.specs for size in spec.shape)
 
 
 def gtest_matches(pattern, name):

@@ -33,7 +33,7 @@ def test_planted_faults_are_named_and_noise_is_not():
         (changed(C, np.s_[23], 0), "unwritten: row 23 is all zeros"),
         (changed(C, np.s_[1::2], 0), "unwritten: rows 1, 3, ... 23 (every 2) are zeros"),
         (C.astype(BF16), "dtype: matches when read as bfloat16"),
-        (blocked(A, B, accumulator=F16), "fit a float16 accumulator; if that is meant, set accumulate"),
+        (blocked(A, B, accumulator=F16), 'fit a float16 accumulator; if that is meant, set accumulate = "float16"'),
         (C * F32(0.125), "scaled: the dump is the golden times 0.125 (1/8) everywhere"),
         (changed(C, np.s_[:, :8], lambda x: x + F32(2.5)), "offset: the dump is the golden +2.5 in columns 0..7"),
         (C[[1, 0, *range(2, 24)]], "permuted: right rows are in wrong places (row 0 holds row 1, row 1 holds row 0)"),

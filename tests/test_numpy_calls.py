@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import goldenctl
-from goldenctl.bounds import Bounded, top_k
-from goldenctl.bounds.arithmetic import Arithmetic
+from goldenctl import top_k
+from tests.helpers import value_of
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(-2, 2, (3, 4, 5))
@@ -27,14 +28,47 @@ def assigned(x):
     return y
 
 
+def added_at(x):
+    y = np.zeros(x.shape, x.dtype)
+    np.add.at(y, WHOLE[:, 0, 0] % 2, x)
+    np.maximum.at(y, (0, [1, 1, 3]), x[1, :3])
+    return y
+
+
+def sliced_by_an_input(x):
+    length = (x[0, 0] > 0).sum()
+    return np.concatenate([x[:, :, :length], x[:, :, :0], x[:, :, length:] * 2], -1) + x[:0].sum(0)
+
+
+def with_tables(x):
+    turns = np.exp(1j * np.ones(5).cumsum())
+    table = np.zeros(5)
+    np.putmask(table, np.arange(5) > 2, 4)
+    plain = np.arange(5.0)
+    plain += table
+    return (x if isinstance(x, np.ndarray) else -x) * turns.real + plain + round(table.sum()) + np.heaviside(table, 2)
+
+
 CALLS = [
+    with_tables,
+    lambda x: np.dstack([x, x[:, :, 0]]) + np.dstack(np.broadcast_arrays(x[0, :, 0], x[:, :, 1])).sum(2, keepdims=True),
+    lambda x: x[0][np.triu_indices_from(x[0], 1)].sum() + x[0][np.tril_indices_from(x[0])],
+    lambda x: np.einsum("ij,k->k", x[0] > 0, x[1, 1]) + np.einsum("i,j->j", np.int8([100] * 3), x[0, 0]),
+    lambda x: x[0, 0, np.arange((x[0, 0] > 0).sum())],
+    lambda x: sliding_window_view(x, (2, 3), (1, 2))[:, ::2].sum(-1),
+    lambda x: x.cumprod(1),
+    lambda x: x[x > 0],
+    lambda x: x[:, :0] @ x[0].T + np.ones((3, 1, 4), x.dtype)[:, :0],
+    lambda x: x[:, :, :0] @ x[0, :0] + x[..., :0].prod(-1, keepdims=True),
+    added_at,
+    sliced_by_an_input,
     lambda x: x[0, :, 0] @ x[0],
     lambda x: x[0, :, 0] @ x,
     lambda x: x[0, 0] @ x[1, 1],
     lambda x: x @ np.arange(5),
     lambda x: np.arange(4) / 3 @ x,
     lambda x: np.dot(x[0, 0, 0], x) + np.dot(x, 2),
-    lambda x: np.dot(x, x.mT),
+    lambda x: np.dot(x, x.swapaxes(1, 2)),
     lambda x: np.dot(x[0, 0], x[1, 1]),
     lambda x: np.outer(x[0], x[1, 1]),
     lambda x: np.tensordot(x, x.transpose(1, 2, 0)),
@@ -68,19 +102,10 @@ CALLS = [
 ]
 
 
-class Plain(np.ndarray):
-    mT = property(lambda x: x.swapaxes(-1, -2))  # NumPy 1 lacks it.
-
-
-def value_of(call, x):
-    with Arithmetic().applied():
-        return call(Bounded(x)).value
-
-
 @pytest.mark.parametrize("x", [X, WHOLE], ids=["floats", "integers"])
 @pytest.mark.parametrize("call", CALLS, ids=range(len(CALLS)))
 def test_values_are_numpys(call, x):
-    expected, found = np.asarray(call(x.view(Plain))), value_of(call, x)
+    expected, found = np.asarray(call(x.copy())), value_of(call, x)
     assert (found.shape, found.dtype.kind) == (expected.shape, expected.dtype.kind)
     np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-12)
 
@@ -103,13 +128,13 @@ def test_integer_products_longer_than_a_panel_and_of_negative_extremes():
 
 
 def test_integers_keep_every_bit():
-    assert value_of(lambda x: x**-3, np.int64([-2, -1, 1, 2])).tolist() == [0, -1, 1, 0]
+    assert goldenctl.reference("pow", np.int64([-2, -1, 1, 2]), np.int64([-3])).golden.tolist() == [0, -1, 1, 0]
     large = np.uint64([2**64 - 1, 2**63, 2**63 - 1, 5])
     assert value_of(np.argsort, large).tolist() == [3, 2, 1, 0]
     assert value_of(lambda x: x - 1, large).tolist() == [2**64 - 2, 2**63 - 1, 2**63 - 2, 4]
-    assert value_of(lambda x: x[2:] + -7, large).tolist() == [2**63 - 8, -2]
+    assert value_of(lambda x: x[2:] - 7, large).tolist() == [2**63 - 8, 2**64 - 2]
     assert value_of(lambda x: x > -1, large).tolist() == [True] * 4
-    assert value_of(np.floor, large).tolist() == value_of(lambda x: np.maximum(x, x), large).tolist() == large.tolist()
+    assert value_of(lambda x: np.maximum(x, x), large).tolist() == large.tolist()
 
 
 def test_our_own_functions_take_plain_arrays_too():

@@ -9,7 +9,7 @@ from torch.nn import functional
 import goldenctl
 from benchmarks.trials import as_torch
 from goldenctl.ops import builtin_operators
-from tests.helpers import passes, tree
+from tests.helpers import SIZES_OF_TILES, passes, tree
 
 
 def rotary(x, cos, sin):
@@ -271,7 +271,7 @@ def test_any_order_of_ties_passes_and_no_other():
 )
 def test_goldens_do_not_depend_on_the_size_of_slabs(project, monkeypatch, keys):
     project.case(keys)
-    for name in ("generate.slabs._USUAL", "ops.layers.BLOCK", "ops.matmul._TILE_AREA", "generate.sampling.BLOCK"):
+    for name in ("generate.sampling.BLOCK", *SIZES_OF_TILES):
         monkeypatch.setattr(f"goldenctl.{name}", 701)
     project.gen(output="small")
     assert tree(project / "small") == tree(project / "golden")

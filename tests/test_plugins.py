@@ -80,8 +80,8 @@ def test_unbounded_elements_are_reported_and_never_make_a_pass_alone():
     result = verdict(F32([123, 10]), goldenctl.reference(op, F32([1, 2])))
     assert (result.status, result.unjudged) == ("pass", 1)
     assert not passes(F32([123, 11]), goldenctl.reference(op, F32([1, 2])))
-    with pytest.raises(GoldenctlError, match="no element can be judged"):
-        goldenctl.judge(F32([123]), goldenctl.reference(op, F32([1])))
+    with pytest.raises(GoldenctlError, match="cannot be judged"):
+        goldenctl.assert_matches(F32([123]), goldenctl.reference(op, F32([1])))
 
 
 @pytest.mark.parametrize("formula", [np.median, np.i0, np.asarray, lambda x: torch.tensor(np.array(x)).erf().numpy()])
@@ -190,9 +190,8 @@ def under_a_slice(x):
 
 
 @pytest.mark.parametrize("formula", [through_a_row, through_a_nested_slice, under_a_slice])
-def test_writes_through_shared_memory_are_refused(formula):
-    with pytest.raises(GoldenctlError, match="shares its memory"):
-        goldenctl.reference(declared(formula), X)
+def test_writes_through_shared_memory_are_seen(formula):
+    assert goldenctl.reference(declared(formula), X).golden.tolist() == formula(X.copy()).tolist()
 
 
 def test_a_wrong_split_is_caught():

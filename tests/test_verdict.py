@@ -6,7 +6,7 @@ import pytest
 import goldenctl
 from benchmarks import verdicts
 from benchmarks.accumulators import BF16, F16, F32, RIGHT_SUMS, blocked, flash_attention, running_sum, sequential
-from benchmarks.trials import FAMILIES
+from benchmarks.trials import FAMILIES, by_torch
 from tests.helpers import passes, verdict
 
 
@@ -19,7 +19,10 @@ def rng():
 def test_no_false_alarm_and_no_glaring_miss(family):
     trials = list(verdicts.trials(family, seed=100, quick=True))
     assert trials
-    assert [each for trial in trials for each in verdicts.mistakes(trial) if each.is_inexcusable] == []
+    with np.errstate(all="ignore"):
+        for strict in (False, True):
+            results = (each for trial in trials for each in verdicts.results(trial, strict=strict))
+            assert [each for each in results if each.is_inexcusable(strict)] == []
 
 
 @pytest.mark.parametrize("value", [0.1, 1 / 3, 0.7, 1.01])
@@ -73,6 +76,16 @@ def test_attention_with_a_sink_token(rng):
         assert passes(flash_attention(q, k, v, True, tile).astype(F16), reference)
 
 
+@pytest.mark.parametrize("dtype", [F16, BF16])
+def test_a_sink_tokens_rounding_moves_all_other_weights_together(dtype):
+    for rng in map(np.random.default_rng, range(10)):
+        q = rng.normal(0, 1, (1, 1, 1, 128))
+        k = np.concatenate([q * 0.8, rng.normal(0, 0.3, (1, 1, 2047, 128))], 2)
+        q, k, v = (x.astype(dtype) for x in (q, k, rng.normal(1, 1, k.shape)))
+        eager = by_torch(lambda q, k, v: (q @ k.mT * 128**-0.5).softmax(-1) @ v, q, k, v)
+        assert passes(eager.astype(dtype), goldenctl.reference("attention", q, k, v))
+
+
 def test_bfloat16_attention_without_one_of_4096_keys(rng):
     q, k, v = (rng.uniform(-1, 1, (1, 1, length, 64)).astype(BF16) for length in (32, 4096, 4096))
     reference = goldenctl.reference("attention", q, k, v)
@@ -80,11 +93,11 @@ def test_bfloat16_attention_without_one_of_4096_keys(rng):
     assert not passes(flash_attention(q, k, v, np.arange(4096) != 99).astype(BF16), reference)
 
 
-def test_attention_scores_in_half_precision_fail(rng):
+def test_attention_scores_in_half_precision_fail_the_strict_verdict(rng):
     q, k, v = (rng.normal(0, 3, (1, 1, 128, 64)).astype(F16) for _ in range(3))
-    assert not passes(
-        flash_attention(q, k, v, True, score_dtype=F16).astype(F16), goldenctl.reference("attention", q, k, v)
-    )
+    dump = flash_attention(q, k, v, True, score_dtype=F16).astype(F16)
+    assert passes(dump, goldenctl.reference("attention", q, k, v))
+    assert not passes(dump, goldenctl.reference("attention", q, k, v, compute="float32"))
 
 
 @pytest.mark.parametrize("mask", [-np.inf, -65504, np.finfo(F32).min])
@@ -127,11 +140,13 @@ def test_a_narrow_accumulator_passes_only_when_declared(rng, k, low):
     )
 
 
-def test_narrow_steps_pass_only_when_declared(rng):
+def test_steps_may_be_as_narrow_as_the_output(rng):
     x = rng.uniform(-4, 4, (8, 512)).astype(F16)
     y = x[:, :256] / (1 + np.exp(-x[:, :256])) * x[:, 256:]
-    assert passes(y, goldenctl.reference("swiglu", x, compute="float16"))
-    assert not passes(y, goldenctl.reference("swiglu", x))
+    assert passes(y, goldenctl.reference("swiglu", x))
+    assert not passes(y, goldenctl.reference("swiglu", x, compute="float32"))
+    assert not passes(y.astype(F32), goldenctl.reference("swiglu", x, out_dtype=F32))
+    assert passes(y.astype(F32), goldenctl.reference("swiglu", x, out_dtype=F32, compute="float16"))
 
 
 def test_a_bias_may_start_the_accumulator(rng):
@@ -148,7 +163,8 @@ def test_only_an_interval_that_reaches_overflow_takes_infinity():
         (np.inf, 65504, np.inf): True,
         (65504, 65504, np.inf): True,
         (np.inf, np.inf, np.inf): False,
-        (np.inf, 65504, 65504): False,
+        (np.inf, 65504, 65504): True,  # The cube unit saturates.
+        (np.inf, 65504, 65472): False,
         (-np.inf, 65504, np.inf): False,
         (np.nan, 65504, np.inf): False,
         (65472, 65504, np.inf): False,

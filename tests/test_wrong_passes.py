@@ -168,7 +168,8 @@ def test_infinity_passes_only_on_the_side_that_reaches_it(sign):
 
     assert passing(65520, 0.001) == passing(65520, -0.004) == [True, True, False, False]
     assert passing(65504, 1) == [True, False, False, False]
-    assert passing(65504, 1000) == [False, True, False, False]
+    assert passing(65504, 1000) == [True, True, False, False]
+    assert passing(np.inf, 1) == [False, True, False, False]
     overflowed = goldenctl.reference("mul", np.float16([sign * 400]), np.float16([400]))
     assert not passes(np.float32([sign * 1e5]), overflowed)
 
