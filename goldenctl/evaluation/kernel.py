@@ -23,7 +23,7 @@ _ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod
 # On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
 FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
 _KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.MOVES[:4])
-_KEEPING_SHARES = ("may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
+_KEEPING_SHARES = ("unjudged", "may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ import numpy as np
 from goldenctl.evaluation import tails
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.kernel import Kernel
-from goldenctl.evaluation.outcome import Outcome, outcome
+from goldenctl.evaluation.outcome import Ends, Outcome, outcome
 from goldenctl.evaluation.patterns import MOVES, moved_operands, with_patches_joined
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.settling import LoneMatmul
@@ -87,18 +87,23 @@ def _grouped(wanted: list[Wanted]) -> list[Wanted]:
 
 
 def _as_estimates(output: Output, centre: Node) -> Wanted:
-    ends = tails.ends_after_jumps(centre, output.deviations)
-    lone = None if ends else LoneMatmul.of(centre)
-    output.has_jumps = bool(ends)
+    def write(box: Box, x: Estimate, ends: Ends | None = None) -> None:
+        output.write(box, outcome(x, output.dtype, output.deviations, output.ulps, ends))
 
-    def take(box: Box, results: list[Estimate], walker: Walker) -> None:
-        x = results[0]
-        if lone:
-            x = Estimate(lone.settled(box, x.value, results[1], output.dtype, walker), x.variance)
-        limits = (results[1].ends()[0], results[2].ends()[1]) if ends else None
-        output.write(box, outcome(x, output.dtype, output.deviations, output.ulps, limits))
+    def take_ends(box: Box, results: list[Estimate], _: Walker) -> None:
+        x, low, high = results
+        write(box, Estimate(x.value, x.variances()), (low.ends()[0], high.ends()[1]))
 
-    return Wanted([centre, *(ends or ()), *([lone.product] if lone else ())], take)
+    def take_settled(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> None:
+        x, product = results
+        write(box, Estimate(lone.settled(box, x.value, product, output.dtype, walker), x.variance))
+
+    if with_ends := tails.ends_after_jumps(centre, output.deviations):
+        output.has_jumps = True
+        return Wanted(with_ends, take_ends)
+    if lone := LoneMatmul.of(centre):
+        return Wanted([centre, lone.product], partial(take_settled, lone))
+    return Wanted([centre], lambda box, results, _: write(box, results[0]))
 
 
 def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:

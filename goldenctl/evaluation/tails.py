@@ -20,22 +20,25 @@ def _monotone_operands(node: Node) -> list[Node]:
     return [] if node.op in ("absolute", "scale", "certain") else [node.args[place] for place in carried(node)]
 
 
-def ends_after_jumps(result: Node, deviations: float) -> tuple[Node, Node] | None:
-    """Where an output ends in a rounding, nodes for its least and greatest values; a variance would allow more."""
+def ends_after_jumps(result: Node, deviations: float) -> tuple[Node, Node, Node] | None:
+    """Where an output ends in a rounding: nodes for its value, its least and its greatest. A variance would allow more.
+
+    The first keeps of its variance only what has no bound.
+    """
     tail = ancestors([result], _monotone_operands)
     if not any(node.op in _JUMPS and _may_err(node) for node in tail):
         return None
-    ends: dict[Node, tuple[Node, Node]] = {}
+    forms: dict[Node, tuple[Node, Node, Node]] = {}
     for node in tail:
-        followed = _monotone_operands(node)
-        if followed:
-            low, high = (
-                node.rebuilt(ends[arg][side] if arg in followed else arg for arg in node.args) for side in (0, 1)
+        if followed := _monotone_operands(node):
+            centre, low, high = (
+                node.rebuilt(forms[arg][side] if arg in followed else arg for arg in node.args) for side in range(3)
             )
         else:
+            centre = node.then("unbounded")
             low, high = (node.then("end", side=side, deviations=deviations) for side in (0, 1))
-        ends[node] = (high, low) if node.op == "negative" else (low, high)
-    return ends[result]
+        forms[node] = (centre, high, low) if node.op == "negative" else (centre, low, high)
+    return forms[result]
 
 
 def _may_err(node: Node) -> bool:

@@ -43,7 +43,7 @@ class Widths:
         steps = [
             node
             for node in self._widths
-            if node.op not in ("end", "transpose", "reshape", "slice", "broadcast", "patch")
+            if node.op not in ("end", "unbounded", "transpose", "reshape", "slice", "broadcast", "patch")
         ]
         node = max(steps, key=growth, default=None)
         if node is None or growth(node)[0] < 0.01:

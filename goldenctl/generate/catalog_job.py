@@ -4,10 +4,8 @@ import os
 
 from goldenctl.catalog.case import Case
 from goldenctl.errors import RefusedError
-from goldenctl.generate.evaluate import evaluate
 from goldenctl.generate.job import Made
 from goldenctl.generate.sampling import fill, stream_key
-from goldenctl.graph.document import to_json
 from goldenctl.names import CONFIG, FORMULA, MARKER, RECORD, allowance_file
 from goldenctl.parallel import Crew
 from goldenctl.store.cleaning import erase, owned_files
@@ -91,6 +89,9 @@ class CatalogJob:
 
     def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
         """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
+        from goldenctl.generate.evaluate import evaluate  # `list`, and a gen with nothing to do, load none of this.
+        from goldenctl.graph.document import to_json
+
         case = self.case
         may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values()) and self.is_quick
 

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+import goldenctl
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Sizes, require
-from goldenctl.recording import erf, sigmoid, unjudged
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import BOOL, FLOAT32, FLOAT64, UINT64, DType
 
@@ -67,7 +67,7 @@ def _binary(
 
 
 def swish(x: Any) -> Any:
-    return unjudged(x * sigmoid(x), x == -np.inf)  # NaN as written, but 0 in the limit
+    return goldenctl.unjudged(x * goldenctl.sigmoid(x), x == -np.inf)  # NaN as written, but 0 in the limit
 
 
 # A lone function may run natively in its own dtype, where devices promise 1 ulp at best.
@@ -104,7 +104,7 @@ _binary("left_shift bitwise_left_shift", np.left_shift, "x1 << x2", ALL_BITS, {"
 _binary("right_shift bitwise_right_shift", np.right_shift, "x1 >> x2", ALL_BITS, {"integers": (0, 3)}, **_INTEGER)
 _unary("abs absolute", np.abs, "The magnitude of x")
 _unary("neg negative", np.negative, "-x")
-_unary("sign", lambda x: unjudged(np.sign(x), np.isnan(x)), "-1, 0 or 1")
+_unary("sign", lambda x: goldenctl.unjudged(np.sign(x), np.isnan(x)), "-1, 0 or 1")
 _unary("square", np.square, "x * x")
 _unary("relu", lambda x: np.maximum(x, 0), "max(x, 0)")
 _unary("floor", np.floor, "x rounded down", WIDE)
@@ -130,8 +130,8 @@ _unary("atan arctan", np.arctan, "The inverse tangent", **_FUNCTION)
 _unary("sinh", np.sinh, "The hyperbolic sine", **_FUNCTION)
 _unary("cosh", np.cosh, "The hyperbolic cosine", **_FUNCTION)
 _unary("tanh", np.tanh, "The hyperbolic tangent", **_FUNCTION)
-_unary("erf", erf, "The error function", **_FUNCTION)
-_unary("sigmoid", sigmoid, "1 / (1 + exp(-x))", **_FUNCTION)
+_unary("erf", lambda x: goldenctl.erf(x), "The error function", **_FUNCTION)
+_unary("sigmoid", lambda x: goldenctl.sigmoid(x), "1 / (1 + exp(-x))", **_FUNCTION)
 _unary("silu swish", swish, "x * sigmoid(x)", **_FUNCTION)
 
 
@@ -141,9 +141,9 @@ def gelu(x: Any, *, approximate: Literal["none", "tanh"] = "none") -> Any:
     if approximate == "tanh":
         centred = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
     else:
-        centred = erf(x / math.sqrt(2))
+        centred = goldenctl.erf(x / math.sqrt(2))
     # Kernels that double x before they halve it overflow at the very top of float32.
-    return unjudged(0.5 * x * (1 + centred), np.abs(x) > np.float32(FLOAT32.max / 2))
+    return goldenctl.unjudged(0.5 * x * (1 + centred), np.abs(x) > np.float32(FLOAT32.max / 2))
 
 
 @operator(broadcasting(x=None), takes="float")

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+import goldenctl
 from goldenctl.ops.declare import operator
 from goldenctl.ops.elementwise import swish
 from goldenctl.ops.reductions import along_axis
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, axis_of, require, require_broadcast
-from goldenctl.recording import may_round, unjudged
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT16, DType
 
@@ -22,7 +22,9 @@ def softmax(x: Any, *, axis: int = -1, out_dtype: DType | None = None) -> Any:
     weights = np.exp(x - x.max(axis, keepdims=True))
     # Across rows, kernels such as PyTorch's park the weights in the output until their sum is known.
     parked = (
-        may_round(weights, out_dtype) if out_dtype and out_dtype.bits == 16 and axis % x.ndim < x.ndim - 1 else weights
+        goldenctl.may_round(weights, out_dtype)
+        if out_dtype and out_dtype.bits == 16 and axis % x.ndim < x.ndim - 1
+        else weights
     )
     return parked / weights.sum(axis, keepdims=True)
 
@@ -120,8 +122,8 @@ def attention(
         lead = kv_len - q_len if align == "bottom_right" else 0
         require(lead >= 0, "with align = 'bottom_right', q_len cannot exceed kv_len")
         scores = np.where(np.arange(kv_len, like=q) <= np.arange(q_len, like=q)[:, None] + lead, scores, -np.inf)
-    out = may_round(softmax(scores), v.format) @ v[:, :, None]
-    return unjudged(out, is_spoilt | ~np.isfinite(out)).reshape(q.shape)
+    out = goldenctl.unjudged(goldenctl.may_round(softmax(scores), v.format), is_spoilt) @ v[:, :, None]
+    return goldenctl.unjudged(out, ~np.isfinite(out)).reshape(q.shape)
 
 
 @operator(

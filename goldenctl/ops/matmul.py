@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+import goldenctl
 from goldenctl.ops.declare import operator
 from goldenctl.ops.quantization import MX_BLOCK, saturated
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, require, require_broadcast
-from goldenctl.recording import may_round
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.dtypes import E8M0, FLOAT16, FLOAT32, HF32, INT8, INT32, UINT64, DType
 
@@ -100,7 +100,7 @@ def matmul(
         b = _block_scaled(b.mT, b_scale if transpose_b else b_scale.swapaxes(-3, -2)).mT
     if hf32:
         # Devices differ in how many bits they keep, and in how they round.
-        a, b = (may_round(x.astype(HF32), HF32) for x in (a, b))
+        a, b = (goldenctl.may_round(x.astype(HF32), HF32) for x in (a, b))
     c = a @ b
     if not c.format.is_float and (out_dtype.bits > 32 or out_dtype.is_float or scale is not None) and a.format.bits > 8:
         c = a.astype("int64") @ b.astype("int64")  # Sums that are not stored in int32 do not wrap in it.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+import goldenctl
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Sizes, axis_of, require
-from goldenctl.recording import cast as device_cast
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
 from goldenctl.tensors.rounding import Mode
@@ -49,7 +49,7 @@ def _quantized_dtype(out_dtype: DType | None) -> DType:
 @operator(_cast_tensors)
 def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Any:
     """x in out_dtype. With no mode, floats are truncated to integers, and all else is rounded to nearest."""
-    return device_cast(x, out_dtype, mode, saturate)
+    return goldenctl.cast(x, out_dtype, mode, saturate)
 
 
 def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]) -> dict[str, Tensor]:
@@ -127,6 +127,6 @@ def mx_quantize(x: Any, *, out_dtype: DType, axis: int = -1, mode: Mode = "rint"
     exponent = exponent.clip(E8M0.emin, -E8M0.emin)
     scale = np.where(np.isfinite(largest), np.ldexp(1.0, exponent), np.nan)
     scaled = np.where(np.isfinite(largest)[..., None], np.ldexp(blocks, -exponent[..., None]), np.nan)
-    elements = device_cast(scaled, out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
+    elements = goldenctl.cast(scaled, out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
     y = np.moveaxis(elements[..., : rows.shape[-1]], -1, axis)
     return y, np.moveaxis(scale.reshape(*rows.shape[:-1], -1, 2), -2, axis)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+import goldenctl
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, axis_of, require
-from goldenctl.recording import top_k
 from goldenctl.tensors.dtypes import INT32, DType
 
 Axes = int | tuple[int, ...] | None
@@ -103,10 +103,10 @@ def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
 @operator(_top_tensors, name="topk top_k")
 def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True) -> Any:
     """The k largest (or smallest) values along axis, best first, and their indices. With sorted=false, any order passes."""
-    return top_k(x, k, axis, largest)
+    return goldenctl.top_k(x, k, axis, largest)
 
 
 @operator(_sort_tensors)
 def sort(x: Any, *, axis: int = -1, descending: bool = False) -> Any:
     """The values in order along axis, and their indices."""
-    return top_k(x, x.shape[axis], axis, descending)
+    return goldenctl.top_k(x, x.shape[axis], axis, descending)

@@ -11,6 +11,7 @@ from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
+from goldenctl.rules.spreads import Spread
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents
 from goldenctl.tensors.dtypes import Array, carrier
 
@@ -75,11 +76,15 @@ class _Sums:
         elif part is not None:
             self.of[name] = part
 
-    def add_inherited(self, a: Estimate, b: Estimate, machine: Machine) -> None:
+    def add_inherited(self, a: Estimate, b: Estimate, machine: Machine, with_squares: bool = False) -> None:
         (of_a, doubt_a), (of_b, doubt_b) = _unbounded(a, b.value, True, machine), _unbounded(b, a.value, False, machine)
+        if not with_squares and of_a is None and of_b is None:
+            return
+        left, right = Spread(a.square), Spread(b.square)
+        self.add("squares", left @ right if with_squares else None)
         self.add("doubt", total(doubt_a, doubt_b))
-        self.add("inherited", None if of_a is None else of_a @ b.square)
-        self.add("inherited", None if of_b is None else a.square @ of_b)
+        self.add("inherited", None if of_a is None else Spread(of_a) @ right)
+        self.add("inherited", None if of_b is None else left @ Spread(of_b))
 
     def add_shared(self, shares: Estimate, b: Estimate) -> None:
         """Shares add up to 1, so what one gains the others lose. That moves the sum by their mean term."""
@@ -116,8 +121,7 @@ def _accumulate(task: Task, finite_only: bool = False) -> tuple[_Sums, Array]:
         for pair in _panels(task, first, min(first + segment, depth)):
             a, b = (Estimate(finite(x.value), x.variance) for x in pair) if finite_only else pair
             sums.add("value", a.value @ b.value)
-            sums.add("squares", a.square @ b.square)
-            sums.add_inherited(a, b, task.machine)
+            sums.add_inherited(a, b, task.machine, with_squares=True)
             if task.node.params.get("of_shares"):
                 sums.add_shared(a, b)
             sums.add_lost(a, b, task.node.params.get("in_float16", (False, False)))

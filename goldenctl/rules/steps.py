@@ -14,6 +14,7 @@ from goldenctl.rules.estimate import (
     Estimate,
     estimate,
     inherited_doubt,
+    is_bounded,
     total,
 )
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
@@ -213,6 +214,14 @@ def _between(task: Task) -> Estimate:
     return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
 
 
+def _unbounded(task: Task) -> Estimate:
+    """The operand, certain wherever its error has a bound."""
+    x = task.operand()
+    return (
+        Estimate(x.value) if x.variance is None or is_bounded(x.variance) else estimate(x.value, inherited_doubt([x]))
+    )
+
+
 def _end(task: Task) -> Estimate:
     return Estimate(task.operand().ends(task.node["deviations"])[task.node["side"]])
 
@@ -248,6 +257,7 @@ _RULES: dict[str, Callable[[Task], Estimate]] = {
     "doubted": _doubted,
     "certain": lambda task: Estimate(task.operand().value),
     "between": _between,
+    "unbounded": _unbounded,
     "end": _end,
 }
 PRIMITIVES.update({name: Primitive("map", pointwise, rule) for name, rule in _RULES.items()})
