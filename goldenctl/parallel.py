@@ -13,6 +13,7 @@ Result = TypeVar("Result")
 # Beyond this, threads mostly queue for the interpreter lock, and each still costs memory.
 MOST_DEFAULT_JOBS = 8
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
+HELPER = "goldenctl helper"  # the name of our own threads
 
 
 class Stopped(BaseException):
@@ -73,7 +74,7 @@ class Crew:
                 if errors:
                     return
                 if turn + 1 < len(items) and self._idle.acquire(blocking=False):
-                    helper = threading.Thread(target=assist, daemon=True)
+                    helper = threading.Thread(target=assist, name=HELPER, daemon=True)
                     helper.start()
                     helpers.append(helper)
                 results[turn] = work(items[turn])

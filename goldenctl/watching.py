@@ -3,6 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal
@@ -35,15 +37,25 @@ def _is_asked_by_user(frame: FrameType | None) -> bool:
     return frame is not None and not is_library(frame.f_code.co_filename)
 
 
+def _source_of(path: str) -> str:
+    """Importing a module may open only its bytecode."""
+    with suppress(ValueError):
+        return source_from_cache(path)
+    return path
+
+
 def _note_file(listener: Listener, given: object, event: Event) -> None:
-    if not isinstance(given, str | bytes | os.PathLike) or _is_library_import(sys._getframe(1)):
+    if not isinstance(given, str | bytes | os.PathLike):
         return
-    path = os.path.abspath(os.fsdecode(given))
+    name = _source_of(os.fsdecode(given)) if event == "read" else os.fsdecode(given)
+    if not name.endswith(".py") and _is_library_import(sys._getframe(1)):
+        return
+    path = os.path.realpath(name) if os.pardir in Path(name).parts else os.path.abspath(name)
     is_device = path.startswith(_NOT_FILES) and not path.startswith("/dev/shm/")
     if is_library(path) or is_device or "/__pycache__/" in path:
         return
     listener(event, path)
-    if event == "read" and not os.path.isabs(given):
+    if event == "read" and not os.path.isabs(name):
         listener("variable", WORKING_FOLDER)
 
 

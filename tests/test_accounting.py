@@ -240,3 +240,36 @@ def test_show_tells_of_an_altered_golden_and_keeps_what_it_would_overwrite(matmu
     matmuls.write("golden/S.one/c_golden.bin", bytes(2240))
     for target in ("S.one", "golden/S.one/c_golden.bin"):
         assert "c_golden.bin was altered" in matmuls.run("show", target).stderr
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["a/y_golden.bin", "a/other_case/res.bin"],
+        ["a/y_golden.bin", "b/res.fp16"],
+        ["a/y_golden.bin", "a/y_out_golden.bin"],
+    ],
+)
+def test_one_dump_does_not_account_for_other_goldens(project, files):
+    for file in files:
+        project.write(f"golden/{file}", RAMP.tobytes())
+    project.dump("a", RAMP, "y_out.bin")
+    assert not project.check(dtype="float32").passed
+
+
+def test_a_link_that_leads_nowhere_is_a_case_that_did_not_pass(matmuls):
+    (matmuls / "golden/S.lost").symlink_to(matmuls / "nowhere")
+    assert statuses(matmuls.check())["S.lost"] == "error"
+
+
+def test_a_text_file_that_is_named_as_an_output_is_not_dropped(project):
+    scripted(project, c=["y_golden.bin", "loss.txt"])
+    project.dump("T.c", RAMP, "y.bin")
+    assert project.check(dtype="float32").passed
+    assert not project.check(dtype="float32", outputs="loss").passed
+
+
+def test_foreign_bytes_under_the_markers_name_are_kept(matmuls):
+    matmuls.write("golden/S.one/golden_desc.json", "my notes")
+    matmuls.run("clean")
+    assert (matmuls / "golden/.moved-aside/S.one/golden_desc.json").read_text() == "my notes"

@@ -117,3 +117,37 @@ def test_a_file_that_is_read_from_the_working_folder(project):
         project.write(f"{folder}/table.txt", text)
         project.run("gen", "-p", "../s", "-o", "../golden", cwd=project / folder)
     assert (project / "golden/T.c/y_golden.bin").read_text() == "2"
+
+
+INDIRECT = """
+    import importlib.util, multiprocessing, os
+    from concurrent.futures import ThreadPoolExecutor
+    from pathlib import Path
+    from goldenctl import operator
+
+    HERE = Path(__file__).parent
+    spec = importlib.util.spec_from_file_location("by_path", HERE / "by_path.py")
+    spec.loader.exec_module(by_path := importlib.util.module_from_spec(spec))
+
+    def one(_):
+        return 1
+
+    @operator(inputs={"x": "n"}, outputs={"y": "n"})
+    def gain(x):
+        with ThreadPoolExecutor() as threads, multiprocessing.get_context("fork").Pool(1) as processes:
+            text = threads.submit((HERE / "threaded.txt").read_text).result()
+            return x * (by_path.GAIN * float(text) * float(os.environ.pop("TAKEN", 1)) * processes.apply(one, [0]))
+"""
+
+
+@pytest.mark.parametrize("change", ["by_path.py", "threaded.txt", "TAKEN"])
+def test_indirect_reads_count_too(project, change):
+    project.write("ops.py", INDIRECT)
+    project.write("cases.toml", 'plugins = ["ops.py"]\nsuite.S.cases.a = { op = "gain", n = 8 }')
+    project.write("by_path.py", "GAIN = 2")
+    project.write("threaded.txt", "3")
+    project.run("gen", env={"TAKEN": "5"})
+    assert project.json("list", env={"TAKEN": "5"})[0]["state"] == "fresh"
+    if change != "TAKEN":
+        project.write(change, (project / change).read_text() + "0")
+    assert project.json("list", env={} if change == "TAKEN" else {"TAKEN": "5"})[0]["state"] == "stale"

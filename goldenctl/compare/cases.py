@@ -11,7 +11,7 @@ from goldenctl.compare.judge import in_rank_order, judge_output
 from goldenctl.compare.options import Options
 from goldenctl.compare.pairing import MissingDumpError, Pairing, case_around, listed
 from goldenctl.compare.results import CaseResult, OutputResult, Status
-from goldenctl.compare.roles import CONTAINERS, Roles, roles_by_name, tensor_name
+from goldenctl.compare.roles import CONTAINERS, Roles, roles_by_name, says_golden, tensor_name
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.parallel import Crew
@@ -86,6 +86,8 @@ def _judge_files(
             result = OutputResult(
                 name, "fail", message=f"{dump_path} changed while it was read: it is still being written"
             )
+        if result.bitwise_match and dump_path.name == os.path.basename(file) and says_golden(file):
+            result.notes.append("the dump has the golden's name and bytes: make sure that it is no copy")
         result.dump, result.golden = str(dump_path), str(case.path / file)
         return result
 
@@ -96,8 +98,8 @@ def _unjudged(name: str, error: Exception, options: Options) -> OutputResult:
 
 
 def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
-    files = [file for file in case.undescribed(found) if not options.is_ignored(file)]
-    roles = roles_by_name(files, options.outputs)
+    files = [file for file in case.undescribed(found, options.outputs) if not options.is_ignored(file)]
+    roles = roles_by_name(files, options.outputs, is_one_case=case.marker is not None)
     if case.config:
         named = {name: spec.file for name, spec in case.config.outputs.items()}
         roles.outputs = named | {file if name in named else name: file for name, file in roles.outputs.items()}
@@ -105,7 +107,7 @@ def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
 
 
 def _pairing(case: GoldenCase, roles: Roles, found: Sequence[str]) -> Pairing:
-    others = {*found, *(case.marker.files if case.marker else ())} - set(roles.outputs.values())
+    others = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
     return Pairing(case.path, sorted(others))
 
 
@@ -157,6 +159,8 @@ def _question(case: GoldenCase, files: list[str], options: Options) -> OutputRes
 
 
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
+    if not golden.exists():
+        raise BadGoldenError(f"the golden is incomplete: {golden} is missing; run gen")
     is_file = golden.is_file()
     folder = (case_around(golden) or golden.parent) if is_file else golden
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
@@ -170,10 +174,15 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     if len(due) > 1 and out.is_file():
         raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
 
+    taken: dict[Path, str] = {}
+
     def dump_of(name: str) -> Path:
         if name not in due:
             raise GoldenctlError(f"this output may come in any order, so it must be checked together with {name}")
-        return _dump_of(pairing, name, due[name], out, options)
+        path = _dump_of(pairing, name, due[name], out, options)
+        if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
+            raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
+        return path
 
     results = []
     for name, file in due.items():

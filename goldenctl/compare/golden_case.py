@@ -1,13 +1,13 @@
 """A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from goldenctl.compare.roles import may_be_tensor, says_golden
+from goldenctl.compare.roles import is_named, may_be_tensor, says_golden
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
 from goldenctl.names import CONFIG, FORMULA, MARKER
@@ -134,15 +134,15 @@ class GoldenCase:
             results, config.declared, config.ulps, {name: spec.dtype for name, spec in config.outputs.items()}
         )
 
-    def undescribed(self, found: Iterable[str]) -> list[str]:
+    def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The tensor files that no config.json names, given those that were `found` in the folder.
 
-        Beside a marker or a config.json, a file that neither lists counts only if it says that it is a golden.
+        Beside a marker or a config.json, a file that neither lists counts only if it says that it is a golden, or
+        is among the user's `outputs`.
         """
+        written = self.marker.files if self.marker else ()
+        claimed = [*filter(says_golden, found), *(file for file in (*found, *written) if is_named(file, outputs))]
         if self.config:
             described = {spec.file for side in (self.config.inputs, self.config.outputs) for spec in side.values()}
-            return [file for file in found if says_golden(file) and file not in described]
-        if self.marker:
-            written = filter(may_be_tensor, self.marker.files)
-            return list(dict.fromkeys([*written, *filter(says_golden, found)]))
-        return list(found)
+            return [file for file in dict.fromkeys(claimed) if file not in described and file in found]
+        return list(dict.fromkeys([*filter(may_be_tensor, written), *claimed])) if self.marker else list(found)

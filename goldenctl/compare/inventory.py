@@ -37,6 +37,10 @@ def _marker(folder: Path) -> Marker | None:
     return None
 
 
+def _is_lost(path: Path) -> bool:
+    return not path.name.startswith(".") and path.is_symlink() and not path.exists()
+
+
 def _below(folder: Path, other: Path) -> str | None:
     """The name of `other` below `folder`, if it lies there."""
     real, top = other.resolve(), folder.resolve()
@@ -67,6 +71,11 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
             owner = name
         # A few files at the top must not swallow the cases beside them.
         owners[name] = None if name == TOP and name not in marked else owner
+        if owners[name] is None:  # A link that leads nowhere may stand for a case.
+            links = (
+                os.path.normpath(f"{name}/{file}") for file in found.files.difference(files) if not is_ignored(file)
+            )
+            cases.update((link, []) for link in links if _is_lost(root / link))
         if owner and (files or name in marked):
             inside = "" if owner == name else os.path.relpath(name, owner)
             cases.setdefault(owner, []).extend(os.path.join(inside, file) for file in files)

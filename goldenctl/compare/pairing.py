@@ -60,8 +60,9 @@ class Pairing:
         golden = self.golden / file
         if golden.exists() and dump.samefile(golden):
             return True
-        copied = case_around(dump)
-        marker, name = copied and CaseFolder(copied).marker(), copied and os.path.relpath(dump, copied)
+        real = dump.resolve()
+        copied = case_around(real)
+        marker, name = copied and CaseFolder(copied).marker(), copied and os.path.relpath(real, copied)
         if marker and name in marker.files and marker.files[name]["xxh3"] == file_checksum(dump):
             return True
         original = golden.with_name(dump.name)

@@ -13,6 +13,7 @@ CONTAINERS = (".csv", ".h5", ".mat", ".npz", ".pkl", ".pt", ".pth", ".safetensor
 _TENSORS = (".bin", ".dat", ".data", ".npy", ".npz", ".pt", ".pth", ".raw", ".safetensors")
 _CODE = (".cpp", ".h", ".py", ".pyc", ".sh")
 _DOCUMENTS = (*_CODE, ".allow", ".html", ".json", ".log", ".md", ".stamp", ".toml", ".xml", ".yaml", ".yml")
+_DTYPE_SUFFIX = re.compile(r"\.(b?f|fp|b?float|u?int|[iu])(8|16|32|64)")
 _PYPTO_INPUT, _PYPTO_OUTPUT = re.compile(r"input_?\d*"), re.compile(r"output_?\d*")
 
 
@@ -28,7 +29,9 @@ def is_tensor_file(file: str) -> bool:
     stem, suffix = _split(file)
     if stem.startswith(".") or suffix in _DOCUMENTS:
         return False
-    return suffix in _TENSORS or says_golden(file) or bool(_PYPTO_OUTPUT.fullmatch(stem) and suffix not in CONTAINERS)
+    if suffix in _TENSORS or _DTYPE_SUFFIX.fullmatch(suffix):
+        return True
+    return says_golden(file) or bool(_PYPTO_OUTPUT.fullmatch(stem) and suffix not in CONTAINERS)
 
 
 def may_be_tensor(file: str) -> bool:
@@ -60,9 +63,13 @@ class Roles:
     unknown: dict[str, str] = field(default_factory=dict)  # each must have a dump, or the user must say
 
 
-def roles_by_name(files: Sequence[str], outputs: Sequence[str] = ()) -> Roles:
-    """For files that no config.json describes. `outputs` are the user's patterns."""
+def roles_by_name(files: Sequence[str], outputs: Sequence[str] = (), is_one_case: bool = False) -> Roles:
+    """For files that no config.json describes. `outputs` are the user's patterns.
+
+    A golden makes inputs of the files beside it. Those in another folder may be another case, unless we know better.
+    """
     declared = [file for file in files if says_golden(file) or is_named(file, outputs)]
+    settled = {os.path.dirname(file) for file in (files if declared and is_one_case else declared)}
     tensors = Counter(map(tensor_name, files))
     of_declared = Counter(map(tensor_name, declared))
     roles = Roles()
@@ -75,6 +82,8 @@ def roles_by_name(files: Sequence[str], outputs: Sequence[str] = ()) -> Roles:
         elif _PYPTO_OUTPUT.fullmatch(stem):
             roles.outputs[tensor if tensors[tensor] == 1 else file] = file
         else:
-            side = roles.inputs if declared or _PYPTO_INPUT.fullmatch(stem) else roles.unknown
+            folder = os.path.dirname(file)
+            is_input = folder in settled or (declared and (not folder or folder.lower().startswith("input")))
+            side = roles.inputs if is_input or _PYPTO_INPUT.fullmatch(stem) else roles.unknown
             side[tensor if tensors[tensor] == 1 else file] = file
     return roles

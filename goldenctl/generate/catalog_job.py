@@ -40,7 +40,7 @@ class CatalogJob:
         return self._key
 
     def sources_in(self, root: Root) -> list[str]:
-        return [place for file in self.case.source_files if (place := root.place_of(file))]
+        return root.places_of(self.case.source_files)
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
         reason, marker = root.folder(self.name).staleness(self.key)
@@ -75,6 +75,7 @@ class CatalogJob:
         marker.files = writer.stamps
         if dependencies := self.case.op.dependencies:
             marker.reads = stamp_reads(dependencies.plugin.parent, dependencies.files(), dependencies.started_ns)
+            marker.sources += root.places_of(dependencies.files())
             marker.variables = dependencies.variables()
         folder.publish(marker)
         made.nbytes = sum(each["size"] for each in marker.files.values())

@@ -104,6 +104,7 @@ class ScriptJob:
             if name == self.name:
                 marker.reads = stamp_script_reads(script.path, self._pool.folders, reply["reads"], started)
                 marker.variables = watching.digests(reply["variables"], self._pool.environment, script.path.parent)
+                marker.sources = root.places_of(reply["reads"])
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
             root.folder(name).publish(marker)
             made.nbytes += sum(each["size"] for each in marker.files.values())

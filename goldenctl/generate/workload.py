@@ -99,8 +99,8 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
     folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
     work = Workload(_sources(catalog, folders))
-    places = (root.place_of(file) for case in catalog.cases.values() for file in case.source_files)
-    work.spared = frozenset(filter(None, places))
+
+    work.spared = frozenset(root.places_of(file for case in catalog.cases.values() for file in case.source_files))
     with ExitStack() as stack:
         scripts, registered = [], {}
         if folders:  # Most runs have none, and need not load what runs them.

@@ -13,10 +13,12 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, Sour
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from goldenctl.origins import is_library
 
 _LOCK = threading.RLock()  # sys.modules is shared by every thread
+_OF_PLUGINS: WeakSet[ModuleType] = WeakSet()
 
 
 def _file_of(module: object) -> str:
@@ -86,5 +88,8 @@ class Modules:
                 self._is_entered = False
                 sys.meta_path.remove(self)
                 sys.path.remove(self._folder)
-                self._loaded = {name: sys.modules.pop(name) for name in _users_modules()}
-                sys.modules.update(callers)
+                # They stay where the caller has none of that name, since pickle looks for them there.
+                self._loaded = _users_modules()
+                _OF_PLUGINS.update(self._loaded.values())
+                replaced = {name for name in self._loaded if callers.get(name) in _OF_PLUGINS}
+                sys.modules.update({name: module for name, module in callers.items() if name not in replaced})

@@ -1,6 +1,7 @@
 """Report files: an earlier report never outlives a run, and a file that is no report is never overwritten."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib import import_module
@@ -12,7 +13,7 @@ from goldenctl.names import DATA_SUFFIXES, numbered
 
 STDOUT = Path("-")
 VIEWS = {"--json-file": "as_json", "--junit": "junit", "--html": "html"}
-_STARTS = (b'{"format": 1, "passed": ', b'<testsuites name="goldenctl"', b": goldenctl check</title>")
+_START = re.compile(rb'"format":\s*1,\s*"passed":|<testsuites name="goldenctl"|: goldenctl check</title>')
 _UNFINISHED = "goldenctl check did not finish; see its standard error"
 
 
@@ -34,7 +35,7 @@ def _is_report(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(1024)
-    return any(each in start for each in _STARTS)
+    return bool(_START.search(start))
 
 
 def _write(view: str, report: Report, path: Path) -> None:
@@ -56,7 +57,8 @@ def void_earlier(files: Iterable[tuple[str, Path]]) -> None:
 
 def make_way(files: Mapping[str, Path], checked: Iterable[Path]) -> list[str]:
     """Returns a line on each file that was moved aside. `checked` are OUT, GOLDEN and other paths that are read."""
-    if len({path.resolve() for path in files.values()}) < len(files):
+    kept = [path.resolve() for path in files.values() if path != Path(os.devnull)]
+    if len(set(kept)) < len(kept):
         raise GoldenctlError("two reports would go to the same place")
     others = [path for path in files.values() if not _is_stream(path) and not _is_report(path)]
     places = [path.resolve() for path in checked]

@@ -136,6 +136,8 @@ class CaseFolder:
             path = self.path / name
             if path.is_symlink() or not path.stat().st_size:  # Neither holds any bytes.
                 return True
+            if name in (MARKER, RECORD):
+                return bool(ours(read_document(path)))
             if marker and name in marker.files:
                 return restamp(path, marker.files[name], marker.written_ns) is not None
             return name not in listed or (name in checksums and checksums[name] == file_checksum(path))

@@ -5,7 +5,7 @@ import itertools
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,10 +67,11 @@ class Root:
     path: Path
     spared: frozenset[str] = frozenset()  # files below it that cases read, which are never deleted
 
-    def place_of(self, file: Path) -> str | None:
-        """The file's path from the root, if it lies below it."""
-        real, top = file.resolve(), self.path.resolve()
-        return str(real.relative_to(top)) if real.is_relative_to(top) else None
+    def places_of(self, files: Iterable[str | Path]) -> list[str]:
+        """The paths from the root of those files that lie below it."""
+        found = [Path(file).resolve() for file in files]
+        top = self.path.resolve() if found else self.path
+        return [str(real.relative_to(top)) for real in found if top in real.parents]
 
     def folder(self, name: str) -> CaseFolder:
         return CaseFolder(self.path / name)
