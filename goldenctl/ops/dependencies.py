@@ -1,7 +1,6 @@
 """What one load of a plugin has read: when it was imported, and later, when its functions ran."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -9,8 +8,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import xxhash
 
@@ -21,24 +18,20 @@ from goldenctl.tensors.buffers import path_checksum
 _LISTENER: ContextVar[watching.Listener | None] = ContextVar("listener", default=None)
 
 
-_OF_THREADS: WeakKeyDictionary[object, watching.Listener] = WeakKeyDictionary()  # that plugins have started
+_RUNNING: list["Dependencies"] = []
 
 
-def _listener() -> watching.Listener | None:
-    return _LISTENER.get() or (_OF_THREADS.get(threading.current_thread()) if _OF_THREADS else None)
-
-
-def _hand_on(event: str, args: tuple[Any, ...]) -> None:
-    if event.startswith("_thread.start_") and (listener := _listener()):
-        thread = getattr(args[0], "__self__", None)
-        if isinstance(thread, threading.Thread) and not thread.name.startswith(HELPER):
-            _OF_THREADS[thread] = listener
+def _note_for_running(event: watching.Event, name: str) -> None:
+    """A thread of unknown origin may be the plugin's, if it began after the plugin was loaded."""
+    thread = threading.current_thread()
+    for each in list(_RUNNING):
+        if thread not in each.older_threads and thread.name != HELPER:
+            each.note(event, name)
 
 
 @cache
 def _start_watching() -> None:
-    watching.install(_listener)
-    sys.addaudithook(_hand_on)
+    watching.install(lambda: _LISTENER.get() or (_note_for_running if _RUNNING else None))
 
 
 class Dependencies:
@@ -46,7 +39,7 @@ class Dependencies:
 
     def __init__(self, plugin: Path) -> None:
         self.plugin, self.started_ns = plugin.absolute(), time.time_ns()
-        self.fingerprint = ""
+        self.fingerprint, self.older_threads = "", set(threading.enumerate())
         self._environment: dict[str, str] = {}
         self._noted: dict[watching.Event, dict[str, None]] = {"read": {}, "written": {}, "variable": {}}
 
@@ -59,9 +52,11 @@ class Dependencies:
     def watched(self) -> Iterator[None]:
         _start_watching()
         token = _LISTENER.set(self.note)
+        _RUNNING.append(self)
         try:
             yield
         finally:
+            _RUNNING.remove(self)
             _LISTENER.reset(token)
 
     def files(self) -> list[str]:
