@@ -9,18 +9,22 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from goldenctl.api.arrays import Reference, assert_matches, judge, reference
+    from goldenctl.api.arrays import Reference, reference
     from goldenctl.api.checking import check
     from goldenctl.api.folders import clean, gen, list_cases
+    from goldenctl.api.judging import assert_matches, judge
     from goldenctl.api.loading import load
     from goldenctl.compare.results import Report
     from goldenctl.errors import GoldenctlError
     from goldenctl.ops.declare import operator
     from goldenctl.ops.signature import Signature, Tensor
+    from goldenctl.pytorch.supplied import formula_for
     from goldenctl.recording import cast, erf, may_round, sigmoid, top_k, unjudged
 
 _HOMES = {
-    "api.arrays": ("Reference", "assert_matches", "judge", "reference"),
+    "api.arrays": ("Reference", "reference"),
+    "api.judging": ("assert_matches", "judge"),
+    "pytorch.supplied": ("formula_for",),
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
     "api.loading": ("load",),
@@ -42,6 +46,7 @@ __all__ = [
     "check",
     "clean",
     "erf",
+    "formula_for",
     "gen",
     "judge",
     "list_cases",

@@ -1,6 +1,6 @@
-"""References and verdicts for arrays in memory, with no files at all."""
+"""References for arrays in memory, with no files at all."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -8,47 +8,53 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.api.interop import from_array, is_array, to_numpy
+from goldenctl.api.borrowed import Borrowed
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
-from goldenctl.compare.cases import bare_target
-from goldenctl.compare.judge import in_rank_order, judge_output
-from goldenctl.compare.results import CaseResult, Report
 from goldenctl.compare.target import Target
-from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Formula, in_memory
-from goldenctl.generate.evaluate import evaluate
+from goldenctl.evaluation.derive import Formula, derive, in_memory
+from goldenctl.generate.evaluate import Evaluation, assess, evaluate
 from goldenctl.generate.formula import record
+from goldenctl.generate.functions import record_function
 from goldenctl.generate.sampling import converted
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops.declare import Operator
 from goldenctl.parallel import crew_of
-from goldenctl.parameters import require
-from goldenctl.report import terminal
-from goldenctl.report.text import Screen
-from goldenctl.standards.choice import Choice
-from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype
+from goldenctl.parameters import checked, require
+from goldenctl.standards.declared import Declared
+from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
+from goldenctl.tensors.interop import from_array, is_array, to_numpy
 from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory
 
 
 @dataclass(frozen=True)
 class Reference:
-    """An operator's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
+    """A formula's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
 
     name: str
     targets: Mapping[str, Target]
     warnings: list[str]
-    # By output: the dtypes that a kernel's result may have, and the way to derive the verdict for others than the golden's.
+    inputs: Borrowed = field(repr=False)
+    # By output: the other dtypes that a kernel's result may have, and the way to derive the verdict for those.
     dtypes: Mapping[str, Collection[DType]] = field(default_factory=dict, repr=False)
-    rederive: Callable[[Mapping[str, DType]], tuple[dict[str, Target], list[str]]] | None = field(
-        default=None, repr=False
-    )
+    rederive: Callable[[Mapping[str, DType]], Mapping[str, Target]] | None = field(default=None, repr=False)
+    is_of_function: bool = False
+    _rederived: dict[tuple[DType, ...], Mapping[str, Target]] = field(default_factory=dict, repr=False)
 
     def targets_for(self, dumps: Mapping[str, Contents]) -> Mapping[str, Target]:
         own = {name: target.spec.dtype for name, target in self.targets.items()}
         wanted = own | {name: dump.dtype for name, dump in dumps.items() if dump.dtype in self.dtypes.get(name, ())}
-        return self.rederive(wanted)[0] if self.rederive and wanted != own else self.targets
+        if not self.rederive or wanted == own:
+            return self.targets
+        if (key := tuple(wanted.values())) not in self._rederived:
+            require(
+                self.inputs.are_unchanged(), "the reference's inputs have changed since: give it the result's out_dtype"
+            )
+            self._rederived[key] = self.rederive(wanted)
+        return self._rederived[key]
 
     @cached_property
     def outputs(self) -> dict[str, Array]:
@@ -102,12 +108,60 @@ def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Ca
     return case, {name: _typed(given[name], declared[name], own, dtype) for name in case.inputs}
 
 
-def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **keys: Any) -> Reference:
-    """Computes the golden and its allowance: `reference("matmul", a, b, out_dtype="float32")`.
+def reference(op: str | Callable[..., Any], /, *args: Any, jobs: int | None = None, **keys: Any) -> Reference:
+    """Computes goldens and their allowances.
 
-    Inputs are NumPy arrays or PyTorch tensors, in order or by name. Other keywords are a case's keys. Sizes
-    and dtypes are read off the arrays.
+    `reference(my_golden, q, k, v)` records a PyTorch or NumPy function. `compute`, `accumulate` and `out_dtype` are
+    goldenctl's keywords, and the other arguments go to the function.
+
+    `reference("matmul", a, b, out_dtype="float32")` takes an operator. Inputs go in order or by name, and other
+    keywords are a case's keys. Sizes and dtypes are read off the arrays.
     """
+    if isinstance(op, str | Operator):
+        return _of_operator(op, args, keys, jobs)
+    require(callable(op), f"reference takes a function or an operator's name, not a {type(op).__name__}")
+    return _of_function(op, args, keys, jobs)
+
+
+def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict[str, DType]:
+    """`out_dtype` is for the results of its own kind, if there are any."""
+    alike = [name for name, node in results.items() if out_dtype and node.dtype.is_float == out_dtype.is_float]
+    return {
+        name: out_dtype if out_dtype and name in (alike or results) else node.dtype for name, node in results.items()
+    }
+
+
+def _of_function(
+    function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], jobs: int | None
+) -> Reference:
+    declared, out_dtype = (
+        Declared.parse(keys.pop("compute", None), keys.pop("accumulate", None)),
+        keys.pop("out_dtype", None),
+    )
+    out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
+    with crew_of(jobs) as crew:
+        results = record_function(function, args, keys, declared, crew)
+
+    def evaluated(dtypes: Mapping[str, DType]) -> Evaluation:
+        formula = Formula(results, declared, 0, dtypes)
+        specs = {name: TensorSpec(name, node.shape, dtypes[name]) for name, node in results.items()}
+        with crew_of(jobs) as crew:
+            found, warnings = derive(formula, specs, in_memory, crew)
+            return assess(formula, found, sorted(warnings), crew)
+
+    own = _stored_dtypes(results, out_dtype)
+    floats = [each for each in DTYPES.values() if each.is_float]
+    narrower = {
+        name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
+    }
+    found, name = evaluated(own), getattr(function, "__name__", type(function).__name__)
+    inputs = Borrowed(node["view"] for node in ancestors(results.values()) if node.op == "input")
+    return Reference(
+        name, found.targets, found.warnings, inputs, narrower, lambda dtypes: evaluated(dtypes).targets, True
+    )
+
+
+def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, Any], jobs: int | None) -> Reference:
     op = Catalog().operator(op) if isinstance(op, str) else op
     case, inputs = _case(op, _inputs(op, arrays, keys), keys)
     with crew_of(jobs) as crew:
@@ -122,7 +176,10 @@ def reference(op: str | Operator, /, *arrays: Any, jobs: int | None = None, **ke
         of_case = partial(replace, check=case.check, op=op.name, parameters=case.parameters, input=inputs.__getitem__)
         return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
 
-    return Reference(op.name, *targets_for({name: each[0] for name, each in choices.items()}), choices, targets_for)
+    targets, warnings = targets_for({name: each[0] for name, each in choices.items()})
+    return Reference(
+        op.name, targets, warnings, Borrowed(inputs.values()), choices, lambda dtypes: targets_for(dtypes)[0]
+    )
 
 
 def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:
@@ -139,71 +196,3 @@ def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula)
             )
             choices[name] = [own if is_promoted else spec.dtype, *given]
     return choices
-
-
-def _contents(array: Any) -> Contents:
-    view = from_array(array)
-    return Contents(view.dense().buffer, view.dtype, view.shape)
-
-
-def _by_name(arrays: Any, names: Iterable[str] = ()) -> Mapping[str, Any]:
-    """One array, or a tuple, list or dict of them. Those beyond `names` are named by their place."""
-    if isinstance(arrays, Mapping):
-        return arrays
-    is_several = isinstance(arrays, tuple | list) and any(map(is_array, arrays))
-    listed, names = arrays if is_several else [arrays], list(names)
-    spare = map(str, range(len(names), len(listed))) if is_several else ["actual"]
-    return dict(zip([*names, *spare], listed, strict=False))
-
-
-def judge(
-    actual: Any,
-    expected: Any,
-    *,
-    explain: bool = True,
-    jobs: int | None = None,
-    standard: str | None = None,
-    **settings: float,
-) -> Report:
-    """Judges an array, or a tuple or dict of them, against a `Reference` or as many plain arrays.
-
-    `explain=False` leaves out the findings, for loops that want only the verdict.
-    """
-    choice = Choice.parse({"standard": standard, **settings})
-    is_derived = isinstance(expected, Reference)
-    name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
-    results = _by_name(actual, goldens)
-    require(goldens, "there is nothing to compare")
-    listed = ", ".join(map(str, goldens))
-    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each")
-    dumps = {output: _contents(results[output]) for output in goldens}
-    if is_derived:
-        targets = expected.targets_for(dumps)
-    else:
-        targets = {
-            each: bare_target(str(each), _contents(golden), dumps[each], None) for each, golden in goldens.items()
-        }
-    ordered = {
-        each: in_rank_order(dumps[each], target, dumps[indices], targets[indices])
-        for each, target in targets.items()
-        if (indices := target.verdict.unordered_by)
-    }
-    with crew_of(jobs) as crew:
-        outputs = [
-            judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew, explain) for each in targets
-        ]
-    return Report([CaseResult(name, outputs)])
-
-
-class CannotJudgeError(GoldenctlError, AssertionError):
-    """The verdict cannot tell right from wrong here, so nothing passes."""
-
-
-def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
-    """As `judge`, but a failure raises AssertionError with the findings and tables of `goldenctl check`."""
-    __tracebackhide__ = True  # pytest then points at the caller.
-    report = judge(actual, expected, standard=standard, **settings)
-    if not report.passed:
-        raise (CannotJudgeError if report.exit_status == 2 else AssertionError)(
-            terminal.render(report, Screen(width=100))
-        )

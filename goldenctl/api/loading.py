@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.api import PathLike
-from goldenctl.api.interop import to_numpy
 from goldenctl.compare.cases import bare_target
 from goldenctl.compare.golden_case import GoldenCase
 from goldenctl.compare.inventory import TOP, take_inventory
@@ -21,6 +20,7 @@ from goldenctl.store.config import read_config
 from goldenctl.store.folder import CaseFolder
 from goldenctl.tensors.buffers import FileBuffer, path_checksum
 from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.interop import to_numpy
 from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View

@@ -140,20 +140,24 @@ def derive(
     warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
         if each.verdict.basis == "variance":
-            is_native = bool(formula.ulps) or tails.lone_function(output.result) in FLUSHING
-            flushes = is_native and arithmetic.is_default and output.dtype is FLOAT16
-            # A jump that is larger than the output's own step is no noise, and has no deviation.
-            estimated = (
-                0 if output.has_jumps and output.dtype.is_float and output.dtype.bits > 8 else each.verdict.estimated
-            )
-            each.verdict = replace(
-                each.verdict,
-                deviations=output.deviations,
-                rms_limit=_rms_limit(output, each),
-                flushes=flushes,
-                estimated=estimated,
-            )
+            each.verdict = _completed(each, output, formula, arithmetic)
+    for name, indices in tails.unordered({name: formula.results[name] for name in found}).items():
+        if found[indices].verdict.basis == "ranks":
+            found[name].verdict = replace(found[name].verdict, unordered_by=indices)
     return found, warnings
+
+
+def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Arithmetic) -> Verdict:
+    is_native = bool(formula.ulps) or tails.lone_function(output.result) in FLUSHING
+    # A jump that is larger than the output's own step is no noise, and has no deviation.
+    has_large_jumps = output.has_jumps and output.dtype.is_float and output.dtype.bits > 8
+    return replace(
+        found.verdict,
+        deviations=output.deviations,
+        rms_limit=_rms_limit(output, found),
+        flushes=is_native and arithmetic.is_default and output.dtype is FLOAT16,
+        estimated=0 if has_large_jumps else found.verdict.estimated,
+    )
 
 
 def step_that_grew(formula: Formula, name: str, crew: Crew) -> str:

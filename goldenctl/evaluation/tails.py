@@ -1,6 +1,7 @@
 """The last steps of an output, which decide how it is best judged."""
 
 import math
+from collections.abc import Mapping
 
 from goldenctl.evaluation.kernel import FLUSHING
 from goldenctl.evaluation.patterns import MOVES, behind, carried
@@ -82,6 +83,17 @@ def table_of_ranks(result: Node) -> tuple[Node, int | None] | None:
     lines = moves.reshape(lines, (*shape, candidates)) if count == 1 else lines
     dtype = next(DTYPES[name] for name in ("uint8", "uint16", "uint32", "uint64") if count <= DTYPES[name].max)
     return make("places", [lines], (*lines.shape, 2), dtype, **result.params), None if count == 1 else axis
+
+
+def unordered(results: Mapping[str, Node]) -> dict[str, str]:
+    """For each output of a top-k that may come in any order, the output that has its indices."""
+    found: dict[str, str] = {}
+    for indices, result in results.items():
+        rank = behind(result, ("transpose", "reshape", "cast"))
+        if rank.op == "rank" and rank.params.get("is_unordered"):
+            alike = (name for name, other in results.items() if other.shape == result.shape)
+            found |= {name: indices for name in alike if rank in ancestors([results[name]])}
+    return found
 
 
 def _moved_with_last(lines: Node, step: Node) -> Node:

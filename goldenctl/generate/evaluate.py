@@ -20,7 +20,7 @@ from goldenctl.recording.session import peek
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.boxes import Box, runs
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import UINT64, Array
+from goldenctl.tensors.dtypes import UINT64, Array, carrier
 from goldenctl.tensors.views import View
 
 
@@ -33,15 +33,7 @@ class Evaluation:
 
 
 def _plain(view: View) -> Array:
-    wide = (
-        np.float64
-        if view.dtype.is_float
-        else bool
-        if view.dtype.kind == "bool"
-        else np.uint64
-        if view.dtype is UINT64
-        else np.int64
-    )
+    wide = np.int64 if view.dtype.kind == "int" and view.dtype is not UINT64 else carrier(view.dtype)
     return np.array(view.values(), wide)
 
 
@@ -107,7 +99,4 @@ def evaluate(
     )
     goldens = {name: each.golden for name, each in found.items()}
     check_split(case, goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
-    if indices := case.signature.unordered_by:
-        for each in found.values():
-            each.verdict = replace(each.verdict, unordered_by=indices)
     return assess(formula, found, sorted(warnings), crew)

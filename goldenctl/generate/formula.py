@@ -8,32 +8,42 @@ from goldenctl.catalog.case import Case
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
 from goldenctl.evaluation.derive import Formula
+from goldenctl.generate import trees
+from goldenctl.generate.functions import Call, NumpyCall, node_of, torch_call
+from goldenctl.generate.sampling import stream_key
 from goldenctl.generate.slabs import Slabs
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.ops.plugins import blamed
 from goldenctl.parallel import Crew
-from goldenctl.recording.array import Recorded, lift
-from goldenctl.recording.creating import recording_new_arrays
+from goldenctl.recording.array import lift
 from goldenctl.recording.session import recording
 from goldenctl.tensors.boxes import Box, extents
 from goldenctl.tensors.views import View
 
 
-def call_formula(case: Case, inputs: Mapping[str, Any], slab: Box) -> dict[str, Node]:
-    """On the inputs of one slab, which may be the whole case."""
+def _call_for(case: Case) -> Call:
+    return torch_call(stream_key(case.seed, case.name)) if case.op.torch else NumpyCall()
+
+
+def call_formula(case: Case, inputs: Mapping[str, Any], slab: Box, call: Call | None = None) -> dict[str, Node]:
+    """On the inputs of one slab, which may be the whole case. They are plain arrays, or nodes for `call`."""
     op, slabs = case.op, Slabs(case.signature)
-    offered = {
-        **case.parameters,
-        "dtype": case.dtype,
-        "out_dtype": case.out_dtype,
-        "accumulate": case.accumulator,
-        "slab": slabs.named(slab),
-    }
+    dtypes = {"dtype": case.dtype, "out_dtype": case.out_dtype, "accumulate": case.accumulator}
+    offered = {**case.parameters, **dtypes, "slab": slabs.named(slab)}
     arguments = {name: offered[name] for name in op.formula_arguments if name in offered and name not in op.input_names}
+    originals = inputs
+    if call:
+        inputs = {name: call.argument(node) for name, node in originals.items()}
+        arguments |= {name: call.dtype(each) for name, each in arguments.items() if name in dtypes and each}
     with blamed(op):
+        with call.running() if call and not op.family else nullcontext():
+            returned = op.formula(**{**arguments, **inputs})
+        if returned is None and call:  # It may have written to its arguments instead.
+            returned = [x for name, x in inputs.items() if call.is_changed(x, originals[name])]
         results = {
-            name: lift(each).node for name, each in _by_name(case, op.formula(**{**arguments, **inputs})).items()
+            name: node_of(call or NumpyCall(), each if case.op.torch else lift(each))
+            for name, each in _by_name(case, returned).items()
         }
     for name, tensor in case.signature.outputs.items():
         if results[name].shape != (shape := extents(slabs.box(tensor, slab))):
@@ -45,22 +55,24 @@ def _by_name(case: Case, returned: Any) -> dict[str, Any]:
     names = list(case.outputs)
     if isinstance(returned, Mapping):
         returned = [returned[name] for name in names if name in returned]
-    elif not isinstance(returned, tuple | list):
-        returned = [] if returned is None else [returned]
-    if len(returned) != len(names):
-        raise GoldenctlError(f"{case.op.name} returned {len(returned)} results for the outputs {', '.join(names)}")
-    return dict(zip(names, returned, strict=True))
+    results = [each for _, each in trees.leaves(returned)] if case.op.torch else returned
+    if not isinstance(results, tuple | list):
+        results = [] if results is None else [results]
+    if len(results) != len(names):
+        raise GoldenctlError(f"{case.op.name} returned {len(results)} results for the outputs {', '.join(names)}")
+    return dict(zip(names, results, strict=True))
 
 
 def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None = None) -> Formula:
-    slabs, is_users = Slabs(case.signature), not case.op.family
+    slabs, call = Slabs(case.signature), _call_for(case)
     slab = slabs.whole if slab is None else slab
     nodes = {name: leaves.of_input(name, view) for name, view in inputs.items()}
     dtypes = {name: spec.dtype for name, spec in case.outputs.items()}
     provisional = arithmetic_for(case.declared, list(nodes.values()), [], list(dtypes.values()))
-    with recording(provisional, crew, has_lines=is_users), recording_new_arrays() if is_users else nullcontext():
-        arrays = {}
+    with call.session(), recording(provisional, crew, has_lines=not case.op.family):
+        parts = {}
         for name, tensor in case.signature.inputs.items():
-            spans = tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))
-            arrays[name] = Recorded(moves.part(nodes[name], spans))
-        return Formula(call_formula(case, arrays, slab), case.declared, case.op.ulps, dtypes)
+            parts[name] = moves.part(
+                nodes[name], tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))
+            )
+        return Formula(call_formula(case, parts, slab, call), case.declared, case.op.ulps, dtypes)

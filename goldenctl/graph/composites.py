@@ -7,8 +7,8 @@ from goldenctl.graph.indexing import diagonal, take_along
 from goldenctl.graph.leaves import constant, iota, scalar_of
 from goldenctl.graph.moves import reshape, transpose
 from goldenctl.graph.node import Node
-from goldenctl.graph.steps import elementwise, matmul, rank, reduce, retyped, where
-from goldenctl.tensors.dtypes import BOOL, INT64, DType
+from goldenctl.graph.steps import cast, elementwise, matmul, rank, reduce, retyped, where
+from goldenctl.tensors.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 
 Labels = Sequence[Hashable]
 
@@ -46,6 +46,15 @@ def copysign(x: Node, signs: Node) -> Node:
     return where(elementwise("signbit", signs, dtype=BOOL), elementwise("negative", magnitude), magnitude)
 
 
+def ldexp(x: Node, exponent: Node) -> Node:
+    return elementwise("scale", x, elementwise("power_of_two", cast(exponent, INT64), dtype=FLOAT64))
+
+
+def frexp(x: Node) -> tuple[Node, Node]:
+    exponent = elementwise("exponent", x, dtype=INT32)
+    return ldexp(x, elementwise("negative", exponent)), exponent
+
+
 def nan_to_num(x: Node, nan: float, highest: float, lowest: float) -> Node:
     is_negative = elementwise("less", x, constant(0, x.dtype), dtype=BOOL)
     limit = where(is_negative, constant(lowest, x.dtype), constant(highest, x.dtype))
@@ -53,9 +62,9 @@ def nan_to_num(x: Node, nan: float, highest: float, lowest: float) -> Node:
     return where(elementwise("isnan", x, dtype=BOOL), constant(nan, x.dtype), finite)
 
 
-def top(x: Node, axis: int, count: int, descending: bool, stable: bool = False) -> tuple[Node, Node]:
+def top(x: Node, axis: int, count: int, descending: bool, stable: bool = False, **marks: bool) -> tuple[Node, Node]:
     """The first `count` values in order, and their indices."""
-    indices = rank(x, axis, count, descending, stable)
+    indices = rank(x, axis, count, descending, stable, **marks)
     return take_along(x, indices, axis), indices
 
 

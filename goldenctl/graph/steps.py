@@ -82,10 +82,16 @@ def scan(op: str, x: Node, axis: int) -> Node:
     return moveaxis(make(op, [lines], lines.shape, x.dtype), -1, axis)
 
 
-def rank(x: Node, axis: int, count: int, descending: bool, stable: bool = False, nan_is_largest: bool = True) -> Node:
-    """The indices of the first `count` elements in order. Unless the order is stable, ties may come in any."""
+def rank(
+    x: Node, axis: int, count: int, descending: bool, stable: bool = False, nan_is_largest: bool = True, **marks: bool
+) -> Node:
+    """The indices of the first `count` elements in order. Unless the order is stable, ties may come in any.
+
+    is_undone: ties may come in any order, but only an output of the indices themselves would show it.
+    is_unordered: the chosen ones may come in any order.
+    """
     lines = moveaxis(x, axis, -1)
     if not 0 <= count <= lines.shape[-1]:
         raise ValueError(f"an axis of {lines.shape[-1]} elements has no first {count}")
-    how = {"descending": descending, "stable": stable, "nan_is_largest": nan_is_largest}
+    how = {"descending": descending, "stable": stable, "nan_is_largest": nan_is_largest, **marks}
     return moveaxis(make("rank", [lines], (*lines.shape[:-1], count), INT64, ranks=range(count), **how), -1, axis)

@@ -35,6 +35,7 @@ class Operator:
     default_dtype: str = "float32"
     ulps: int = 0
     derived: bool = True
+    torch: bool = False
     summary: str = ""
     dependencies: Dependencies | None = None  # of the plugin that defines it
 
@@ -103,13 +104,14 @@ def operator(
     split: str = "",
     name: str | Sequence[str] | None = None,
     derived: bool = True,
+    torch: bool = False,
     ulps: int = 0,
     takes: Literal["float", "int"] | None = None,
     default_dtype: str = "float32",
     infer: Inference | None = None,
     summary: str | None = None,
 ) -> Callable[[Formula], Operator]:
-    """Makes a NumPy formula an operator.
+    """Makes a formula an operator.
 
     Give either `inputs` and `outputs`, which map names to shapes such as "rows width" whose sizes become
     parameters, or a `signature` function that takes parameters and returns a `Signature`.
@@ -117,6 +119,7 @@ def operator(
     split: the sizes along which rows are independent. It is checked, and derived=False runs in slabs along it.
     name: the operator's name, or its names; the function's by default.
     derived: False runs the formula on plain float64 arrays, and judges its floats by the dtype rule.
+    torch: whether the formula takes PyTorch tensors.
     ulps: an accuracy in the output's own dtype that always passes, for a function that may run natively.
     takes: the kind of dtype that the operator is limited to.
     infer: parameters from the shapes of arrays, for `goldenctl.reference`.
@@ -124,6 +127,10 @@ def operator(
     require(
         (inputs is None and outputs is None) if signature else (inputs is not None and outputs),
         "operator() needs either a signature function, or inputs= and outputs=",
+    )
+
+    require(
+        derived or not torch, "torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself"
     )
 
     def declare(formula: Formula) -> Operator:
@@ -134,7 +141,7 @@ def operator(
             named = _NamedShapes(inputs or {}, outputs or {}, split.split())
             op = Operator(names, formula, named.signature, named.parameters(), named.infer)
         op.infer, op.takes, op.default_dtype = infer or op.infer, takes, default_dtype
-        op.ulps, op.derived = ulps, derived
+        op.ulps, op.derived, op.torch = ulps, derived, torch
         op.summary = summary or (formula.__doc__ or "").strip().partition("\n")[0]
         DECLARED.append(op)
         return op

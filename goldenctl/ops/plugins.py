@@ -23,7 +23,7 @@ def _placed(error: BaseException) -> GoldenctlError:
 
 
 @contextmanager
-def _as_users_code(dependencies: Dependencies | None) -> Iterator[None]:
+def as_users_code(dependencies: Dependencies | None = None) -> Iterator[None]:
     try:
         with dependencies.watched() if dependencies else nullcontext():
             yield
@@ -33,7 +33,7 @@ def _as_users_code(dependencies: Dependencies | None) -> Iterator[None]:
 
 def blamed(op: Operator) -> AbstractContextManager[None]:
     """Runs an operator's code. If it is a user's, its errors name their line, and what it reads is noted."""
-    return nullcontext() if op.family else _as_users_code(op.dependencies)
+    return nullcontext() if op.family else as_users_code(op.dependencies)
 
 
 def load_plugin(path: Path) -> list[Operator]:
@@ -46,7 +46,7 @@ def load_plugin(path: Path) -> list[Operator]:
     module.__file__ = str(path)
     declared, dependencies = len(DECLARED), Dependencies(path)
     modules = Modules(path.resolve().parent, lambda file: dependencies.note("read", os.path.abspath(file)))
-    with _as_users_code(dependencies):
+    with as_users_code(dependencies):
         modules.execute(module)
     dependencies.end_import()
     operators = [op for op in DECLARED[declared:] if not op.family]

@@ -88,12 +88,12 @@ def cumsum(x: Any, *, axis: int = -1) -> Any:
     return np.cumsum(x, axis)
 
 
-def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1, sorted: bool = True) -> Signature:
+def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1) -> Signature:
     axis = axis_of(axis, len(shape))
     require(k <= shape[axis], f"k = {k} is more than the axis's {shape[axis]} elements")
     best = (*shape[:axis], k, *shape[axis + 1 :])
     x = Tensor(shape, source=_extreme_stands_out(dtype, shape[axis]))
-    return Signature({"x": x}, {"values": Tensor(best), "indices": Tensor(best, INT32)}, "" if sorted else "indices")
+    return Signature({"x": x}, {"values": Tensor(best), "indices": Tensor(best, INT32)})
 
 
 def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
@@ -101,9 +101,9 @@ def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
 
 
 @operator(_top_tensors, name="topk top_k")
-def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True) -> Any:
+def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """The k largest (or smallest) values along axis, best first, and their indices. With sorted=false, any order passes."""
-    return goldenctl.top_k(x, k, axis, largest)
+    return goldenctl.top_k(x, k, axis, largest, sorted)
 
 
 @operator(_sort_tensors)

@@ -35,8 +35,5 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Signature:
-    """unordered_by: the output of indices, if the results may come in any order along their axis of ranks."""
-
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
-    unordered_by: str = ""

@@ -47,7 +47,7 @@ def unjudged(x: Any, where: Any) -> Any:
     return result_of(steps.elementwise("unjudged", x.node, steps.truth(lift(where).node)), x)
 
 
-def top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any]:
-    """The `k` largest (or smallest) values along an axis, best first, and their indices."""
-    values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest)
+def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Any, Any]:
+    """The `k` largest (or smallest) values along an axis, best first, and their indices. Unless `sorted`, in any order."""
+    values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest, is_unordered=not sorted)
     return _like(x, values), _like(x, indices)

@@ -27,7 +27,7 @@ from goldenctl.recording.session import NoRuleError
 from goldenctl.recording.subscripts import combine_at
 from goldenctl.rules.functions import FUNCTIONS
 from goldenctl.rules.steps import COMPARISONS, KINKS
-from goldenctl.tensors.dtypes import BFLOAT16, BOOL, E8M0, FLOAT32, FLOAT64, INT8, INT32, INT64, DType
+from goldenctl.tensors.dtypes import BFLOAT16, BOOL, E8M0, FLOAT32, FLOAT64, INT8, INT64, DType
 
 Ufunc = Callable[..., Any]  # from NumPy's operands to a node, or to several
 UFUNCS: dict[str, Ufunc] = {}
@@ -117,15 +117,7 @@ def _classify(name: str, x: Any) -> Node:
 
 
 def _ldexp(x: Any, exponent: Any) -> Node:
-    (node,) = unified(x, adjust=promotion.for_functions)
-    return elementwise(
-        "scale", node, elementwise("power_of_two", steps.cast(lift(exponent).node, INT64), dtype=FLOAT64)
-    )
-
-
-def _frexp(x: Any) -> tuple[Node, Node]:
-    exponent = elementwise("exponent", *unified(x, adjust=promotion.for_functions), dtype=INT32)
-    return _ldexp(x, Recorded(elementwise("negative", exponent))), exponent
+    return composites.ldexp(unified(x, adjust=promotion.for_functions)[0], lift(exponent).node)
 
 
 def _scaled_by(factor: float, x: Any) -> Node:
@@ -183,7 +175,7 @@ UFUNCS.update(
     reciprocal=_reciprocal,
     copysign=_copysign,
     ldexp=_ldexp,
-    frexp=_frexp,
+    frexp=lambda x: composites.frexp(*unified(x, adjust=promotion.for_functions)),
     matmul=_matmul,
 )
 

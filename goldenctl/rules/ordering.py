@@ -75,7 +75,7 @@ def _order(x: Estimate, node: Node) -> _Order:
     best, worst = np.take_along_axis(best, candidates, -1), np.take_along_axis(worst, candidates, -1)
     first, last = np.tile(np.arange(candidates.shape[1]), (2, len(candidates), 1))
     is_open = (worst[:, :-1] >= best[:, 1:]).any(-1)
-    if node["stable"]:  # It settles the ties of exact values.
+    if node["stable"] or (node.op == "rank" and node.params.get("is_undone")):  # It settles the ties of exact values.
         is_open &= (best < worst).any(-1)
     for row in np.flatnonzero(is_open):
         first[row] = np.sort(worst[row]).searchsorted(best[row], "left")

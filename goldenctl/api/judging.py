@@ -1,0 +1,123 @@
+"""Verdicts on arrays in memory, with no files at all."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from goldenctl.api.arrays import Reference
+from goldenctl.compare.cases import bare_target
+from goldenctl.compare.judge import in_rank_order, judge_output
+from goldenctl.compare.results import CaseResult, Report
+from goldenctl.errors import GoldenctlError
+from goldenctl.generate import trees
+from goldenctl.parallel import crew_of
+from goldenctl.parameters import require
+from goldenctl.report import terminal
+from goldenctl.report.text import Screen
+from goldenctl.standards.choice import Choice
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.interop import from_array, is_array
+from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.views import InMemory
+
+
+def _contents(array: Any) -> Contents:
+    view = from_array(array)
+    return Contents(view.dense().buffer, view.dtype, view.shape)
+
+
+def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
+    """One array, or tuples, lists and dicts of them. Those beyond `names` are named by their place."""
+    found = trees.named_results(arrays) if isinstance(arrays, Mapping) or _holds_arrays(arrays) else {"actual": arrays}
+    if isinstance(arrays, Mapping) or set(found) == set(names):
+        return found
+    spare = ["actual"] if "actual" in found else map(str, range(len(names), len(found)))
+    return dict(zip([*names, *spare], found.values(), strict=False))
+
+
+def _holds_arrays(given: Any) -> bool:
+    """A list of plain numbers is one array."""
+    return isinstance(given, tuple | list) and any(is_array(each) for _, each in trees.leaves(given))
+
+
+def _rounded_to(dump: Contents, dtype: DType) -> Contents:
+    view = InMemory(np.asarray(encode(dump.view().values(), dtype)), dtype)
+    return Contents(view.dense().buffer, dtype, view.shape)
+
+
+def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, str]:
+    """A result that is wider than the function's own is rounded as the golden is. Returns notes, by output."""
+    notes = {}
+    for name, dump in dumps.items():
+        own = expected.targets[name].spec.dtype
+        if dump.dtype in expected.dtypes[name]:
+            notes[name] = (
+                f"the result is {dump.dtype}, narrower than the function's {own}, so it is judged in {dump.dtype}"
+            )
+        elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
+            dumps[name] = _rounded_to(dump, own)
+            notes[name] = f"the result is {dump.dtype}, wider than the function's {own}, so it is rounded to {own}"
+    return notes
+
+
+def judge(
+    actual: Any,
+    expected: Any,
+    *,
+    explain: bool = True,
+    jobs: int | None = None,
+    standard: str | None = None,
+    **settings: float,
+) -> Report:
+    """Judges an array, or a tuple or dict of them, against a `Reference` or as many plain arrays.
+
+    `explain=False` leaves out the findings, for loops that want only the verdict.
+    """
+    choice = Choice.parse({"standard": standard, **settings})
+    is_derived = isinstance(expected, Reference)
+    name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
+    results = _by_name(actual, goldens)
+    require(goldens, "there is nothing to compare")
+    listed = ", ".join(map(str, goldens))
+    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each")
+    dumps = {output: _contents(results[output]) for output in goldens}
+    with np.errstate(all="ignore"):
+        notes = _for_function(dumps, expected) if is_derived and expected.is_of_function else {}
+    if is_derived:
+        targets = expected.targets_for(dumps)
+    else:
+        targets = {
+            each: bare_target(str(each), _contents(golden), dumps[each], None) for each, golden in goldens.items()
+        }
+    ordered = {
+        each: in_rank_order(dumps[each], target, dumps[indices], targets[indices])
+        for each, target in targets.items()
+        if (indices := target.verdict.unordered_by)
+    }
+    with crew_of(jobs) as crew:
+        outputs = [
+            judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew, explain) for each in targets
+        ]
+        if is_derived and any(each.findings for each in outputs) and not expected.inputs.are_unchanged():
+            blind = {each: replace(target, formula=None, input=None) for each, target in targets.items()}
+            outputs = [judge_output(ordered.get(each, dumps[each]), blind[each], choice, crew) for each in targets]
+    for output in outputs:
+        output.notes += [notes[output.name]] if output.name in notes else []
+    return Report([CaseResult(name, outputs)])
+
+
+class CannotJudgeError(GoldenctlError, AssertionError):
+    """The verdict cannot tell right from wrong here, so nothing passes."""
+
+
+def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
+    """As `judge`, but a failure raises AssertionError with the findings and tables of `goldenctl check`."""
+    __tracebackhide__ = True  # pytest then points at the caller.
+    report = judge(actual, expected, standard=standard, **settings)
+    if not report.passed:
+        raise (CannotJudgeError if report.exit_status == 2 else AssertionError)(
+            terminal.render(report, Screen(width=100))
+        )

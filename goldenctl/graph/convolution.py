@@ -1,0 +1,72 @@
+"""Convolutions and their gradients, each as one matmul of windows. Arrays are [batch, channels, *space]."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from goldenctl.graph import indexing, moves
+from goldenctl.graph.leaves import constant, full
+from goldenctl.graph.node import Node
+from goldenctl.graph.steps import matmul
+from goldenctl.tensors.boxes import Shape
+
+
+def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
+    """The last axes are padded. A negative width cuts."""
+    widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
+    padded = moves.padded(x, [(max(before, 0), max(after, 0)) for before, after in widths], fill)
+    cuts = zip(widths, padded.shape, strict=True)
+    return moves.part(padded, tuple(range(max(-before, 0), size + min(after, 0)) for (before, after), size in cuts))
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """Weights are [output channels, input channels / groups, *window]."""
+
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+    groups: int = 1
+
+    def windows(self, x: Node, window: Sequence[int]) -> Node:
+        """From a padded array, to [..., *places, *window]."""
+        first = x.ndim - len(window)
+        for axis, how in enumerate(zip(window, self.stride, self.dilation, strict=True), first):
+            x = indexing.windows(x, axis, *how)
+        return x
+
+    def _columns(self, x: Node, window: Shape) -> tuple[Node, Shape]:
+        """[batch, groups, terms, places], and the shape of the places."""
+        rank, zero = len(window), constant(0, x.dtype)
+        found = self.windows(framed(x, [(each, each) for each in self.padding], zero), window)
+        places = found.shape[2 : 2 + rank]
+        ordered = moves.transpose(found, (0, 1, *range(2 + rank, found.ndim), *range(2, 2 + rank)))
+        terms = x.shape[1] // self.groups * math.prod(window)
+        return moves.reshape(ordered, (x.shape[0], self.groups, terms, math.prod(places))), places
+
+    def forward(self, x: Node, weights: Node) -> Node:
+        columns, places = self._columns(x, weights.shape[2:])
+        product = matmul(moves.reshape(weights, (self.groups, -1, columns.shape[2])), columns, x.dtype)
+        return moves.reshape(product, (x.shape[0], weights.shape[0], *places))
+
+    def transposed(self, y: Node, weights: Node, space: Shape) -> Node:
+        """The gradient of an input whose spatial axes are `space`."""
+        spans = [range(0, (size - 1) * step + 1, step) for size, step in zip(y.shape[2:], self.stride, strict=True)]
+        zeros = full((*y.shape[:2], *(span.stop for span in spans)), 0, y.dtype)
+        spread = moves.patched(zeros, (*moves.everything(y.shape[:2]), *spans), y)
+        window, widths = weights.shape[2:], []
+        for size, span, width, gap, padding in zip(space, spans, window, self.dilation, self.padding, strict=True):
+            widths.append(((width - 1) * gap - padding, size + padding - span.stop))
+        backwards = (*moves.everything(weights.shape[:2]), *(range(width)[::-1] for width in window))
+        grouped = moves.reshape(moves.part(weights, backwards), (self.groups, -1, *weights.shape[1:]))
+        swapped = moves.reshape(moves.moveaxis(grouped, 1, 2), (self.groups * weights.shape[1], -1, *window))
+        plain = replace(self, stride=[1] * len(space), padding=[0] * len(space))
+        return plain.forward(framed(spread, widths, constant(0, y.dtype)), swapped)
+
+    def of_weights(self, x: Node, y: Node, shape: Shape) -> Node:
+        """The gradient of weights of that shape, where `y` is the output's."""
+        columns, places = self._columns(x, shape[2:])
+        y = moves.part(y, (*moves.everything(y.shape[:2]), *map(range, places)))
+        rows = moves.reshape(moves.moveaxis(y, 0, 1), (self.groups, shape[0] // self.groups, -1))
+        terms = moves.reshape(moves.transpose(columns, (1, 0, 3, 2)), (self.groups, -1, columns.shape[2]))
+        return moves.reshape(matmul(rows, terms, x.dtype), shape)

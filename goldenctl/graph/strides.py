@@ -1,0 +1,111 @@
+"""Reading and writing an array through strides, as slices and transposes wherever those will do."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from goldenctl.graph import indexing, moves
+from goldenctl.graph.leaves import constant, full, iota
+from goldenctl.graph.node import Node
+from goldenctl.graph.steps import elementwise
+from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.dtypes import INT64
+
+
+class Layout(NamedTuple):
+    """In elements of a row-major array. No stride is negative."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def row_major(cls, shape: Shape) -> "Layout":
+        return cls(shape, _strides_of([max(size, 1) for size in shape]))
+
+    def extent(self) -> int:
+        """The size of the least array that it fits in."""
+        return 0 if 0 in self.shape else self.offset + sum((size - 1) * stride for size, stride in self.moving()) + 1
+
+    def order(self) -> list[int]:
+        """The axes from the outermost to the innermost. Those of size 1 stay in their places."""
+        long = [axis for axis, size in enumerate(self.shape) if size != 1]
+        by_stride = iter(sorted(long, key=lambda axis: -self.strides[axis]))
+        return [next(by_stride) if size != 1 else axis for axis, size in enumerate(self.shape)]
+
+    def moving(self) -> list[tuple[int, int]]:
+        """The size and stride of each axis along which the place changes, outermost first."""
+        pairs = ((self.shape[axis], self.strides[axis]) for axis in self.order())
+        return [(size, stride) for size, stride in pairs if size != 1 and stride]
+
+    @lru_cache(1024)  # noqa: B019
+    def is_dense(self) -> bool:
+        """Whether it covers an array of its own size, in some order."""
+        sizes = [size for size, _ in self.moving()]
+        has_no_gaps = [stride for _, stride in self.moving()] == list(_strides_of(sizes))
+        return has_no_gaps and not self.offset and math.prod(sizes) == math.prod(self.shape)
+
+
+def _strides_of(shape: list[int] | Shape) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _spans_in(shape: Shape, layout: Layout) -> moves.Spans | None:
+    """The layout as a slice of an array of that shape, if it is one."""
+    spans, left = [], layout.moving()
+    for size, unit in zip(shape, _strides_of(shape), strict=True):
+        start, count, step = layout.offset // unit % size, 1, 1
+        if left and size > 1 and left[0][1] % unit == 0:
+            count, stride = left.pop(0)
+            step = stride // unit
+        if start + (count - 1) * step >= size:
+            return None
+        spans.append(range(start, start + (count - 1) * step + 1, step))
+    return None if left else tuple(spans)
+
+
+def _as_slice(base: Node, layout: Layout) -> tuple[Node, moves.Spans] | None:
+    """The base keeps its shape if it can, so that a slice can look through earlier writes."""
+    if (spans := _spans_in(base.shape, layout)) is not None:
+        return base, spans
+    sizes, outer = [], base.size
+    for _, stride in layout.moving():
+        unit = math.gcd(stride, outer)
+        sizes.append(outer // unit)
+        outer = unit
+    shape = (*sizes, outer) if outer > 1 else tuple(sizes)
+    spans = _spans_in(shape, layout)
+    return None if spans is None else (moves.reshape(base, shape), spans)
+
+
+def _places(layout: Layout) -> Node:
+    places = constant(layout.offset, INT64)
+    for size, stride in layout.moving():
+        steps = elementwise("multiply", iota(size), constant(stride, INT64))
+        places = elementwise("add", moves.reshape(places, (*places.shape, 1)), steps)
+    return places
+
+
+def read(base: Node, layout: Layout) -> Node:
+    if 0 in layout.shape:
+        return full(layout.shape, 0, base.dtype)
+    found = _as_slice(base, layout)
+    elements = moves.part(*found) if found else indexing.take(moves.reshape(base, (-1,)), _places(layout), 0)
+    order = layout.order()
+    held = moves.reshape(elements, [layout.shape[axis] if layout.strides[axis] else 1 for axis in order])
+    return moves.broadcast(moves.transpose(held, [order.index(axis) for axis in range(len(order))]), layout.shape)
+
+
+def written(base: Node, layout: Layout, new: Node) -> Node:
+    """`new` has the layout's shape."""
+    if not new.size:
+        return base
+    if math.prod(size for size, _ in layout.moving()) < new.size:
+        raise ValueError("several elements of the tensor that is written share one place in memory")
+    new = moves.transpose(new, layout.order())
+    if found := _as_slice(base, layout):
+        result = moves.patched(*found, moves.reshape(new, list(map(len, found[1]))))
+    else:
+        places = _places(layout)
+        result = indexing.put_points(moves.reshape(base, (-1,)), [places], [0], moves.reshape(new, places.shape))
+    return moves.reshape(result, base.shape)

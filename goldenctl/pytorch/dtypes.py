@@ -1,0 +1,75 @@
+"""PyTorch's dtypes and conversions, in the graph's terms."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from goldenctl.evaluation.patterns import MOVES, behind
+from goldenctl.graph import moves, steps
+from goldenctl.graph.leaves import constant
+from goldenctl.graph.node import Node
+from goldenctl.recording.session import NoRuleError
+from goldenctl.tensors.codec import convert, encode
+from goldenctl.tensors.dtypes import BOOL, DTYPES, FLOAT32, INT8, INT64, Array, DType, as_dtype
+
+
+@cache
+def own_dtype(dtype: torch.dtype) -> DType:
+    if dtype.is_complex:
+        raise NoRuleError(f"a tensor of {dtype}")
+    return as_dtype(str(dtype))
+
+
+def nearest_held(dtype: DType) -> DType:
+    """The dtype itself, or for one that PyTorch cannot compute with, one that holds its values."""
+    is_known = dtype.bits >= 8 and hasattr(torch, dtype.name)
+    return dtype if is_known else FLOAT32 if dtype.is_float else INT8
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def as_tensor(values: Array, dtype: DType) -> torch.Tensor:
+    with np.errstate(all="ignore"):
+        codes = np.array(encode(values, dtype))
+    bits = torch.from_numpy(codes.view(f"i{codes.itemsize}"))
+    return bits.view(torch_dtype(dtype))
+
+
+def stored_as(x: Node, dtype: DType) -> Node:
+    """A computed float keeps its exact value in a narrower one, since a kernel's differs from ours by a rounding anyway."""
+    if x.dtype is dtype:
+        return x
+    is_computed = not x.is_constant and behind(x, (*MOVES, "retype")).op != "input"
+    if is_computed and x.dtype.is_float and dtype.is_float and dtype.bits >= 16:
+        return steps.retyped(x, dtype)
+    return steps.cast(x, dtype, skippable=True)
+
+
+def number_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
+    """In arithmetic a number need not be rounded: 0.1 means a tenth."""
+    if dtype is BOOL or (dtype.is_float and not rounds):
+        return constant(value, dtype)
+    with np.errstate(all="ignore"):
+        return constant(convert(np.array(float(value) if dtype.is_float else value), dtype), dtype)
+
+
+def with_bits_as(x: Node, dtype: DType) -> Node:
+    """The same bytes as elements of another dtype. If their widths differ, the result is flat."""
+    if x.dtype is dtype:
+        return x
+    if x.dtype.bits == dtype.bits:
+        return steps.elementwise("reinterpret", x, dtype=dtype)
+    narrow, wide = sorted((x.dtype.bits, dtype.bits))
+    codes = steps.cast(with_bits_as(x, DTYPES[f"uint{x.dtype.bits}"]), INT64)
+    shifts = constant(np.arange(0, wide, narrow))
+    if x.dtype.bits == wide:
+        parts = steps.elementwise("right_shift", moves.reshape(codes, (-1, 1)), shifts)
+    else:
+        parts = steps.reduce(
+            "sum", steps.elementwise("left_shift", moves.reshape(codes, (-1, shifts.size)), shifts), [1]
+        )
+    return with_bits_as(steps.cast(moves.reshape(parts, (-1,)), DTYPES[f"uint{dtype.bits}"]), dtype)

@@ -1,0 +1,51 @@
+"""What `.item()` gives. A computed float keeps its node, so that its error is not lost on the way through Python."""
+
+import operator
+from contextvars import ContextVar
+from functools import partialmethod
+from typing import Any
+
+from goldenctl.graph import composites, moves, steps
+from goldenctl.graph.leaves import constant
+from goldenctl.graph.node import Node
+from goldenctl.recording.session import certain_values, peek
+from goldenctl.tensors.dtypes import FLOAT64
+
+# PyTorch hands a number on as a plain float, so it is known again by its value.
+COMPUTED: ContextVar[dict[float, Node]] = ContextVar("computed numbers")
+_STEPS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
+
+
+class Computed(float):
+    node: Node
+
+    def __new__(cls, value: float, node: Node) -> "Computed":
+        self = super().__new__(cls, value)
+        self.node = COMPUTED.get({})[value] = steps.retyped(node, FLOAT64)
+        return self
+
+    def __neg__(self) -> "Computed":
+        return Computed(-float(self), steps.elementwise("negative", self.node))
+
+    def _with(self, name: str, order: int, other: object) -> Any:
+        if not isinstance(other, int | float):
+            return NotImplemented
+        nodes = [self.node, other.node if isinstance(other, Computed) else constant(other, FLOAT64)][::order]
+        value = getattr(operator, name)(*[float(self), float(other)][::order])
+        return Computed(value, composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes))
+
+
+for _name in _STEPS:
+    setattr(Computed, f"__{_name}__", partialmethod(Computed._with, _name, 1))
+    setattr(Computed, f"__r{_name}__", partialmethod(Computed._with, _name, -1))
+
+
+def number_of(node: Node) -> Any:
+    if not node.dtype.is_float or node.is_constant:
+        return certain_values(node, "item()").item()
+    found = peek(node)
+    return found.value.item() if found.variance is None else Computed(found.value.item(), moves.reshape(node, ()))
+
+
+def node_of(value: object) -> Node | None:
+    return COMPUTED.get({}).get(value) if isinstance(value, float) else None

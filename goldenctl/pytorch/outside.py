@@ -1,0 +1,77 @@
+"""Real tensors that enter a recording: arguments, a module's weights, tables and random numbers. None is changed."""
+
+import itertools
+
+import torch
+
+from goldenctl.graph import leaves
+from goldenctl.graph.node import Node
+from goldenctl.graph.strides import Layout
+from goldenctl.pytorch.dtypes import own_dtype
+from goldenctl.pytorch.tensor import Storage, Traced, layout_of
+from goldenctl.recording.session import NoRuleError
+from goldenctl.tensors.interop import from_array
+
+
+class Outside:
+    """has_files: whether the graph's inputs must be files. Other tensors are then constants."""
+
+    def __init__(self, has_files: bool) -> None:
+        self._has_files, self._numbers = has_files, itertools.count()
+        self._memories: dict[object, Storage] = {}
+        self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
+        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+
+    def _leaf(self, tensor: torch.Tensor, is_data: bool) -> Node:
+        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
+            raise NoRuleError("a sparse, quantized, nested or meta tensor")
+        own_dtype(tensor.dtype)
+        view = from_array(tensor)
+        if is_data and not self._has_files:
+            return leaves.of_input(f"tensor {next(self._numbers)}", view)
+        return leaves.constant(view.values(), view.dtype)
+
+    def _new(self, tensor: torch.Tensor, is_data: bool) -> Traced:
+        node, place = self._leaf(tensor, is_data), layout_of(tensor)
+        return Traced.holding(node, place if place.is_dense() else None)
+
+    def table(self, tensor: torch.Tensor) -> Traced:
+        return self._new(tensor, is_data=False)
+
+    def drawn(self, tensor: torch.Tensor) -> Traced:
+        return self._new(tensor, is_data=True)
+
+    def view_of(self, tensor: torch.Tensor) -> Traced:
+        """Tensors that share memory still do."""
+        if tensor.layout != torch.strided or tensor.is_nested or not tensor.numel() or tensor.is_neg():
+            return self.drawn(tensor)
+        storage, place = tensor.untyped_storage(), layout_of(tensor)
+        key, size = (tensor.device, storage.data_ptr(), storage.nbytes()), storage.nbytes() // tensor.element_size()
+        if key not in self._memories:
+            is_whole = place.is_dense() and tensor.numel() == size
+            whole = (
+                tensor.detach().permute(place.order())
+                if is_whole
+                else tensor.detach().as_strided(*Layout((size,), (1,)))
+            )
+            self._memories[key] = Storage(self._leaf(whole, is_data=True))
+        stand_in = Traced(self._memories[key], place, tensor.dtype)
+        self._stand_ins[id(stand_in)] = tensor, stand_in  # While the tensor lives, no other gets its address.
+        return stand_in
+
+    def traced(self, tensor: torch.Tensor) -> Traced:
+        """For a tensor that the function found by itself."""
+        if type(tensor) is Traced:
+            return tensor
+        if id(tensor) not in self._stand_ins:
+            self._stand_ins[id(tensor)] = tensor, self.view_of(tensor)
+            if tensor.requires_grad and tensor.is_leaf:
+                self._gradients.append((tensor, tensor.grad))
+        return self._stand_ins[id(tensor)][1]
+
+    def holds(self, stand_in: Traced) -> bool:
+        return any(key == id(real) and each is stand_in for key, (real, each) in self._stand_ins.items())
+
+    def restore_gradients(self) -> None:
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient

@@ -1,0 +1,190 @@
+"""Takes each ATen call of a function, and finds the way to record it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
+
+from goldenctl.graph import moves
+from goldenctl.graph.node import Node
+from goldenctl.graph.strides import Layout
+from goldenctl.pytorch import compositions, folds, indexing, pointwise, pooling
+from goldenctl.pytorch.dtypes import stored_as
+from goldenctl.pytorch.outside import Outside
+from goldenctl.pytorch.shells import Shell, Shells, mapped, on_meta
+from goldenctl.pytorch.supplied import SUPPLIED
+from goldenctl.pytorch.table import COMPOSITIONS, RULES
+from goldenctl.pytorch.tensor import Traced, layout_of
+from goldenctl.pytorch.variants import Variant, variant_of
+from goldenctl.recording.session import NoRuleError, certain_values
+
+__all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "pooling"]  # These modules fill the tables.
+
+_LARGEST_TABLE = 1 << 22
+_ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
+
+
+class _Unknown(NoRuleError):
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "give it a formula with goldenctl.formula_for")
+
+
+def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[Traced]:
+    found: list[Traced] = []
+    mapped([args, *kwargs.values()], found.append)
+    return found
+
+
+def _result(node: Node, shell: Shell | None) -> Traced | None:
+    if shell is None:
+        return None
+    if node.shape != shell.shape:
+        node = moves.reshape(node, shell.shape)
+    return Traced.holding(stored_as(node, shell.dtype), shell.layout)
+
+
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, outside: Outside) -> None:
+        super().__init__()
+        self._outside, self._shells = outside, Shells()
+        self._open: list[Any] = []  # the operators that are being broken down
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Importing it takes seconds.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        variant, traced = variant_of(func), self._outside.traced
+        if variant.name == "lift_fresh" and not isinstance(args[0], Traced):
+            return self._outside.table(args[0])
+        options = {key: mapped(value, traced) for key, value in (kwargs or {}).items()}
+        result = self._call(func, variant, mapped(args, traced), options)
+        # A write returns the very tensor that it was given.
+        return args[0] if variant.written == ("self",) and isinstance(result, Traced) else result
+
+    def _call(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if variant.name in _ASSERTIONS:
+            return None
+        if variant.name in SUPPLIED and not variant.outs:
+            return self._by(SUPPLIED[variant.name], func, args, kwargs)
+        if variant.is_composite:
+            return self._by(func.decompose, None, args, kwargs)
+        if variant.is_view:
+            return self._view(func, args, kwargs)
+        if torch.Tag.inplace_view in func.tags:
+            return self._restrided(func, variant, args, kwargs)
+        if variant.functional and not variant.is_random:
+            return self._writing(variant, args, kwargs)
+        if variant.name in COMPOSITIONS:
+            result = self._by(COMPOSITIONS[variant.name], None, args, kwargs)
+            if result is not NotImplemented:
+                return result
+        if variant.name in RULES and not variant.written:
+            return self._by_rule(func, variant, args, kwargs)
+        return self._without_rule(func, variant, args, kwargs)
+
+    def _by(self, formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if func is not None and func in self._open:
+            raise _Unknown(str(func.overloadpacket))
+        self._open.append(func)
+        try:
+            with self:
+                return formula(*args, **kwargs)
+        finally:
+            self._open.pop()
+
+    def _view(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        memory, found = args[0].memory, on_meta(func, args, kwargs)
+        if any(each.is_neg() for each in _tensors_in(found, {})):
+            raise _Unknown(str(func.overloadpacket))
+        return mapped(found, lambda shell: Traced(memory, layout_of(shell), shell.dtype))
+
+    def _restrided(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Traced:
+        """For `unsqueeze_`, `resize_` and their kin."""
+        if variant.name == "set_" or self._outside.holds(args[0]):
+            raise _Unknown(f"{func.overloadpacket} of this tensor")
+        x, place = args[0], layout_of(on_meta(func, args, kwargs))
+        x.memory.reserve(place.extent())
+        x.become(Traced(x.memory, place, x.dtype))
+        return x
+
+    def _writing(self, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        targets = [kwargs.pop(name) for name in variant.outs] or [args[0]]
+        func = variant.functional
+        if variant.outs and not _tensors_in(args, kwargs):
+            kwargs["dtype"] = targets[0].dtype
+        results = self._call(func, variant_of(func), args, kwargs)
+        for target, result in zip(_tensors_in(targets, {}), _tensors_in([results], {}), strict=True):
+            if variant.outs and target.shape != result.shape:
+                target.memory.reserve(result.numel())
+                target.become(Traced(target.memory, Layout.row_major(result.place.shape), target.dtype))
+            if not torch.can_cast(result.dtype, target.dtype):
+                raise RuntimeError(
+                    f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
+                )
+            target.assign(result.node)
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _by_rule(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        shells = self._shells(func, variant.is_pointwise, args, kwargs)
+        first = next(filter(None, shells))
+        if not first.dtype.is_float and self._are_float_tables(args, kwargs):
+            return self._natively(
+                func, variant, args, kwargs
+            )  # No kernel differs on which side of 3 a table's 3.0 lies.
+        options = {key: mapped(value, Traced.node.fget) for key, value in kwargs.items()}  # type: ignore[attr-defined]
+        found = RULES[variant.name](first, *mapped(args, Traced.node.fget), **options)  # type: ignore[attr-defined]
+        return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, shells))
+
+    def _are_float_tables(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
+        nodes = [each.node for each in _tensors_in(args, kwargs)]
+        are_tables = all(node.is_constant and node.size <= _LARGEST_TABLE for node in nodes)
+        return are_tables and any(node.dtype.is_float for node in nodes)
+
+    def _without_rule(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        tensors = _tensors_in(args, kwargs)
+        formula = decomposition_table.get(func) or getattr(func, "impl_aten", None)
+        is_draw = variant.is_random and "dropout" not in variant.name and "rrelu" not in variant.name
+        if is_draw or not tensors:
+            return self._natively(func, variant, args, kwargs)
+        unknown = _Unknown(str(func.overloadpacket))
+        try:
+            if formula and (result := self._by(formula, func, args, kwargs)) is not NotImplemented:
+                return self._with_own_strides(result, func, variant, args, kwargs)
+        except _Unknown:
+            pass  # The message names the operator that the user called.
+        if any(each.dtype.is_floating_point and not each.node.is_constant for each in tensors):
+            raise unknown
+        for each in tensors:
+            certain_values(each.node, str(func.overloadpacket))
+        result = self._natively(func, variant, args, kwargs)
+        are_tables = all(each.node.is_constant for each in tensors)
+        if not are_tables and any(each.dtype.is_floating_point for each in _tensors_in([result], {})):
+            raise unknown
+        return result
+
+    def _with_own_strides(self, result: Any, func: Any, variant: Variant, args: list[Any], kwargs: Any) -> Any:
+        """A decomposition may return a view, or its own argument, where the operator makes a new tensor."""
+        if variant.written or func.namespace == "prims":
+            return result
+        return tree_map_only(Traced, lambda x: Traced.holding(x.node, x.place if x.place.is_dense() else None), result)
+
+    def _natively(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """PyTorch's own kernel gives the values, which count as exact."""
+        reals = {id(each): (each, each.real()) for each in _tensors_in(args, kwargs)}
+        real_args, *real_values = mapped([args, *kwargs.values()], lambda x: reals[id(x)][1])
+        result = func(*real_args, **dict(zip(kwargs, real_values, strict=True)))
+        lift = self._outside.drawn if variant.is_random else self._outside.table
+        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+        written = {}
+        for target in _tensors_in([given.get(name) for name in variant.written], {}):
+            real = reals[id(target)][1]
+            written[id(real)] = target
+            if real.shape == target.shape:
+                target.assign(lift(real).node)
+            else:
+                target.become(lift(real))
+        return tree_map_only(torch.Tensor, lambda x: written[id(x)] if id(x) in written else lift(x), result)

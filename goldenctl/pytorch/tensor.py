@@ -1,0 +1,140 @@
+"""The tensor that a function computes with. It has real strides, over a memory that holds a node."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from goldenctl.graph import leaves, moves, strides
+from goldenctl.graph.node import Node
+from goldenctl.graph.strides import Layout
+from goldenctl.pytorch.dtypes import as_tensor, own_dtype, stored_as, torch_dtype, with_bits_as
+from goldenctl.pytorch.numbers import number_of
+from goldenctl.recording.array import Recorded
+from goldenctl.recording.memory import Lens
+from goldenctl.recording.session import certain_values, peek
+
+
+@dataclass(slots=True, eq=False)
+class Storage:
+    node: Node  # row-major, in any shape
+    writes: set[Layout] = field(default_factory=set)
+
+    def was_written(self, place: Layout) -> bool:
+        if not self.writes or place in self.writes:
+            return bool(self.writes)
+        marks = torch.zeros(max(each.extent() for each in (place, *self.writes)), dtype=torch.bool)
+        for each in self.writes:
+            marks.as_strided(*each).fill_(True)
+        return bool(marks.as_strided(*place).any())
+
+    def reserve(self, size: int) -> None:
+        if size > self.node.size:
+            more = leaves.full((size - self.node.size,), 0, self.node.dtype)
+            self.node = moves.concatenate([moves.reshape(self.node, (self.node.size,)), more], 0)
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+class Traced(torch.Tensor):  # type: ignore[misc]
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    memory: Storage
+    place: Layout
+    _read: tuple[Node, Node] | None  # what the memory held when it was last read, and the result
+
+    def __new__(cls, memory: Storage, place: Layout, dtype: torch.dtype) -> "Traced":
+        self = torch.Tensor._make_wrapper_subclass(cls, place.shape, place.strides, place.offset, dtype=dtype)
+        self.memory, self.place, self._read = memory, place, None
+        return self
+
+    @classmethod
+    def holding(cls, node: Node, place: Layout | None = None) -> "Traced":
+        """A new tensor. It is contiguous, unless other strides are given."""
+        place = place or Layout.row_major(node.shape)
+        if place.is_dense() or not node.size:
+            held = moves.transpose(node, place.order())
+        else:
+            held = strides.written(leaves.full((place.extent(),), 0, node.dtype), place, node)
+        tensor = cls(Storage(held), place, torch_dtype(node.dtype))
+        tensor._read = held, node
+        return tensor
+
+    @property
+    def node(self) -> Node:
+        held = self.memory.node
+        if self._read is None or self._read[0] is not held:
+            self._read = held, strides.read(with_bits_as(held, own_dtype(self.dtype)), self.place)
+        return self._read[1]
+
+    def assign(self, new: Node) -> None:
+        held, dtype = self.memory.node, own_dtype(self.dtype)
+        new = moves.broadcast(stored_as(new, dtype), self.place.shape)
+        self.memory.node = with_bits_as(strides.written(with_bits_as(held, dtype), self.place, new), held.dtype)
+        self.memory.writes.add(self.place if dtype.bits == held.dtype.bits else Layout((held.size,), (1,)))
+        self._read = self.memory.node, new
+
+    def shell(self) -> torch.Tensor:
+        """The same tensor on the meta device, where PyTorch works out shapes and strides."""
+        size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
+        return torch.empty(max(size, self.place.extent()), dtype=self.dtype, device="meta").as_strided(*self.place)
+
+    def real(self) -> torch.Tensor:
+        values = as_tensor(peek(self.node).value, self.node.dtype)
+        if not self.place.is_dense():
+            return values
+        return torch.empty_strided(self.place.shape, self.place.strides, dtype=self.dtype).copy_(values)
+
+    # What follows is PyTorch's interface, where it would bypass the recording.
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For a tensor that outlives its recording, as in a module's cache."""
+        real_args, real_kwargs = tree_map_only(cls, cls.real, (args, kwargs or {}))
+        result = func(*real_args, **real_kwargs)
+        if args and isinstance(args[0], cls) and result is real_args[0] and func._schema.is_mutable:
+            args[0].assign(leaves.constant(result.double().numpy()))
+            return args[0]
+        return result
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        self.become(other.detach())
+
+    def become(self, other: "Traced") -> None:
+        torch.Tensor.data.__set__(self, other)
+        self.memory, self.place, self._read = other.memory, other.place, None
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise RuntimeError(f"a Tensor with {self.numel()} elements cannot be converted to Scalar")
+        return number_of(self.node)
+
+    def tolist(self) -> Any:
+        is_exact = not self.dtype.is_floating_point or peek(self.node).variance is None or self.node.is_constant
+        if is_exact:
+            return certain_values(self.node, "tolist()").tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        """Read-only, since a write to it could not reach this tensor."""
+        array = Recorded(self.node).through(Lens(lambda node: node))
+        return array if self.dtype.is_floating_point and not self.node.is_constant else array.__array__()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return Recorded(self.node).__array__(dtype, copy)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"<recorded tensor {self.dtype}{list(self.shape)}>"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else repr(self)

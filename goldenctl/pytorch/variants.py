@@ -1,0 +1,52 @@
+"""What an ATen operator's schema says about it: whether it is a view, and what it computes if it writes in place."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+_ALSO_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str  # with its namespace, unless that is aten
+    is_composite: bool  # whether PyTorch defines it by other operators
+    is_view: bool
+    is_random: bool
+    is_pointwise: bool
+    written: tuple[str, ...]  # the arguments that it writes to
+    outs: tuple[str, ...]  # those of them that only take results
+    functional: Any  # the overload that returns those results instead, if there is one
+
+
+def _signature(func: Any) -> list[tuple[str, str]]:
+    return [(each.name, str(each.type)) for each in func._schema.arguments if not each.is_out]
+
+
+def _functional(func: Any, name: str) -> Any:
+    plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    packet = getattr(getattr(torch.ops, func.namespace), plain, None)
+    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
+    pure = [each for each in overloads if not each._schema.is_mutable]
+    wanted = _signature(func)
+    # A factory with `out` takes no dtype, layout or device.
+    fitting = (each for each in pure if _signature(each)[: len(wanted)] == wanted)
+    return min(fitting, key=lambda each: len(each._schema.arguments), default=None)
+
+
+@cache
+def variant_of(func: Any) -> Variant:
+    name, arguments = func.overloadpacket.__name__, func._schema.arguments
+    written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
+    return Variant(
+        name if func.namespace == "aten" else f"{func.namespace}.{name}",
+        is_composite=torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"),
+        is_view=func.namespace == "aten" and (func.is_view or name in _ALSO_VIEWS),
+        is_random=torch.Tag.nondeterministic_seeded in func.tags,
+        is_pointwise=torch.Tag.pointwise in func.tags,
+        written=tuple(each.name for each in written),
+        outs=tuple(each.name for each in written if each.is_out),
+        functional=_functional(func, name) if written else None,
+    )
