@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import goldenctl
-from benchmarks import models
 
 REPOSITORY = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -49,7 +48,7 @@ def passes(actual, expected, **settings):
 
 
 def value_of(formula, *arrays):
-    return models.reference(formula, arrays).golden
+    return goldenctl.reference(formula, *arrays).golden
 
 
 @dataclass

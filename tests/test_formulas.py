@@ -22,7 +22,7 @@ def deep(name, dtype):
 
 def test_sixteen_dropped_terms_of_7168_fail_through_a_chain_in_bfloat16():
     formula, (x, *weights) = deep("MLA prolog", BF16)
-    reference = models.reference(formula, [x, *weights])
+    reference = goldenctl.reference(formula, x, *weights)
     assert passes(formula(x, *weights), reference)
     assert verdict(formula(x * (np.arange(7168) >= 16), *weights), reference).status == "fail"
 
@@ -30,7 +30,7 @@ def test_sixteen_dropped_terms_of_7168_fail_through_a_chain_in_bfloat16():
 @pytest.mark.parametrize("name", ["4 decoder layers", "12 steps of an RNN", "delta rule", "10 Sinkhorn rounds"])
 def test_a_tenth_of_a_percent_fails_at_any_depth_in_float32(name):
     formula, arrays = deep(name, F32)
-    reference, right = models.reference(formula, arrays), formula(*arrays)
+    reference, right = goldenctl.reference(formula, *arrays), formula(*arrays)
     assert verdict(right, reference).allowance_width < 1e-3
     assert passes(right, reference)
     assert verdict(right * F32(1.001), reference).findings[0].kind == "scaled"
@@ -65,7 +65,7 @@ SPELLINGS = {
 def test_equal_formulas_get_equal_verdicts(name, dtype):
     rng = np.random.default_rng(2)
     arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape in ((16, 48), (48, 32))]
-    first, *others = (models.reference(formula, arrays) for formula in SPELLINGS[name])
+    first, *others = (goldenctl.reference(formula, *arrays) for formula in SPELLINGS[name])
     dump = np.nextafter(first.golden, dtype(9))
     for other in others:
         assert other.golden.tobytes() == first.golden.tobytes()
@@ -77,10 +77,10 @@ def test_equal_formulas_get_equal_verdicts(name, dtype):
 @pytest.mark.parametrize("name", ["1 decoder layer", "experts", "10 Sinkhorn rounds"])
 def test_tiles_change_neither_golden_nor_allowance(name, monkeypatch):
     formula, arrays = deep(name, F16)
-    whole = models.reference(formula, arrays)
+    whole = goldenctl.reference(formula, *arrays)
     for size in SIZES_OF_TILES:
         monkeypatch.setattr(f"goldenctl.{size}", 512)
-    tiled = models.reference(formula, arrays)
+    tiled = goldenctl.reference(formula, *arrays)
     assert tiled.golden.tobytes() == whole.golden.tobytes()
     widths = [verdict(whole.golden, each).allowance_width for each in (whole, tiled)]
     assert widths[1] == pytest.approx(widths[0], rel=0.05)
@@ -107,7 +107,7 @@ def test_a_threshold_taken_from_the_values_themselves(dtype):
         s = models.product(x, w)
         return np.where(s >= np.sort(s)[:, -count, None], s, 0 * s)
 
-    reference = models.reference(best, scores(dtype))
+    reference = goldenctl.reference(best, *scores(dtype))
     assert passes(best(*scores(dtype)), reference)
     assert not passes(best(*scores(dtype), 3), reference)
 
@@ -117,9 +117,9 @@ def test_indices_stay_candidates_when_they_are_flattened_or_sorted():
         return goldenctl.top_k(goldenctl.sigmoid(models.product(x, w)), 8)[1]
 
     for last in (np.ravel, np.sort):
-        reference = models.reference(lambda x, w, last=last: last(chosen(x, w)), scores(BF16))
+        reference = goldenctl.reference(lambda x, w, last=last: last(chosen(x, w)), *scores(BF16))
         assert passes(last(chosen(*scores(BF16))), reference)
-    reference = models.reference(lambda x, w: chosen(x, w).ravel(), scores(BF16))
+    reference = goldenctl.reference(lambda x, w: chosen(x, w).ravel(), *scores(BF16))
     wrong = [np.where(np.arange(512) == place, -7, reference.golden) for place in range(0, 512, 7)]
     assert {verdict(dump, reference).status for dump in wrong} == {"fail"}
 
@@ -130,7 +130,7 @@ def test_angles_from_a_float32_input_are_not_taken_for_16_bits():
         return models.rope(x, np.cos(angles).astype(x.dtype), np.sin(angles).astype(x.dtype))
 
     x, positions, frequencies = scores(BF16)[0], np.arange(8000, 8064), (1e4 ** -np.linspace(0, 1, 64)).astype(F32)
-    reference = models.reference(turned, [x, positions, frequencies])
+    reference = goldenctl.reference(turned, x, positions, frequencies)
     assert passes(turned(x, positions, frequencies), reference)
     assert not passes(turned(x, positions + 1, frequencies), reference)
 
@@ -150,7 +150,7 @@ def test_attention_in_tiles_with_a_running_maximum():
 
     rng = np.random.default_rng(0)
     arrays = [rng.normal(0, 1.5, (length, 64)).astype(F16) for length in (32, 1024, 1024)]
-    reference = models.reference(online, arrays)
+    reference = goldenctl.reference(online, *arrays)
     assert passes(online(*arrays), reference)
     assert not passes(online(*arrays) * F16(1.03), reference)
 
@@ -170,7 +170,7 @@ def test_arithmetic_on_masks_is_exact(mask, dtype):
         return models.softmax(x + mask(keep.astype(F32))).astype(x.dtype)
 
     arrays = [scores(dtype)[0], np.tri(64, dtype=dtype)]
-    reference, right = models.reference(masked, arrays), masked(*arrays)
+    reference, right = goldenctl.reference(masked, *arrays), masked(*arrays)
     assert (verdict(right, reference).status, verdict(right, reference).unjudged) == ("pass", 0)
     assert not passes(right * dtype(1.01), reference)
 
@@ -185,7 +185,7 @@ WIDENED = [
 @pytest.mark.parametrize("formula", WIDENED, ids=range(len(WIDENED)))
 def test_a_16_bit_step_stays_one_in_another_output(formula):
     arrays = np.random.default_rng(0).normal(size=(2, 4096)).astype(F16)
-    assert passes(formula(*arrays), models.reference(formula, arrays))
+    assert passes(formula(*arrays), goldenctl.reference(formula, *arrays))
 
 
 CANCELLING = """
@@ -214,7 +214,7 @@ def test_an_output_that_zeros_would_pass_is_an_error_that_names_the_step(project
 
 
 def test_an_unjudged_element_must_still_be_finite():
-    reference = models.reference(lambda x: 1 / (x * 0.1 - 0.1 + 1e-12), [F32([1, 2, 3])])
+    reference = goldenctl.reference(lambda x: 1 / (x * 0.1 - 0.1 + 1e-12), F32([1, 2, 3]))
     assert [passes(F32([each, 10, 5]), reference) for each in (123, np.nan, np.inf)] == [True, False, False]
 
 

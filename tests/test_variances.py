@@ -21,10 +21,10 @@ U = {F32: 2.0**-24, F16: 2.0**-11, BF16: 2.0**-8}
 
 def variance(formula, *arrays, **keys):
     """Of the result, before the output's own rounding."""
-    (target,) = models.reference(formula, arrays, **keys).targets.values()
+    (target,) = goldenctl.reference(formula, *arrays, **keys).targets.values()
     recorded = target.formula()
     kernel = Kernel(recorded.arithmetic())
-    (node,) = kernel.outputs([recorded.results["y"]], [target.spec.dtype])
+    (node,) = kernel.outputs([recorded.results["out"]], [target.spec.dtype])
     with np.errstate(all="ignore"):
         return Walker(kernel.machine, {}).evaluate([(node, whole(node.shape))])[0].variances()
 
@@ -91,7 +91,7 @@ def test_a_products_own_error(k):
 
 def test_only_values_near_a_tie_may_round_either_way():
     x = F32([0.5, 0.6, 0.7])
-    reference = models.reference(lambda x: np.rint(x * F32(5)).astype(np.int8), [x])
+    reference = goldenctl.reference(lambda x: np.rint(x * F32(5)).astype(np.int8), x)
     outcomes = {(2, 3, 3): True, (3, 3, 4): True, (2, 4, 3): False, (2, 2, 3): False, (1, 3, 3): False}
     assert {dump: passes(np.int8(dump), reference) for dump in outcomes} == outcomes
 
@@ -103,7 +103,7 @@ def test_a_mask_saturates_however_large_it_is():
         def masked(x, mask=mask):
             return models.softmax(x.astype(F32) * 0.3 + np.where(np.tri(16), 0, mask)).astype(x.dtype)
 
-        reference, right = models.reference(masked, [x]), masked(x)
+        reference, right = goldenctl.reference(masked, x), masked(x)
         assert (verdict(right, reference).status, verdict(right, reference).unjudged) == ("pass", 0)
         assert verdict(masked(x, 0), reference).status == "fail"
         assert not passes(np.where(right == 0, F16(1e-4), right), reference)

@@ -18,6 +18,8 @@ from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.views import InMemory, View, nz_shape
 
+_WIDE = 0.5
+WIDE_NOTE = 'the allowance is over half of the output; if the kernel works in float32, set compute = "float32"'
 DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a rule for its dtype"
 
 
@@ -126,6 +128,8 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: 
         if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):
             result.status, result.message = "error", reason
             return result
+        if not result.message and (result.allowance_width or 0) > _WIDE and spec.dtype.is_float and spec.dtype.bits > 8:
+            result.notes.append(WIDE_NOTE)
         if (choice.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
             result.notes.append(f"an all-zero dump would pass too: {choice.standard} is too loose for this golden")
         result.samples = [comparison.sample(place, rule) for place in tally.first]

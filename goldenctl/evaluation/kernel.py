@@ -180,7 +180,7 @@ class Kernel:
             params["is_positive"] = True
         if is_narrow and (node.op in FUNCTIONS or node.op == "scatter"):
             params["step"] = step
-        flushes = step is FLOAT16 and arithmetic.is_default and node.op in FLUSHING
+        flushes = step is node.dtype is FLOAT16 and arithmetic.is_default and node.op in FLUSHING
         if flushes:
             params["flushes"] = FLOAT16
         if _may_be_whole(node, operands):

@@ -19,6 +19,11 @@ _PRODUCTS_PER_PASS = 24  # A matmul does this many multiplications in the time o
 _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
 _WORTH_STORING = 6  # what writing an element and reading it back costs
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
+_FEWEST_TILES, _WORTH_SHARING, _FOR_THE_CORES = (
+    4,
+    64 * TILE,
+    1.1,
+)  # A long stage is cut for the cores, at up to this cost.
 
 
 @dataclass
@@ -173,23 +178,12 @@ class _Planner:
             return shape
         best = self._try(roots, shape)
         while best.touched > TILE:
-            halved = (
-                tuple(ceil_div(size, 2) if each == axis else size for each, size in enumerate(best.tile))
-                for axis, size in enumerate(best.tile)
-                if size > 1
-            )
-            trials = [trial for tile in halved if (trial := self._try(roots, tile)).tile]
-            if not trials:
+            trials = [trial for tile in _halves(best.tile) if (trial := self._try(roots, tile)).tile]
+            least = min((trial.cost for trial in trials), default=0)
+            half = next((trial for trial in trials if trial.cost <= least * 1.001), None)  # Outer axes first.
+            if half is None or not _is_better(half, best, roots[0].size):
                 break
-            least = min(trial.cost for trial in trials)
-            trial = next(trial for trial in trials if trial.cost <= least * 1.001)  # Outer axes first.
-            is_needed = best.held > LARGEST_TILE and (trial.held < best.held or trial.cost <= best.cost * _SLIGHT)
-            if not (
-                is_needed
-                or (trial.cost <= best.cost * _SLIGHT and (trial.touched < best.touched or trial.held < best.held))
-            ):
-                break
-            best = trial
+            best = half
         return best.tile
 
     def _try(self, roots: Sequence[Node], tile: Shape) -> _Trial:
@@ -222,6 +216,22 @@ class _Planner:
                                 trial.held, volume(need) if arg in self.plan.free and node not in self.plan.free else 0
                             )
         return trial
+
+
+def _halves(tile: Shape) -> Iterator[Shape]:
+    for axis, size in enumerate(tile):
+        if size > 1:
+            yield (*tile[:axis], ceil_div(size, 2), *tile[axis + 1 :])
+
+
+def _is_better(half: _Trial, full: _Trial, size: int) -> bool:
+    is_cheap = half.cost <= full.cost * _SLIGHT
+    if full.held > LARGEST_TILE:
+        return is_cheap or half.held < full.held
+    is_too_few = size < _FEWEST_TILES * math.prod(full.tile) and full.cost > _WORTH_SHARING
+    if is_too_few and half.cost <= full.cost * _FOR_THE_CORES:
+        return True
+    return is_cheap and (half.touched < full.touched or half.held < full.held)
 
 
 def _first_panel(box: Box, axes: Sequence[int]) -> Box:

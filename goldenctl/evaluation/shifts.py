@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.rules.steps import COMPARISONS
 
 _BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
 _KEEPING = ("reshape", "transpose", "slice", "broadcast", "retype", "narrow", "may_round", "unjudged")
@@ -71,21 +72,31 @@ def _response(node: Node, operands: list[_Response]) -> _Response | None:
     return _of_two(node, *operands) if len(operands) == 2 else None
 
 
+def _is_untouched(node: Node) -> bool:
+    """Whether a small error in its operand makes no difference, as in a test for infinity."""
+    is_limit = any(abs(scalar_of(arg) or 0) == math.inf for arg in node.args)
+    return node.op in ("isinf", "isnan", "isfinite") or (node.op in COMPARISONS and is_limit)
+
+
 def _cancelling(nodes: list[Node], results: Sequence[Node]) -> set[Node]:
     responses: dict[Node, _Response] = {}
-    shifts, leaked, none = set[Node](), set[Node](), _Response()
+    shifts: dict[Node, set[Node]] = {}  # with the earlier ones that each is the maximum of
+    leaked, none = set[Node](), _Response()
     for node in nodes:
         operands = [responses.get(arg, none) for arg in node.args]
-        reaching = [each for each in operands if each.multiples]
-        if node.op == "max" or (node.op == "maximum" and reaching and not any(each.is_factor for each in reaching)):
-            shifts.add(node)
-            responses[node] = _Response(False, {node: 1.0})
-            leaked.update(*(each.multiples for each in reaching if node.op == "max"))
+        reaching = set[Node]().union(*(each.multiples for each in operands))
+        is_running = node.op == "maximum" and reaching and not any(each.is_factor for each in operands)
+        if node.op == "max" or is_running:
+            shifts[node], responses[node] = reaching, _Response(False, {node: 1.0})
+            leaked |= set() if is_running else reaching
         elif reaching and (found := _response(node, operands)):
             responses[node] = found
-        elif node.dtype.is_float:
-            leaked.update(*(each.multiples for each in reaching))
-    return shifts.difference(leaked, *(responses.get(result, none).multiples for result in results))
+        elif not _is_untouched(node):
+            leaked |= reaching
+    leaked.update(*(responses.get(result, none).multiples for result in results))
+    for shift in reversed(shifts):
+        leaked |= shifts[shift] if shift in leaked else set()
+    return shifts.keys() - leaked
 
 
 def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:

@@ -38,6 +38,14 @@ class Layout(NamedTuple):
         pairs = ((self.shape[axis], self.strides[axis]) for axis in self.order())
         return [(size, stride) for size, stride in pairs if size != 1 and stride]
 
+    def may_overlap(self) -> bool:
+        span, count = 0, 1
+        for size, stride in reversed(self.moving()):
+            if stride <= span:
+                return True
+            span, count = span + (size - 1) * stride, count * size
+        return count < math.prod(self.shape)
+
     @lru_cache(1024)  # noqa: B019
     def is_dense(self) -> bool:
         """Whether it covers an array of its own size, in some order."""
@@ -100,7 +108,7 @@ def written(base: Node, layout: Layout, new: Node) -> Node:
     """`new` has the layout's shape."""
     if not new.size:
         return base
-    if math.prod(size for size, _ in layout.moving()) < new.size:
+    if layout.may_overlap():
         raise ValueError("several elements of the tensor that is written share one place in memory")
     new = moves.transpose(new, layout.order())
     if found := _as_slice(base, layout):

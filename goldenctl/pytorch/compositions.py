@@ -103,6 +103,28 @@ def scaled_mm(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor, *others: Any) ->
     return (product if bias is None else product + bias).to(dtype or a.dtype)
 
 
+@composition("logsumexp")
+def logsumexp(x: Tensor, dims: list[int], keepdim: bool = False) -> Any:
+    """Spelt so that the graph shows the maximum to cancel."""
+    if not (x.numel() and x.is_floating_point()):
+        return NotImplemented
+    top = x.amax(dims, keepdim=True)
+    top = top.masked_fill(top.isinf(), 0)
+    result = (x - top).exp().sum(dims, keepdim=True).log() + top
+    return result if keepdim else result.squeeze(dims or list(range(x.ndim)))
+
+
+@composition("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.flatten().index_put((mask.flatten(),), source.flatten()[: int(mask.sum())]).view(x.shape)
+
+
+@composition("addbmm")
+def addbmm(start: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
+    return torch.addmm(start, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
+
+
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     return x.flatten()[mask.flatten()]

@@ -24,6 +24,7 @@ from goldenctl.recording.session import NoRuleError, certain_values
 __all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "pooling"]  # These modules fill the tables.
 
 _LARGEST_TABLE = 1 << 22
+_DEEPEST = 8  # A decomposition may call its own operator for each axis. Beyond that it is going in circles.
 _ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
 
 
@@ -87,7 +88,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return self._without_rule(func, variant, args, kwargs)
 
     def _by(self, formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if func is not None and func in self._open:
+        if func is not None and self._open.count(func) > _DEEPEST:
             raise _Unknown(str(func.overloadpacket))
         self._open.append(func)
         try:

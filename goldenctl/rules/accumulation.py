@@ -17,6 +17,7 @@ _WALK = 4
 _FEWEST_LEVELS = 8  # A tree's declaration also covers as many partial sums as a tree of this depth rounds.
 # Mixed signs give a sum of up to 2 rss by chance. What lies beyond shows that the terms share a sign.
 _CHANCE_SQUARE = 4
+_NO_SQUARE = 1e-300  # The squares of very small terms underflow before their sum's does.
 # Where terms share a sign, up to half of each one's deviation may be common to all.
 _COMMON_SHARE = 0.5
 
@@ -55,7 +56,7 @@ def underflows(rss: Array, count: Any, dtype: DType) -> Array:
 
 def lined_up(value: Array, squares: Array) -> Array:
     """The factor on the variance that terms hand on, for errors that line up where the terms share a sign."""
-    return 1 + _COMMON_SHARE**2 * np.fmax(value * value / squares - _CHANCE_SQUARE, 0)
+    return 1 + _COMMON_SHARE**2 * np.fmax(value * value / (squares + _NO_SQUARE) - _CHANCE_SQUARE, 0)
 
 
 def lost_in_float16(terms: Array, axis: int) -> Array | None:

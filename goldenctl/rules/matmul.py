@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
-from goldenctl.rules.spreads import Spread
-from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents
+from goldenctl.rules.spreads import LARGE, spread_products
+from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
 from goldenctl.tensors.dtypes import Array, carrier
 
 _SHORTEST_SEGMENT = 64
-_PANEL = 4 * BLOCK
+_PANEL, _IN_CACHE = 4 * BLOCK, BLOCK // 8
+_ALL, _SAMPLED_LINES = slice(None), 8
+# A random walk strays x times its rss beyond its ends with odds of exp(-2x²). Its mean excess is below a half.
+_FURTHEST_BY_CHANCE, _USUAL_EXCESS = 3.5, 0.5
 # Tensor cores truncate their accumulator, at most once per 8 products. Each time loses about one roundoff of the
 # partial sum, and as much again in aligning the products. Over all of them that is K/8 roundoffs of the peak where
 # the terms share a sign, and 0.6 rss more, which is twice the deviation of a random walk's mean.
@@ -76,15 +80,14 @@ class _Sums:
         elif part is not None:
             self.of[name] = part
 
-    def add_inherited(self, a: Estimate, b: Estimate, machine: Machine, with_squares: bool = False) -> None:
+    def add_inherited(self, a: Estimate, b: Estimate, machine: Machine, own: float = 0) -> None:
+        """`own` is the accumulator's variance for each square, if the squares are wanted too."""
         (of_a, doubt_a), (of_b, doubt_b) = _unbounded(a, b.value, True, machine), _unbounded(b, a.value, False, machine)
-        if not with_squares and of_a is None and of_b is None:
-            return
-        left, right = Spread(a.square), Spread(b.square)
-        self.add("squares", left @ right if with_squares else None)
         self.add("doubt", total(doubt_a, doubt_b))
-        self.add("inherited", None if of_a is None else Spread(of_a) @ right)
-        self.add("inherited", None if of_b is None else left @ Spread(of_b))
+        if own or of_a is not None or of_b is not None:
+            squares, inherited = spread_products(a.square, of_a, b.square, of_b, own)
+            self.add("squares", squares)
+            self.add("inherited", inherited)
 
     def add_shared(self, shares: Estimate, b: Estimate) -> None:
         """Shares add up to 1, so what one gains the others lose. That moves the sum by their mean term."""
@@ -112,21 +115,55 @@ def _integer_product(task: Task) -> Estimate:
     return Estimate(value, total(sums.of.get("inherited"), sums.of.get("doubt")))
 
 
-def _accumulate(task: Task, finite_only: bool = False) -> tuple[_Sums, Array]:
-    """The sums along K, and the peak."""
+class _Walk:
+    """The partial sums of some rows and columns of a product."""
+
+    def __init__(self, depth: int, rows: slice = _ALL, columns: slice = _ALL) -> None:
+        self._segment, self.place = max(ceil_div(depth, CHECKPOINTS), _SHORTEST_SEGMENT), (..., rows, columns)
+        self.value = self._low = self._high = np.zeros(())
+
+    def add(self, a: Array, b: Array) -> None:
+        a, b = a[..., self.place[1], :], np.ascontiguousarray(b[..., self.place[2]]) if self.place[2].step else b
+        for first in range(0, a.shape[-1], self._segment):
+            part = a[..., first : first + self._segment] @ b[..., first : first + self._segment, :]
+            self.value = np.add(part, self.value, out=part)
+            self._low, self._high = np.minimum(self._low, part), np.maximum(self._high, part)
+
+    def peak(self) -> Array:
+        return accumulation.peak_of(self.value, self._low, self._high)
+
+
+def _accumulate(task: Task, walks: list[_Walk], finite_only: bool = False) -> _Sums:
+    """With one walk, that walk has the values."""
     depth, sums = task.node.args[0].shape[-1], _Sums()
-    segment = max(ceil_div(depth, CHECKPOINTS), _SHORTEST_SEGMENT)
-    low = high = np.zeros(())
-    for first in range(0, depth, segment):
-        for pair in _panels(task, first, min(first + segment, depth)):
-            a, b = (Estimate(finite(x.value), x.variance) for x in pair) if finite_only else pair
-            sums.add("value", a.value @ b.value)
-            sums.add_inherited(a, b, task.machine, with_squares=True)
-            if task.node.params.get("of_shares"):
-                sums.add_shared(a, b)
-            sums.add_lost(a, b, task.node.params.get("in_float16", (False, False)))
-        low, high = np.minimum(low, sums.of["value"]), np.maximum(high, sums.of["value"])
-    return sums, accumulation.peak_of(sums.of["value"], low, high)
+    for pair in _panels(task, 0, depth):
+        a, b = (Estimate(finite(x.value), x.variance) for x in pair) if finite_only else pair
+        for walk in walks:
+            walk.add(a.value, b.value)
+        sums.add("value", a.value @ b.value if len(walks) > 1 else None)
+        sums.add_inherited(a, b, task.machine, _own_variance(0.0, 1.0, depth, task.machine))
+        if task.node.params.get("of_shares"):
+            sums.add_shared(a, b)
+        sums.add_lost(a, b, task.node.params.get("in_float16", (False, False)))
+    sums.of.setdefault("value", walks[0].value)
+    return sums
+
+
+def _summed(task: Task, finite_only: bool = False) -> tuple[_Sums, Array | None]:
+    """The sums along K, and the peak. That is None where a sample shows only a random walk's usual one.
+
+    The sample of a large product has some elements of every row and of every column.
+    """
+    depth, (rows, columns) = task.node.args[0].shape[-1], extents(task.box)[-2:]
+    if min(rows, columns) >= LARGE and depth > _SHORTEST_SEGMENT:
+        some_rows, some_columns = (slice(None, None, size // _SAMPLED_LINES) for size in (rows, columns))
+        walks = [_Walk(depth, rows=some_rows), _Walk(depth, columns=some_columns)]
+        sums = _accumulate(task, walks, finite_only)
+        beyond = [(walk.peak() - np.abs(walk.value), sums.of["squares"][walk.place]) for walk in walks]
+        if all((excess * excess <= _FURTHEST_BY_CHANCE**2 * squares).all() for excess, squares in beyond):
+            return sums, None
+    walk = _Walk(depth)
+    return _accumulate(task, [walk], finite_only), walk.peak()
 
 
 def truncation(peak: Array | float, rss: Array | float, depth: int, machine: Machine) -> Array | float:
@@ -136,11 +173,11 @@ def truncation(peak: Array | float, rss: Array | float, depth: int, machine: Mac
     return (peak + _MEAN_OF_A_WALK * rss) * (unit(machine.accumulate) * depth / _PRODUCTS_PER_TRUNCATION)
 
 
-def _equal_terms(value: Array, peak: Array, squares: Array, depth: int, machine: Machine) -> Array | float:
+def _equal_terms(value: Array, peak: Array, squares: Array, depth: int, machine: Machine) -> Array | None:
     """The bias where terms differ by less than the step of their sum, so that their roundings line up."""
     evenness = value * value / (squares * depth)
     if machine.is_tree or not (evenness > _ONE_SIGN).any():
-        return 0.0
+        return None
     roundoffs = unit(machine.accumulate) * depth
     spread = np.sqrt(np.maximum(1 / evenness - 1, 0))  # of the terms, as a share of their mean
     of_equal_terms = np.clip(2 - spread / _LEAST_SPREAD, 0, 1)
@@ -148,33 +185,46 @@ def _equal_terms(value: Array, peak: Array, squares: Array, depth: int, machine:
     return np.where(evenness > _ONE_SIGN, share, 0) * peak * min(roundoffs * _LINED_UP_SHARE, _MOST_LOST)
 
 
-def _float_product(task: Task) -> Estimate:
-    depth, machine = task.node.args[0].shape[-1], task.machine
-    sums, peak = _accumulate(task)
-    value = sums.of["value"] + 0.0
-    if not np.isfinite(value).all():
-        sums, peak = _accumulate(task, finite_only=True)
-    squares = sums.of["squares"]
+def _own_variance(peak: Any, rss: Any, depth: int, machine: Machine, other_bias: Any = None) -> Any:
+    bias = total(truncation(peak, rss, depth, machine), other_bias)
+    return accumulation.random_walk(peak, rss, depth, machine) + of_bias(bias)
+
+
+def _variance(sums: dict[str, Array], depth: int, machine: Machine) -> Array:
+    value, squares = sums["value"], sums["squares"]
     rss = np.sqrt(squares)
-    bias = truncation(peak, rss, depth, machine) + _equal_terms(value, peak, squares, depth, machine)
-    variance = accumulation.random_walk(peak, rss, depth, machine) + of_bias(bias)
+    peak = sums["peak"] if "peak" in sums else np.abs(value) + _USUAL_EXCESS * rss
+    variance = _own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
     variance += accumulation.underflows(rss, depth, machine.accumulate)
     accumulation.warn_if_weak(variance, rss, depth, machine)
-    if "inherited" in sums.of:
-        variance += sums.of["inherited"] * accumulation.lined_up(value, squares)
-    if "of shares" in sums.of:
-        variance += sums.of["of shares"] * np.square(sums.of["weighted"] / depth)
-    if "lost" in sums.of:
-        variance += of_bias(sums.of["lost"])
-    return Estimate(value, accumulation.guarded(value, variance, sums.of.get("doubt"), peak + 2 * rss, machine.base))
+    if "inherited" in sums:
+        variance += sums["inherited"] * accumulation.lined_up(value, squares)
+    if "of shares" in sums:
+        variance += sums["of shares"] * np.square(sums["weighted"] / depth)
+    if "lost" in sums:
+        variance += of_bias(sums["lost"])
+    return accumulation.guarded(value, variance, sums.get("doubt"), peak + 2 * rss, machine.base)
+
+
+def _float_product(task: Task) -> Estimate:
+    depth, (sums, peak) = task.node.args[0].shape[-1], _summed(task)
+    value = np.add(sums.of["value"], 0.0, out=sums.of["value"])
+    if not np.isfinite(value).all():
+        sums, peak = _summed(task, finite_only=True)
+    sums.add("peak", peak)
+    arrays = {name: np.broadcast_to(each, value.shape) for name, each in (sums.of | {"value": value}).items()}
+    variance = np.empty(value.shape)
+    for box in runs(value.shape, _IN_CACHE):
+        variance[box] = _variance({name: each[box] for name, each in arrays.items()}, depth, task.machine)
+    return Estimate(value, variance)
 
 
 def float64_error(node: Node, box: Box, result: Estimate, machine: Machine) -> Array:
     """The most that our own values can be off by. rss is at most what gives the result's whole variance."""
     depth = node.args[0].shape[-1]
-    height = min(panel_height(_needs(node, box), depth), max(ceil_div(depth, CHECKPOINTS), _SHORTEST_SEGMENT))
+    height = panel_height(_needs(node, box), depth)
     roundings = height + depth // height + 2 * CHECKPOINTS
-    per_square = accumulation.random_walk(0.0, 1.0, depth, machine) + of_bias(truncation(0.0, 1.0, depth, machine))
+    per_square = _own_variance(0.0, 1.0, depth, machine)
     # No partial sum is larger than √K rss.
     return np.sqrt(result.variances() * (depth / per_square)) * (roundings * 2.0**-53)
 

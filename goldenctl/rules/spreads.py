@@ -1,36 +1,58 @@
-"""Products of squares and variances. They need few digits, so large ones are made in float32, at twice the speed."""
+"""Products of squares and variances. They need few digits, so large ones are made in float32, and two as one."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
+from goldenctl.rules.estimate import total
 from goldenctl.tensors.dtypes import Array
 
-_WORTH_NARROWING = 192  # rows and columns of a product
+LARGE = 128  # rows and columns of a product
 # Scaled into this range, two operands' products are normal float32 numbers, and their sums cannot overflow.
 _TOP_EXPONENT, _LEAST = 48, 2.0**-63
 
 
-class Spread:
-    """An array of numbers that are not negative."""
+def _narrowed(values: Array) -> tuple[Array, float] | None:
+    """With the factor that undoes its scale; None if its range is too wide."""
+    top = float(values.max())
+    if not 1e-100 < top < 1e100:
+        return None
+    scale = 2.0 ** (_TOP_EXPONENT - math.frexp(top)[1])
+    narrow = np.multiply(values, scale, out=np.empty_like(values, np.float32), casting="same_kind")
+    is_lost = narrow.min() < _LEAST and values[narrow < _LEAST].any()
+    return None if is_lost else (narrow, 1 / scale)
 
-    def __init__(self, values: Array) -> None:
-        self._values = values
 
-    @cached_property
-    def _narrowed(self) -> tuple[Array, float] | None:
-        """With the factor that undoes its scale; None if its range is too wide."""
-        top = float(self._values.max())
-        if not 1e-100 < top < 1e100:
-            return None
-        scale = 2.0 ** (_TOP_EXPONENT - math.frexp(top)[1])
-        narrow = np.multiply(self._values, scale, out=np.empty_like(self._values, np.float32), casting="same_kind")
-        is_lost = narrow.min() < _LEAST and self._values[narrow < _LEAST].any()
-        return None if is_lost else (narrow, 1 / scale)
+def _is_large(left: Array, right: Array) -> bool:
+    return min(left.shape[-2], right.shape[-1]) >= LARGE
 
-    def __matmul__(self, other: "Spread") -> Array:
-        is_large = min(self._values.shape[-2], other._values.shape[-1]) >= _WORTH_NARROWING
-        if is_large and (a := self._narrowed) and (b := other._narrowed):
-            return np.multiply(a[0] @ b[0], a[1] * b[1], dtype=np.float64)
-        return self._values @ other._values
+
+def _product(left: Array, right: Array) -> Array:
+    """Of numbers that are not negative."""
+    if _is_large(left, right) and (a := _narrowed(left)) and (b := _narrowed(right)):
+        return np.multiply(a[0] @ b[0], a[1] * b[1], dtype=np.float64)
+    return left @ right
+
+
+def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
+    """The two parts of the variance are summed together, and then parted in the proportion that the whole row has.
+
+    Their total is exact. Their proportion only decides how much is added for errors that line up.
+    """
+    weights = b.sum(-1, keepdims=True)
+    of_squares, inherited = a @ weights, of_a @ weights
+    share = np.nan_to_num(of_squares / (inherited + own * of_squares), nan=1 / own)
+    both = _product(a * own + of_a, b)
+    squares = both * share
+    return squares, np.multiply(both, np.maximum(1 - own * share, 0), out=both)
+
+
+def spread_products(
+    a: Array, of_a: Array | None, b: Array, of_b: Array | None, own: float
+) -> tuple[Array | None, Array | None]:
+    """From two operands' squares and variances: the sums of the terms' squares if `own` is not 0, and of their variances."""
+    from_b = None if of_b is None else _product(a, of_b)
+    if own and of_a is not None and _is_large(a, b):
+        squares, from_a = _as_one(a, of_a, b, own)
+        return squares, total(from_a, from_b)
+    return _product(a, b) if own else None, total(None if of_a is None else _product(of_a, b), from_b)
