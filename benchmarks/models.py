@@ -1,7 +1,5 @@
 """Pieces of language models in plain NumPy. Each runs as a formula, and as a kernel whose steps are in its inputs' dtype."""
 
-import inspect
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -144,22 +142,3 @@ def rnn(x, w, steps=12):
     for _ in range(steps):
         x = np.tanh(product(x, w))
     return x
-
-
-def reference(formula, arrays, **keys):
-    """Declares the formula as an operator of just these shapes."""
-    with np.errstate(all="ignore"):
-        result = formula(*(x.copy() for x in arrays))
-    names = [f"x{place}" for place in range(len(arrays))]
-
-    def by_name(**inputs):
-        return formula(*(inputs[name] for name in names))
-
-    by_name.__signature__ = inspect.Signature(
-        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
-    )
-    inputs = {name: goldenctl.Tensor(x.shape, x.dtype.name) for name, x in zip(names, arrays, strict=True)}
-    declared = goldenctl.operator(
-        inputs=inputs, outputs={"y": goldenctl.Tensor(result.shape, result.dtype.name)}, name=formula.__name__
-    )
-    return goldenctl.reference(declared(by_name), *arrays, **keys)
