@@ -22,7 +22,7 @@ _MODE_WORDS: dict[Mode, str] = {
     "odd": "to odd",
 }
 _ENOUGH = 8  # wrong elements, for a direction not to be chance
-_NEARLY_ALL = 0.95
+_NEARLY_ALL, _MANY = 0.95, 0.25
 _LEAST_APPROXIMATION = 1e-4  # Ascend's Rsqrt and Reciprocal are documented to err by more, relatively.
 
 
@@ -182,5 +182,5 @@ def precision(failure: Mismatches) -> str | None:
         if found := _by_an_instruction(failure, error, golden) or _by_a_narrow_format(failure, depth):
             return found
     # A few errors have no pattern to go by, and those of a sum that a row shares have the wrong one.
-    key = declaration(failure, dtype) if dtype.bits == 16 else None
+    key = declaration(failure, dtype) if dtype.bits == 16 and np.mean(error != 0) > _MANY else None
     return f"the errors fit sums that are kept in {dtype}; if that is meant, set {key}" if key else None
