@@ -28,7 +28,8 @@ STANDARDS = {
     "`mere`": {"standard": "mere"},
 }
 HALF_ULPS = {"bfloat16": 2.0**-9, "float16": 2.0**-12, "float32": 2.0**-25}  # at the top of a binade
-GROSS = 0.1  # A kernel that errs by this share of the output's size, or is not finite, is grossly wrong.
+# A kernel is grossly wrong if it is not finite, or errs by this share of the output and twice as much as a right one.
+GROSS = 0.1
 GLARING = 20  # times the worst right kernel's error
 SUBTLE = 8  # The default verdict grants 16-bit steps, so on default inputs it may miss errors up to this many times.
 # Blind spots of the strict verdict that break its rule below, and the error up to which each may pass.
@@ -37,6 +38,8 @@ KNOWN_MISSES = {
     ("swiglu_mlp", "default", "float16 partial sums"): 2,
     # All scores are nearly equal, so the rescale is a factor within 1e-4 of 1.
     ("attention", "tiny", "missing rescale"): 25,
+    # In bfloat16 the element may lie in the row of a token whose choice of experts is a near tie, which is unjudged.
+    ("deep", "default", "one element off"): 20,
 }
 
 
@@ -82,12 +85,11 @@ def results(trial, **settings):
     rights = trial.right if settings.get("strict") else trial.right | trial.half
     worst_right = max(*(errors[name].max() for name in rights), half_ulp, 1e-300)
     for name, result in (trial.right | trial.half | trial.wrong).items():
-        is_subtle = _rms(errors[name]) < GROSS * _rms(golden)
+        ratio = float(errors[name].max() / worst_right)
+        is_subtle = _rms(errors[name]) < GROSS * _rms(golden) or ratio < 2
         group = "right" if name in trial.right else "half" if name in trial.half else "subtle" if is_subtle else "gross"
         status = _status(trial, result, **settings)
-        yield Result(
-            trial.family, trial.label, trial.kind, name, group, status, float(errors[name].max() / worst_right)
-        )
+        yield Result(trial.family, trial.label, trial.kind, name, group, status, ratio)
 
 
 def smallest_caught(trial, **settings):
