@@ -4,6 +4,7 @@ Every command is a whole process. Rivals take turns, and each one's best time co
 """
 
 import cProfile
+import itertools
 import json
 import os
 import pstats
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import timeit
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -257,7 +259,7 @@ def memory():
 
 def best(work):
     count, _ = timeit.Timer(work).autorange()
-    return f"{1000 * min(timeit.repeat(work, number=count, repeat=3)) / count:.3g}"
+    return f"{1000 * min(timeit.repeat(work, number=count, repeat=3)) / count:.4g}"
 
 
 def on_arrays(op, size):
@@ -291,7 +293,39 @@ def api():
         row(name, made, best(lambda: goldenctl.load("golden/S.c")), best(lambda: goldenctl.check("out", "golden")))
 
 
-SECTIONS = {each.__name__: each for each in (matmuls, families, profile, checks, failures, start_up, many, memory, api)}
+def functions():
+    import torch
+
+    def layer(x, gain, qkv, out, up, down):
+        q, k, v = (torch.rms_norm(x, gain.shape, gain) @ qkv.T).view(1, len(x), 3, 8, -1).permute(2, 0, 3, 1, 4)
+        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + mixed.transpose(1, 2).reshape(x.shape) @ out.T
+        gate, other = (torch.rms_norm(x, gain.shape, gain) @ up.T).chunk(2, -1)
+        return x + (torch.nn.functional.silu(gate) * other) @ down.T
+
+    def steps(x, a):
+        for _ in range(5000):
+            x = torch.tanh(x * a)
+        return x
+
+    weights = [
+        torch.randn(shape) * shape[1] ** -0.5 for shape in ((3072, 1024), (1024, 1024), (5632, 1024), (1024, 2816))
+    ]
+    jobs = {
+        "decoder layer, 512 x 1,024": (layer, [torch.randn(512, 1024), torch.ones(1024), *weights]),
+        "10,000 steps on 4 x 16": (steps, [torch.randn(4, 16), torch.rand(4, 16) + 1.2]),
+    }
+    table("PyTorch functions, ms", "`reference`", "The function in float64", "Ratio")
+    for (name, (function, given)), dtype in itertools.product(jobs.items(), (torch.float32, torch.bfloat16)):
+        ours = best(partial(goldenctl.reference, function, *(x.to(dtype) for x in given)))
+        own = best(partial(function, *(x.double() for x in given)))
+        row(f"{name}, {str(dtype).removeprefix('torch.')}", ours, own, f"{float(ours) / float(own):.1f}")
+
+
+SECTIONS = {
+    each.__name__: each
+    for each in (matmuls, families, profile, checks, failures, start_up, many, memory, api, functions)
+}
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,10 +11,10 @@ from goldenctl.evaluation.arithmetic import Arithmetic, coarsest, halves
 from goldenctl.evaluation.shifts import without_errors_of_shifts
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.rules import PRIMITIVES, accumulation
-from goldenctl.rules.estimate import Machine, of_bias
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import Machine
 from goldenctl.rules.functions import FUNCTIONS
-from goldenctl.rules.matmul import truncation
+from goldenctl.rules.matmul import own_variance
 from goldenctl.rules.smooth import ARITHMETIC
 from goldenctl.rules.steps import COMPARISONS
 from goldenctl.tensors.dtypes import FLOAT16, DType
@@ -121,27 +121,22 @@ class Kernel:
         step = self.arithmetic.step_of(node)
         if node.op == "retype":
             return self._retyped(node, operands[0], step)
-        if node.op == "narrow" and operands[0].held is node.dtype and operands[0].stored is not operands[0].read:
-            result = node.rebuilt(
-                [operands[0].stored], is_step=True
-            )  # A cast to a step's own format is its one rounding.
+        x = operands[0]
+        if node.op == "narrow" and x.held is node.dtype and x.stored is not x.read:
+            result = node.rebuilt([x.stored], is_step=True)  # A cast to a step's own format is its one rounding.
             return Forms(result, self._rounded(result, node.dtype, step), node.dtype)
+        if node.op == "may_round" and x.held and node["format"].holds(x.held):
+            return Forms(x.stored, x.read, x.held)
         # A constant is compared as the formula has it.
-        args = [
-            x.stored if arg.is_constant and node.op in COMPARISONS else x.read
-            for arg, x in zip(node.args, operands, strict=True)
-        ]
-        if node.op == "may_round":
-            is_held = operands[0].held and node["format"].holds(operands[0].held)
-            return (
-                Forms(operands[0].stored, args[0], operands[0].held)
-                if is_held
-                else Forms(node.rebuilt(args), node.rebuilt(args), node["format"])
-            )
-        result = node.rebuilt(args, **({"related": True} if node.op in ARITHMETIC and _are_related(operands) else {}))
+        as_written = [arg.is_constant and node.op in COMPARISONS for arg in node.args]
+        result = node.rebuilt(
+            each.stored if kept else each.read for each, kept in zip(operands, as_written, strict=True)
+        )
+        if node.op in ARITHMETIC and _are_related(operands):
+            result = result.rebuilt(result.args, related=True)
         if node.op in ("narrow", "cast"):
             return Forms(result, self._rounded(result, node.dtype, step) if node.dtype.is_float else result, node.dtype)
-        return Forms(result, result, operands[0].held)
+        return Forms(result, result, node["format"] if node.op == "may_round" else x.held)
 
     def _retyped(self, node: Node, x: Forms, step: DType) -> Forms:
         """An integer becomes a float, or a float becomes a narrower one that keeps its value."""
@@ -223,13 +218,7 @@ class Kernel:
 
     def _start_variance(self, depth: int) -> float:
         """Per square of what an accumulator starts from, which is then in every partial sum."""
-        return float(
-            2
-            * (
-                accumulation.random_walk(1.0, 0.0, depth, self.machine)
-                + of_bias(truncation(1.0, 0.0, depth, self.machine))
-            )
-        )
+        return 2 * float(own_variance(1.0, 0.0, depth, self.machine))
 
 
 def _respelt(node: Node) -> Node:

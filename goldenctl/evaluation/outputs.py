@@ -7,25 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.evaluation import tails
+from goldenctl.evaluation import shortcuts, tails
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.outcome import Ends, Outcome, outcome
-from goldenctl.evaluation.patterns import MOVES, moved_operands, with_patches_joined
+from goldenctl.evaluation.patterns import with_patches_joined
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.settling import LoneMatmul
 from goldenctl.evaluation.walk import Observer, Walker
-from goldenctl.graph import leaves
-from goldenctl.graph.node import Node, ancestors, make, rewritten
+from goldenctl.graph.node import Node
 from goldenctl.parallel import Crew
-from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.tensors.boxes import Box, Shape
-from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import DTYPES, DType
-from goldenctl.tensors.views import InMemory, Recoded
+from goldenctl.tensors.dtypes import DType
 
-_CODES = 1 << 16
 _ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the true odds are far lower
 
 
@@ -119,82 +114,26 @@ def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
     ]
 
 
-def _codes_of(node: Node) -> Node:
-    """An input as the unsigned integers that its file holds."""
-    return leaves.of_input(node["name"], Recoded(node["view"], DTYPES[f"uint{node.dtype.bits}"]))
-
-
 def _as_moved_codes(output: Output) -> Wanted | None:
-    """Floats that are only moved need not be decoded and encoded again."""
-    dtype = output.dtype
-
-    def is_moved(node: Node) -> bool:
-        is_source = node.op == "input" or leaves.scalar_of(node) == 0
-        return node.dtype is dtype and (is_source or node.op in MOVES)
-
-    if (
-        not dtype.is_float
-        or dtype.bits < 8
-        or output.result.size < _CODES
-        or not all(map(is_moved, ancestors([output.result], moved_operands)))
-    ):
+    if not (root := shortcuts.moved_codes(output.result, output.dtype)):
         return None
-    codes = DTYPES[f"uint{dtype.bits}"]
-    if any(
-        node.op == "gather" and any(each.dtype.is_float for each in ancestors(node.args[1:]))
-        for node in ancestors([output.result], moved_operands)
-    ):
-        return None  # Its indices may be in doubt.
-
-    def change(node: Node) -> Node:
-        if node.op == "constant":
-            return leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
-        return _codes_of(node) if node.op == "input" else make(node.op, node.args, node.shape, codes, **node.params)
-
-    (root,) = with_patches_joined([rewritten(output.result, change, moved_operands)])
-    return Wanted([root], lambda box, results, _: output.write(box, Outcome(results[0].value.view(dtype.storage))))
+    return Wanted(
+        [root], lambda box, results, _: output.write(box, Outcome(results[0].value.view(output.dtype.storage)))
+    )
 
 
 def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
-    """A function of one 16-bit input has only 65,536 results. A large case works out each once, and looks it up."""
-    result = output.result
-    nodes = ancestors([result]) if result.size > 2 * _CODES else []
-    inputs = [node for node in nodes if node.op == "input"]
-    is_pointwise = all(
-        not node.shape
-        or (node.shape == result.shape and (PRIMITIVES[node.op].kind == "map" or node.op in ("input", "retype")))
-        for node in nodes
-    )
-    if (
-        len(inputs) != 1
-        or inputs[0].dtype.bits != 16
-        or not inputs[0].shape
-        or not is_pointwise
-        or any(not node.dtype.is_float and node.op in ("add", "subtract", "multiply") for node in nodes)
-    ):
+    if not (found := shortcuts.over_every_code(output.result)):
         return None
-    (x,) = inputs
-    every = leaves.of_input(x["name"], InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype))
-    new = {x: every}
-    for node in (node for node in nodes if node is not x):
-        new[node] = (
-            make(node.op, map(new.__getitem__, node.args), every.shape, node.dtype, **node.params)
-            if node.shape
-            else node
-        )
+    codes, of_every_code = found
     tables: list[Outcome] = []
-    small = replace(output, write=lambda _, found: tables.append(found))
-    run([_as_estimates(small, *kernel.outputs([new[result]], [output.dtype]))], kernel.machine, crew)
+    small = replace(output, write=lambda _, table: tables.append(table))
+    run([_as_estimates(small, *kernel.outputs([of_every_code], [output.dtype]))], kernel.machine, crew)
     (table,), output.has_jumps = tables, small.has_jumps
 
     def take(box: Box, results: list[Estimate], _: Walker) -> None:
         places = results[0].value.astype(np.intp)
-        output.write(
-            box,
-            Outcome(
-                table.codes.take(places, mode="wrap"),
-                None if table.words is None else table.words.take(places, mode="wrap"),
-            ),
-        )
+        words = None if table.words is None else table.words.take(places, mode="wrap")
+        output.write(box, Outcome(table.codes.take(places, mode="wrap"), words))
 
-    return Wanted([_codes_of(x)], take)
+    return Wanted([codes], take)

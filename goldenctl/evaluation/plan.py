@@ -206,15 +206,13 @@ class _Planner:
                 trial.cost += times * (_reading_cost(node, box) if is_read else size * _own_passes(node))
                 if node in roots:
                     trial.cost += times * (_reading_cost(node, box) - size)  # It is written in runs too.
-                for arg, need in zip(node.args, () if is_read else PRIMITIVES[node.op].needs(node, box), strict=False):
-                    if need is not None:
-                        if arg not in boxes:
-                            heapq.heappush(pending, (-arg.number, arg))
-                        merge(boxes.setdefault(arg, []), need)
-                        if not PRIMITIVES[node.op].streamed:
-                            trial.held = max(
-                                trial.held, volume(need) if arg in self.plan.free and node not in self.plan.free else 0
-                            )
+                needs = () if is_read else PRIMITIVES[node.op].needs(node, box)
+                for arg, need in ((arg, need) for arg, need in zip(node.args, needs, strict=False) if need is not None):
+                    if arg not in boxes:
+                        heapq.heappush(pending, (-arg.number, arg))
+                    merge(boxes.setdefault(arg, []), need)
+                    if arg in self.plan.free and not (node in self.plan.free or PRIMITIVES[node.op].streamed):
+                        trial.held = max(trial.held, volume(need))
         return trial
 
 
@@ -245,7 +243,7 @@ def _first_panel(box: Box, axes: Sequence[int]) -> Box:
 
 
 def plan(groups: Sequence[Sequence[Node]], known: Collection[Node] = ()) -> Plan | None:
-    """The nodes of a group have one shape, and are wanted together. None if the graph is small enough to need no plan."""
+    """The nodes of a group have one shape, and are wanted together. A small graph needs no plan."""
     nodes = ancestors((node for group in groups for node in group), lambda node: () if node in known else node.args)
     if all(node.size <= TILE for node in nodes):
         return None

@@ -24,19 +24,8 @@ from goldenctl.tensors.rounding import to_odd
 Index = tuple[Array, ...]
 _ELEMENTS_AT_ONCE = 4096
 _KEEPING_VALUES = ("may_round", "may_round_exact", "retype")
-_REPRODUCIBLE = (
-    *MOVES,
-    *_KEEPING_VALUES,
-    "input",
-    "constant",
-    "iota",
-    "index",
-    "narrow",
-    "cast",
-    "scale",
-    "reinterpret",
-    "bitwise_and",
-)
+_EXACT = ("input", "constant", "iota", "index", "narrow", "cast", "scale", "reinterpret", "bitwise_and")
+_REPRODUCIBLE = (*MOVES, *_KEEPING_VALUES, *_EXACT)
 
 
 def _is_reproducible(node: Node) -> bool:
@@ -58,11 +47,8 @@ class LoneMatmul:
         node = behind(result, _KEEPING_VALUES)
         while node.op in ("add", "multiply", "maximum"):
             main, other = node.args if _is_reproducible(node.args[1]) else node.args[::-1]
-            if (
-                main.shape != node.shape
-                or not _is_reproducible(other)
-                or (node.op == "maximum" and scalar_of(behind(other, _KEEPING_VALUES)) != 0)
-            ):
+            is_relu = scalar_of(behind(other, _KEEPING_VALUES)) == 0
+            if main.shape != node.shape or not _is_reproducible(other) or (node.op == "maximum" and not is_relu):
                 return None
             tail.insert(0, (node.op, other))
             node = behind(main, _KEEPING_VALUES)
@@ -75,13 +61,10 @@ class LoneMatmul:
         tail = [(op, np.broadcast_to(x.value, values.shape)) for (op, _), x in zip(self.tail, others, strict=True)]
         running, slack = product.value, float64_error(self.product, box, product, walker.machine)
         for op, other in tail:
-            slack = (
-                np.where(running < -slack, 0, slack)
-                if op == "maximum"
-                else slack * np.abs(other)
-                if op == "multiply"
-                else slack
-            )
+            if op == "maximum":
+                slack = np.where(running < -slack, 0, slack)
+            elif op == "multiply":
+                slack = slack * np.abs(other)
             running = getattr(np, op)(running, other)
             slack = slack + np.abs(running) * 2.0**-52
         in_doubt = encode(values - slack, dtype) != encode(values + slack, dtype)

@@ -50,12 +50,8 @@ def to_json(results: Mapping[str, Node]) -> str | None:
         ]
         for node in nodes
     ]
-    return (
-        json.dumps(
-            {"steps": steps, "results": {name: numbers[node] for name, node in results.items()}}, default=_encoded
-        )
-        + "\n"
-    )
+    document = {"steps": steps, "results": {name: numbers[node] for name, node in results.items()}}
+    return json.dumps(document, default=_encoded) + "\n"
 
 
 def _decoded(value: Any, shape: tuple[int, ...], dtype: DType) -> Any:
@@ -81,26 +77,12 @@ def from_json(text: bytes, view_of: Callable[[str], View], known: Container[str]
             params = {key: _decoded(value, shape, dtype) for key, value in given.items()}
             if op == "input":
                 params["view"] = view_of(params["name"])
-            if (
-                op not in known
-                or min((*shape, *operands), default=0) < 0
-                or (op == "input" and params["view"].shape != shape)
-            ):
+            is_misread = op == "input" and params["view"].shape != shape
+            if op not in known or min((*shape, *operands), default=0) < 0 or is_misread:
                 raise ValueError(f"step {len(nodes)} is not valid")
-            args = tuple(nodes[number] for number in operands)
+            args, line = tuple(nodes[number] for number in operands), place and (str(place[0]), int(place[1]))
             is_constant = op != "input" and all(arg.is_constant for arg in args)
-            nodes.append(
-                Node(
-                    op,
-                    args,
-                    shape,
-                    dtype,
-                    params,
-                    place and (str(place[0]), int(place[1])),
-                    math.prod(shape),
-                    is_constant,
-                )
-            )
+            nodes.append(Node(op, args, shape, dtype, params, line, math.prod(shape), is_constant))
         return {name: nodes[number] for name, number in document["results"].items()}
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise GoldenctlError(f"the formula beside the golden is damaged: {error}") from None

@@ -102,7 +102,7 @@ def _sort_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
 
 @operator(_top_tensors, name="topk top_k")
 def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """The k largest (or smallest) values along axis, best first, and their indices. With sorted=false, any order passes."""
+    """The k largest (or smallest) values along axis, best first, and their indices."""
     return goldenctl.top_k(x, k, axis, largest, sorted)
 
 

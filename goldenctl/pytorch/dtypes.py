@@ -40,7 +40,7 @@ def as_tensor(values: Array, dtype: DType) -> torch.Tensor:
 
 
 def stored_as(x: Node, dtype: DType) -> Node:
-    """A computed float keeps its exact value in a narrower one, since a kernel's differs from ours by a rounding anyway."""
+    """A computed float keeps its exact value in a narrower dtype, which centres its allowance best."""
     if x.dtype is dtype:
         return x
     is_computed = not x.is_constant and behind(x, (*MOVES, "retype")).op != "input"

@@ -48,6 +48,6 @@ def unjudged(x: Any, where: Any) -> Any:
 
 
 def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Any, Any]:
-    """The `k` largest (or smallest) values along an axis, best first, and their indices. Unless `sorted`, in any order."""
+    """The best `k` values along an axis, and their indices. Unless `sorted`, a kernel may give them in any order."""
     values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest, is_unordered=not sorted)
     return _like(x, values), _like(x, indices)

@@ -141,7 +141,7 @@ def _accumulate(task: Task, walks: list[_Walk], finite_only: bool = False) -> _S
         for walk in walks:
             walk.add(a.value, b.value)
         sums.add("value", a.value @ b.value if len(walks) > 1 else None)
-        sums.add_inherited(a, b, task.machine, _own_variance(0.0, 1.0, depth, task.machine))
+        sums.add_inherited(a, b, task.machine, own_variance(0.0, 1.0, depth, task.machine))
         if task.node.params.get("of_shares"):
             sums.add_shared(a, b)
         sums.add_lost(a, b, task.node.params.get("in_float16", (False, False)))
@@ -185,7 +185,7 @@ def _equal_terms(value: Array, peak: Array, squares: Array, depth: int, machine:
     return np.where(evenness > _ONE_SIGN, share, 0) * peak * min(roundoffs * _LINED_UP_SHARE, _MOST_LOST)
 
 
-def _own_variance(peak: Any, rss: Any, depth: int, machine: Machine, other_bias: Any = None) -> Any:
+def own_variance(peak: Any, rss: Any, depth: int, machine: Machine, other_bias: Any = None) -> Any:
     bias = total(truncation(peak, rss, depth, machine), other_bias)
     return accumulation.random_walk(peak, rss, depth, machine) + of_bias(bias)
 
@@ -194,7 +194,7 @@ def _variance(sums: dict[str, Array], depth: int, machine: Machine) -> Array:
     value, squares = sums["value"], sums["squares"]
     rss = np.sqrt(squares)
     peak = sums["peak"] if "peak" in sums else np.abs(value) + _USUAL_EXCESS * rss
-    variance = _own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
+    variance = own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
     variance += accumulation.underflows(rss, depth, machine.accumulate)
     accumulation.warn_if_weak(variance, rss, depth, machine)
     if "inherited" in sums:
@@ -224,7 +224,7 @@ def float64_error(node: Node, box: Box, result: Estimate, machine: Machine) -> A
     depth = node.args[0].shape[-1]
     height = panel_height(_needs(node, box), depth)
     roundings = height + depth // height + 2 * CHECKPOINTS
-    per_square = _own_variance(0.0, 1.0, depth, machine)
+    per_square = own_variance(0.0, 1.0, depth, machine)
     # No partial sum is larger than √K rss.
     return np.sqrt(result.variances() * (depth / per_square)) * (roundings * 2.0**-53)
 

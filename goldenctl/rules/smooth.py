@@ -131,10 +131,8 @@ def _held_instead(x: Estimate, base: DType, flushed: DType | None) -> Array | No
     if x.variance is not None:
         if base.bits == 64 or x.square.max() <= _near_overflow(base) ** 2:
             return None
-        is_lost, instead = (
-            (np.abs(x.value) + x.reach() > base.max) & np.isfinite(x.value) & (x.variance < np.inf),
-            np.inf,
-        )
+        is_known = np.isfinite(x.value) & (x.variance < np.inf)
+        is_lost, instead = is_known & (np.abs(x.value) + x.reach() > base.max), np.inf
     elif flushed is None or x.square.min() > flushed.smallest_normal**2:
         return None
     else:
@@ -146,10 +144,8 @@ def _from_lost_operands(task: Task, function: Callable[..., Array], result: Esti
     base, found = task.machine.base, None
     for place, x in enumerate(operands):
         arg = task.node.args[place]
-        flushed = (
-            None if arg.is_constant else task.node.params.get("flushes", base if arg.dtype.emin <= base.emin else None)
-        )
-        if (held := _held_instead(x, base, flushed)) is not None:
+        flushed = task.node.params.get("flushes", base if arg.dtype.emin <= base.emin else None)
+        if (held := _held_instead(x, base, None if arg.is_constant else flushed)) is not None:
             other = function(*(held if each == place else operand.value for each, operand in enumerate(operands)))
             overflows_too = (np.abs(result.value) > _near_overflow(base)) & (other * result.value == np.inf)
             change = np.where(_same(other, result.value) | overflows_too, 0, other - result.value)

@@ -37,7 +37,7 @@ def _product(left: Array, right: Array) -> Array:
 def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
     """The two parts of the variance are summed together, and then parted in the proportion that the whole row has.
 
-    Their total is exact. Their proportion only decides how much is added for errors that line up.
+    Their total is unchanged. Their proportion only decides how much is added for errors that line up.
     """
     weights = b.sum(-1, keepdims=True)
     of_squares, inherited = a @ weights, of_a @ weights
@@ -50,7 +50,7 @@ def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
 def spread_products(
     a: Array, of_a: Array | None, b: Array, of_b: Array | None, own: float
 ) -> tuple[Array | None, Array | None]:
-    """From two operands' squares and variances: the sums of the terms' squares if `own` is not 0, and of their variances."""
+    """From two operands' squares and variances: the sums of the terms' squares, if `own`, and of their variances."""
     from_b = None if of_b is None else _product(a, of_b)
     if own and of_a is not None and _is_large(a, b):
         squares, from_a = _as_one(a, of_a, b, own)
