@@ -51,6 +51,7 @@ def with_tables(x):
 
 CALLS = [
     with_tables,
+    lambda x: x + np.random.RandomState(0).randn(5) + np.zeros(5) + np.random.default_rng(0).random(5),
     lambda x: np.dstack([x, x[:, :, 0]]) + np.dstack(np.broadcast_arrays(x[0, :, 0], x[:, :, 1])).sum(2, keepdims=True),
     lambda x: x[0][np.triu_indices_from(x[0], 1)].sum() + x[0][np.tril_indices_from(x[0])],
     lambda x: np.einsum("ij,k->k", x[0] > 0, x[1, 1]) + np.einsum("i,j->j", np.int8([100] * 3), x[0, 0]),

@@ -6,6 +6,8 @@ import random
 import subprocess
 import sys
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -86,6 +88,8 @@ FUNCTIONS = {
     "scale": lambda x, w: ((x * w).abs().amax(-1).clamp(min=1e-8) / 127, w.exp()),
     "underflow": lambda x, w: (x.float() - 374).exp().sum(-1, keepdim=True).to(x.dtype) + w,
     "item": through_python,
+    "tensor of items": lambda x, w: torch.tensor([[row.sum().item(), (row * row).sum()] for row in x]),
+    "split by a tensor": lambda x, w: torch.cat(x.tensor_split((w[0, :2] > 0).cumsum(0) + 3)[::-1]) * 3,
     "out": into_out,
     "fp8": fp8,
     "backward": gradients(lambda x, w: functional.silu(functional.layer_norm(x, (64,)) @ w.T)),
@@ -205,6 +209,72 @@ def test_a_module_and_its_backward_leave_the_module_as_it_was():
     goldenctl.assert_matches(model(x), forward)
 
 
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(8, 8)
+        self.register_buffer("count", torch.tensor([1]))
+        self.register_buffer("total", torch.zeros(8))
+
+    def forward(self, x):
+        self.count += 1
+        self.total = self.total + x[: self.count.tolist()[0]].sum(0)
+        self.zero_grad()
+        return self.linear.double()(x.double() + self.total).float()
+
+
+@pytest.mark.parametrize("way", ["itself", "an argument", "a closure"])
+def test_a_module_that_changes_itself(way):
+    model, x = Stateful(), torch.randn(6, 8)
+    gradient = model.linear.weight.grad = torch.ones(8, 8)
+    calls = {"itself": (model, x), "an argument": (lambda m, x: m(x), model, x), "a closure": (lambda x: model(x), x)}
+    reference = goldenctl.reference(*calls[way])
+    assert (model.count.item(), model.total.any(), model.linear.weight.dtype) == (1, False, torch.float32)
+    assert model.linear.weight.grad is gradient
+    goldenctl.assert_matches(model(x), reference)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.LSTM(16, 8), lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)]
+)
+def test_layers_that_have_a_fused_path(make):
+    model, x = make().eval(), torch.randn(3, 5, 16)
+    with torch.no_grad():
+        goldenctl.assert_matches(model(x), goldenctl.reference(model, x))
+
+
+def test_arguments_keep_their_gradients_and_their_places():
+    @dataclass
+    class Cache:
+        k: torch.Tensor
+
+    def step(p, cache, state):
+        p.sin().sum().backward()
+        cache.k[0] = p.detach()
+        state["h"] = state["h"] + 1
+        return p.grad
+
+    p, cache, state = torch.randn(8, requires_grad=True), Cache(torch.zeros(2, 8)), {"h": torch.ones(3)}
+    p.grad = torch.ones(8)
+    reference = goldenctl.reference(step, p, cache, state)
+    assert list(reference.outputs) == ["out", "cache.k", "state.h"]
+    goldenctl.assert_matches((step(p, cache, state), cache.k, state["h"]), reference)
+
+
+def test_a_computed_number_does_not_widen_an_equal_literal():
+    def function(h, z):
+        assert (h / h).mean().item() == 1
+        return z * 1.0
+
+    h, z = torch.rand(2, 64) + 1
+    assert not passes(z * 1.00005, goldenctl.reference(function, h.half(), z))
+
+
+def test_work_in_another_thread_is_refused():
+    with ThreadPoolExecutor() as pool, pytest.raises(GoldenctlError, match="another thread"):
+        goldenctl.reference(lambda x: pool.submit(x.exp).result(), torch.ones(3))
+
+
 def test_a_narrower_result_is_judged_in_its_own_dtype():
     def golden(x):
         return functional.silu(x.float()) * x.float()
@@ -267,7 +337,7 @@ def test_integers_and_bytes_are_exact():
 
 def test_a_call_with_no_rule_names_itself_and_can_be_given_a_formula():
     @torch.library.custom_op("vendor::scaled_exp", mutates_args=())
-    def scaled_exp(x: torch.Tensor, factor: float) -> torch.Tensor:
+    def scaled_exp(x: torch.Tensor, factor: float = 2.0) -> torch.Tensor:
         return x.exp() * factor
 
     def golden(x):

@@ -31,8 +31,8 @@ def _contents(array: Any) -> Contents:
 
 def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
     """One array, or tuples, lists and dicts of them. Those beyond `names` are named by their place."""
-    found = trees.named_results(arrays) if isinstance(arrays, Mapping) or _holds_arrays(arrays) else {"actual": arrays}
-    if isinstance(arrays, Mapping) or set(found) == set(names):
+    found = trees.named_results(arrays) if trees.has_keys(arrays) or _holds_arrays(arrays) else {"actual": arrays}
+    if trees.has_keys(arrays) or set(found) == set(names):
         return found
     spare = ["actual"] if "actual" in found else map(str, range(len(names), len(found)))
     return dict(zip([*names, *spare], found.values(), strict=False))

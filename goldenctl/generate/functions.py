@@ -120,14 +120,17 @@ def record_function(
         return stand_ins[id(value)]
 
     with call.session():
+        call.argument(getattr(function, "__self__", function))  # It may be a module.
         args, kwargs = trees.changed((args, dict(kwargs)), stand_in)
         before = [(name, x, node) for name, x in _named_arguments(function, args, kwargs) if (node := call.node(x))]
         with recording(arithmetic_for(declared, ancestors(node for *_, node in before), [], []), crew):
             with as_users_code(), call.running():
                 returned = trees.named_results(function(*args, **kwargs))
             results = {name: node_of(call, each) for name, each in returned.items()}
+            after = dict(_named_arguments(function, args, kwargs))
             for name, x, node in before:
-                if call.is_changed(x, node) and (new := node_of(call, x)) not in results.values():
+                is_changed = after.get(name, x) is not x or call.is_changed(x, node)
+                if is_changed and (new := node_of(call, after.get(name, x))) not in results.values():
                     results[f"{name} (changed)" if name in results else name] = new
     if not results:
         raise GoldenctlError("the function returned no tensor, and changed none of its arguments")

@@ -68,9 +68,9 @@ def top(x: Node, axis: int, count: int, descending: bool, stable: bool = False, 
     return take_along(x, indices, axis), indices
 
 
-def arg_extreme(x: Node, axis: int, largest: bool) -> Node:
+def arg_extreme(x: Node, axis: int, largest: bool, **marks: bool) -> Node:
     """The axis is kept. As in NumPy and PyTorch, NaN wins whichever end is asked for."""
-    return rank(x, axis, 1, descending=largest, nan_is_largest=largest)
+    return rank(x, axis, 1, descending=largest, nan_is_largest=largest, **marks)
 
 
 def _averaged(total: Node, count: float) -> Node:

@@ -78,7 +78,7 @@ def _any_or_all(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Node:
 
 
 def _arg_extreme(largest: bool, out: Shell, x: Node, dim: int | None = None, *_: Any) -> Node:
-    return composites.arg_extreme(*lines(x, dim), largest)
+    return composites.arg_extreme(*lines(x, dim), largest, is_undone=not x.dtype.is_float)
 
 
 def _extreme_and_place(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Any:

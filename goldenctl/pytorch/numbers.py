@@ -1,6 +1,8 @@
 """What `.item()` gives. A computed float keeps its node, so that its error is not lost on the way through Python."""
 
 import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partialmethod
 from typing import Any
@@ -11,8 +13,8 @@ from goldenctl.graph.node import Node
 from goldenctl.recording.session import certain_values, peek
 from goldenctl.tensors.dtypes import FLOAT64
 
-# PyTorch hands a number on as a plain float, so it is known again by its value.
-COMPUTED: ContextVar[dict[float, Node]] = ContextVar("computed numbers")
+# ATen hands a number on as a plain float, so during a call it is known again by its value.
+_PASSED: ContextVar[Sequence["Computed"]] = ContextVar("computed numbers", default=())
 _STEPS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
 
 
@@ -21,7 +23,7 @@ class Computed(float):
 
     def __new__(cls, value: float, node: Node) -> "Computed":
         self = super().__new__(cls, value)
-        self.node = COMPUTED.get({})[value] = steps.retyped(node, FLOAT64)
+        self.node = steps.retyped(node, FLOAT64)
         return self
 
     def __neg__(self) -> "Computed":
@@ -47,5 +49,16 @@ def number_of(node: Node) -> Any:
     return found.value.item() if found.variance is None else Computed(found.value.item(), moves.reshape(node, ()))
 
 
+@contextmanager
+def passing(numbers: Sequence[Computed]) -> Iterator[None]:
+    token = _PASSED.set(numbers)
+    try:
+        yield
+    finally:
+        _PASSED.reset(token)
+
+
 def node_of(value: object) -> Node | None:
-    return COMPUTED.get({}).get(value) if isinstance(value, float) else None
+    if isinstance(value, Computed):
+        return value.node
+    return next((each.node for each in _PASSED.get() if each == value), None) if isinstance(value, float) else None

@@ -1,8 +1,10 @@
 """Real tensors that enter a recording: arguments, a module's weights, tables and random numbers. None is changed."""
 
 import itertools
+from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node
@@ -20,7 +22,9 @@ class Outside:
         self._has_files, self._numbers = has_files, itertools.count()
         self._memories: dict[object, Storage] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
-        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+        self._gradients: list[tuple[torch.Tensor, bool, torch.Tensor | None]] = []
+        self._modules: dict[torch.nn.Module, dict[str, Any]] = {}
+        self.rebound: set[int] = set()  # the tensors whose `.data` the function has replaced
 
     def _leaf(self, tensor: torch.Tensor, is_data: bool) -> Node:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
@@ -64,14 +68,34 @@ class Outside:
         if type(tensor) is Traced:
             return tensor
         if id(tensor) not in self._stand_ins:
-            self._stand_ins[id(tensor)] = tensor, self.view_of(tensor)
-            if tensor.requires_grad and tensor.is_leaf:
-                self._gradients.append((tensor, tensor.grad))
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                self._stand_ins[id(tensor)] = tensor, self.view_of(tensor)
+                if tensor.is_leaf:
+                    self._gradients.append((tensor, tensor.requires_grad, tensor.grad))
         return self._stand_ins[id(tensor)][1]
 
     def holds(self, stand_in: Traced) -> bool:
         return any(key == id(real) and each is stand_in for key, (real, each) in self._stand_ins.items())
 
-    def restore_gradients(self) -> None:
-        for tensor, gradient in self._gradients:
-            tensor.grad = gradient
+    def rebind(self, tensor: torch.Tensor, new: torch.Tensor) -> None:
+        """For `tensor.data = new`, as in `module.double()`. From then on a stand-in takes the tensor's place."""
+        self.traced(tensor)
+        self._stand_ins[id(tensor)] = tensor, new.detach().requires_grad_(tensor.requires_grad)
+        self.rebound.add(id(tensor))
+
+    def current(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._stand_ins[id(tensor)][1] if id(tensor) in self.rebound else tensor
+
+    def remember(self, module: torch.nn.Module) -> None:
+        """A module may replace its own attributes and buffers as it runs."""
+        for each in module.modules() if module not in self._modules else ():
+            own = vars(each)
+            self._modules.setdefault(each, own | {name: own[name].copy() for name in ("_buffers", "_parameters")})
+
+    def restore(self) -> None:
+        for tensor, requires_grad, gradient in self._gradients:
+            if tensor.is_leaf and (tensor.requires_grad != requires_grad or tensor.grad is not gradient):
+                tensor.requires_grad_(requires_grad).grad = gradient
+        for module, attributes in self._modules.items():
+            vars(module).clear()
+            vars(module).update(attributes)

@@ -1,6 +1,8 @@
 """Takes each ATen call of a function, and finds the way to record it."""
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from goldenctl.errors import GoldenctlError
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node
 from goldenctl.graph.strides import Layout
@@ -19,7 +22,7 @@ from goldenctl.pytorch.supplied import SUPPLIED
 from goldenctl.pytorch.table import COMPOSITIONS, RULES
 from goldenctl.pytorch.tensor import Traced, layout_of
 from goldenctl.pytorch.variants import Variant, variant_of
-from goldenctl.recording.session import NoRuleError, certain_values
+from goldenctl.recording.session import certain_values
 
 __all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "pooling"]  # These modules fill the tables.
 
@@ -28,9 +31,19 @@ _DEEPEST = 8  # A decomposition may call its own operator for each axis. Beyond 
 _ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
 
 
-class _Unknown(NoRuleError):
+class _Unknown(GoldenctlError):
     def __init__(self, name: str) -> None:
-        super().__init__(name, "give it a formula with goldenctl.formula_for")
+        super().__init__(f"{name} has no error rule; write it with other operators, or see goldenctl.formula_for")
+
+
+def _with_defaults(formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """ATen leaves out the arguments that have their default values, which a user's formula may not know."""
+    with suppress(TypeError):
+        inspect.signature(formula).bind(*args, **kwargs)
+        return args, kwargs
+    left_out = [each for each in func._schema.arguments[len(args) :] if each.name not in kwargs]
+    args = [*args, *(each.default_value for each in left_out if not each.kwarg_only)]
+    return args, kwargs | {each.name: each.default_value for each in left_out if each.kwarg_only}
 
 
 def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[Traced]:
@@ -70,7 +83,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if variant.name in _ASSERTIONS:
             return None
         if variant.name in SUPPLIED and not variant.outs:
-            return self._by(SUPPLIED[variant.name], func, args, kwargs)
+            return self._by(SUPPLIED[variant.name], func, *_with_defaults(SUPPLIED[variant.name], func, args, kwargs))
         if variant.is_composite:
             return self._by(func.decompose, None, args, kwargs)
         if variant.is_view:

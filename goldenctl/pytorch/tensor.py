@@ -1,11 +1,16 @@
 """The tensor that a function computes with. It has real strides, over a memory that holds a node."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+from goldenctl.errors import GoldenctlError
 from goldenctl.graph import leaves, moves, strides
 from goldenctl.graph.node import Node
 from goldenctl.graph.strides import Layout
@@ -15,11 +20,26 @@ from goldenctl.recording.array import Recorded
 from goldenctl.recording.memory import Lens
 from goldenctl.recording.session import certain_values, peek
 
+_IS_OPEN: ContextVar[threading.Event | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording_tensors() -> Iterator[None]:
+    is_open = threading.Event()
+    token = _IS_OPEN.set(is_open)
+    is_open.set()
+    try:
+        yield
+    finally:
+        is_open.clear()
+        _IS_OPEN.reset(token)
+
 
 @dataclass(slots=True, eq=False)
 class Storage:
     node: Node  # row-major, in any shape
     writes: set[Layout] = field(default_factory=set)
+    is_open: threading.Event | None = field(default_factory=_IS_OPEN.get)  # whether its recording still goes on
 
     def was_written(self, place: Layout) -> bool:
         if not self.writes or place in self.writes:
@@ -92,6 +112,9 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """For a tensor that outlives its recording, as in a module's cache."""
+        memories = [each.memory for each in tree_leaves((args, kwargs)) if isinstance(each, cls)]
+        if any(each.is_open and each.is_open.is_set() for each in memories):
+            raise GoldenctlError("a function cannot be recorded if it works on its tensors in another thread")
         real_args, real_kwargs = tree_map_only(cls, cls.real, (args, kwargs or {}))
         result = func(*real_args, **real_kwargs)
         if args and isinstance(args[0], cls) and result is real_args[0] and func._schema.is_mutable:
@@ -108,7 +131,8 @@ class Traced(torch.Tensor):  # type: ignore[misc]
         self.become(other.detach())
 
     def become(self, other: "Traced") -> None:
-        torch.Tensor.data.__set__(self, other)
+        with torch._C._DisableTorchDispatch():
+            torch.Tensor.data.__set__(self, other)
         self.memory, self.place, self._read = other.memory, other.place, None
 
     def item(self) -> Any:

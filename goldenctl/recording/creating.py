@@ -1,15 +1,17 @@
 """Arrays that a formula makes for itself, so that `y = np.zeros(...)` and then `y[a:b] = x @ w` is recorded.
 
-NumPy offers no hook for a function that takes no array. While a formula runs, these few are therefore replaced
-in the `numpy` module. Only calls from the formula's own code, in its own thread, see a difference.
+NumPy offers no hook for a function that takes no array. While a formula runs, the `numpy` module therefore hands
+out stand-ins for these few. Only the formula's own Python code, in its own thread, gets them.
 """
 
+import dis
 import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -75,6 +77,7 @@ _CONVERTERS: dict[str, Callable[..., Recorded]] = {
     "asanyarray": partial(_converted, False),
     "ascontiguousarray": _contiguous,
 }
+_LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 _TAKING_NUMBERS = ("arange", "linspace")  # They would compute with a length that an input holds.
 CALLS.update(_MAKERS, arange=lambda stop: Recorded(leaves.iota(operator.index(stop), is_lazy=True)))
 
@@ -82,7 +85,7 @@ CALLS.update(_MAKERS, arange=lambda stop: Recorded(leaves.iota(operator.index(st
 def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        if not is_recording() or is_library(sys._getframe(1).f_code.co_filename) or "like" in kwargs:
+        if not is_recording() or "like" in kwargs:
             return original(*args, **kwargs)
         if name in _TAKING_NUMBERS:
             return original(*(np.asarray(each)[()] if isinstance(each, Recorded) else each for each in args), **kwargs)
@@ -96,26 +99,46 @@ def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
     return stand_in
 
 
+def _attribute(name: str) -> property:
+    stand_in = _stand_in(name, getattr(np, name))
+
+    def get(module: ModuleType) -> Any:
+        """Compiled code has no frame, so it seems to be its caller. That frame is then in a call, not in a lookup."""
+        frame = sys._getframe(1)
+        is_asked = is_recording() and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _LOOKUPS
+        return stand_in if is_asked and not is_library(frame.f_code.co_filename) else vars(module)[name]
+
+    return property(get, lambda module, value: vars(module).update({name: value}))
+
+
+class _Numpy(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        """Having this keeps the interpreter from reading the module's dictionary directly."""
+        return ModuleType.__getattribute__(self, name)
+
+
+for _name in (*_MAKERS, *_CONVERTERS, *_TAKING_NUMBERS):
+    setattr(_Numpy, _name, _attribute(_name))
+
+
 class _Replacement:
     """It lasts while any thread is recording."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._originals = {name: getattr(np, name) for name in (*_MAKERS, *_CONVERTERS, *_TAKING_NUMBERS)}
-        self._stand_ins = {name: _stand_in(name, original) for name, original in self._originals.items()}
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             self._users += 1
-            vars(np).update(self._stand_ins)
+            np.__class__ = _Numpy
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    vars(np).update(self._originals)
+                    np.__class__ = ModuleType
 
 
 recording_new_arrays = _Replacement()

@@ -17,10 +17,10 @@ _PEEKER: ContextVar[Peeker | None] = ContextVar("peeker", default=None)
 
 
 class NoRuleError(GoldenctlError):
-    def __init__(self, what: str, advice: str = "write the formula with functions that have one") -> None:
+    def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what} has no error rule; {advice}, or declare an operator with derived=False to have it judged "
-            "by the dtype rule"
+            f"{what} has no error rule; write the formula with functions that have one, or declare an "
+            "operator with derived=False to have it judged by the dtype rule"
         )
 
 

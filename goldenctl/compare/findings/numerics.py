@@ -150,17 +150,19 @@ def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str 
 
 def _by_a_narrow_format(failure: Mismatches, depth: int | None) -> str | None:
     actual, golden, _ = failure.sample
-    error, op = actual - golden, failure.target.op
+    error, op, dtype = actual - golden, failure.target.op, failure.subject.dtype
     relative = _rms(error) / _rms(golden)
     is_a_sum = op in ("matmul", "reduce_sum", "reduce_mean", "cumsum")
     for narrow, role, least, most in _sizes(failure, actual, depth):
         # The dump's own bits may show the format.
-        is_shown = role != "intermediate" and narrow.fraction < failure.subject.dtype.fraction
+        is_shown = role != "intermediate" and narrow.fraction < dtype.fraction
         may_accumulate = is_a_sum or (op in (None, "swiglu_mlp") and (is_shown or narrow is FLOAT16))
         is_likely = (is_shown or _is_like_noise(error, golden)) and (may_accumulate or role != "accumulator")
         if not (least <= relative / narrow.roundoff <= most and is_likely):
             continue
         key = "out_dtype" if role == "result" else declaration(failure, narrow, role == "accumulator" or is_a_sum)
+        if not key and role == "accumulator" and dtype is BFLOAT16 and (key := declaration(failure, dtype)):
+            narrow = dtype
         what = f"{narrow} partial sums" if depth and role == "intermediate" else f"a {narrow} {role}"
         advice = f"; if that is meant, set {key}" if key else ""
         return f"the errors, {relative:.1e} of the values, fit {what}{advice}"

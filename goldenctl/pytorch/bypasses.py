@@ -1,0 +1,64 @@
+"""Calls that would reach a real tensor's data without passing through ATen, or would lose a computed number."""
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from goldenctl.pytorch.numbers import Computed, passing
+from goldenctl.pytorch.outside import Outside
+from goldenctl.pytorch.shells import mapped
+from goldenctl.pytorch.tensor import Traced
+
+_READING = {getattr(torch.Tensor, name): name for name in ("tolist", "numpy", "__array__", "item", "__deepcopy__")}
+_SET_DATA = torch.Tensor.data.__set__
+_ON_GRADIENTS = (
+    torch.Tensor.grad.__get__,
+    torch.Tensor.grad.__set__,
+    torch.Tensor.requires_grad.__set__,
+    torch.Tensor.requires_grad_,
+)
+_SPLITS = (torch.tensor_split, torch.Tensor.tensor_split)  # They read a tensor of places directly.
+
+
+def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
+    if isinstance(data, list | tuple):
+        return torch.stack([_stacked(each, dtype) for each in data])
+    if isinstance(data, Computed):
+        return Traced.holding(data.node).to(dtype)
+    return data.detach().reshape(()).to(dtype) if isinstance(data, torch.Tensor) else torch.tensor(data, dtype=dtype)
+
+
+class Bypasses(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, outside: Outside) -> None:
+        super().__init__()
+        self._outside = outside
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        outside, kwargs = self._outside, kwargs or {}
+        if outside.rebound:
+            args = [mapped(each, outside.current) if type(each) is not tuple else each for each in args]
+        if args and isinstance(args[0], torch.Tensor) and type(args[0]) is not Traced:
+            if func in _READING:
+                return getattr(outside.traced(args[0]), _READING[func])(*args[1:], **kwargs)
+            if func == _SET_DATA:
+                return outside.rebind(*args)
+            if func in _ON_GRADIENTS:
+                outside.traced(args[0])
+        if func in _SPLITS and len(args) > 1 and isinstance(args[1], torch.Tensor):
+            args = args[0], outside.traced(args[1]).tolist(), *args[2:]
+        if func in (torch.tensor, torch.as_tensor) and args and not isinstance(args[0], torch.Tensor):
+            return self._from_numbers(func, args, kwargs)
+        with passing([each for each in (*args, *kwargs.values()) if type(each) is Computed]):
+            return func(*args, **kwargs)
+
+    def _from_numbers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+        recorded = [each for each in tree_leaves(args[0]) if isinstance(each, Computed | Traced)]
+        if not recorded:
+            return func(*args, **kwargs)
+        # Real tensors, from which PyTorch works out the dtype.
+        with _disable_current_modes():
+            plain = func(tree_map_only(Traced, Traced.real, args[0]), *args[1:], **kwargs)
+        return _stacked(args[0], plain.dtype).requires_grad_(plain.requires_grad)
