@@ -94,7 +94,6 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
 
 def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:
     """The distance allowed on the wider side of each element."""
-    sides = [np.full(words.shape, is_below) for is_below in (True, False)]
-    if verdict.basis == "interval":
-        return np.maximum(*(intervals.toward(words, side, dtype) for side in sides))
-    return np.maximum(*(allowance.toward(words, side, golden, dtype) for side in sides))
+    if verdict.basis == "variance":
+        return allowance.either_way(words, golden, dtype)
+    return np.maximum(*(intervals.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))

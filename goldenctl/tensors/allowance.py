@@ -8,6 +8,8 @@ lies so far to that side of the golden that a kernel's result may round there.
 A reach of infinity marks an element that need only be finite where the golden is. NaN marks one that may be anything.
 """
 
+from typing import Any
+
 import numpy as np
 
 from goldenctl.tensors.dtypes import DTYPES, FLOAT64, Array, DType
@@ -52,11 +54,21 @@ def further_step(values: Array, reach: Array, golden: DType) -> Array:
     return spacing(np.abs(values) + reach, golden)
 
 
+def _distance(words: Array, steps: Any, values: Array, golden: DType) -> Array:
+    reach = reach_of(words, golden)
+    distance = reach.astype(np.result_type(reach, values), copy=False)
+    if (further := np.flatnonzero(words & steps)).size:
+        distance.flat[further] += further_step(values.flat[further], reach.flat[further], golden)
+    return distance if distance.max(initial=0) < np.inf else np.fmin(distance, np.inf)
+
+
 def toward(words: Array, is_below: Array, values: Array, golden: DType) -> Array:
     """The distance allowed on the side of the golden's `values` where each element lies."""
-    reach = reach_of(words, golden)
-    has_step = (words & np.where(is_below, _DOWN, _UP)) != 0
-    return np.where(np.isnan(reach), np.inf, reach + np.where(has_step, further_step(values, reach, golden), 0))
+    return _distance(words, np.where(is_below, _DOWN, _UP), values, golden)
+
+
+def either_way(words: Array, values: Array, golden: DType) -> Array:
+    return _distance(words, _UP | _DOWN, values, golden)
 
 
 def is_unjudged(words: Array, golden: DType) -> Array:
