@@ -83,6 +83,14 @@ def test_subnormals_may_be_zero_or_kept(dtype):
         assert not passes(kernel(*inputs) * dtype(1.01), reference), op
 
 
+@pytest.mark.parametrize("dtype", [F16, BF16, F32])
+def test_a_lone_function_may_be_one_step_off_in_every_element(rng, dtype):
+    reference = goldenctl.reference("exp", rng.uniform(-1, 1, 300_000).astype(dtype))
+    codes = reference.golden.view(f"u{reference.golden.itemsize}")
+    assert all(passes(each.view(dtype), reference) for each in (codes ^ 1, codes + 1, codes - 1))
+    assert not passes((codes + 30).view(dtype), reference)
+
+
 def test_a_cast_keeps_its_own_rule_for_overflow():
     x = F32([1e5, 1])
     assert not passes(F16([65504, 1]), goldenctl.reference("cast", x, out_dtype=F16))

@@ -5,8 +5,18 @@ import pytest
 
 import goldenctl
 from benchmarks import verdicts
-from benchmarks.accumulators import BF16, F16, F32, RIGHT_SUMS, blocked, flash_attention, running_sum, sequential
-from benchmarks.trials import FAMILIES, by_torch
+from benchmarks.accumulators import (
+    BF16,
+    F16,
+    F32,
+    RIGHT_MATMULS,
+    RIGHT_SUMS,
+    blocked,
+    flash_attention,
+    running_sum,
+    sequential,
+)
+from benchmarks.trials import FAMILIES, KINDS, by_torch, draw
 from tests.helpers import passes, verdict
 
 
@@ -147,6 +157,23 @@ def test_steps_may_be_as_narrow_as_the_output(rng):
     assert not passes(y, goldenctl.reference("swiglu", x, compute="float32"))
     assert not passes(y.astype(F32), goldenctl.reference("swiglu", x, out_dtype=F32))
     assert passes(y.astype(F32), goldenctl.reference("swiglu", x, out_dtype=F32, compute="float16"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_large_products_whose_partial_sums_are_only_sampled(rng, kind):
+    a, b, c = (
+        draw(rng, shape, kind, F32, axis=axis) for shape, axis in (((160, 512), 1), ((512, 192), 0), ((192, 128), 0))
+    )
+    if kind == "cancelling":  # in one row only, and through large partial sums
+        a[:], b[:256] = rng.uniform(-1, 1, a.shape), np.abs(b[:256])
+        a[77], b[256:] = np.repeat([1, -1], 256), b[:256]
+    lone, chain = goldenctl.reference("matmul", a, b), goldenctl.reference(lambda a, b, c: a @ b @ c, a, b, c)
+    for name in ("blocked", "truncating per 8"):
+        kernel = RIGHT_MATMULS[name]
+        assert passes(kernel(a, b), lone)
+        assert passes(kernel(kernel(a, b), c), chain)
+    assert not passes(a[:, :-16] @ b[:-16], lone)
+    assert not passes(a @ b @ c * F32(1.001), chain)
 
 
 def test_a_bias_may_start_the_accumulator(rng):

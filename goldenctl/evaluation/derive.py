@@ -17,6 +17,7 @@ from goldenctl.graph.node import Node, ancestors
 from goldenctl.names import allowance_file
 from goldenctl.parallel import Crew
 from goldenctl.standards.declared import Declared
+from goldenctl.standards.derived import LEAST_DEVIATION
 from goldenctl.standards.verdict import Basis, Verdict
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import Box, runs
@@ -109,7 +110,9 @@ def _rms_limit(output: Output, found: Derived) -> float:
             shared = min(shared, _distinct(golden, column)) if golden.shape[axis] > 1 else shared
         count = min(count, _ERRORS_PER_SHARED * shared)
     share = _UNLIKELY / max(count, 1)
-    return round(min(max(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), RMS_LIMIT), output.deviations), 2)
+    by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
+    of_ulps = output.ulps / LEAST_DEVIATION + 0.1  # A native function may be that far off in every element.
+    return round(max(RMS_LIMIT, by_chance, of_ulps), 2)
 
 
 def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:

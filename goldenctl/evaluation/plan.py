@@ -16,6 +16,7 @@ from goldenctl.tensors.boxes import Box, Grid, Shape, ceil_div, extents, volume,
 
 # Costs are counted in passes over one element.
 _PRODUCTS_PER_PASS = 24  # A matmul does this many multiplications in the time of one.
+_BESIDE_WEIGHTS = 4  # An operand of this many tiles is stored, if large weights would be prepared for each.
 _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
 _WORTH_STORING = 6  # what writing an element and reading it back costs
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
@@ -85,7 +86,10 @@ class _Planner:
 
     def _survey(self, known: Collection[Node]) -> None:
         """A matmul wants tiles of its own, so what it takes and gives is stored if that is small."""
-        operands = {arg for node in self._nodes if node.op == "matmul" for arg in node.args}
+        products = [node for node in self._nodes if node.op == "matmul"]
+        small = {node: LARGEST_TILE for node in products if node not in self._requested}
+        for a, b in (pair for node in products for pair in (node.args, node.args[::-1])):
+            small[a] = _BESIDE_WEIGHTS * LARGEST_TILE if b.size > LARGEST_TILE else LARGEST_TILE
         for node in self._nodes:
             args = () if node in known else node.args
             shares = [
@@ -96,8 +100,7 @@ class _Planner:
                 share * self._passes[arg] for arg, share in zip(args, shares, strict=True) if arg not in self._stored
             )
             self._passes[node] = min(_own_passes(node) + inherited, 1e18) if args else 0
-            is_beside_matmul = node in operands or (node.op == "matmul" and node not in self._requested)
-            if is_beside_matmul and self._passes[node] and node.size <= LARGEST_TILE:
+            if self._passes[node] and node.size <= small.get(node, -1):
                 self._stored.add(node)
             if not self._passes[node] and all(arg in self.plan.free for arg in args):
                 self.plan.free.add(node)

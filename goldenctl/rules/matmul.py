@@ -49,12 +49,13 @@ def panel_height(boxes: list[Box], depth: int, elements: int = _PANEL) -> int:
     return min(max(elements * depth // largest, _SHORTEST_SEGMENT), depth)
 
 
-def _panels(task: Task, first: int, last: int, elements: int = _PANEL) -> Iterator[tuple[Estimate, Estimate]]:
+def _panels(task: Task, elements: int = _PANEL) -> Iterator[tuple[Estimate, Estimate]]:
     left, right = boxes = _needs(task.node, task.box)
-    height = ceil_div(last - first, ceil_div(last - first, panel_height(boxes, left[-1].stop, elements)))
-    for start in range(first, last, height):
+    depth = left[-1].stop
+    height = ceil_div(depth, ceil_div(depth, panel_height(boxes, depth, elements)))
+    for start in range(0, depth, height):
         task.machine.checkpoint()
-        part = slice(start, min(start + height, last))
+        part = slice(start, min(start + height, depth))
         yield task.read(0, with_axis(left, -1, part)), task.read(1, with_axis(right, -2, part))
 
 
@@ -105,7 +106,7 @@ class _Sums:
 
 def _integer_product(task: Task) -> Estimate:
     sums = _Sums()
-    for a, b in _panels(task, 0, task.node.args[0].shape[-1], 2 * _PANEL):
+    for a, b in _panels(task, 2 * _PANEL):
         largest = a.value.shape[-1] * math.prod(max(int(x.value.max()), -int(x.value.min())) for x in (a, b))
         # BLAS is exact while no partial sum outgrows the mantissa.
         exact = np.float32 if largest <= 2**24 else np.float64 if largest <= 2**53 else np.int64
@@ -136,7 +137,7 @@ class _Walk:
 def _accumulate(task: Task, walks: list[_Walk], finite_only: bool = False) -> _Sums:
     """With one walk, that walk has the values."""
     depth, sums = task.node.args[0].shape[-1], _Sums()
-    for pair in _panels(task, 0, depth):
+    for pair in _panels(task):
         a, b = (Estimate(finite(x.value), x.variance) for x in pair) if finite_only else pair
         for walk in walks:
             walk.add(a.value, b.value)
@@ -223,7 +224,7 @@ def float64_error(node: Node, box: Box, result: Estimate, machine: Machine) -> A
     """The most that our own values can be off by. rss is at most what gives the result's whole variance."""
     depth = node.args[0].shape[-1]
     height = panel_height(_needs(node, box), depth)
-    roundings = height + depth // height + 2 * CHECKPOINTS
+    roundings = height + ceil_div(depth, height) + 2 * CHECKPOINTS
     per_square = own_variance(0.0, 1.0, depth, machine)
     # No partial sum is larger than √K rss.
     return np.sqrt(result.variances() * (depth / per_square)) * (roundings * 2.0**-53)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from goldenctl.tensors.rounding import spacing
 
 # Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
 # most half a step. No element's deviation counts as less.
-_LEAST_DEVIATION = 0.5
+LEAST_DEVIATION = 0.5
 
 
 def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[Pair], Array], pair: Pair) -> Array:
@@ -47,7 +48,9 @@ def _values(pair: Pair) -> Array:
 def by_variance(dtype: DType, verdict: Verdict) -> Rule:
     def allowed(pair: Pair) -> Array:
         room = allowance.toward(pair.stored(), pair.actual < pair.golden, _values(pair), dtype)
-        is_flushed = verdict.flushes and (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
+        if not verdict.flushes:
+            return room
+        is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
         return np.where(is_flushed, np.maximum(room, np.abs(pair.golden)), room)
 
     def measure(pair: Pair) -> Array:
@@ -56,13 +59,15 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
         if verdict.unjudged:
             reach[np.isnan(reach)] = np.inf
         scale = spacing(pair.golden, dtype)
-        scale *= scale.dtype.type(verdict.deviations * _LEAST_DEVIATION)
+        scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
         usage = error / np.maximum(scale, reach, out=scale)
-        if (beyond := np.flatnonzero(error > reach)).size:
-            few = pair.at(beyond)
+        beyond: Any = np.flatnonzero(error > reach)
+        if beyond.size:
+            few, beyond = (pair.at(beyond), beyond) if 8 * beyond.size < error.size else (pair, slice(None))
             room, error = allowed(few), few.float_error()
-            is_flushed = verdict.flushes & (few.actual == 0)  # That is no noise.
-            passing = np.where(is_flushed, 0, error / np.maximum(room, scale[beyond]))
+            passing = error / np.maximum(room, scale[beyond])
+            if verdict.flushes:
+                passing[few.actual == 0] = 0  # That is no noise.
             usage[beyond] = np.where(error > room, np.maximum(error / room, 1.001), passing)
         return usage
 

@@ -56,15 +56,15 @@ def further_step(values: Array, reach: Array, golden: DType) -> Array:
 
 def _distance(words: Array, steps: Any, values: Array, golden: DType) -> Array:
     reach = reach_of(words, golden)
-    distance = reach.astype(np.result_type(reach, values), copy=False)
-    if (further := np.flatnonzero(words & steps)).size:
-        distance.flat[further] += further_step(values.flat[further], reach.flat[further], golden)
-    return distance if distance.max(initial=0) < np.inf else np.fmin(distance, np.inf)
+    distance = further_step(values, reach, golden)
+    distance *= (words & steps) != 0
+    distance += reach
+    return np.fmin(distance, np.inf, out=distance)
 
 
 def toward(words: Array, is_below: Array, values: Array, golden: DType) -> Array:
     """The distance allowed on the side of the golden's `values` where each element lies."""
-    return _distance(words, np.where(is_below, _DOWN, _UP), values, golden)
+    return _distance(words, _UP - is_below, values, golden)
 
 
 def either_way(words: Array, values: Array, golden: DType) -> Array:
