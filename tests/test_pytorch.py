@@ -335,6 +335,12 @@ def test_integers_and_bytes_are_exact():
     assert goldenctl.judge(unpacked(packed, w), goldenctl.reference(unpacked, packed, w)).cases[0].bitwise_match
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+def test_a_cast_to_8_bits_overflows_as_pytorchs_does(dtype):
+    x = torch.tensor([1, 460, 470, -1e4, 6e4, 1e6, torch.inf, torch.nan])
+    goldenctl.assert_matches(x.to(dtype), goldenctl.reference(lambda x: x.to(dtype), x))
+
+
 def test_a_call_with_no_rule_names_itself_and_can_be_given_a_formula():
     @torch.library.custom_op("vendor::scaled_exp", mutates_args=())
     def scaled_exp(x: torch.Tensor, factor: float = 2.0) -> torch.Tensor:

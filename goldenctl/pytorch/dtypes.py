@@ -14,6 +14,10 @@ from goldenctl.recording.session import NoRuleError
 from goldenctl.tensors.codec import convert, encode
 from goldenctl.tensors.dtypes import BOOL, DTYPES, FLOAT32, INT8, INT64, Array, DType, as_dtype
 
+# Older versions of PyTorch give NaN where a cast to this format overflows.
+_E4M3 = as_dtype("float8_e4m3fn")
+_CLAMPS_E4M3 = not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan()
+
 
 @cache
 def own_dtype(dtype: torch.dtype) -> DType:
@@ -43,6 +47,9 @@ def stored_as(x: Node, dtype: DType) -> Node:
     """A computed float keeps its exact value in a narrower dtype, which centres its allowance best."""
     if x.dtype is dtype:
         return x
+    if dtype is _E4M3 and _CLAMPS_E4M3 and x.dtype.is_float and x.dtype.bits >= 16:
+        below_top = steps.elementwise("minimum", x, constant(dtype.max, x.dtype))
+        x = steps.elementwise("maximum", below_top, constant(dtype.min, x.dtype))
     is_computed = not x.is_constant and behind(x, (*MOVES, "retype")).op != "input"
     if is_computed and x.dtype.is_float and dtype.is_float and dtype.bits >= 16:
         return steps.retyped(x, dtype)
