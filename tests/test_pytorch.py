@@ -328,7 +328,8 @@ def test_integers_and_bytes_are_exact():
     def unpacked(packed, w):
         scale = packed[:, 16:].view(torch.float32)
         nibbles = torch.stack([packed[:, :16] << 4 >> 4, packed[:, :16] >> 4], -1).flatten(1)
-        return nibbles.int() @ w.int(), scale, packed * packed
+        pooled = functional.avg_pool2d(w.long()[None], 2)
+        return nibbles.int() @ w.int(), scale, packed * packed, pooled, torch.full_like(w, -2.7)
 
     packed = torch.cat([torch.randint(-128, 128, (4, 16), dtype=torch.int8), torch.rand(4, 1).view(torch.int8)], 1)
     w = torch.randint(-128, 128, (32, 8), dtype=torch.int8)

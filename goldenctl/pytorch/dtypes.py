@@ -61,7 +61,7 @@ def number_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
     if dtype is BOOL or (dtype.is_float and not rounds):
         return constant(value, dtype)
     with np.errstate(all="ignore"):
-        return constant(convert(np.array(float(value) if dtype.is_float else value), dtype), dtype)
+        return constant(convert(np.array(float(value) if dtype.is_float else int(value)), dtype), dtype)
 
 
 def with_bits_as(x: Node, dtype: DType) -> Node:

@@ -69,7 +69,8 @@ def _avg_pool(
     divisor: int | None = None,
 ) -> Tensor:
     total = _windows(x, rank, 0, size, stride, padding, (1,), ceil).sum(-1)
-    return total / (divisor or _pool_divisor(rank, x, size, stride, padding, ceil, counts_padding))
+    count = divisor or _pool_divisor(rank, x, size, stride, padding, ceil, counts_padding)
+    return total.div(count, rounding_mode=None if x.is_floating_point() else "trunc")
 
 
 def _avg_pool_backward(rank: int, grad: Tensor, x: Tensor, *how: Any) -> Tensor:

@@ -28,6 +28,7 @@ __all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "poolin
 
 _LARGEST_TABLE = 1 << 22
 _DEEPEST = 8  # A decomposition may call its own operator for each axis. Beyond that it is going in circles.
+_INEXACT_FOR_INTEGERS = ("upsample_bilinear2d", "upsample_bicubic2d")  # when broken down
 _ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
 
 
@@ -165,6 +166,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if is_draw or not tensors:
             return self._natively(func, variant, args, kwargs)
         unknown = _Unknown(str(func.overloadpacket))
+        if variant.name in _INEXACT_FOR_INTEGERS and not tensors[0].dtype.is_floating_point:
+            formula = None
         try:
             if formula and (result := self._by(formula, func, args, kwargs)) is not NotImplemented:
                 return self._with_own_strides(result, func, variant, args, kwargs)
