@@ -394,7 +394,7 @@ def deep(rng, kind, quick):
         )
         if dtype is F32:
             wrong["TF32 inputs"] = formula(*(tf32(x) if x.dtype == F32 else x for x in arrays))
-        derive = cache(partial(goldenctl.reference, formula, *arrays))
+        derive = deriver(formula, *arrays)
         yield trial(
             "deep", f"{name} {np.dtype(dtype)}", kind, derive, right, wrong, False, {"16-bit steps": formula(*arrays)}
         )

@@ -110,3 +110,7 @@ class Project:
 
     def dump(self, name, array, file="c.bin"):
         return self.write(f"out/{name}/{file}", np.ascontiguousarray(array).tobytes())
+
+
+def statuses(report):
+    return {case.name: case.status for case in report.cases}

@@ -11,6 +11,7 @@ import pytest
 
 import goldenctl
 from goldenctl import GoldenctlError
+from tests.helpers import statuses
 
 RAMP = np.arange(1, 65, dtype=np.float32)
 SCRIPT = """
@@ -41,10 +42,6 @@ LAYOUTS = [
 def scripted(project, **cases):
     project.write("s/make.py", SCRIPT.format(cases={f"T.{name}": files for name, files in cases.items()}))
     project.run("gen", "-p", "s")
-
-
-def statuses(report):
-    return {case.name: case.status for case in report.cases}
 
 
 def random_tree(project, chance):

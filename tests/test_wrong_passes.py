@@ -10,13 +10,9 @@ import pytest
 
 import goldenctl
 from goldenctl.standards.choice import STANDARDS
-from tests.helpers import BF16, passes
+from tests.helpers import BF16, passes, statuses
 
 ONES, TWOS = np.ones(4, np.float32), np.full(4, 2, np.float32)
-
-
-def statuses(report):
-    return {case.name: case.status for case in report.cases}
 
 
 def foreign_case(project, name):

@@ -134,10 +134,8 @@ def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict
 def _of_function(
     function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], jobs: int | None
 ) -> Reference:
-    declared, out_dtype = (
-        Declared.parse(keys.pop("compute", None), keys.pop("accumulate", None)),
-        keys.pop("out_dtype", None),
-    )
+    declared = Declared.parse(keys.pop("compute", None), keys.pop("accumulate", None))
+    out_dtype = keys.pop("out_dtype", None)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     with crew_of(jobs) as crew:
         results = record_function(function, args, keys, declared, crew)

@@ -2,7 +2,6 @@
 
 import filecmp
 import gc
-import math
 import os
 import sys
 from pathlib import Path
@@ -64,7 +63,7 @@ def show(
     from goldenctl.report.listings import statistics_line
     from goldenctl.store.inspection import parse_slice, statistics
     from goldenctl.store.root import walk
-    from goldenctl.tensors.boxes import extents
+    from goldenctl.tensors.boxes import volume
     from goldenctl.tensors.npy import is_npy
 
     gc.enable()
@@ -85,7 +84,7 @@ def show(
             raise GoldenctlError(f"{npy} can hold one tensor: name it, or give a folder")
         for spec, view in tensors:
             figures, box = (statistics(view, spec.name, spec.describe(), spec.file), parse_slice(part, spec.shape))
-            if math.prod(extents(box)) > _MOST_SHOWN:
+            if volume(box) > _MOST_SHOWN:
                 raise GoldenctlError(f"--slice selects more than {_MOST_SHOWN:,} elements: export them with --npy")
             values, place = view.values(box), ", ".join(f"{side.start}:{side.stop}" for side in box)
             data.append({**vars(figures), "slice": place, "values": values.tolist()})

@@ -7,8 +7,9 @@ from goldenctl.compare.target import Target
 from goldenctl.standards.auto import auto
 from goldenctl.standards.derived import widest
 from goldenctl.standards.rule import Rule, Subject
-from goldenctl.tensors.boxes import runs
+from goldenctl.tensors.boxes import ceil_div, runs
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.views import View
 
 _STRETCH, _STRETCHES = 1024, 4
 
@@ -19,7 +20,7 @@ def allowance_width(target: Target) -> float | None:
     if not target.table or verdict.basis == "ranks":
         return None
     grid = runs(golden.shape, _STRETCH if golden.size > _STRETCH * _STRETCHES else golden.size)
-    boxes = [grid[place] for place in range(0, len(grid), -(-len(grid) // _STRETCHES))]
+    boxes = [grid[place] for place in range(0, len(grid), ceil_div(len(grid), _STRETCHES))]
     values = np.concatenate([golden.values(box).astype(float).ravel() for box in boxes])
     words = np.concatenate([target.table.read(box).ravel() for box in boxes])
     # The golden is itself rounded, so a result that equals it may have been half a step away.
@@ -27,6 +28,11 @@ def allowance_width(target: Target) -> float | None:
     is_judged = np.isfinite(room) & np.isfinite(values)
     size = np.abs(values[is_judged]).sum()
     return float(room[is_judged].sum() / size) if size else None
+
+
+def is_all_zeros(golden: View) -> bool:
+    """In short runs, since the first nearly always settles it."""
+    return not any(golden.values(box).any() for box in runs(golden.shape, _STRETCH * _STRETCHES))
 
 
 def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
@@ -41,7 +47,7 @@ def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
             are_zeros_right = zeros_would_pass(
                 target.against(golden), rule or auto(Subject(golden, golden.dtype, verdict))
             )
-        if not are_zeros_right or not any(golden.values(box).any() for box in runs(golden.shape)):
+        if not are_zeros_right or is_all_zeros(golden):
             return None
         cause = "its allowance is so wide that a dump of zeros would pass"
     if verdict.grew_at:

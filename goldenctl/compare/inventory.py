@@ -14,7 +14,7 @@ from goldenctl.errors import RefusedError
 from goldenctl.names import CONFIG, MARKER, RECORD, is_index
 from goldenctl.store.documents import read_document
 from goldenctl.store.folder import CaseFolder, Marker
-from goldenctl.store.root import Found, walk
+from goldenctl.store.root import Found, Root, walk
 
 TOP = "."  # the case of the files that lie in the folder itself
 Inventory = dict[str, list[str]]  # each case's tensor files, by their paths from its folder
@@ -41,12 +41,6 @@ def _is_lost(path: Path) -> bool:
     return not path.name.startswith(".") and path.is_symlink() and not path.exists()
 
 
-def _below(folder: Path, other: Path) -> str | None:
-    """The name of `other` below `folder`, if it lies there."""
-    real, top = other.resolve(), folder.resolve()
-    return str(real.relative_to(top)) if top in real.parents else None
-
-
 def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> Inventory:
     """`apart` is a folder to leave out: OUT, should it lie in GOLDEN, or the reverse."""
     cases: Inventory = {}
@@ -62,7 +56,8 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
             }
         return name in listed[owner]
 
-    for found in walk(root, follow_links=True, skip=_below(root, apart)):
+    left_out = next(iter(Root(root).places_of([apart])), None)
+    for found in walk(root, follow_links=True, skip=left_out):
         name, owner = found.name or TOP, owners.get(os.path.dirname(found.name) or TOP)
         files = sorted(file for file in found.files if is_tensor_file(file) and not is_ignored(file))
         if _is_marked(root, found, bool(files)):

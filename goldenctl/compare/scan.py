@@ -189,9 +189,10 @@ def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
         return False
     zeros = Comparison(Zeros(golden), golden, comparison.table, comparison.has_ranks, comparison.rank_axis)
     walked, boxes = zeros.blocks()
-    glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
-    if not comparison.has_ranks and (glance.fatal or glance.mismatches > rule.forgiven):
-        return False
+    if not comparison.has_ranks:
+        glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+        if glance.fatal or glance.mismatches > rule.forgiven:
+            return False
     parts, wrong = [], 0
     for box in boxes:
         parts.append(tally_block(rule, walked.pair(box), lambda within: within))

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from goldenctl.evaluation.patterns import MOVES, as_transposed, behind, substituted
+from goldenctl.evaluation.patterns import VIEWS, as_transposed, behind, substituted
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.rules.estimate import DEVIATIONS
 from goldenctl.tensors.dtypes import BOOL, INT64
 
@@ -51,7 +51,7 @@ def sorted_values(gather: Node) -> Node:
 
 
 def _is_statistic_of(value: Node, x: Node) -> bool:
-    found = behind(value, (*MOVES[:4], "retype", "narrow"))
+    found = behind(value, (*VIEWS, "retype", "narrow"))
     is_picked = found.op in ("max", "min") or reads_own_order(found)
     return is_picked and value.size < x.size and _source(found.args[0])[0] is _source(x)[0]
 
@@ -86,7 +86,4 @@ def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> lis
         sets -= {node for node in ordered if node.op == "rank" and node.shape[-1] == count}
     if not sets:
         return list(results)
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        new[node] = node.rebuilt((new[arg] for arg in node.args), **({"as_set": True} if node in sets else {}))
-    return [new[result] for result in results]
+    return remade(results, lambda node, args: node.rebuilt(args, as_set=True) if node in sets else node.rebuilt(args))

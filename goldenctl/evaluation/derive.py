@@ -27,8 +27,8 @@ from goldenctl.tensors.views import InMemory, View
 
 Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
 
-# The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was at
-# most 0.76 for real GPU kernels. Twice the expected value leaves room for errors that the model takes as independent.
+# The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was
+# less for real GPU kernels. Twice the expected value leaves room for errors that the model takes as independent.
 RMS_LIMIT = 2.0
 # The mean of N squared errors exceeds 1 + 2√(t/N) + 2t/N with odds below exp(-t) (Laurent and Massart, 2000).
 _UNLIKELY = 14  # t, for odds of one in a million

@@ -22,7 +22,7 @@ from goldenctl.tensors.dtypes import FLOAT16, DType
 _ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter", "remainder", "fmod"}
 # On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
 FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
-_KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.MOVES[:4])
+_KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.VIEWS)
 _KEEPING_SHARES = ("unjudged", "may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
 
 

@@ -7,10 +7,11 @@ from goldenctl.graph.node import Node, ancestors, rewritten
 from goldenctl.rules.steps import KINKS
 from goldenctl.tensors.dtypes import DType
 
-MOVES = ("broadcast", "reshape", "transpose", "slice", "patch", "gather")
+VIEWS = ("broadcast", "reshape", "transpose", "slice")
+MOVES = (*VIEWS, "patch", "gather")
 # For steps whose result is made of their operands' own values, but for sign and exponent: those operands' places.
 _CARRIED = {
-    **dict.fromkeys(("broadcast", "reshape", "transpose", "slice", "gather", "negative", "absolute"), (0,)),
+    **dict.fromkeys((*VIEWS, "gather", "negative", "absolute"), (0,)),
     **dict.fromkeys(("max", "min", "cummax", "cummin", "scale", "unjudged", "doubted", "certain"), (0,)),
     **dict.fromkeys(KINKS, (0, 1)),
     "where": (1, 2),

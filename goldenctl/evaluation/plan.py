@@ -20,11 +20,9 @@ _BESIDE_WEIGHTS = 4  # An operand of this many tiles is stored, if large weights
 _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
 _WORTH_STORING = 6  # what writing an element and reading it back costs
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
-_FEWEST_TILES, _WORTH_SHARING, _FOR_THE_CORES = (
-    4,
-    64 * TILE,
-    1.1,
-)  # A long stage is cut for the cores, at up to this cost.
+_FEWEST_TILES = 4  # A long stage is cut into at least this many, for the cores.
+_WORTH_SHARING = 64 * TILE  # the cost from which on a stage is long
+_FOR_THE_CORES = 1.1  # Each such cut is worth this much more work.
 
 
 @dataclass

@@ -8,12 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from goldenctl.evaluation.patterns import VIEWS
 from goldenctl.graph.leaves import scalar_of
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.rules.steps import COMPARISONS
 
 _BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
-_KEEPING = ("reshape", "transpose", "slice", "broadcast", "retype", "narrow", "may_round", "unjudged")
+_KEEPING = (*VIEWS, "retype", "narrow", "may_round", "unjudged")
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,9 @@ def _of_two(node: Node, a: _Response, b: _Response) -> _Response | None:
     if node.op in ("add", "subtract") and are_factors == {False}:
         return a.plus(b, sign)
     if node.op in ("add", "subtract") and are_factors == {True}:
-        return (
-            a if not a.plus(b, -1).multiples or _is_nothing(node.args[1]) else b if _is_nothing(node.args[0]) else None
-        )
+        if not a.plus(b, -1).multiples or _is_nothing(node.args[1]):
+            return a
+        return b if _is_nothing(node.args[0]) else None
     return None
 
 
@@ -104,8 +105,9 @@ def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:
     shifts = _cancelling(nodes, results) if any(node.op in ("exp", "exp2") for node in nodes) else set()
     if not shifts:
         return list(results)
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        rebuilt = node.rebuilt(new[arg] for arg in node.args)
-        new[node] = rebuilt.then("certain") if node in shifts else rebuilt
-    return [new[result] for result in results]
+
+    def remake(node: Node, args: list[Node]) -> Node:
+        rebuilt = node.rebuilt(args)
+        return rebuilt.then("certain") if node in shifts else rebuilt
+
+    return remade(results, remake)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from goldenctl.evaluation.kernel import FLUSHING
-from goldenctl.evaluation.patterns import MOVES, behind, carried
+from goldenctl.evaluation.patterns import MOVES, VIEWS, behind, carried
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, ancestors, make
 from goldenctl.rules import PRIMITIVES
@@ -43,13 +43,13 @@ def ends_after_jumps(result: Node, deviations: float) -> tuple[Node, Node, Node]
 
 
 def _may_err(node: Node) -> bool:
-    return behind(node.args[0], (*MOVES[:4], "retype")).op != "input"
+    return behind(node.args[0], (*VIEWS, "retype")).op != "input"
 
 
 def lone_function(result: Node) -> str | None:
     """The name of the function, if the output is just one, of inputs and constants. It may then run natively."""
-    node = behind(result, (*MOVES[:4], "retype", "narrow"))
-    is_lone = all(behind(arg, (*MOVES[:4], "retype")).op in ("input", "constant") for arg in node.args)
+    node = behind(result, (*VIEWS, "retype", "narrow"))
+    is_lone = all(behind(arg, (*VIEWS, "retype")).op in ("input", "constant") for arg in node.args)
     return node.op if is_lone and node.op in (*FUNCTIONS, *FLUSHING) else None
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from goldenctl.catalog.case import Case
-from goldenctl.compare.emptiness import why_unjudgeable
+from goldenctl.compare.emptiness import is_all_zeros, why_unjudgeable
 from goldenctl.compare.target import Target
 from goldenctl.evaluation.derive import Create, Derived, Formula, derive, step_that_grew
 from goldenctl.evaluation.outcome import Outcome
@@ -18,7 +18,7 @@ from goldenctl.graph.node import Node
 from goldenctl.parallel import Crew
 from goldenctl.recording.session import peek
 from goldenctl.standards.verdict import Verdict
-from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import UINT64, Array, carrier
 from goldenctl.tensors.views import View
@@ -47,10 +47,8 @@ def _on_plain_slab(case: Case, inputs: Mapping[str, View], slab: Box) -> dict[st
 
 
 def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> dict[str, Derived]:
-    slabs, found = (
-        Slabs(case.signature),
-        {name: Derived(spec, create, Verdict("dtype")) for name, spec in case.outputs.items()},
-    )
+    slabs = Slabs(case.signature)
+    found = {name: Derived(spec, create, Verdict("dtype")) for name, spec in case.outputs.items()}
     grid = slabs.grid()
 
     def run(slab: Box) -> None:
@@ -80,7 +78,7 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
             void.append(name)
         elif each.verdict.unjudged:
             warnings.append(f"{each.verdict.unjudged:,} of the {each.spec.size:,} elements of {name} cannot be judged")
-        elif each.spec.size and not any(each.golden.values(box).any() for box in runs(each.spec.shape, 4096)):
+        elif each.spec.size and is_all_zeros(each.golden):
             warnings.append(f"a dump of zeros would pass for {name}")
             void.append(name)
         targets[name] = target

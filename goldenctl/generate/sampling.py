@@ -17,7 +17,7 @@ from goldenctl.catalog.case import Input
 from goldenctl.catalog.sources import Source, view_of_file
 from goldenctl.parallel import Crew
 from goldenctl.parameters import check_value
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, runs
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, runs, volume
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.codec import bit_patterns, decode, encode
 from goldenctl.tensors.dtypes import Array, DType
@@ -196,7 +196,7 @@ def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Call
             draw = lambda start, count: listed[start : start + count]  # noqa: E731
         elif source.kind == "distinct":
             draw = partial(_distinct, source, dtype, given.spec.shape, key)
-        yield lambda box: draw(flat_start(box, shape), math.prod(extents(box)))
+        yield lambda box: draw(flat_start(box, shape), volume(box))
         return
     with FileBuffer(source.args[0], summed=False) as file:
         view = view_of_file(file, given.spec.shape, dtype)

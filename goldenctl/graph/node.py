@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -71,6 +71,7 @@ class Graph:
             _OPEN.reset(token)
 
 
+Follow = Callable[[Node], Iterable[Node]]  # the operands that a walk goes on to
 _OPEN: ContextVar[Graph | None] = ContextVar("graph", default=None)
 _is_library = cache(is_library)
 
@@ -102,7 +103,7 @@ def make(op: str, args: Iterable[Node], shape: Iterable[int], dtype: DType, **pa
     return _shared(op, tuple(args), tuple(shape), dtype, params, _users_line())
 
 
-def ancestors(roots: Iterable[Node], follow: Callable[[Node], Iterable[Node]] = lambda node: node.args) -> list[Node]:
+def ancestors(roots: Iterable[Node], follow: Follow = lambda node: node.args) -> list[Node]:
     """The roots and all that they reach, operands first. A formula may be far deeper than Python's stack."""
     seen = set(roots)
     pending = list(seen)
@@ -114,12 +115,17 @@ def ancestors(roots: Iterable[Node], follow: Callable[[Node], Iterable[Node]] = 
     return sorted(seen, key=lambda node: node.number)
 
 
-def rewritten(
-    root: Node, change: Callable[[Node], Node], follow: Callable[[Node], Iterable[Node]] = lambda node: node.args
-) -> Node:
-    """`change` gets each node that `follow` reaches, with its operands already changed."""
+def remade(
+    roots: Sequence[Node], remake: Callable[[Node, list[Node]], Node], follow: Follow = lambda node: node.args
+) -> list[Node]:
+    """`remake` gets each node that `follow` reaches as it was, and its new operands."""
     new: dict[Node, Node] = {}
-    for node in ancestors([root], follow):
+    for node in ancestors(roots, follow):
         followed = set(follow(node))
-        new[node] = change(node.rebuilt(new[arg] if arg in followed else arg for arg in node.args))
-    return new[root]
+        new[node] = remake(node, [new[arg] if arg in followed else arg for arg in node.args])
+    return [new[root] for root in roots]
+
+
+def rewritten(root: Node, change: Callable[[Node], Node], follow: Follow = lambda node: node.args) -> Node:
+    """`change` gets each node that `follow` reaches, with its operands already changed."""
+    return remade([root], lambda node, args: change(node.rebuilt(args)), follow)[0]

@@ -10,6 +10,7 @@ from goldenctl.pytorch.dtypes import stored_as
 from goldenctl.pytorch.pointwise import operand, times
 from goldenctl.pytorch.shells import Shell
 from goldenctl.pytorch.table import RULES, rule
+from goldenctl.recording.reducing import lines
 from goldenctl.tensors.dtypes import BOOL, INT64
 
 # Results are reshaped to what PyTorch expects, so `keepdim` needs no attention here.
@@ -18,11 +19,6 @@ from goldenctl.tensors.dtypes import BOOL, INT64
 def _axes(x: Node, dim: Any) -> list[int]:
     given = [dim] if isinstance(dim, int) else dim or range(x.ndim)
     return [each % x.ndim for each in given] if x.ndim else []
-
-
-def lines(x: Node, dim: int | None) -> tuple[Node, int]:
-    """With no axis given, or none to give, the array is one line."""
-    return (moves.reshape(x, (x.size,)), 0) if dim is None or not x.ndim else (x, dim % x.ndim)
 
 
 @rule("mm bmm mv dot vdot _int_mm")

@@ -5,16 +5,16 @@ from typing import Any
 
 from goldenctl.graph import composites, indexing, moves, steps
 from goldenctl.graph.convolution import framed
-from goldenctl.graph.leaves import constant
+from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node
 from goldenctl.pytorch.dtypes import stored_as
-from goldenctl.pytorch.folds import lines
 from goldenctl.pytorch.pointwise import filling
 from goldenctl.pytorch.shells import Shell
 from goldenctl.pytorch.table import RULES, composition, rule
 from goldenctl.pytorch.tensor import Traced
 from goldenctl.recording import subscripts
 from goldenctl.recording.array import Recorded, call
+from goldenctl.recording.reducing import lines
 from goldenctl.tensors.dtypes import BOOL, DTYPES
 
 _COMBINED = {None: "set", "add": "sum", "sum": "sum", "multiply": "prod", "prod": "prod", "amax": "max", "amin": "min"}
@@ -61,8 +61,14 @@ def _corner(x: Node, shape: tuple[int, ...], axis: int | None = None) -> moves.S
 def gather(out: Shell, x: Node, dim: int, places: Node, **_: Any) -> Node:
     (x, axis), (places, _axis) = lines(x, dim), lines(places, dim)
     if not places.size:
-        return moves.broadcast(constant(0, x.dtype), out.shape)
+        return full(out.shape, 0, x.dtype)
     return indexing.take_along(moves.part(x, _corner(x, places.shape, axis)), places, axis)
+
+
+@rule("index_select")
+def index_select(out: Shell, x: Node, dim: int, places: Node) -> Node:
+    x, axis = lines(x, dim)
+    return indexing.take(x, places, axis)
 
 
 @rule("scatter")
@@ -84,7 +90,7 @@ def scatter(out: Shell | None, x: Node, dim: int, places: Node, source: Any, red
 def cat(out: Shell, pieces: list[Node], dim: int = 0) -> Node:
     """An empty vector may stand among tensors of any shape."""
     kept = [stored_as(piece, out.dtype) for piece in pieces if piece.ndim == len(out.shape) and piece.size]
-    return moves.concatenate(kept, dim % len(out.shape)) if kept else moves.broadcast(constant(0, out.dtype), out.shape)
+    return moves.concatenate(kept, dim % len(out.shape)) if kept else full(out.shape, 0, out.dtype)
 
 
 @rule("constant_pad_nd")
@@ -98,7 +104,6 @@ def _triangle(upper: bool, out: Shell, x: Node, offset: int = 0) -> Node:
 
 RULES.update(
     scatter_add=partial(scatter, reduce="sum"),
-    index_select=lambda out, x, dim, places: indexing.take(lines(x, dim)[0], places, lines(x, dim)[1]),
     flip=lambda out, x, dims: call("flip", Recorded(x), dims if x.ndim else []).node,
     repeat=lambda out, x, counts: call("tile", Recorded(x), counts).node,
     tril=partial(_triangle, False),

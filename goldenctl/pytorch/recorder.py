@@ -147,9 +147,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         shells = self._shells(func, variant.is_pointwise, args, kwargs)
         first = next(filter(None, shells))
         if not first.dtype.is_float and self._are_float_tables(args, kwargs):
-            return self._natively(
-                func, variant, args, kwargs
-            )  # No kernel differs on which side of 3 a table's 3.0 lies.
+            # No kernel differs on which side of 3 a table's 3.0 lies.
+            return self._natively(func, variant, args, kwargs)
         options = {key: mapped(value, Traced.node.fget) for key, value in kwargs.items()}  # type: ignore[attr-defined]
         found = RULES[variant.name](first, *mapped(args, Traced.node.fget), **options)  # type: ignore[attr-defined]
         return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, shells))
@@ -170,7 +169,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             formula = None
         try:
             if formula and (result := self._by(formula, func, args, kwargs)) is not NotImplemented:
-                return self._with_own_strides(result, func, variant, args, kwargs)
+                return self._with_own_strides(result, func, variant)
         except _Unknown:
             pass  # The message names the operator that the user called.
         if any(each.dtype.is_floating_point and not each.node.is_constant for each in tensors):
@@ -183,7 +182,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             raise unknown
         return result
 
-    def _with_own_strides(self, result: Any, func: Any, variant: Variant, args: list[Any], kwargs: Any) -> Any:
+    def _with_own_strides(self, result: Any, func: Any, variant: Variant) -> Any:
         """A decomposition may return a view, or its own argument, where the operator makes a new tensor."""
         if variant.written or func.namespace == "prims":
             return result

@@ -1,6 +1,5 @@
 """Gathers and scatters along one axis. What an index in doubt reads, or may write, is unjudged."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +9,7 @@ from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import UNJUDGED, Estimate, estimate, rounding, total, unit
 from goldenctl.rules.ordering import INDEX_DEVIATIONS
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, aligned, pointwise, with_axis
-from goldenctl.tensors.boxes import BLOCK, Box, extents
+from goldenctl.tensors.boxes import BLOCK, Box, extents, volume
 from goldenctl.tensors.dtypes import Array
 
 _LONGEST_READ = 4 * BLOCK
@@ -55,7 +54,7 @@ def _gather(task: Task) -> Estimate:
     assert lines is not None
     places, sizes = index.value, extents(task.box)
     result = None
-    for stretch in _stretches(places, math.prod(extents(with_axis(lines, axis, slice(0, 1))))):
+    for stretch in _stretches(places, volume(with_axis(lines, axis, slice(0, 1)))):
         x = task.read(0, with_axis(lines, axis, stretch))
         is_here = (places >= stretch.start) & (places < stretch.stop)
         if result is None and is_here.all():

@@ -13,7 +13,7 @@ from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
 from goldenctl.rules.spreads import LARGE, spread_products
-from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
+from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs, volume
 from goldenctl.tensors.dtypes import Array, carrier
 
 _SHORTEST_SEGMENT = 64
@@ -45,7 +45,7 @@ def _needs(node: Node, box: Box) -> list[Box]:
 
 
 def panel_height(boxes: list[Box], depth: int, elements: int = _PANEL) -> int:
-    largest = max(math.prod(extents(box)) for box in boxes)
+    largest = max(volume(box) for box in boxes)
     return min(max(elements * depth // largest, _SHORTEST_SEGMENT), depth)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, estimate
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
-from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, whole
+from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, volume, whole
 from goldenctl.tensors.dtypes import Array, carrier
 
 
@@ -96,7 +96,7 @@ def _reshape(task: Task) -> Estimate:
     groups = _groups(old, new)
 
     def pick(array: Array) -> Array:
-        array = array.reshape([math.prod(extents(needed[was])) for was, _ in groups])
+        array = array.reshape([volume(needed[was]) for was, _ in groups])
         for axis, (was, now) in enumerate(groups):
             if array.shape[axis] != math.prod(sizes[now]):
                 places = np.ravel_multi_index(np.ix_(*(np.r_[side] for side in task.box[now])), new[now])

@@ -8,6 +8,7 @@ import numpy as np
 from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
 from goldenctl.compare.findings.rederived import approximate_instruction, declaration
 from goldenctl.compare.findings.terms import Operands
+from goldenctl.compare.findings.values import BEST_APPROXIMATION
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.codec import convert
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, HF32, Array, DType
@@ -23,7 +24,6 @@ _MODE_WORDS: dict[Mode, str] = {
 }
 _ENOUGH = 8  # wrong elements, for a direction not to be chance
 _NEARLY_ALL, _MANY = 0.95, 0.25
-_LEAST_APPROXIMATION = 1e-4  # Ascend's Rsqrt and Reciprocal are documented to err by more, relatively.
 
 
 def _recast(failure: Mismatches) -> str | None:
@@ -135,7 +135,7 @@ def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str 
     """Its error differs from operand to operand, unlike that of a wrong count or epsilon."""
     relative = error[golden != 0] / golden[golden != 0]
     low, middle, high = np.quantile(relative, [0.1, 0.5, 0.9])
-    if high - low < abs(middle) or max(high, -low) < _LEAST_APPROXIMATION:
+    if high - low < abs(middle) or max(high, -low) < BEST_APPROXIMATION:
         return None
     if any(role == "result" for _, role, _, _ in _sizes(failure, failure.sample[0], None)):
         return None

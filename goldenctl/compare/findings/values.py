@@ -13,7 +13,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 _REGIONS_TRIED = 6
-_BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
+BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
 
 
 def _is_filled(view: View, code: int) -> bool:
@@ -116,7 +116,7 @@ def scaled(failure: Mismatches) -> str | None:
 def hint_for(failure: Mismatches, factor: float) -> str:
     if factor in (-1, 2):
         return "a sign" if factor == -1 else "a scale, or work that is done twice"
-    if _BEST_APPROXIMATION < abs(factor - 1) < _WORST_APPROXIMATION and (found := approximate_instruction(failure)):
+    if BEST_APPROXIMATION < abs(factor - 1) < _WORST_APPROXIMATION and (found := approximate_instruction(failure)):
         return f"a scale or a divisor; the {found[0]} instruction errs by as much"
     return "a scale or a divisor"
 
