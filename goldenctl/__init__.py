@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from goldenctl.ops.declare import operator
     from goldenctl.ops.signature import Signature, Tensor
     from goldenctl.pytorch.supplied import formula_for
-    from goldenctl.recording import cast, erf, may_round, sigmoid, top_k, unjudged
+    from goldenctl.recording import cast, erf, may_round, sigmoid, stage, top_k, unjudged
 
 _HOMES = {
     "api.arrays": ("Reference", "reference"),
@@ -28,7 +28,7 @@ _HOMES = {
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
     "api.loading": ("load",),
-    "recording": ("cast", "erf", "may_round", "sigmoid", "top_k", "unjudged"),
+    "recording": ("cast", "erf", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
     "compare.results": ("Report",),
     "errors": ("GoldenctlError",),
     "ops.declare": ("operator",),
@@ -55,6 +55,7 @@ __all__ = [
     "operator",
     "reference",
     "sigmoid",
+    "stage",
     "top_k",
     "unjudged",
 ]

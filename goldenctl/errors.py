@@ -57,11 +57,6 @@ def unknown(what: str, word: object, known: Iterable[str]) -> GoldenctlError:
     return GoldenctlError(f"unknown {what} {word!r}{hint}")
 
 
-def placed_at(place: tuple[str, int] | None, message: str) -> str:
-    """The message, after the file and line of the user's code that it is about."""
-    return f"{place[0]}:{place[1]}: {message}" if place else message
-
-
 def explain(error: BaseException) -> str:
     """One line on any error, without Python's decoration where the cause is outside the program."""
     if isinstance(error, GoldenctlError):

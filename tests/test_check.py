@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import goldenctl
-from goldenctl.compare import cases
+from goldenctl.compare import files
 from tests.helpers import BF16, tree
 
 
@@ -117,14 +117,14 @@ def test_dumps_that_are_not_files(matmuls):
 
 
 def test_a_dump_that_is_still_being_written(matmuls, monkeypatch):
-    judge = cases.judge_output
+    judge = files.judge_output
 
     def while_growing(*arguments):
         with (matmuls / "out/S.one/c.bin").open("ab") as file:
             file.write(b"more")
         return judge(*arguments)
 
-    monkeypatch.setattr(cases, "judge_output", while_growing)
+    monkeypatch.setattr(files, "judge_output", while_growing)
     assert "still being written" in output_of(matmuls.check("S.one")).message
 
 

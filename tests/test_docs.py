@@ -9,7 +9,7 @@ import pytest
 
 import goldenctl
 from docs import operator_table
-from goldenctl.compare.findings import OF_WRONG_VALUES
+from goldenctl.compare.findings.explain import LAST_RESORTS, PATTERNS, PATTERNS_OF_INDICES
 from goldenctl.standards.choice import STANDARDS
 from tests.helpers import ENVIRONMENT, REPOSITORY
 
@@ -53,9 +53,18 @@ def test_every_name_is_documented(matmuls):
     matmuls.dump("S.one", matmuls.product("S.one") * 2)
     report = matmuls.json("check", "out", "golden", "S.one", status=1)
     (output,) = report["cases"][0]["outputs"]
-    keys = [*report, *report["summary"], *report["cases"][0], *output, *output["worst"], *matmuls.json("list")[0]]
+    keys = [
+        *report,
+        *report["summary"],
+        *report["cases"][0],
+        *output,
+        *output["worst"],
+        *output["findings"][0],
+        *matmuls.json("list")[0],
+    ]
     assert [name for name in (*keys, *STANDARDS) if f"`{name}`" not in text("checking.md")] == []
-    assert [kind for kind in OF_WRONG_VALUES if f"`{kind}`" not in text("findings.md")] == []
+    kinds = ["step", "terms", "stage", "range", *dict([*PATTERNS, *PATTERNS_OF_INDICES, *LAST_RESORTS])]
+    assert [kind for kind in kinds if f"`{kind}`" not in text("findings.md")] == []
     assert all(
         getattr(goldenctl, name) and name in text("python.md") + text("operators.md")
         for name in goldenctl.__all__

@@ -109,7 +109,10 @@ def test_a_wrong_formula_is_not_called_lost_precision():
     ):
         assert verdict(dump, reference).status == "fail"
         assert not any(each.startswith("precision") for each in said(dump, reference))
-    assert "bfloat16 intermediate" in said(np.exp(x.astype(BF16).astype(F32) * 4), goldenctl.reference("exp", x * 4))[0]
+    assert (
+        "`x` is rounded to bfloat16"
+        in said(np.exp(x.astype(BF16).astype(F32) * 4), goldenctl.reference("exp", x * 4))[0]
+    )
 
 
 def test_indices_and_combs():

@@ -66,7 +66,8 @@ def test_junit(failing):
 
 PROBE = """<iframe id="report" src="r.html" width="1000" height="2000"></iframe><pre id="seen"></pre><script>
 report.onload = () => { const page = report.contentDocument, one = [...page.querySelectorAll("section")][2];
-  const map = one.querySelector("svg").getBoundingClientRect(), red = one.querySelector("path").getBoundingClientRect();
+  const map = one.querySelector("svg").getBoundingClientRect(),
+    red = {left: Math.min(...[...one.querySelectorAll("path")].map(path => path.getBoundingClientRect().left))};
   seen.textContent = ["images", page.images.length, "from", Math.round(35 * (red.left - map.left) / map.width),
     "tall", map.height > 100, "bars", [...one.querySelectorAll(".histogram i")].filter(bar => bar.offsetHeight).length > 1,
     one.innerText.includes("columns 32..34 are zeros"), page.body.innerText.includes("<img src=x")].join(" "); }

@@ -21,8 +21,8 @@ U = {F32: 2.0**-24, F16: 2.0**-11, BF16: 2.0**-8}
 
 def variance(formula, *arrays, **keys):
     """Of the result, before the output's own rounding."""
-    (target,) = goldenctl.reference(formula, *arrays, **keys).targets.values()
-    recorded = target.formula()
+    reference = goldenctl.reference(formula, *arrays, **keys)
+    (target,), recorded = reference.targets.values(), reference.formula
     kernel = Kernel(recorded.arithmetic())
     (node,) = kernel.outputs([recorded.results["out"]], [target.spec.dtype])
     with np.errstate(all="ignore"):

@@ -38,6 +38,7 @@ class Reference:
     targets: Mapping[str, Target]
     warnings: list[str]
     inputs: Borrowed = field(repr=False)
+    formula: Formula | None = field(repr=False)
     # By output: the other dtypes that a kernel's result may have, and the way to derive the verdict for those.
     dtypes: Mapping[str, Collection[DType]] = field(default_factory=dict, repr=False)
     rederive: Callable[[Mapping[str, DType]], Mapping[str, Target]] | None = field(default=None, repr=False)
@@ -138,10 +139,11 @@ def _of_function(
     out_dtype = keys.pop("out_dtype", None)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     with crew_of(jobs) as crew:
-        results = record_function(function, args, keys, declared, crew)
+        recorded = record_function(function, args, keys, declared, crew)
+    results = recorded.results
 
     def evaluated(dtypes: Mapping[str, DType]) -> Evaluation:
-        formula = Formula(results, declared, 0, dtypes)
+        formula = replace(recorded, dtypes=dtypes)
         specs = {name: TensorSpec(name, node.shape, dtypes[name]) for name, node in results.items()}
         with crew_of(jobs) as crew:
             found, warnings = derive(formula, specs, in_memory, crew)
@@ -153,9 +155,17 @@ def _of_function(
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
     }
     found, name = evaluated(own), getattr(function, "__name__", type(function).__name__)
-    inputs = Borrowed(node["view"] for node in ancestors(results.values()) if node.op == "input")
+    nodes = ancestors(recorded.nodes_by_name().values())
+    inputs = Borrowed(node["view"] for node in nodes if node.op == "input")
     return Reference(
-        name, found.targets, found.warnings, inputs, narrower, lambda dtypes: evaluated(dtypes).targets, True
+        name,
+        found.targets,
+        found.warnings,
+        inputs,
+        found.formula,
+        narrower,
+        lambda dtypes: evaluated(dtypes).targets,
+        True,
     )
 
 
@@ -171,12 +181,12 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
         stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
         with crew_of(jobs) as crew:
             found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored)
-        of_case = partial(replace, check=case.check, op=op.name, parameters=case.parameters, input=inputs.__getitem__)
+        of_case = partial(replace, check=case.check, parameters=case.parameters)
         return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
 
     targets, warnings = targets_for({name: each[0] for name, each in choices.items()})
     return Reference(
-        op.name, targets, warnings, Borrowed(inputs.values()), choices, lambda dtypes: targets_for(dtypes)[0]
+        op.name, targets, warnings, Borrowed(inputs.values()), formula, choices, lambda dtypes: targets_for(dtypes)[0]
     )
 
 

@@ -1,16 +1,20 @@
 """Verdicts on arrays in memory, with no files at all."""
 
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from goldenctl.api.arrays import Reference
-from goldenctl.compare.cases import bare_target
+from goldenctl.compare.files import bare_target
 from goldenctl.compare.judge import in_rank_order, judge_output
 from goldenctl.compare.results import CaseResult, Report
+from goldenctl.compare.stages import judge_stage, without_unjudgeable
+from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.derive import Formula
 from goldenctl.generate import trees
 from goldenctl.parallel import crew_of
 from goldenctl.parameters import require
@@ -79,10 +83,12 @@ def judge(
     choice = Choice.parse({"standard": standard, **settings})
     is_derived = isinstance(expected, Reference)
     name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
-    results = _by_name(actual, goldens)
+    results = dict(_by_name(actual, goldens))
+    marked = expected.formula.stages if is_derived and expected.formula else {}
+    stages = {each: _contents(results.pop(each)) for each in marked if each in results}
     require(goldens, "there is nothing to compare")
-    listed = ", ".join(map(str, goldens))
-    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each")
+    listed, optional = ", ".join(map(str, goldens)), f", and for any of the stages {', '.join(marked)}" * bool(marked)
+    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each{optional}")
     dumps = {output: _contents(results[output]) for output in goldens}
     with np.errstate(all="ignore"):
         notes = _for_function(dumps, expected) if is_derived and expected.is_of_function else {}
@@ -97,16 +103,28 @@ def judge(
         for each, target in targets.items()
         if (indices := target.verdict.unordered_by)
     }
-    with crew_of(jobs) as crew:
-        outputs = [
-            judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew, explain) for each in targets
-        ]
-        if is_derived and any(each.findings for each in outputs) and not expected.inputs.are_unchanged():
-            blind = {each: replace(target, formula=None, input=None) for each, target in targets.items()}
-            outputs = [judge_output(ordered.get(each, dumps[each]), blind[each], choice, crew) for each in targets]
-    for output in outputs:
+    with crew_of(jobs) as crew, ExitStack() as stack:
+        outputs = [judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew) for each in targets]
+        is_explained = explain and any(each.result.status == "fail" for each in outputs)
+        formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
+        require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
+        if formula and stages:
+            judged = [judge_stage(formula, each, dump, crew, stack) for each, dump in stages.items()]
+            outputs = [*without_unjudgeable(judged, outputs), *outputs]
+        if explain and any(each.result.status == "fail" for each in outputs):
+            from goldenctl.compare.findings.chain import explain_case  # Passing runs do not load the diagnosis.
+
+            explain_case(outputs, formula, crew)
+    for output in (each.result for each in outputs):
         output.notes += [notes[output.name]] if output.name in notes else []
-    return Report([CaseResult(name, outputs)])
+    return Report([CaseResult(name, [each.result for each in outputs])])
+
+
+def _formula(expected: Reference, targets: Mapping[str, Target]) -> Formula | None:
+    """None if the kernel has since written to inputs that were too large to copy."""
+    if expected.formula is None or not expected.inputs.are_unchanged():
+        return None
+    return replace(expected.formula, dtypes={name: target.spec.dtype for name, target in targets.items()})
 
 
 class CannotJudgeError(GoldenctlError, AssertionError):

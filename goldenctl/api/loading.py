@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.api import PathLike
-from goldenctl.compare.cases import bare_target
+from goldenctl.compare.files import bare_target
 from goldenctl.compare.golden_case import GoldenCase
 from goldenctl.compare.inventory import TOP, take_inventory
 from goldenctl.compare.options import Options

@@ -2,99 +2,17 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 
+from goldenctl.compare.files import EXPECTED, Sitting, unjudged
 from goldenctl.compare.golden_case import BadGoldenError, GoldenCase
-from goldenctl.compare.judge import in_rank_order, judge_output
 from goldenctl.compare.options import Options
 from goldenctl.compare.pairing import MissingDumpError, Pairing, case_around, listed
-from goldenctl.compare.results import CaseResult, OutputResult, Status
-from goldenctl.compare.roles import CONTAINERS, Roles, roles_by_name, says_golden, tensor_name
-from goldenctl.compare.target import Target
-from goldenctl.errors import GoldenctlError, explain
+from goldenctl.compare.results import CaseResult, OutputResult
+from goldenctl.compare.roles import Roles, roles_by_name, tensor_name
+from goldenctl.errors import GoldenctlError
 from goldenctl.parallel import Crew
-from goldenctl.standards.choice import Choice
-from goldenctl.tensors.boxes import Shape, format_shape
-from goldenctl.tensors.buffers import FileBuffer
-from goldenctl.tensors.npy import Contents, is_npy, read_contents
-from goldenctl.tensors.spec import TensorSpec
-
-_EXPECTED = (GoldenctlError, OSError, MemoryError)
-
-
-def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None) -> Target:
-    """A golden that no config.json describes. A flat one takes the shape that is given, or the dump's."""
-    if not golden.is_whole:
-        raise BadGoldenError(f"the golden's {golden.nbytes:,} bytes are not a whole {golden.dtype} tensor")
-    view, is_flat = golden.view(), len(golden.shape or ()) <= 1
-    if shape is not None and shape != view.shape:
-        if not is_flat or TensorSpec(name, shape, golden.dtype).nbytes != golden.nbytes:
-            raise GoldenctlError(
-                f"the shape {format_shape(shape)} is not the golden's, which is {format_shape(view.shape)}"
-            )
-        view = golden.flat().reshaped(shape)
-    elif golden.shape is None and dump.shape and TensorSpec(name, dump.shape, golden.dtype).nbytes == golden.nbytes:
-        view = golden.flat().reshaped(dump.shape)
-    return Target(TensorSpec(name, view.shape, golden.dtype), view, is_bare=True)
-
-
-def _judge_files(
-    case: GoldenCase, name: str, file: str, dump_of: Callable[[str], Path], options: Options, crew: Crew
-) -> OutputResult:
-    dump_path = dump_of(name)
-    with ExitStack() as stack:
-        if not dump_path.is_file():
-            raise MissingDumpError(
-                f"no dump: {dump_path} " + ("is not a file" if dump_path.exists() else "does not exist")
-            )
-        dump_file = stack.enter_context(FileBuffer(dump_path, summed=False))
-        opened: dict[str, FileBuffer] = {}
-        try:
-            if case.config and name in case.config.outputs:
-                target = case.target(name, stack, opened)
-                dump = read_contents(dump_file, target.spec.dtype)
-                if (indices := target.verdict.unordered_by) in case.config.outputs:
-                    order = case.target(indices, stack, opened)
-                    places = read_contents(
-                        stack.enter_context(FileBuffer(dump_of(indices), summed=False)), order.spec.dtype
-                    )
-                    dump = in_rank_order(dump, target, places, order)
-            else:
-                if file.lower().endswith(CONTAINERS):
-                    raise GoldenctlError(
-                        f"{case.path / file} is neither raw data nor .npy; if it is no output, --ignore it"
-                    )
-                opened[file] = case.open_file(file, stack)
-                dtype = options.dtype_for(file, dump_path.name)
-                if dtype is None and is_npy(dump_path) and not is_npy(opened[file].path):
-                    dtype = read_contents(dump_file, None).dtype
-                golden = read_contents(opened[file], dtype)
-                dump = read_contents(dump_file, dtype or golden.dtype)
-                target = bare_target(name, golden, dump, options.shape)
-            result = judge_output(dump, target, options.choice, crew)
-            if result.bitwise_match:  # This verdict does not rest on the allowance, which can wait with the inputs.
-                opened = {file: opened[file]}
-        except GoldenctlError:
-            if not dump_file.has_changed():
-                raise
-            result = OutputResult(name)
-        finally:
-            crew.map(lambda each: case.verify_open(opened[each], each), list(opened))
-        if dump_file.has_changed():
-            result = OutputResult(
-                name, "fail", message=f"{dump_path} changed while it was read: it is still being written"
-            )
-        if result.bitwise_match and dump_path.name == os.path.basename(file) and says_golden(file):
-            result.notes.append("the dump has the golden's name and bytes: make sure that it is no copy")
-        result.dump, result.golden = str(dump_path), str(case.path / file)
-        return result
-
-
-def _unjudged(name: str, error: Exception, options: Options) -> OutputResult:
-    status: Status = "missing" if isinstance(error, MissingDumpError) else "error"
-    return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
 def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
@@ -144,6 +62,12 @@ def _dump_of(pairing: Pairing, name: str, file: str, out: Path, options: Options
     return path
 
 
+def _stage_dumps(case: GoldenCase, pairing: Pairing, out: Path, options: Options) -> dict[str, Path]:
+    names = case.config.stages if case.config and out.is_dir() else ()
+    dumped = (name for name in names if name in options.dumps or pairing.candidates(out, name, f"{name}.bin"))
+    return {name: _dump_of(pairing, name, f"{name}.bin", out, options) for name in dumped}
+
+
 def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
     named = {name: spec.file for name, spec in case.config.outputs.items()} if case.config else {}
     bare = {file if tensor_name(file) in named else tensor_name(file): file}
@@ -155,7 +79,7 @@ def _question(case: GoldenCase, files: list[str], options: Options) -> OutputRes
         f"nothing says which files of {case.path} are outputs, and these have no dump: {listed(files)}; "
         "name the outputs with --outputs, or the other files with --ignore"
     )
-    return _unjudged("", GoldenctlError(message), options)
+    return unjudged("", GoldenctlError(message), options)
 
 
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
@@ -184,12 +108,13 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
         return path
 
+    described = {name: file for name, file in due.items() if case.config and name in case.config.outputs}
+    stages = _stage_dumps(case, pairing, out, options) if described and not is_file else {}
+    # The outputs of one formula explain each other. Other files may be many, and are opened one at a time.
+    sittings = [described, *({name: file} for name, file in due.items() if name not in described)]
     results = []
-    for name, file in due.items():
-        try:
-            results.append(_judge_files(case, name, file, dump_of, options, crew))
-        except _EXPECTED as error:
-            results.append(_unjudged(name, error, options))
+    for files in filter(None, sittings):
+        results += Sitting(case, dump_of, options, crew).judge(files, stages if files is described else {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
         results.append(_question(case, left, options))
     if strays := _strays(case, found, results):
@@ -197,7 +122,7 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     try:
         case.verify_others()
     except BadGoldenError as error:
-        return [_unjudged(name, error, options) for name in due]
+        return [unjudged(name, error, options) for name in due]
     return results
 
 
@@ -219,6 +144,6 @@ def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options
     started = time.perf_counter()
     try:
         results = _judge_case(out, golden, found, options, crew)
-    except _EXPECTED as error:
-        results = [_unjudged("", error, options)]
+    except EXPECTED as error:
+        results = [unjudged("", error, options)]
     return CaseResult(name, results, time.perf_counter() - started)

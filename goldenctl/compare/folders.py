@@ -96,7 +96,7 @@ def _names_in(place: Place, options: Options) -> Iterator[str]:
         folder = case_around(folder) or folder.parent
     with suppress(GoldenctlError, OSError):  # Checking the case will say so.
         config, marker = read_config(folder), CaseFolder(folder).marker()
-        yield from config.outputs if config else ()
+        yield from (*config.outputs, *config.stages) if config else ()
         yield from marker.files if marker else ()
     dumps = [place.out / name for file in place.files for name in dump_names(tensor_name(file), file)]
     dumps += [place.out, *(place.out / dump for dump in options.dumps.values())]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -108,18 +108,12 @@ class GoldenCase:
         config = self.config
         assert config
         spec, verdict = config.outputs[name], config.verdicts[name]
-        target = Target(spec, self.view(spec, stack, opened), verdict, check=config.check, op=config.op)
+        golden = self.view(spec, stack, opened)
         table = self.view(verdict.table, stack, opened) if verdict.table else None
-        return replace(
-            target,
-            table=table,
-            parameters=config.parameters,
-            input=lambda t: self.view(config.inputs[t], stack, opened),
-            formula=lambda: self._formula(stack, opened),
-        )
+        return Target(spec, golden, verdict, table, config.check, config.parameters)
 
-    def _formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
-        from goldenctl.evaluation.derive import Formula  # Only failures pay for loading these.
+    def formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
+        from goldenctl.evaluation.derive import Formula  # Only failures and stages pay for loading these.
         from goldenctl.graph.document import from_json
         from goldenctl.rules import PRIMITIVES
 
@@ -129,10 +123,13 @@ class GoldenCase:
         file = opened[FORMULA] = self.open_file(FORMULA, stack)
         text = file.get(0, file.nbytes).tobytes()
         self.verify_open(file, FORMULA)
-        results = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
-        return Formula(
-            results, config.declared, config.ulps, {name: spec.dtype for name, spec in config.outputs.items()}
-        )
+        nodes = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
+        if not {*config.outputs, *config.stages} <= set(nodes):
+            raise self.altered(FORMULA)
+        results, stages = ({name: nodes[name] for name in names} for names in (config.outputs, config.stages))
+        dtypes = {name: spec.dtype for name, spec in config.outputs.items()}
+        forward = {name: node for name in results if (node := nodes.get(f"{name}/forward"))}
+        return Formula(results, config.declared, config.ulps, dtypes, stages, forward=forward)
 
     def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The tensor files that no config.json names, given those that were `found` in the folder.

@@ -1,7 +1,7 @@
-"""The verdict on one dump: dtype and shape first, then values, and then, if it failed, why."""
+"""The verdict on one dump: dtype and shape first, and then values."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -94,14 +94,25 @@ def in_rank_order(dump: Contents, target: Target, indices: Contents, of_indices:
     return Contents(ordered.dense().buffer, dump.dtype, actual.shape)
 
 
-def judge_output(
-    dump: Contents, target: Target, choice: Choice | None, crew: Crew, explain: bool = True
-) -> OutputResult:
+@dataclass(frozen=True)
+class Judged:
+    """A result, with what it takes to explain it."""
+
+    result: OutputResult
+    dump: Contents
+    target: Target
+    subject: Subject
+    rule: Rule
+    actual: View | None  # None for a dump of the wrong size
+    tally: Tally | None
+
+
+def judge_output(dump: Contents, target: Target, choice: Choice | None, crew: Crew) -> Judged:
     with np.errstate(all="ignore"):
-        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew, explain)
+        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew)
 
 
-def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: bool) -> OutputResult:
+def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged:
     spec = target.spec
     if not spec.size and target.is_bare:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
@@ -127,7 +138,7 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: 
             result.notes.append(f"{result.unjudged:,} elements are unjudged: no bound on their error exists")
         if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):
             result.status, result.message = "error", reason
-            return result
+            return Judged(result, dump, target, subject, rule, actual, tally)
         if not result.message and (result.allowance_width or 0) > _WIDE and spec.dtype.is_float and spec.dtype.bits > 8:
             result.notes.append(WIDE_NOTE)
         if (choice.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
@@ -136,8 +147,4 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew, explain: 
         result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
     if not result.message:
         result.status = "pass"
-    elif explain:
-        from goldenctl.compare.findings import explain_failure  # Passing runs do not load the diagnosis.
-
-        explain_failure(result, dump, actual, target, subject, rule, tally, crew)
-    return result
+    return Judged(result, dump, target, subject, rule, actual, tally)

@@ -68,6 +68,11 @@ def _some(items: Sized) -> list[int]:
     return np.linspace(0, len(items) - 1, min(len(items), _MOST_BOXES)).astype(int).tolist()
 
 
+def _is_last_partial_tile(run: slice, size: int) -> bool:
+    """Whether it is what some usual tile leaves over."""
+    return run.stop == size and any(0 < run.start == size - size % side for side in (*_TILE_SIDES, 1024, 2048, 4096))
+
+
 def _product(shape: Shape, chosen: dict[int, Runs]) -> Region:
     """The elements whose index on each chosen axis lies in that axis's runs."""
     rank = len(shape)
@@ -80,7 +85,7 @@ def _product(shape: Shape, chosen: dict[int, Runs]) -> Region:
     if len(chosen) == 1:
         ((axis, runs),) = chosen.items()
         name = "the length" if rank == 1 else {1: "N", 2: "M"}.get(rank - axis, f"axis {axis}")
-        tail = f"{name} = {shape[axis]}" if len(runs) == 1 and runs[0].stop == shape[axis] else ""
+        tail = f"{name} = {shape[axis]}" if len(runs) == 1 and _is_last_partial_tile(runs[0], shape[axis]) else ""
     return Region(text, size, cost, list(itertools.islice(some, 4 * _MOST_BOXES)), shape, tail)
 
 
@@ -149,16 +154,16 @@ def _candidates(survey: Survey) -> Iterator[Region]:
         yield stretch
 
 
-def _information(count: int, size: int) -> float:
+def information(count: int, size: int) -> float:
     """What it takes to say which `count` of `size` places are wrong."""
     return math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)
 
 
 def regions(survey: Survey) -> list[Region]:
     """Regions that hold every wrong element, best first. Those with a positive gain are no accident."""
-    whole = _information(survey.count, survey.size)
+    whole = information(survey.count, survey.size)
     found = [
-        replace(each, gain=whole - _information(survey.count, each.size) - each.cost)
+        replace(each, gain=whole - information(survey.count, each.size) - each.cost)
         for each in _candidates(survey)
         if survey.count <= each.size < survey.size
     ]

@@ -1,5 +1,6 @@
 """What a check found. Every report is a view of these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,6 +21,11 @@ class Sample:
 class Finding:
     kind: str
     message: str
+    # For one that points at a step of the formula:
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None  # the text of that line
+    listing: Mapping[int, str] = field(default_factory=dict, repr=False, compare=False)  # the formula's lines there
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class ErrorMap:
     """The share of wrong elements in each cell of a coarse grid over the tensor."""
 
     shares: list[list[float]]
+    sizes: list[list[float]]  # the largest error among them; infinite where NaN or infinity is wrong
     cell_rows: int
     cell_columns: int
     caption: str
@@ -58,6 +65,8 @@ class OutputResult:
     worst: Sample | None = None
     samples: list[Sample] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    is_stage: bool = False
+    follows: str | None = None  # the stage or output whose fault explains this one's errors
     smallest_passing: dict[str, float] = field(default_factory=dict)  # by the name of the tolerance
     notes: list[str] = field(default_factory=list)
     error_map: ErrorMap | None = None

@@ -58,6 +58,7 @@ class Survey:
         height = min(_power_of_two_from(max(area**0.5, area / self.columns)), _power_of_two_from(self.rows))
         self.cell = height, max(area // height, 1)
         self.cells = np.zeros((ceil_div(self.rows, height), ceil_div(self.columns, self.cell[1])), np.int64)
+        self.peaks = np.zeros(self.cells.shape)
         self.codes: set[int] = set()  # of wrong elements, but never more than two from a block
         self.nonfinite = self.nans = 0  # where the golden is finite
         self._usage = np.zeros(_LEVELS, np.int64)
@@ -75,6 +76,10 @@ class Survey:
         coordinates = np.unravel_index(wrong, self.shape) if len(self.shape) > 1 else (wrong,)
         cells = (wrong // self.columns // self.cell[0]) * self.cells.shape[1] + coordinates[-1] // self.cell[1]
         codes = bit_patterns(pair.actual_codes)[within]
+        # Wrong elements come in order, so those of a cell's row stand together.
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        errors = np.nan_to_num(pair.float_error()[within], nan=np.inf, posinf=np.inf)
+        peaks = np.maximum.reduceat(errors, starts) if wrong.size else errors
         with self._lock:
             for counts, part in zip([self._usage, *self._needs], [used, *needs], strict=True):
                 counts += part
@@ -83,6 +88,7 @@ class Survey:
                 self.first, self.last = min(self.first, int(wrong[0])), max(self.last, int(wrong[-1]))
                 self.codes |= {int(codes.min()), int(codes.max())}
                 _count_into(self.cells.reshape(-1), cells)
+                np.maximum.at(self.peaks.reshape(-1), cells[starts], peaks)
                 for counts, coordinate, step in zip(self.along, coordinates, self.bins, strict=True):
                     _count_into(counts, coordinate // step if step > 1 else coordinate)
             if fatal:
@@ -108,13 +114,15 @@ class Survey:
     def error_map(self) -> ErrorMap:
         counts, (height, width), rows, columns = self.cells, self.cell, self.rows, self.columns
         steps = [ceil_div(cells, most) for cells, most in zip(counts.shape, (_MAP_ROWS, _MAP_COLUMNS), strict=True)]
-        sizes = []
+        sizes, peaks = [], self.peaks
         for axis, (step, length, side) in enumerate(zip(steps, (rows, columns), (height, width), strict=True)):
             starts = np.arange(0, counts.shape[axis], step)
-            counts = np.add.reduceat(counts, starts, axis)
+            counts, peaks = np.add.reduceat(counts, starts, axis), np.maximum.reduceat(peaks, starts, axis)
             sizes.append(np.diff(starts * side, append=length))
         caption = f"{rows:,} x {columns:,}" + (", leading axes as rows" if len(self.shape) > 2 else "")
-        return ErrorMap((counts / np.outer(*sizes)).tolist(), steps[0] * height, steps[1] * width, caption)
+        return ErrorMap(
+            (counts / np.outer(*sizes)).tolist(), peaks.tolist(), steps[0] * height, steps[1] * width, caption
+        )
 
 
 def _least(knob: Knob, counts: Array, totals: Totals) -> float:

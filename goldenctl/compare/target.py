@@ -1,9 +1,9 @@
 """Everything on the golden's side of one comparison."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from goldenctl.compare.scan import Comparison
 from goldenctl.standards.choice import Choice
@@ -11,9 +11,6 @@ from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.boxes import Shape, whole
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
-
-if TYPE_CHECKING:
-    from goldenctl.evaluation.derive import Formula
 
 
 @dataclass(frozen=True)
@@ -23,11 +20,7 @@ class Target:
     verdict: Verdict = field(default_factory=Verdict)
     table: View | None = None
     check: Choice | None = None  # the case's own standard
-    # For findings that need the case's inputs.
-    op: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
-    input: Callable[[str], View] | None = None
-    formula: "Callable[[], Formula | None] | None" = None
     is_bare: bool = False  # no case stands behind it to say which dtype and shape a dump must have
 
     def against(self, actual: View) -> Comparison:

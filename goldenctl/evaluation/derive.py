@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from goldenctl.evaluation.kernel import FLUSHING
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.evaluation.outputs import Output, evaluate_outputs
 from goldenctl.evaluation.tracing import Widths
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Graph, Node, ancestors, remade
 from goldenctl.names import allowance_file
 from goldenctl.parallel import Crew
+from goldenctl.parameters import require
 from goldenctl.standards.declared import Declared
 from goldenctl.standards.derived import LEAST_DEVIATION
 from goldenctl.standards.verdict import Basis, Verdict
@@ -44,6 +45,33 @@ class Formula:
     declared: Declared
     ulps: int
     dtypes: Mapping[str, DType]  # that the results are stored in
+    stages: Mapping[str, Node] = field(default_factory=dict)
+    labels: Mapping[Node, str] = field(default_factory=dict)  # for the inputs of a function: its arguments' names
+    forward: Mapping[str, Node] = field(default_factory=dict)  # results that hold gradients, with `gradient` nodes
+
+    @classmethod
+    def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":
+        gradients, forward = graph.gradients, dict[str, Node]()
+        for name, result in results.items() if gradients else ():
+            (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
+            forward |= {name: marked} if marked is not result else {}
+        dtypes = {name: node.dtype for name, node in results.items()}
+        return cls(results, declared, ulps, dtypes, graph.stages, forward=forward)
+
+    def nodes_by_name(self) -> dict[str, Node]:
+        """All that is kept beside the golden. No tensor's name has a slash."""
+        return {**self.results, **self.stages, **{f"{name}/forward": node for name, node in self.forward.items()}}
+
+    def __post_init__(self) -> None:
+        for name in self.stages:
+            require(name not in self.results, f"the stage {name!r} has the name of an output")
+
+    def tensor(self, name: str) -> Node:
+        """An output or a stage. Only a wide float may have been rounded on its way to a stage's dump."""
+        if name in self.results:
+            return self.results[name]
+        mark = self.stages[name]
+        return mark if mark.dtype.is_float and mark.dtype.bits >= 16 else mark.args[0]
 
     def arithmetic(self) -> Arithmetic:
         results = list(self.results.values())
@@ -117,16 +145,16 @@ def _rms_limit(output: Output, found: Derived) -> float:
 
 def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:
     """A lone function may run natively in the output's dtype, where devices promise 1 ulp at best."""
+    nodes = {name: formula.tensor(name) for name in found}
     return [
         Output(
-            node,
-            found[name].spec.dtype,
-            found[name].write,
-            found[name].write_ranks,
-            formula.ulps or int(bool(tails.lone_function(node))),
+            nodes[name],
+            each.spec.dtype,
+            each.write,
+            each.write_ranks,
+            formula.ulps or int(bool(tails.lone_function(nodes[name]))),
         )
-        for name, node in formula.results.items()
-        if name in found
+        for name, each in found.items()
     ]
 
 
@@ -138,13 +166,13 @@ def derive(
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> tuple[dict[str, Derived], set[str]]:
     """Returns the outputs by name, and warnings."""
-    found = {name: Derived(specs[name], create, Verdict("equal")) for name in formula.results if name in specs}
+    found = {name: Derived(spec, create, Verdict("equal")) for name, spec in specs.items()}
     outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
     warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
         if each.verdict.basis == "variance":
             each.verdict = _completed(each, output, formula, arithmetic)
-    for name, indices in tails.unordered({name: formula.results[name] for name in found}).items():
+    for name, indices in tails.unordered({name: formula.tensor(name) for name in found}).items():
         if found[indices].verdict.basis == "ranks":
             found[name].verdict = replace(found[name].verdict, unordered_by=indices)
     return found, warnings

@@ -48,7 +48,7 @@ def _may_err(node: Node) -> bool:
 
 def lone_function(result: Node) -> str | None:
     """The name of the function, if the output is just one, of inputs and constants. It may then run natively."""
-    node = behind(result, (*VIEWS, "retype", "narrow"))
+    node = behind(result, (*VIEWS, "retype", "narrow", "stage"))
     is_lone = all(behind(arg, (*VIEWS, "retype")).op in ("input", "constant") for arg in node.args)
     return node.op if is_lone and node.op in (*FUNCTIONS, *FLUSHING) else None
 

@@ -53,4 +53,4 @@ class Widths:
             if node.op in _ROUNDINGS
             else f"the step `{node.op}`"
         )
-        return f"{name} at {os.path.basename(node.place[0])}:{node.place[1]}" if node.place else name
+        return f"{name} at {os.path.basename(str(node.place.spot))}" if node.place else name

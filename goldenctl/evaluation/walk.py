@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 from goldenctl.evaluation.storage import Stored
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.rules.primitive import Task
-from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, volume
+from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, relative_to, volume
 
 Request = tuple[Node, Box]
 Observer = Callable[[Node, Box, Estimate], None]
@@ -57,9 +58,9 @@ class Walker:
 
         for node, box, needs, used in reversed(steps):
             if needs is None:
-                result = self.stored[node].read(box)
+                result = self.recall(node, box)
             else:
-                result = PRIMITIVES[node.op].evaluate(Task(node, box, needs, partial(read, node), self.machine))
+                result = self.step(Task(node, box, needs, partial(read, node), self.machine))
                 if self.observe:
                     self.observe(node, box, result)
             made.setdefault(node, []).append((box, result))
@@ -71,15 +72,24 @@ class Walker:
                 self.machine.checkpoint()
         return [self._read(made, node, box) for node, box in requests]
 
+    def knows(self, node: Node, boxes: list[Box]) -> bool:
+        return node in self.stored
+
+    def needs(self, node: Node, box: Box) -> Sequence[Box | None]:
+        return PRIMITIVES[node.op].needs(node, box)
+
+    def recall(self, node: Node, box: Box) -> Estimate:
+        return self.stored[node].read(box)
+
+    def step(self, task: Task) -> Estimate:
+        return PRIMITIVES[task.node.op].evaluate(task)
+
     def _read(self, made: dict[Node, list[tuple[Box, Estimate]]], node: Node, box: Box) -> Estimate:
         for held, result in made.get(node, ()):
             if held == box:
                 return result
             if contains(held, box):
-                inside = tuple(
-                    slice(side.start - own.start, side.stop - own.start) for own, side in zip(held, box, strict=True)
-                )
-                return result.moved(lambda array: array[inside])  # noqa: B023
+                return result.moved(itemgetter(relative_to(held, box)))
         return self.evaluate([(node, box)])[0]
 
     def _backwards(
@@ -104,11 +114,11 @@ class Walker:
         while pending:
             node = heapq.heappop(pending)[1]
             primitive = PRIMITIVES[node.op]
-            if node in self.stored:
+            if self.knows(node, demands[node]):
                 steps += [(node, box, None, []) for box in demands[node]]
                 continue
             for box in computed_boxes(node, demands[node]):
-                needs, used = primitive.needs(node, box), []
+                needs, used = self.needs(node, box), []
                 for place, need in enumerate(needs):
                     if need is not None and not (primitive.streamed and is_streamed(node, place, need, self.free)):
                         demand(node.args[place], need)

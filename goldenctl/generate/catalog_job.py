@@ -111,7 +111,8 @@ class CatalogJob:
             if not (may_redraw and any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)):
                 break
         made.warnings += result.warnings
-        writer.write_text(CONFIG, config_text(case, {name: target.verdict for name, target in result.targets.items()}))
-        if result.formula and (text := to_json(result.formula.results)):
+        formula, verdicts = result.formula, {name: target.verdict for name, target in result.targets.items()}
+        writer.write_text(CONFIG, config_text(case, verdicts, list(formula.stages) if formula else []))
+        if formula and (text := to_json(formula.nodes_by_name())):
             writer.write_text(FORMULA, text)
         writer.seal(is_last=True)

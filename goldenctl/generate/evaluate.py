@@ -70,7 +70,7 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
     """Says early what `check` would: which outputs cannot be judged, and why."""
     targets, void = {}, []
     for name, each in found.items():
-        target = Target(each.spec, each.golden, each.verdict, each.table, formula=lambda: formula)
+        target = Target(each.spec, each.golden, each.verdict, each.table)
         if why_unjudgeable(target):
             grew_at = step_that_grew(formula, name, crew) if formula else ""
             target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))

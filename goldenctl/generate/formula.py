@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from goldenctl.catalog.case import Case
@@ -16,6 +17,7 @@ from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.ops.plugins import blamed
 from goldenctl.parallel import Crew
+from goldenctl.parameters import require
 from goldenctl.recording.array import lift
 from goldenctl.recording.session import recording
 from goldenctl.tensors.boxes import Box, extents
@@ -69,10 +71,13 @@ def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None 
     nodes = {name: leaves.of_input(name, view) for name, view in inputs.items()}
     dtypes = {name: spec.dtype for name, spec in case.outputs.items()}
     provisional = arithmetic_for(case.declared, list(nodes.values()), [], list(dtypes.values()))
-    with call.session(), recording(provisional, crew, has_lines=not case.op.family):
+    with call.session(), recording(provisional, crew, has_lines=not case.op.family) as graph:
         parts = {}
         for name, tensor in case.signature.inputs.items():
             parts[name] = moves.part(
                 nodes[name], tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))
             )
-        return Formula(call_formula(case, parts, slab, call), case.declared, case.op.ulps, dtypes)
+        results = call_formula(case, parts, slab, call)
+    for name in graph.stages:
+        require(name not in inputs, f"the stage {name!r} has the name of an input")
+    return replace(Formula.recorded(results, graph, case.declared, case.op.ulps), dtypes=dtypes)

@@ -1,15 +1,18 @@
 """Recording a plain function, of NumPy or of PyTorch, from the arguments that it is given."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
+from goldenctl.evaluation.derive import Formula
 from goldenctl.generate import trees
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node, ancestors
@@ -109,8 +112,8 @@ def _named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, 
 
 def record_function(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], declared: Declared, crew: Crew
-) -> dict[str, Node]:
-    """What it returns, and then the other arguments that it changed in place."""
+) -> Formula:
+    """Its results are what it returns, and then the other arguments that it changed in place."""
     call = _call_for(function, [each for _, each in trees.leaves([args, kwargs])])
     stand_ins: dict[int, Any] = {}
 
@@ -123,7 +126,7 @@ def record_function(
         call.argument(getattr(function, "__self__", function))  # It may be a module.
         args, kwargs = trees.changed((args, dict(kwargs)), stand_in)
         before = [(name, x, node) for name, x in _named_arguments(function, args, kwargs) if (node := call.node(x))]
-        with recording(arithmetic_for(declared, ancestors(node for *_, node in before), [], []), crew):
+        with recording(arithmetic_for(declared, ancestors(node for *_, node in before), [], []), crew) as graph:
             with as_users_code(), call.running():
                 returned = trees.named_results(function(*args, **kwargs))
             results = {name: node_of(call, each) for name, each in returned.items()}
@@ -134,4 +137,6 @@ def record_function(
                     results[f"{name} (changed)" if name in results else name] = new
     if not results:
         raise GoldenctlError("the function returned no tensor, and changed none of its arguments")
-    return results
+    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, _, node in before)
+    labels = {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
+    return replace(Formula.recorded(results, graph, declared), labels=labels)

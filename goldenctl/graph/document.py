@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 import os
 from collections.abc import Callable, Container, Mapping
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.leaves import Data
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node, ancestors, new_node
+from goldenctl.graph.places import Listing, Place, Spot
 from goldenctl.tensors.dtypes import Array, DType, as_dtype, carrier
 from goldenctl.tensors.views import View
 
@@ -33,12 +33,38 @@ def _encoded(value: Any) -> Any:
     return value.item()  # a NumPy scalar
 
 
-def to_json(results: Mapping[str, Node]) -> str | None:
+def _places_as_json(nodes: list[Node]) -> tuple[dict[Place | None, int | None], dict[str, Any]]:
     """Files are named without their folders, so that the text is the same on every machine."""
+    places = dict.fromkeys(each for node in nodes if node.place for each in reversed(node.place.chain()))
+    numbers: dict[Place | None, int | None] = {None: None, **{each: number for number, each in enumerate(places)}}
+    listings = list(dict.fromkeys(each.spot.listing for each in places))
+    return numbers, {
+        "files": [[os.path.basename(each.file), each.lines] for each in listings],
+        "places": [
+            [listings.index(spot.listing), spot.line, spot.number, spot.columns, numbers[each.caller], each.is_gradient]
+            for each, spot in ((each, each.spot) for each in places)
+        ],
+    }
+
+
+def _places_from_json(document: Mapping[str, Any]) -> dict[int | None, Place | None]:
+    listings = []
+    for file, lines in document["files"]:
+        listings.append(Listing(str(file)))
+        listings[-1].lines = {int(number): str(text) for number, text in lines.items()}
+    places: dict[int | None, Place | None] = {None: None}
+    for place, (file, line, number, columns, caller, is_gradient) in enumerate(document["places"]):
+        spot = Spot(listings[file], int(line), int(number), columns and (int(columns[0]), int(columns[1])))
+        places[place] = Place(spot, places[caller], bool(is_gradient))
+    return places
+
+
+def to_json(results: Mapping[str, Node]) -> str | None:
     nodes = ancestors(results.values())
     if sum(node.size for node in nodes if node.op == "constant") > _MOST_CONSTANTS:
         return None
     numbers = {node: number for number, node in enumerate(nodes)}
+    places, sources = _places_as_json(nodes)
     steps = [
         [
             node.op,
@@ -46,11 +72,11 @@ def to_json(results: Mapping[str, Node]) -> str | None:
             node.shape,
             node.dtype.name,
             {key: value for key, value in node.params.items() if key not in _FOR_BUILDING},
-            node.place and [os.path.basename(node.place[0]), node.place[1]],
+            places[node.place],
         ]
         for node in nodes
     ]
-    document = {"steps": steps, "results": {name: numbers[node] for name, node in results.items()}}
+    document = {"steps": steps, "results": {name: numbers[node] for name, node in results.items()}, **sources}
     return json.dumps(document, default=_encoded) + "\n"
 
 
@@ -72,6 +98,7 @@ def from_json(text: bytes, view_of: Callable[[str], View], known: Container[str]
     nodes: list[Node] = []
     try:
         document = json.loads(text)
+        places = _places_from_json(document)
         for op, operands, sizes, spelling, given, place in document["steps"]:
             shape, dtype = tuple(map(int, sizes)), as_dtype(spelling)
             params = {key: _decoded(value, shape, dtype) for key, value in given.items()}
@@ -80,9 +107,8 @@ def from_json(text: bytes, view_of: Callable[[str], View], known: Container[str]
             is_misread = op == "input" and params["view"].shape != shape
             if op not in known or min((*shape, *operands), default=0) < 0 or is_misread:
                 raise ValueError(f"step {len(nodes)} is not valid")
-            args, line = tuple(nodes[number] for number in operands), place and (str(place[0]), int(place[1]))
-            is_constant = op != "input" and all(arg.is_constant for arg in args)
-            nodes.append(Node(op, args, shape, dtype, params, line, math.prod(shape), is_constant))
+            args = tuple(nodes[number] for number in operands)
+            nodes.append(new_node(op, args, shape, dtype, params, places[place]))
         return {name: nodes[number] for name, number in document["results"].items()}
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise GoldenctlError(f"the formula beside the golden is damaged: {error}") from None

@@ -7,15 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
-from types import FrameType
 from typing import Any
 
-from goldenctl.origins import is_library
+from goldenctl.graph.places import Locator, Place
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType
 
-Place = tuple[str, int]  # a file of the user's, and a line
 _NUMBERS = itertools.count()
 
 
@@ -59,8 +56,11 @@ class Node:
 class Graph:
     """While it is open, equal steps on equal operands are one node, however often a formula spells them."""
 
-    caller: FrameType | None = None  # Lines are those of the user's code that runs below this frame.
+    locator: Locator | None = None  # None for a built-in operator, whose lines are nothing to the user
     nodes: dict[object, Node] = field(default_factory=dict)
+    stages: dict[str, Node] = field(default_factory=dict)  # the intermediates that the formula has marked
+    gradients: dict[Node, Node] = field(default_factory=dict)  # what autograd gave, each with a `gradient` node
+    place: Place | None = None  # if set, that of new steps, whatever code is running
 
     @contextmanager
     def opened(self) -> Iterator["Graph"]:
@@ -73,17 +73,35 @@ class Graph:
 
 Follow = Callable[[Node], Iterable[Node]]  # the operands that a walk goes on to
 _OPEN: ContextVar[Graph | None] = ContextVar("graph", default=None)
-_is_library = cache(is_library)
 
 
-def _users_line() -> Place | None:
+def open_graph() -> Graph | None:
+    return _OPEN.get()
+
+
+def current_place() -> Place | None:
     graph = _OPEN.get()
-    frame: FrameType | None = sys._getframe(2) if graph and graph.caller else None
-    while graph and frame and frame is not graph.caller:
-        if not _is_library(frame.f_code.co_filename):
-            return frame.f_code.co_filename, frame.f_lineno
-        frame = frame.f_back
-    return None
+    if graph is None or graph.locator is None:
+        return None
+    return graph.place or graph.locator.place_of(sys._getframe(1))
+
+
+@contextmanager
+def placed(place: Place | None) -> Iterator[None]:
+    """For steps that are recorded later than the code that they stand for has run."""
+    graph = _OPEN.get() or Graph()
+    before, graph.place = graph.place, place or graph.place
+    try:
+        yield
+    finally:
+        graph.place = before
+
+
+def new_node(
+    op: str, args: tuple[Node, ...], shape: Shape, dtype: DType, params: dict[str, Any], place: Place | None
+) -> Node:
+    is_constant = op != "input" and all(arg.is_constant for arg in args)
+    return Node(op, args, shape, dtype, params, place, math.prod(shape), is_constant)
 
 
 def _shared(
@@ -92,15 +110,14 @@ def _shared(
     graph, key = _OPEN.get(), (op, args, shape, dtype, *params.items())
     if graph and (known := graph.nodes.get(key)):
         return known
-    is_constant = op != "input" and all(arg.is_constant for arg in args)
-    node = Node(op, args, shape, dtype, params, place, math.prod(shape), is_constant)
+    node = new_node(op, args, shape, dtype, params, place)
     if graph:
         graph.nodes[key] = node
     return node
 
 
 def make(op: str, args: Iterable[Node], shape: Iterable[int], dtype: DType, **params: Any) -> Node:
-    return _shared(op, tuple(args), tuple(shape), dtype, params, _users_line())
+    return _shared(op, tuple(args), tuple(shape), dtype, params, current_place())
 
 
 def ancestors(roots: Iterable[Node], follow: Follow = lambda node: node.args) -> list[Node]:

@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from goldenctl.pytorch.gradients import DIFFERENTIATING, differentiate
 from goldenctl.pytorch.numbers import Computed, passing
 from goldenctl.pytorch.outside import Outside
 from goldenctl.pytorch.shells import mapped
@@ -51,6 +52,8 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
             args = args[0], outside.traced(args[1]).tolist(), *args[2:]
         if func in (torch.tensor, torch.as_tensor) and args and not isinstance(args[0], torch.Tensor):
             return self._from_numbers(func, args, kwargs)
+        if func in DIFFERENTIATING:
+            return differentiate(func, args, kwargs, outside.traced)
         with passing([each for each in (*args, *kwargs.values()) if type(each) is Computed]):
             return func(*args, **kwargs)
 

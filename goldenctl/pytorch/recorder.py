@@ -12,10 +12,11 @@ from torch.utils._pytree import tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph import moves
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, placed
 from goldenctl.graph.strides import Layout
 from goldenctl.pytorch import compositions, folds, indexing, pointwise, pooling
 from goldenctl.pytorch.dtypes import stored_as
+from goldenctl.pytorch.gradients import Gradients
 from goldenctl.pytorch.outside import Outside
 from goldenctl.pytorch.shells import Shell, Shells, mapped, on_meta
 from goldenctl.pytorch.supplied import SUPPLIED
@@ -64,7 +65,7 @@ def _result(node: Node, shell: Shell | None) -> Traced | None:
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, outside: Outside) -> None:
         super().__init__()
-        self._outside, self._shells = outside, Shells()
+        self._outside, self._shells, self._gradients = outside, Shells(), Gradients()
         self._open: list[Any] = []  # the operators that are being broken down
 
     @classmethod
@@ -76,7 +77,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if variant.name == "lift_fresh" and not isinstance(args[0], Traced):
             return self._outside.table(args[0])
         options = {key: mapped(value, traced) for key, value in (kwargs or {}).items()}
-        result = self._call(func, variant, mapped(args, traced), options)
+        if origin := self._gradients.origin():
+            with placed(origin):
+                result = self._call(func, variant, mapped(args, traced), options)
+        else:
+            result = self._call(func, variant, mapped(args, traced), options)
         # A write returns the very tensor that it was given.
         return args[0] if variant.written == ("self",) and isinstance(result, Traced) else result
 
@@ -112,10 +117,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._open.pop()
 
     def _view(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        memory, found = args[0].memory, on_meta(func, args, kwargs)
+        found = on_meta(func, args, kwargs)
         if any(each.is_neg() for each in _tensors_in(found, {})):
             raise _Unknown(str(func.overloadpacket))
-        return mapped(found, lambda shell: Traced(memory, layout_of(shell), shell.dtype))
+        return mapped(found, args[0].viewed_as)
 
     def _restrided(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Traced:
         """For `unsqueeze_`, `resize_` and their kin."""

@@ -12,7 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph import leaves, moves, strides
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, current_place, placed
+from goldenctl.graph.places import Place
 from goldenctl.graph.strides import Layout
 from goldenctl.pytorch.dtypes import as_tensor, own_dtype, stored_as, torch_dtype, with_bits_as
 from goldenctl.pytorch.numbers import number_of
@@ -64,11 +65,20 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     memory: Storage
     place: Layout
     _read: tuple[Node, Node] | None  # what the memory held when it was last read, and the result
+    _taken_at: Place | None  # for a view, whose steps are recorded only when it is read
 
     def __new__(cls, memory: Storage, place: Layout, dtype: torch.dtype) -> "Traced":
         self = torch.Tensor._make_wrapper_subclass(cls, place.shape, place.strides, place.offset, dtype=dtype)
-        self.memory, self.place, self._read = memory, place, None
+        self.memory, self.place, self._read, self._taken_at = memory, place, None, None
         return self
+
+    def viewed_as(self, shell: torch.Tensor) -> "Traced":
+        """A view of a view is read in one go. One from another line is read first, so that its steps keep that line."""
+        view = Traced(self.memory, layout_of(shell), shell.dtype)
+        view._taken_at = current_place()
+        if self._taken_at and view._taken_at and self._taken_at.spot.line != view._taken_at.spot.line:
+            _ = self.node
+        return view
 
     @classmethod
     def holding(cls, node: Node, place: Layout | None = None) -> "Traced":
@@ -86,7 +96,8 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     def node(self) -> Node:
         held = self.memory.node
         if self._read is None or self._read[0] is not held:
-            self._read = held, strides.read(with_bits_as(held, own_dtype(self.dtype)), self.place)
+            with placed(self._taken_at):
+                self._read = held, strides.read(with_bits_as(held, own_dtype(self.dtype)), self.place)
         return self._read[1]
 
     def assign(self, new: Node) -> None:

@@ -5,7 +5,7 @@ Views, assignment and dtypes follow NumPy exactly, or are refused.
 
 from goldenctl.recording import arranging, constants, creating, reducing, ufuncs
 from goldenctl.recording.array import Recorded
-from goldenctl.recording.extras import cast, erf, may_round, sigmoid, top_k, unjudged
+from goldenctl.recording.extras import cast, erf, may_round, sigmoid, stage, top_k, unjudged
 
 # These modules are imported for the NumPy functions that they register.
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "may_round",
     "reducing",
     "sigmoid",
+    "stage",
     "top_k",
     "ufuncs",
     "unjudged",

@@ -1,9 +1,11 @@
 """Functions for formulas that NumPy lacks. Each takes plain arrays too, so that a formula also runs as it is."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from goldenctl.graph import composites, steps
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, open_graph
+from goldenctl.names import relative_path
+from goldenctl.parameters import require
 from goldenctl.recording import promotion
 from goldenctl.recording.array import Recorded, lift, result_of
 from goldenctl.recording.reducing import axis_in
@@ -11,6 +13,8 @@ from goldenctl.recording.session import peek
 from goldenctl.recording.ufuncs import UFUNCS
 from goldenctl.tensors.dtypes import as_dtype, numpy_type
 from goldenctl.tensors.rounding import Mode
+
+Value = TypeVar("Value")
 
 
 def _like(x: Any, node: Node) -> Any:
@@ -51,3 +55,18 @@ def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = T
     """The best `k` values along an axis, and their indices. Unless `sorted`, a kernel may give them in any order."""
     values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest, is_unordered=not sorted)
     return _like(x, values), _like(x, indices)
+
+
+def stage(name: str, value: Value) -> Value:
+    """Marks an intermediate, in a formula of NumPy or of PyTorch. If a kernel dumps it, it is judged too."""
+    require(
+        "/" not in relative_path("the name of a stage,", name), f"the name of the stage {name!r} must have no slash"
+    )
+    graph = open_graph()
+    if graph is None:
+        return value
+    require(hasattr(value, "shape"), f"the stage {name!r} must be one tensor, not a {type(value).__name__}")
+    marked = steps.elementwise("stage", getattr(value, "node", None) or lift(value).node, name=name)
+    is_new = graph.stages.setdefault(name, marked) is marked
+    require(is_new, f"the stage {name!r} is marked twice; in a loop, put the index into its name")
+    return value

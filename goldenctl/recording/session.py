@@ -9,6 +9,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.peek import Peeker
 from goldenctl.graph.node import Graph, Node
+from goldenctl.graph.places import Locator
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import Estimate
 from goldenctl.tensors.dtypes import FLOAT32, Array
@@ -29,7 +30,7 @@ def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True) -> Ite
     """`arithmetic` decides which of the values that the formula asks for are in doubt."""
     token = _PEEKER.set(Peeker(arithmetic, crew))
     try:
-        with Graph(sys._getframe(2) if has_lines else None).opened() as graph:
+        with Graph(Locator(sys._getframe(2)) if has_lines else None).opened() as graph:
             yield graph
     finally:
         _PEEKER.reset(token)

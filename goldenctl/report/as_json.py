@@ -27,7 +27,8 @@ def dumps(value: Any) -> str:
 
 def _output(output: OutputResult) -> dict[str, Any]:
     fields = {key: value for key, value in vars(output).items() if key not in ("error_map", "histogram")}
-    return {**fields, "mismatch_ratio": output.mismatch_ratio}
+    findings = [{key: value for key, value in vars(each).items() if key != "listing"} for each in output.findings]
+    return {**fields, "findings": findings, "mismatch_ratio": output.mismatch_ratio}
 
 
 def render(report: Report) -> str:

@@ -5,12 +5,15 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
+from goldenctl.compare.results import CaseResult, ErrorMap, Finding, OutputResult, Report
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
+    consequence,
     counted,
+    failures,
     figures,
     fine_percent,
+    location,
     number,
     percent,
     printable,
@@ -19,7 +22,9 @@ from goldenctl.report.text import (
 )
 from goldenctl.tensors.boxes import format_shape
 
-_SHADES = 5
+_SHADES = 6
+_WIDEST_SCALE = 1e9  # from the least error that has its own shade to the largest
+_LINES_AROUND = 30
 _WITHIN = 4  # the histogram's classes that pass
 
 
@@ -31,23 +36,51 @@ def _row(cells: Iterable[str], tag: str = "td") -> str:
     return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
 
 
+def _shade(size: float, least: float, most: float) -> int:
+    """On a log scale. The shade after the last is for NaN and infinity."""
+    if math.isinf(size):
+        return _SHADES
+    return min(int(_SHADES * math.log(size / least) / math.log(most / least)), _SHADES - 1)
+
+
+def _legend(least: float, most: float, has_nonfinite: bool) -> str:
+    tops = [f"≤{number(least * (most / least) ** ((shade + 1) / _SHADES), 2)}" for shade in range(_SHADES)]
+    labels = [*tops, *["NaN or infinity"] * has_nonfinite]
+    return "".join(f'<span><i class="shade{shade}"></i>{label}</span>' for shade, label in enumerate(labels))
+
+
 def _heat_map(errors: ErrorMap) -> str:
-    shades: list[list[str]] = [[] for _ in range(_SHADES)]
-    for y, shares in enumerate(errors.shares):
-        for x, share in enumerate(shares):
-            if share:
-                shades[min(int(share * _SHADES), _SHADES - 1)].append(f"M{x} {y}h1v1h-1z")
-    paths = "".join(
-        f'<path opacity="{0.3 + 0.7 * shade / (_SHADES - 1):.2f}" d="{"".join(cells)}"/>'
-        for shade, cells in enumerate(shades)
-        if cells
-    )
+    cells = [(x, y, size) for y, row in enumerate(errors.sizes) for x, size in enumerate(row) if errors.shares[y][x]]
+    sizes = [size for _, _, size in cells if 0 < size < math.inf] or [1.0]
+    most = max(sizes)
+    least = max(min(*sizes, most / 2), most / _WIDEST_SCALE)
+    shades: dict[int, list[str]] = {}
+    for x, y, size in cells:
+        shades.setdefault(_shade(max(size, least), least, most), []).append(f"M{x} {y}h1v1h-1z")
+    paths = "".join(f'<path class="shade{shade}" d="{"".join(marks)}"/>' for shade, marks in sorted(shades.items()))
     box = f"0 0 {len(errors.shares[0])} {len(errors.shares)}"
     return (
         f'<figure><svg class="map" role="img" aria-label="error heat map" viewBox="{box}" preserveAspectRatio="none">'
-        f"{paths}</svg><figcaption>Heat map of wrong elements over {_text(errors.caption)}. Row 0 is at the top; "
-        f"a cell is {errors.cell_rows:,} x {errors.cell_columns:,}.</figcaption></figure>"
+        f'{paths}</svg><div class="legend">{_legend(least, most, _SHADES in shades)}</div>'
+        f"<figcaption>Heat map of the largest error among the wrong elements of each cell, over {_text(errors.caption)}. "
+        f"Row 0 is at the top; a cell is {errors.cell_rows:,} x {errors.cell_columns:,}.</figcaption></figure>"
     )
+
+
+def _listing(finding: Finding) -> str:
+    lines, previous = [], None
+    for line, text in finding.listing.items():
+        if finding.line and abs(line - finding.line) <= _LINES_AROUND:
+            row = f"{line:>4}  {_text(text)}"
+            lines += [""] * bool(previous and line > previous + 1)
+            lines.append(f"<mark>{row}</mark>" if line == finding.line else row)
+            previous = line
+    return '<pre class="formula">' + "\n".join(lines) + "</pre>" if lines else ""
+
+
+def _finding(finding: Finding) -> str:
+    place = f" at <code>{_text(location(finding))}</code>" if finding.file else ""
+    return f'<p class="finding"><b>{finding.kind}</b>{place}: {_text(finding.message)}</p>'
 
 
 def _histogram(classes: list[tuple[str, int]]) -> str:
@@ -62,9 +95,12 @@ def _histogram(classes: list[tuple[str, int]]) -> str:
 
 
 def _output(output: OutputResult) -> str:
-    parts = [f'<p class="finding"><b>{each.kind}</b>: {_text(each.message)}</p>' for each in output.findings]
+    placed = [each for each in output.findings if each.file]
+    parts = [*map(_finding, output.findings), *map(_listing, placed[-1:])]
     tensor = f"{output.dtype}[{format_shape(output.shape)}]" if output.dtype else ""
-    parts.append(f"<p><b>{_text(output.name)}</b> {tensor} {_text(output.message)}</p>")
+    parts.append(f"<p><b>{_text(output.name)}</b> {tensor} {_text(consequence(output))}</p>")
+    if output.follows:
+        return "".join(parts)
     sentences = [*figures(output), *output.notes, *([f"dump: {output.dump}"] if output.dump else [])]
     parts += [f'<p class="soft">{_text(sentence)}</p>' for sentence in sentences]
     if output.histogram:
@@ -101,9 +137,9 @@ def _case_rows(place: int, case: CaseResult) -> str:
 def render(report: Report) -> str:
     word, counts = verdict(report)
     cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
-    failures = "".join(
+    sections = "".join(
         f'<section id="case-{place}"><h2>{_status(case)} {_text(case.name)}</h2>'
-        + "".join(_output(output) for output in case.outputs if output.status != "pass")
+        + "".join(map(_output, failures(case)))
         + "</section>\n"
         for place, case in cases
         if not case.passed
@@ -117,5 +153,5 @@ def render(report: Report) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{word}: goldenctl check</title><style>{Path(__file__).with_name("page.css").read_text()}</style></head>
 <body><h1 class="{"pass" if report.passed else "fail"}">{word}</h1><p>{_text(counts)}</p>
-{failures}<section><h2>{counted(len(cases), "case")}</h2>
+{sections}<section><h2>{counted(len(cases), "case")}</h2>
 <div class="scroll"><table class="cases">{headings}{rows}</table></div></section></body></html>"""

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from goldenctl.compare.results import CaseResult, OutputResult, Report
+from goldenctl.compare.results import CaseResult, Finding, OutputResult, Report
 from goldenctl.report.terminal import failure_lines
-from goldenctl.report.text import Screen, printable
+from goldenctl.report.text import Screen, failures, location, printable
 
 
 def _counts(cases: list[CaseResult]) -> dict[str, str]:
@@ -23,10 +23,9 @@ def _add_case(suite: ElementTree.Element, case: CaseResult) -> None:
         suite, "testcase", classname=suite.get("name", ""), name=name, time=f"{case.seconds:.3f}"
     )
     if not case.passed:
-        output = next(output for output in case.outputs if output.status == case.status)
-        kind, message = (
-            (output.findings[0].kind, output.findings[0].message) if output.findings else (case.status, output.message)
-        )
+        output = next(output for output in failures(case) if output.status == case.status)
+        first = output.findings[0] if output.findings else Finding(case.status, output.message)
+        kind, message = first.kind, f"{location(first)}: {first.message}" if first.file else first.message
         problem = ElementTree.SubElement(element, "error" if case.status == "error" else "failure")
         problem.attrib.update(type=kind, message=printable(message))
         problem.text = "\n".join(failure_lines(case, Screen(width=120)))  # GitLab shows only this.

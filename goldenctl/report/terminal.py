@@ -3,13 +3,16 @@
 import io
 from collections import defaultdict
 
-from goldenctl.compare.results import CaseResult, ErrorMap, OutputResult, Report
+from goldenctl.compare.results import CaseResult, ErrorMap, Finding, OutputResult, Report
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
     Screen,
+    consequence,
     counted,
+    failures,
     figures,
     fine_percent,
+    location,
     number,
     percent,
     sample_cells,
@@ -49,12 +52,19 @@ def _map_lines(errors: ErrorMap, screen: Screen) -> list[str]:
     return lines
 
 
+def _finding_lines(finding: Finding, screen: Screen) -> list[str]:
+    if not finding.file:
+        return screen.wrap(f"{finding.kind}: {finding.message}", 2, "bold", "cyan")
+    heading = screen.paint(f"  {finding.kind}: {location(finding)}  {finding.source or ''}".rstrip(), "bold", "cyan")
+    return [heading, *screen.wrap(finding.message, 4, "bold", "cyan")]
+
+
 def output_lines(output: OutputResult, screen: Screen) -> list[str]:
     tensor = f"{output.name} {output.dtype}[{format_shape(output.shape)}]" if output.dtype else output.name
-    lines = []
-    for finding in output.findings:
-        lines += screen.wrap(f"{finding.kind}: {finding.message}", 2, "bold", "cyan")
-    lines += screen.wrap(f"{tensor}: {output.message}" if tensor else output.message, 2)
+    lines = [line for finding in output.findings for line in _finding_lines(finding, screen)]
+    lines += screen.wrap(f"{tensor}: {consequence(output)}" if tensor else output.message, 2)
+    if output.follows:
+        return lines
     for sentence in (*figures(output), *(f"note: {note}" for note in output.notes)):
         lines += screen.wrap(sentence, 4)
     if output.worst:
@@ -66,8 +76,8 @@ def output_lines(output: OutputResult, screen: Screen) -> list[str]:
 
 def failure_lines(case: CaseResult, screen: Screen) -> list[str]:
     lines = [f"{screen.paint(case.status.upper(), 'bold', _STYLES[case.status])} {screen.paint(case.name, 'bold')}"]
-    for output in case.outputs:
-        lines += output_lines(output, screen) if output.status != "pass" else []
+    for turn, output in enumerate(failures(case)):
+        lines += [""] * bool(turn and len(lines) > 2) + output_lines(output, screen)
     return lines
 
 
@@ -119,14 +129,14 @@ def render(report: Report, screen: Screen, verbose: bool = False) -> str:
     word, counts = verdict(report)
     first, *rest = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
     lines = [first, *rest]
-    failures = [case for case in report.cases if not case.passed]
+    failed = [case for case in report.cases if not case.passed]
     # A wrong value says more than a missing file does.
-    failures.sort(key=lambda case: case.status == "missing")
-    shown = failures if verbose else failures[:MOST_DETAILED]
+    failed.sort(key=lambda case: case.status == "missing")
+    shown = failed if verbose else failed[:MOST_DETAILED]
     for case in shown:
         lines += ["", *failure_lines(case, screen)]
-    if len(shown) < len(failures):
-        lines += ["", f"{len(failures) - len(shown):,} more did not pass; --verbose or --html gives their details."]
+    if len(shown) < len(failed):
+        lines += ["", f"{len(failed) - len(shown):,} more did not pass; --verbose or --html gives their details."]
     if len(report.cases) > 1 or report.passed:
         lines += ["", *_table(report, screen, verbose)]
     if notes := _notes(report, screen):

@@ -1,10 +1,11 @@
 """Words and numbers that every view shares."""
 
+import os
 import re
 import textwrap
 from dataclasses import dataclass
 
-from goldenctl.compare.results import OutputResult, Report, Sample
+from goldenctl.compare.results import CaseResult, Finding, OutputResult, Report, Sample
 
 # Control characters, and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -85,6 +86,19 @@ def verdict(report: Report) -> tuple[str, str]:
     others["equal in value"] = sum(case.value_match for case in report.cases)
     others["left out, not present"] = report.left_out
     return word, ", ".join(parts + [f"{count:,} {what}" for what, count in others.items() if count])
+
+
+def location(finding: Finding) -> str:
+    return f"{os.path.basename(finding.file)}:{finding.line}" if finding.file else ""
+
+
+def failures(case: CaseResult) -> list[OutputResult]:
+    """What merely follows from another fault comes last."""
+    return sorted((each for each in case.outputs if each.status != "pass"), key=lambda each: bool(each.follows))
+
+
+def consequence(output: OutputResult) -> str:
+    return f"{output.message}, which follows from the fault in {output.follows}" if output.follows else output.message
 
 
 def figures(output: OutputResult) -> list[str]:

@@ -105,7 +105,7 @@ PRIMITIVES.update(
     retype=Primitive("move", pointwise, _retype),
     may_round=Primitive("map", pointwise, _may_round),
     may_round_exact=Primitive("map", pointwise, _may_round_exact),
-    narrow=Primitive("map", pointwise, _narrow),
+    narrow=Primitive("map", pointwise, _narrow, values=lambda task: _converted(task, task.operand().value)),
     cast=Primitive("map", pointwise, _cast),
     reinterpret=Primitive("map", pointwise, _reinterpret),
 )

@@ -220,6 +220,16 @@ def _float_product(task: Task) -> Estimate:
     return Estimate(value, variance)
 
 
+def _values(task: Task) -> Array:
+    """Operands that are held in float32 are multiplied in it, since widening them would cost more."""
+    parts = []
+    for a, b in _panels(task, 16 * _PANEL):
+        held = min(a.value.dtype, b.value.dtype, key=lambda dtype: dtype.itemsize)
+        parts.append(a.value.astype(held, copy=False) @ b.value.astype(held, copy=False))
+        parts = [total(*parts).astype(np.float64, copy=False)]
+    return parts[0]
+
+
 def float64_error(node: Node, box: Box, result: Estimate, machine: Machine) -> Array:
     """The most that our own values can be off by. rss is at most what gives the result's whole variance."""
     depth = node.args[0].shape[-1]
@@ -235,4 +245,5 @@ PRIMITIVES["matmul"] = Primitive(
     _needs,
     lambda task: (_float_product if task.node.dtype.is_float else _integer_product)(task),
     streamed=lambda _: {0: [-1], 1: [-2]},
+    values=_values,
 )

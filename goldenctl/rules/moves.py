@@ -48,7 +48,7 @@ def _slice(task: Task) -> Estimate:
 
 
 @lru_cache(1024)
-def _groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
+def axis_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """The shortest runs of old and of new axes that hold the same elements."""
     groups, old_start, new_start, old_stop, new_stop = [], 0, 0, 0, 0
     while old_stop < len(old) or new_stop < len(new):
@@ -83,7 +83,7 @@ def _reshape_needs(node: Node, box: Box) -> list[Box]:
     old = node.args[0].shape
     if extents(box) == node.shape:
         return [whole(old)]
-    groups = _groups(old, node.shape)
+    groups = axis_groups(old, node.shape)
     return [tuple(side for was, now in groups for side in _covering(*_flat_ends(box[now], node.shape[now]), old[was]))]
 
 
@@ -93,7 +93,7 @@ def _reshape(task: Task) -> Estimate:
         return x.moved(lambda array: array.reshape(sizes))
     assert needed is not None
     old, new = task.node.args[0].shape, task.node.shape
-    groups = _groups(old, new)
+    groups = axis_groups(old, new)
 
     def pick(array: Array) -> Array:
         array = array.reshape([volume(needed[was]) for was, _ in groups])

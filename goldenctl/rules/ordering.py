@@ -44,7 +44,7 @@ def _running_extreme(function: np.ufunc, task: Task) -> Estimate:
 def _keys(values: Array, node: Node) -> Array:
     """int64 keys that rise from the first candidate to the last."""
     if values.dtype.kind == "f":
-        bits = (values + 0.0).view(np.int64)
+        bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         keys = bits ^ ((bits >> 63) & _INT64.max)
         keys[np.isnan(values)] = _INT64.max if node["nan_is_largest"] else _INT64.min
     else:

@@ -7,6 +7,7 @@ from typing import Literal
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import Array
 
 Needs = Callable[[Node, Box], Sequence[Box | None]]  # None for an operand that is not needed
 Read = Callable[[int, Box], Estimate]  # any part of what is needed of the operand at a place
@@ -36,6 +37,7 @@ class Primitive:
     """kind: a `move` costs next to nothing, a `map` one pass, and a `fold` gathers many elements into each.
     streamed: the operands that the rule reads a panel at a time, which need not fit in memory, with the axes cut.
     widened: the box that must be computed to get a given one, where that is more.
+    values: gives the values alone, for a rule that would work out a variance even from exact operands.
     """
 
     kind: Literal["leaf", "move", "map", "fold"]
@@ -43,6 +45,7 @@ class Primitive:
     evaluate: Callable[[Task], Estimate]
     streamed: Callable[[Node], Mapping[int, Sequence[int]]] | None = None
     widened: Callable[[Node, Box], Box] | None = None
+    values: Callable[[Task], Array] | None = None
 
 
 PRIMITIVES: dict[str, Primitive] = {}

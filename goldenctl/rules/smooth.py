@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.errors import placed_at
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import (
     ANYTHING,
@@ -212,16 +211,17 @@ def _on_integers(function: Callable[..., Array], carry: Carry, task: Task, opera
     value = np.asarray(function(*(x.value if node.dtype.bits == 64 else x.value.astype(np.int64) for x in operands)))
     if node.dtype.bits < 64:
         if node.place and (value.min() < node.dtype.min or value.max() > node.dtype.max):
-            task.machine.warnings.add(
-                placed_at(node.place, f"{node.dtype} overflows in {node.op}, and wraps as in NumPy")
-            )
+            task.machine.warnings.add(f"{node.place.spot}: {node.dtype} overflows in {node.op}, and wraps as in NumPy")
         value = encode(value, node.dtype)
     variance = carry(node, Estimate(value), *operands)
     return estimate(value, None if variance is None else np.nan_to_num(variance, nan=UNJUDGED, posinf=UNJUDGED))
 
 
 def _register(name: str, function: Callable[..., Array], carry: Carry, own: Callable[..., Array]) -> None:
-    PRIMITIVES[name] = Primitive("map", pointwise, partial(_evaluate, function, carry, own))
+    def values(task: Task) -> Array:
+        return function(*(x.value for x in task.operands()))
+
+    PRIMITIVES[name] = Primitive("map", pointwise, partial(_evaluate, function, carry, own), values=values)
 
 
 # A division may be a reciprocal that is 1 ulp off, which counts as four roundings, and then a product.

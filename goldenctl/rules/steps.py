@@ -40,7 +40,8 @@ def odds(distance: Array, variance: Array) -> Array:
 
 def stepped(x: Estimate, value: Array, distance: Array, step: Any) -> Estimate:
     """The result of rounding `x` to a grid of that step, where the nearest tie is `distance` away."""
-    assert x.variance is not None
+    if x.variance is None:
+        return estimate(value)
     chance = odds(distance, x.variance)
     return estimate(value, np.where(chance > 0, x.variance + chance * np.square(step), 0) + inherited_doubt([x]))
 
@@ -255,9 +256,12 @@ _RULES: dict[str, Callable[[Task], Estimate]] = {
     "exponent": _exponent,
     "unjudged": _unjudged,
     "doubted": _doubted,
+    "stage": Task.operand,  # Being a step of its own, it takes the value as later steps read it.
     "certain": lambda task: Estimate(task.operand().value),
     "between": _between,
     "unbounded": _unbounded,
     "end": _end,
 }
+# It only says what autograd's steps amount to, and is expanded before anything is evaluated.
+PRIMITIVES["gradient"] = Primitive("fold", pointwise, Task.operand)
 PRIMITIVES.update({name: Primitive("map", pointwise, rule) for name, rule in _RULES.items()})

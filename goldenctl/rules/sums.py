@@ -27,8 +27,8 @@ def _reduction_needs(node: Node, box: Box) -> list[Box]:
     return [tuple(slice(0, sizes[axis]) if axis in node["axes"] else side for axis, side in enumerate(box))]
 
 
-def reduction(rule: Callable[[Task], Estimate]) -> Primitive:
-    return Primitive("fold", _reduction_needs, rule, streamed=lambda node: {0: node["axes"]})
+def reduction(rule: Callable[[Task], Estimate], values: Callable[[Task], Array] | None = None) -> Primitive:
+    return Primitive("fold", _reduction_needs, rule, lambda node: {0: node["axes"]}, values=values)
 
 
 class Panels:
@@ -246,8 +246,14 @@ def _cumprod(task: Task) -> Estimate:
 
 
 PRIMITIVES.update(
-    sum=reduction(_sum),
+    sum=reduction(_sum, lambda task: total(*(x.value.sum(-1, dtype=float) for x in Panels(task)))),
     prod=reduction(_prod),
-    cumsum=Primitive("fold", lines_of_operand, _cumsum, widened=whole_lines),
+    cumsum=Primitive(
+        "fold",
+        lines_of_operand,
+        _cumsum,
+        widened=whole_lines,
+        values=lambda task: task.operand().value.cumsum(-1, float),
+    ),
     cumprod=Primitive("fold", lines_of_operand, _cumprod, widened=whole_lines),
 )

@@ -28,12 +28,12 @@ class Config:
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
-    op: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     check: Choice | None = None
     is_ours: bool = False
     declared: Declared = field(default_factory=Declared)
     ulps: int = 0
+    stages: tuple[str, ...] = ()
 
 
 _FIGURES = {"rank_axis": int, "unjudged": int, "estimated": int, "deviations": float, "rms_limit": float}
@@ -72,7 +72,7 @@ def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]
     return {key: value for key, value in details.items() if value is not None}
 
 
-def config_text(case: "Case", verdicts: Mapping[str, Verdict]) -> str:
+def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]) -> str:
     parameters = _as_json({**case.parameters, "dtype": case.dtype, "out_dtype": case.out_dtype})
     # PyPTO's loader throws on a parameter that is not a scalar.
     scalars = {key: value for key, value in parameters.items() if isinstance(value, int | float | str)}
@@ -87,6 +87,7 @@ def config_text(case: "Case", verdicts: Mapping[str, Verdict]) -> str:
             "seed": case.seed,
             "declared": case.declared.as_keys(),
             "ulps": case.op.ulps,
+            "stages": stages,
             "check": case.check.as_table() if case.check else {},
             "parameters": {key: value for key, value in parameters.items() if key not in scalars},
             "inputs": {name: _details(each.spec) for name, each in case.inputs.items()},
@@ -133,12 +134,12 @@ def read_config(folder: Path) -> Config | None:
             inputs,
             outputs,
             {name: _verdict(name, own.get("outputs", {}).get(name, {})) for name in outputs},
-            own.get("op"),
             {**document.get("parameters", {}), **own.get("parameters", {})},
             Choice.parse(own.get("check", {})),
             bool(own),
             Declared.parse(**own.get("declared", {})),
             checked("ulps", own.get("ulps", 0), int),
+            tuple(relative_path("a stage", name) for name in own.get("stages", ())),
         )
     except (GoldenctlError, KeyError, TypeError, AttributeError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error

@@ -89,5 +89,9 @@ def contains(outer: Box, inner: Box) -> bool:
     return all(own.start <= side.start and side.stop <= own.stop for own, side in zip(outer, inner, strict=True))
 
 
+def relative_to(outer: Box, inner: Box) -> Box:
+    return tuple(slice(side.start - own.start, side.stop - own.start) for own, side in zip(outer, inner, strict=True))
+
+
 def hull(one: Box, other: Box) -> Box:
     return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))

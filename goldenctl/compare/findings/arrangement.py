@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from goldenctl.compare.findings.evidence import Evidence, Reference, agree, ulp
-from goldenctl.compare.findings.search import locate
+from goldenctl.compare.findings.locating import locate
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, format_shape, whole
 from goldenctl.tensors.dtypes import DTYPES, HF32, Array, DType
 from goldenctl.tensors.views import NZ_ROWS, Dense, default_c0

@@ -1,6 +1,7 @@
 """What findings have to work with, and the test that they share: does this reading match the golden?"""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 from goldenctl.compare.regions import Region, regions
 from goldenctl.compare.survey import Survey
 from goldenctl.compare.target import Target
+from goldenctl.evaluation.derive import Formula
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
 from goldenctl.standards.derived import widest
@@ -18,6 +20,7 @@ from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
 _GLANCE = 256
@@ -122,6 +125,9 @@ class Mismatches(Evidence):
 
     actual: View
     survey: Survey
+    formula: Formula | None
+    right_ones: Sequence[tuple[View, TensorSpec]]  # the case's other dumps that passed
+    share_of_budget: float
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -139,14 +145,22 @@ class Mismatches(Evidence):
         """Flat places of wrong elements. If no single one is wrong, any serve."""
         return self.survey.examples if self.survey.count else np.linspace(0, self.survey.size - 1, 16).astype(int)
 
+    @cached_property
+    def middle_example(self) -> int:
+        return int(self.examples[self.examples.size // 2])
+
     def where(self) -> str:
         return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"
 
-    def box_around(self, place: int, most: int, longest: int | None = None) -> Box:
-        """A box of at most `most` elements that holds a flat place, as square as the tensor allows."""
+    def box_around(self, place: int, most: int, width: int | None = None) -> Box:
+        """A box of at most `most` elements that holds a flat place: that wide, or as square as the tensor allows."""
         shape = self.actual.shape
         tile = [1] * (len(shape) - 2) + [*squares(shape[-2:], most).tile]
-        tile = [min(side, longest or side) for side in tile]
+        if width and len(shape) > 1:
+            columns = min(shape[-1], width)
+            tile[-2:] = min(shape[-2], most // columns), columns
+        for axis in reversed(range(len(shape) - 2)):
+            tile[axis] = min(shape[axis], max(most // math.prod(tile), 1))
         index = map(int, np.unravel_index(place, shape))
         starts = [
             max(min(each - side // 2, size - side), 0) for each, side, size in zip(index, tile, shape, strict=True)

@@ -1,51 +1,23 @@
 """Dumps that are nearly right: rounded another way, or computed in too few bits."""
 
-import typing
 from collections.abc import Iterator
 
 import numpy as np
 
 from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
-from goldenctl.compare.findings.rederived import approximate_instruction, declaration
-from goldenctl.compare.findings.terms import Operands
+from goldenctl.compare.findings.rederived import approximate_instruction, declaration, fits_narrow_sums
 from goldenctl.compare.findings.values import BEST_APPROXIMATION
-from goldenctl.tensors.boxes import runs
-from goldenctl.tensors.codec import convert
-from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, HF32, Array, DType
-from goldenctl.tensors.rounding import Mode, cast_mode, round_to, spacing
+from goldenctl.edits.formats import MODE_WORDS
+from goldenctl.graph.node import ancestors
+from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType
+from goldenctl.tensors.rounding import Mode, round_to, spacing
 
-_MODE_WORDS: dict[Mode, str] = {
-    "rint": "to nearest, ties to even",
-    "round": "to nearest, ties away from zero",
-    "floor": "down",
-    "ceil": "up",
-    "trunc": "towards zero",
-    "odd": "to odd",
-}
 _ENOUGH = 8  # wrong elements, for a direction not to be chance
+_SLIGHT = 0.1  # Errors beyond this share of the values are not put down to precision without a key that proves it.
 _NEARLY_ALL, _MANY = 0.95, 0.25
 
 
-def _recast(failure: Mismatches) -> str | None:
-    """A cast can simply be made again in each mode."""
-    target, dtype = failure.target, failure.subject.dtype
-    assert target.input
-    x = target.input("x")
-    own = target.parameters.get("mode") or cast_mode(x.dtype, dtype), target.parameters.get("saturate")
-    for saturate in (own[1], not own[1]):
-        for mode in (own[0], *typing.get_args(Mode)):
-            recast = (convert(x.values(box), dtype, mode, bool(saturate)) for box in runs(x.shape))
-            dumped = (failure.actual.values(box) for box in runs(x.shape))
-            if all(np.array_equal(a, b, equal_nan=dtype.is_float) for a, b in zip(recast, dumped, strict=True)):
-                changes = [f"rounded {_MODE_WORDS[mode]} ({mode}), not {own[0]}"] * (mode != own[0])
-                changes += ["saturated" if saturate else "not saturated"] * (saturate != own[1])
-                return f"the dump is the input {' and '.join(changes)}: check the cast's mode"
-    return None
-
-
 def rounding(failure: Mismatches) -> str | None:
-    if failure.target.op == "cast" and failure.target.input:
-        return _recast(failure)
     dtype = failure.subject.dtype
     actual, golden, room = failure.sample
     step = spacing(np.maximum(np.abs(actual), np.abs(golden)), dtype)
@@ -68,7 +40,7 @@ def rounding(failure: Mismatches) -> str | None:
     for mode, holds in signs.items():
         if holds.mean() >= _NEARLY_ALL:
             return (
-                f"{share:.0%} of the elements are one step off, as when the result is rounded {_MODE_WORDS[mode]} "
+                f"{share:.0%} of the elements are one step off, as when the result is rounded {MODE_WORDS[mode]} "
                 f"({mode}): check the mode of the final cast"
             )
     return None
@@ -76,24 +48,6 @@ def rounding(failure: Mismatches) -> str | None:
 
 def _rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values))))
-
-
-def _narrowed_inputs(failure: Mismatches, operands: Operands) -> str | None:
-    """Multiplies a sample again from rounded inputs, and sees whether that is what the dump holds."""
-    sample = operands.sample(failure)
-    if sample is None or operands.scale != 1.0 or operands.relu:
-        return None
-    box, a, b = sample
-    error = (failure.read(failure.actual, box) - failure.expected(failure.reference, box)[0].astype(float)).reshape(
-        len(a), -1
-    )
-    for narrow in (HF32, BFLOAT16):
-        for mode in ("rint", "trunc"):
-            change = round_to(a, narrow, mode) @ round_to(b, narrow, mode) - a @ b
-            if error.size >= _ENOUGH and _rms(error - change) < _rms(error) / 3:
-                name, advice = ("HF32 (TF32) or float16", "set hf32") if narrow is HF32 else (narrow, "change dtype")
-                return f"matches a product of inputs rounded to {name}; if that is meant, {advice}"
-    return None
 
 
 def _is_like_noise(error: Array, golden: Array) -> bool:
@@ -148,24 +102,37 @@ def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str 
     return f"{found}. They also fit a float16 sum; if that is meant, set {key}" if key else found
 
 
-def _by_a_narrow_format(failure: Mismatches, depth: int | None) -> str | None:
+def _longest_sum(failure: Mismatches) -> int | None:
+    """Its number of terms. 0 for a formula that has no sum, and None where the formula is not known."""
+    if failure.formula is None:
+        return None
+    nodes = [node for node in ancestors([failure.formula.tensor(failure.target.spec.name)]) if node.dtype.is_float]
+    counts = [node.args[0].shape[-1] for node in nodes if node.op in ("matmul", "cumsum")]
+    return max(*counts, *(node.args[0].size // node.size for node in nodes if node.op == "sum"), 0, 0)
+
+
+def _by_a_narrow_format(failure: Mismatches) -> str | None:
+    """Any noise has the size of some format's errors. So the dump's bits must show it, or a declaration must pass."""
     actual, golden, _ = failure.sample
-    error, op, dtype = actual - golden, failure.target.op, failure.subject.dtype
+    error, dtype, depth = actual - golden, failure.subject.dtype, _longest_sum(failure)
     relative = _rms(error) / _rms(golden)
-    is_a_sum = op in ("matmul", "reduce_sum", "reduce_mean", "cumsum")
     for narrow, role, least, most in _sizes(failure, actual, depth):
-        # The dump's own bits may show the format.
         is_shown = role != "intermediate" and narrow.fraction < dtype.fraction
-        may_accumulate = is_a_sum or (op in (None, "swiglu_mlp") and (is_shown or narrow is FLOAT16))
+        may_accumulate = depth or (depth is None and (is_shown or narrow is FLOAT16))
         is_likely = (is_shown or _is_like_noise(error, golden)) and (may_accumulate or role != "accumulator")
         if not (least <= relative / narrow.roundoff <= most and is_likely):
             continue
-        key = "out_dtype" if role == "result" else declaration(failure, narrow, role == "accumulator" or is_a_sum)
+        keys = {"result": [], "accumulator": ["accumulate"], "intermediate": ["compute", "accumulate"]}[role]
+        key = declaration(failure, narrow, keys)
         if not key and role == "accumulator" and dtype is BFLOAT16 and (key := declaration(failure, dtype)):
             narrow = dtype
-        what = f"{narrow} partial sums" if depth and role == "intermediate" else f"a {narrow} {role}"
-        advice = f"; if that is meant, set {key}" if key else ""
-        return f"the errors, {relative:.1e} of the values, fit {what}{advice}"
+        what = (
+            f"{narrow} partial sums" if role == "intermediate" and "accumulate" in (key or "") else f"a {narrow} {role}"
+        )
+        if key:
+            return f"the errors, {relative:.1e} of the values, fit {what}; if that is meant, set {key}"
+        if is_shown or failure.formula is None or role == "intermediate":
+            return f"the errors, {relative:.1e} of the values, fit {what}"
     return None
 
 
@@ -174,15 +141,16 @@ def precision(failure: Mismatches) -> str | None:
     dtype, error = failure.subject.dtype, actual - golden
     if not dtype.is_float or not golden.any():
         return None
-    operands = Operands.of(failure)
     if np.count_nonzero(error) >= _ENOUGH and not 0 < failure.survey.count < _ENOUGH:
-        if operands and (found := _narrowed_inputs(failure, operands)):
-            return found
         if not _is_spread_thin(failure, error, golden):
             return None
-        depth = operands.depth if operands else None
-        if found := _by_an_instruction(failure, error, golden) or _by_a_narrow_format(failure, depth):
+        if found := _by_an_instruction(failure, error, golden) or _by_a_narrow_format(failure):
             return found
     # A few errors have no pattern to go by, and those of a sum that a row shares have the wrong one.
-    key = declaration(failure, dtype) if dtype.bits == 16 and np.mean(error != 0) > _MANY else None
-    return f"the errors fit sums that are kept in {dtype}; if that is meant, set {key}" if key else None
+    if dtype.bits != 16 or np.mean(error != 0) <= _MANY:
+        return None
+    cause = f"the errors fit sums that are kept in {dtype}"
+    if key := declaration(failure, dtype):
+        return f"{cause}; if that is meant, set {key}"
+    is_blunting = _rms(error) < _SLIGHT * _rms(golden) and fits_narrow_sums(failure, dtype)
+    return f"{cause}; a verdict that allowed this would miss most bugs, so sum in float32" if is_blunting else None

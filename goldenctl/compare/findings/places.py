@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from goldenctl.compare.findings.evidence import Mismatches, Reference
-from goldenctl.compare.findings.search import locate
+from goldenctl.compare.findings.locating import locate
 from goldenctl.tensors.boxes import BLOCK, ceil_div, strides
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View

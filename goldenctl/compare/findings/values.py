@@ -7,8 +7,10 @@ import numpy as np
 from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
 from goldenctl.compare.findings.rederived import approximate_instruction
 from goldenctl.compare.regions import Region
+from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.node import ancestors
 from goldenctl.tensors.boxes import runs
-from goldenctl.tensors.codec import bit_patterns, decode
+from goldenctl.tensors.codec import bit_patterns, convert, decode
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
@@ -24,6 +26,30 @@ def _holds_only(failure: Mismatches, region: Region, code: int) -> bool:
     view = failure.actual.reshaped(region.shape)
     is_told = region.gain > 0 or (len(region.boxes) == 1 and (region.size > 1 or bool(region.tail)))
     return bool(is_told and view and all(_is_filled(view.window(box), code) for box in region.boxes))
+
+
+def _limits(failure: Mismatches) -> dict[float, str]:
+    """The values at which the kernel's own arithmetic stops."""
+    dtype, formula = failure.actual.dtype, failure.formula
+    limits = {}
+    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
+        for value in filter(None, map(scalar_of, node.args)) if node.op in ("maximum", "minimum", "where") else ():
+            limits[float(convert(np.array(value), dtype))] = "a constant of the formula"
+    if dtype.kind != "bool":
+        limits |= {float(dtype.max): f"the largest {dtype}", float(dtype.min): f"the least {dtype}"}
+    return {value: words for value, words in limits.items() if value and np.isfinite(value)}
+
+
+def saturated(failure: Mismatches) -> str | None:
+    limits, first = _limits(failure), failure.box_around(failure.middle_example, 1)
+
+    def is_right_or_limit(actual: Array, golden: Array, room: Array) -> Array:
+        return agree(actual, golden, room) | np.isin(actual, list(limits))
+
+    value = float(failure.read(failure.actual, first).item())
+    if value not in limits or not failure.fits(failure.actual, test=is_right_or_limit):
+        return None
+    return f"every wrong element is at a limit, such as {value:g}, {limits[value]}: the result saturates, so check its scale"
 
 
 def unwritten(failure: Mismatches) -> str | None:
@@ -42,7 +68,8 @@ def unwritten(failure: Mismatches) -> str | None:
         else f"{value:.6g}"
     )
     if (failure.survey.size > 1 or code == 0) and _is_filled(failure.actual, code):
-        return f"the dump is all {filling}: the kernel did not write this buffer, or it was saved too early"
+        other = "it computed NaN everywhere" if np.isnan(value) else "it was saved too early"
+        return f"the dump is all {filling}: the kernel did not write this buffer, or {other}"
     for region in failure.regions[:_REGIONS_TRIED]:
         if _holds_only(failure, region, code):
             cause = f"the tail of {region.tail} is not written" if region.tail else "that part is not written"
@@ -134,5 +161,5 @@ def region(failure: Mismatches) -> str | None:
         return None
     found = failure.region
     share = f"{failure.survey.count:,} of the {found.size:,} elements there"
-    hint = f"check the tail of {found.tail}" if found.tail else "check what is particular to that part"
-    return f"the errors are only in {found.text} ({share}): {hint}"
+    hint = f": check the tail of {found.tail}" if found.tail else ""
+    return f"the errors are only in {found.text} ({share}){hint}"

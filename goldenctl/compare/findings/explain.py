@@ -1,0 +1,143 @@
+"""Why one dump failed. Each finding is a hypothesis, stated only if it holds on the data."""
+
+from collections.abc import Callable, Sequence
+
+from goldenctl.compare.findings import arrangement, indices, numerics, overall, places, ranges, values
+from goldenctl.compare.findings.causes import described, with_law
+from goldenctl.compare.findings.evidence import Evidence, Mismatches
+from goldenctl.compare.findings.search import Cause, search
+from goldenctl.compare.judge import Judged
+from goldenctl.compare.results import Finding
+from goldenctl.compare.survey import Survey
+from goldenctl.edits import OF_CONSTANT_RESULTS, ROUNDS
+from goldenctl.edits.edit import Edit, Odds
+from goldenctl.evaluation.derive import Formula
+from goldenctl.parallel import Crew
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+
+Tests = Sequence[tuple[str, Callable[[Mismatches], str | None]]]
+
+# In each table the most specific comes first, and the first that holds ends it.
+OF_WRONG_SIZE: Sequence[tuple[str, Callable[[Evidence], str | None]]] = (
+    ("dtype", arrangement.dtype),
+    ("transposed", arrangement.transposed),
+    ("layout", arrangement.layout),
+    ("padded", arrangement.padded),
+)
+# What the dump shows by itself. An edit of the formula may then say how it came about.
+PATTERNS: Tests = (
+    ("saturated", values.saturated),
+    ("unwritten", values.unwritten),
+    *OF_WRONG_SIZE,
+    ("shifted", places.shifted),
+    ("nonfinite", values.nonfinite),
+    ("permuted", places.permuted),
+    ("scaled", values.scaled),
+    ("offset", values.offset),
+    ("rounding", numerics.rounding),
+    ("scaled", overall.scaled),
+)
+PATTERNS_OF_SMALL_ERRORS: Tests = (
+    ("rounding", numerics.rounding),
+    ("scaled", overall.scaled),
+    ("offset", overall.offset),
+)
+# Where ties leave a choice of indices, the golden's own choice proves little.
+PATTERNS_OF_INDICES: Tests = (
+    ("unwritten", values.unwritten),
+    ("offset", values.offset),
+    ("indices", indices.impossible),
+)
+LAST_RESORTS: Tests = (("precision", numerics.precision), ("region", values.region))
+
+_OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
+_LAWS = ("transposed", "shifted", "permuted", "scaled", "offset")  # These say all that happened, though not where.
+_NEARLY_ALL = 0.9
+CUT_SHORT_NOTE = "the search for a wrong step stopped at its budget; a smaller case, or stages, would let it finish"
+
+
+def _first(tests: Tests, failure: Mismatches) -> list[Finding]:
+    return next(([Finding(kind, text)] for kind, test in tests if (text := test(failure))), [])
+
+
+def _adds_to(pattern: Finding, cause: Cause) -> bool:
+    """Many edits give a mere factor or shift, and so does a slip in storing the result."""
+    edit = cause.edit
+    if pattern.kind == "rounding":
+        return edit.kind == "rounding" or (edit.kind == "precision" and not cause.is_partial)
+    if pattern.kind not in (*_LAWS, "unwritten"):
+        return True
+    is_telling = pattern.kind in ("scaled", "offset") and (
+        edit.place or (edit.odds is Odds.UNUSUAL and not cause.rivals)
+    )
+    return not cause.is_partial and (edit.odds is Odds.USUAL or bool(is_telling))
+
+
+def _lost_share(failure: Mismatches, kind: str) -> float:
+    survey = failure.survey
+    return (survey.nonfinite if kind == "nonfinite" else survey.count) / survey.size
+
+
+def _by_the_formula(
+    failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
+) -> tuple[list[Finding], Edit | None]:
+    kind = pattern[0].kind if pattern else ""
+    is_lost = kind in ("saturated", "nonfinite") and _lost_share(failure, kind) > _NEARLY_ALL
+    is_constant = kind == "unwritten" or is_lost
+    cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if is_constant else ROUNDS)
+    cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
+    shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)
+    of_values = [Finding("range", shared)] if shared else []
+    if cause is None:
+        notes += [CUT_SHORT_NOTE] * (is_cut_short and not pattern)
+        return of_values + ([] if of_values and kind == "unwritten" else pattern), None
+    if kind in ("scaled", "offset"):
+        return with_law(failure, cause, pattern[0]), cause.edit
+    is_kept = kind in ("nonfinite", "indices", *_LAWS)
+    return [described(failure, cause), *of_values, *(pattern if is_kept else [])], cause.edit
+
+
+def explain(
+    judged: Judged,
+    formula: Formula | None,
+    crew: Crew,
+    right_ones: Sequence[tuple[View, TensorSpec]] = (),
+    share: float = 1,
+) -> Edit | None:
+    """Gives the result its findings. Returns the edit that explains it, if one does."""
+    result, evidence = judged.result, (judged.dump, judged.target, judged.subject, judged.rule, crew)
+    if judged.actual is None:
+        sized = Evidence(*evidence)
+        found = next(([Finding(kind, text)] for kind, test in OF_WRONG_SIZE if (text := test(sized))), [])
+        result.findings = [*found, Finding("size", arrangement.size(sized))]
+        return None
+    survey = surveyed(judged, crew)
+    failure = Mismatches(*evidence, judged.actual, survey, formula, right_ones, share)
+    if judged.rule.standard != "auto" and (not survey.count or failure.fits(judged.actual)):
+        if survey.count:  # That is rounding noise, which every other hypothesis would "explain" as well.
+            result.notes.append("auto would pass every element of this dump: its errors are within rounding noise")
+            result.findings = _first([("rounding", numerics.rounding)], failure)
+        return None
+    are_indices = judged.subject.basis == "ranks"
+    pattern = _first(
+        PATTERNS_OF_INDICES if are_indices else PATTERNS if survey.count else PATTERNS_OF_SMALL_ERRORS, failure
+    )
+    result.findings, edit = pattern, None
+    if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
+        result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
+    result.findings = result.findings or _first(LAST_RESORTS[1:] if are_indices else LAST_RESORTS, failure)
+    if survey.nonfinite and result.findings[0].kind == "unwritten":
+        result.findings.append(Finding("nonfinite", values.nonfinite(failure) or ""))
+    return edit
+
+
+def surveyed(judged: Judged, crew: Crew) -> Survey:
+    """Gives the result its error map, its histogram and the smallest tolerance that would pass."""
+    assert judged.actual and judged.tally
+    result, tally = judged.result, judged.tally
+    survey = Survey(judged.target.against(judged.actual), judged.rule, crew)
+    result.histogram = survey.histogram()
+    result.smallest_passing = {} if tally.fatal else survey.smallest_passing(tally.totals(survey.size))
+    result.error_map = survey.error_map() if survey.count else None
+    return survey

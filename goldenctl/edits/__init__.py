@@ -1,0 +1,39 @@
+"""The bugs that kernels have, as small edits of a formula's graph. This package proposes them, and tests none."""
+
+from collections.abc import Callable, Iterable
+
+from goldenctl.edits import arithmetic, arrangement, curves, folds, formats, masks, pairing, reading, softmax, sums
+from goldenctl.edits.edit import Hypothesis
+from goldenctl.edits.outline import Site
+
+Family = Callable[[Site], Iterable[Hypothesis]]
+
+# Nearly any edit can give zeros or NaN. These do so for a reason that lies in the inputs.
+OF_CONSTANT_RESULTS: tuple[Family, ...] = (folds.padding, formats.overflows, softmax.overflows, curves.overflows)
+# A search tries each round at every site, and may stop after any round.
+ROUNDS: tuple[tuple[Family, ...], ...] = (
+    (
+        masks.moved,
+        arithmetic.constants,
+        arithmetic.operands,
+        curves.functions,
+        curves.activations,
+        pairing.parts,
+        pairing.repeats,
+        folds.reductions,
+        folds.scans,
+        folds.orders,
+        sums.lengths,
+        sums.last_terms,
+        softmax.slips,
+        *OF_CONSTANT_RESULTS,
+        formats.modes,
+        reading.transposed,
+        reading.skipped_calls,
+        arrangement.axes,
+        arrangement.pieces,
+        arrangement.slices,
+        arrangement.indices,
+    ),
+    (sums.ranges, arithmetic.factors, reading.inputs, reading.other_operands, formats.narrower),
+)

@@ -1,0 +1,142 @@
+"""Elements that are moved to the wrong places on the way: by transposes, reshapes, joins, slices and indices."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_params
+from goldenctl.edits.outline import Site
+from goldenctl.edits.pairing import regrouped
+from goldenctl.graph import indexing, moves
+from goldenctl.graph.leaves import constant, iota
+from goldenctl.graph.node import Node
+from goldenctl.rules.moves import axis_groups
+from goldenctl.tensors.dtypes import INT64
+
+_MOST_AXES = 4
+_PADDINGS = {"edge": "repeats the edge", "reflect": "mirrors the array", "wrap": "wraps around"}
+
+
+def _in_order(order: list[int], node: Node) -> Node:
+    return moves.reshape(moves.transpose(node.args[0], order), node.shape)
+
+
+def _other_orders(node: Node) -> Iterator[list[int]]:
+    """None for a transpose that moves only axes of size 1."""
+    own = list(node["order"])
+    places = [place for place, size in enumerate(node.shape) if size > 1]
+    long = [own[place] for place in places]
+    for axes in itertools.permutations(long) if long != sorted(long) and len(long) <= _MOST_AXES else ():
+        if list(axes) != long:
+            moved = dict(zip(places, axes, strict=True))
+            yield [moved.get(place, axis) for place, axis in enumerate(own)]
+
+
+def _neighbouring(shape: tuple[int, ...], group: slice) -> Iterator[tuple[int, int, int]]:
+    """The sizes of two long axes that follow each other in a group, and the elements after them."""
+    long = [axis for axis in range(len(shape))[group] if shape[axis] > 1]
+    for first, second in itertools.pairwise(long):
+        yield shape[first], shape[second], math.prod(shape[second + 1 :])
+
+
+def axes(site: Site) -> Iterator[Edit]:
+    node = site.node
+    if node.is_constant or node.op not in ("transpose", "reshape"):
+        return
+    old = node.args[0].shape
+    if node.op == "transpose":
+        for order in _other_orders(node):
+            long = [axis for axis in order if old[axis] > 1]
+            sizes = " x ".join(str(old[axis]) for axis in long)
+            how = "reshaped, and not transposed" if long == sorted(long) else f"transposed another way, to {sizes}"
+            yield site.edit(f"{site.say()} is {how}", partial(_in_order, order), Odds(long != sorted(long)))
+        return
+    for was, now in axis_groups(old, node.shape):
+        for first, second, inner in _neighbouring(node.shape, now):
+            words = f"{site.say()} is split as {second} x {first}, not as {first} x {second}"
+            yield site.edit(words, partial(regrouped, second, first, inner), Odds.UNUSUAL)
+        for first, second, inner in _neighbouring(old, was):
+            words = f"{site.say()} is joined as {second} x {first}, not as {first} x {second}"
+            yield site.edit(words, partial(regrouped, first, second, inner), Odds.UNUSUAL)
+
+
+def _padded_by(mode: Any, node: Node) -> Node:
+    (spans,), x = node["places"], node.args[1]
+    for axis, span in enumerate(spans):
+        if len(span) < node.shape[axis]:
+            places = np.pad(np.arange(len(span)), (span.start, node.shape[axis] - span.stop), mode)
+            x = indexing.take(x, constant(places, INT64), axis)
+    return x
+
+
+def _at_end(is_last: bool, node: Node) -> Node:
+    sizes = zip(node.shape, node.args[1].shape, strict=True)
+    spans = tuple(range(size)[-own:] if is_last else range(own) for size, own in sizes)
+    return moves.patched(node.args[0], spans, node.args[1])
+
+
+def pieces(site: Site) -> Iterator[Edit]:
+    node = site.node
+    if node.op != "patch" or node.is_constant:
+        return
+    if len(node.args) == 3 and node.args[1].shape == node.args[2].shape:
+        words = f"the two pieces of {site.say()} are joined in the other order"
+        yield site.edit(words, lambda n: n.rebuilt([n.args[0], *n.args[:0:-1]]))
+    elif len(node.args) > 3 and len({arg.shape for arg in node.args[1:]}) == 1:
+        yield site.edit(
+            "the pieces are joined from the last to the first", lambda n: n.rebuilt([n.args[0], *n.args[:0:-1]])
+        )
+    elif len(node.args) == 2 and node.args[0].is_constant:
+        for mode, words in _PADDINGS.items():
+            yield site.edit(f"the padding {words}", partial(_padded_by, mode))
+        for is_last, side in ((False, "after"), (True, "before")):
+            yield site.edit(f"all the padding comes {side} the data", partial(_at_end, is_last))
+
+
+def _from_the_start(axis: int, node: Node) -> Node:
+    spans = list(node["spans"])
+    spans[axis] = range(0, len(spans[axis]) * abs(spans[axis].step), abs(spans[axis].step))
+    return node.rebuilt(node.args, spans=tuple(spans))
+
+
+def slices(site: Site) -> Iterator[Edit]:
+    node = site.node
+    if node.op != "slice" or node.is_constant:
+        return
+    for axis in (axis for axis, size in enumerate(node.args[0].shape) if size != node.shape[axis]):
+        for by, words in ((-1, "one place too late"), (1, "one place too early")):
+            change = on_operand(0, partial(moves.rolled, shift=by, axis=axis))
+            yield site.edit(f"the slice of {site.say()} starts {words}", change)
+        if any(each["spans"][axis].start for each in site.nodes):
+            yield site.edit(f"the slice of {site.say()} always starts at 0", partial(_from_the_start, axis))
+
+
+def _moved_index(by: int, index: Node) -> Node:
+    moved = index.then("add", constant(by, INT64))
+    return moved.then("integer_remainder", constant(index["size"], INT64))
+
+
+def _counting(axis: int, index: Node) -> Node:
+    places = moves.reshape(iota(index.shape[axis]), [-1 if each == axis else 1 for each in range(index.ndim)])
+    return index.rebuilt([moves.broadcast(places, index.shape)])
+
+
+def indices(site: Site) -> Iterator[Edit]:
+    node = site.node
+    if node.op not in ("gather", "scatter") or node.is_constant:
+        return
+    changes: dict[str, Change] = {
+        "one too high": partial(_moved_index, 1),
+        "one too low": partial(_moved_index, -1),
+        "ignored, so that the items are taken in order": partial(_counting, node["axis"]),
+    }
+    for words, change in changes.items():
+        yield site.edit(f"the indices into {site.say(node.args[0])} are {words}", on_operand(1, change))
+    if node.op == "scatter" and node["combine"] in ("set", "sum"):
+        is_sum = node["combine"] == "sum"
+        words = "each update replaces what is there" if is_sum else "each update is added to what is there"
+        yield site.edit(words, with_params(combine="set" if is_sum else "sum"))

@@ -1,0 +1,91 @@
+"""An edit of a graph, and the two kinds of hypothesis that become one once they are fitted to a dump."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from goldenctl.graph.gradients import differentiated
+from goldenctl.graph.node import Node, ancestors, new_node
+from goldenctl.graph.places import Place
+
+Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.
+ELEMENTS = "<elements>"  # In words that are a whole sentence, this stands for the elements that the edit explains.
+
+
+class Odds(IntEnum):
+    """Of several edits that give the same dump, the more usual one is named."""
+
+    USUAL = 0
+    UNUSUAL = 1
+    VAGUE = 2  # It could stand at many steps, as a factor can.
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    words: str  # the rest of "the dump is right if"
+    changes: Mapping[Node, Change]
+    place: Place | None
+    odds: Odds = Odds.USUAL
+    kind: str = "step"
+    # By step: the operands, each with its place, for which it reads another node of the formula.
+    rewired: Mapping[Node, tuple[int, Node]] = field(default_factory=dict)
+    fitted: int = 0  # how many numbers in it were read off the dump
+    advice: str = ""  # a parameter of the case that makes this very edit
+    is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
+
+    def applied(self, nodes: Sequence[Node]) -> dict[Node, Node]:
+        """`nodes` is a whole graph, operands first. Gives the new version of each node that differs."""
+        new: dict[Node, Node] = {}
+        for node in nodes:
+            args = node.args
+            if node.op == "gradient":
+                x, *others = (new.get(arg, arg) for arg in args)
+                is_read = args[0] in ancestors(others[::2])  # An edit of how it is read lies between the two.
+                new[node] = differentiated(args[0] if is_read else x, others[::2], others[1::2])
+                continue
+            if node in self.rewired:
+                args = with_item(args, *self.rewired[node])
+            elif node not in self.changes and not any(arg in new for arg in args):
+                continue
+            rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
+            new[node] = self.changes[node](rebuilt) if node in self.changes else rebuilt
+        return new
+
+
+@dataclass(frozen=True)
+class Dial:
+    """An edit for each value of one number. `own` is the value that changes nothing."""
+
+    at: Callable[[float], Edit]
+    own: float
+    guesses: Sequence[float]
+    is_divisor: bool = False  # The result then follows its reciprocal more nearly in a line.
+
+
+@dataclass(frozen=True)
+class Span:
+    """An edit for each range of a sum's terms, and each weight that those terms may have in place of 1."""
+
+    at: Callable[[range, float], Edit]
+    total: Node
+    terms: Node  # with the axes of `total`, and a last one along the sum
+
+
+NO_EDIT = Edit("", {}, None)
+Hypothesis = Edit | Dial | Span
+
+
+def with_item(args: tuple[Node, ...], place: int, new: Node) -> tuple[Node, ...]:
+    return (*args[:place], new, *args[place + 1 :])
+
+
+def on_operand(place: int, change: Change) -> Change:
+    return lambda node: node.rebuilt(with_item(node.args, place, change(node.args[place])))
+
+
+def with_op(op: str) -> Change:
+    return lambda node: new_node(op, node.args, node.shape, node.dtype, node.params, node.place)
+
+
+def with_params(**params: object) -> Change:
+    return lambda node: node.rebuilt(node.args, **params)
