@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from goldenctl.api.arrays import Reference, reference
     from goldenctl.api.checking import check
     from goldenctl.api.folders import clean, gen, list_cases
+    from goldenctl.api.hunting import hunt
     from goldenctl.api.judging import assert_matches, judge
     from goldenctl.api.loading import load
     from goldenctl.compare.results import Report
@@ -27,6 +28,7 @@ _HOMES = {
     "pytorch.supplied": ("formula_for",),
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
+    "api.hunting": ("hunt",),
     "api.loading": ("load",),
     "recording": ("cast", "erf", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
     "compare.results": ("Report",),
@@ -48,6 +50,7 @@ __all__ = [
     "erf",
     "formula_for",
     "gen",
+    "hunt",
     "judge",
     "list_cases",
     "load",

@@ -54,6 +54,11 @@ def _choices(kind: Any) -> list[Any]:
     return [each for each in typing.get_args(kind) if each is not type(None)] if is_union else [kind]
 
 
+def is_size(kind: Any) -> bool:
+    """Whether a parameter is a size, or holds sizes."""
+    return kind in (Size, Length) or any(map(is_size, typing.get_args(kind)))
+
+
 def describe(kind: Any) -> str:
     words = []
     for each in _choices(kind):

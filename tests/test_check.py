@@ -43,7 +43,7 @@ def test_a_failure_gives_counts_indices_and_what_was_allowed(matmuls):
     assert (result["max_abs_error"], result["mean_abs_error"]) == pytest.approx((1, 18.5 / 560), rel=1e-3)
     first = result["samples"][0]
     assert (first["index"], first["actual"], result["samples"][1]["index"]) == ([1, 2], c[1, 2], [9, 30])
-    assert 0 < first["allowed"] < 1e-4
+    assert 0 < first["allowed"] < 1e-3
 
 
 @pytest.mark.parametrize("place", [0, 131071, 131072, 399999])

@@ -49,7 +49,7 @@ def test_gen_rebuilds_it_with_the_same_tensors_and_clean_removes_it(old):
         return {name: data for name, data in tree(old / "golden").items() if name.endswith(".bin")}
 
     before = tensors()
-    assert "moved" not in old.run("gen").stderr
+    assert "moved" not in old.run("gen", "--inputs", "ordinary").stderr
     assert tensors() == before
     old.run("clean")
     assert not (old / "golden").exists() or tree(old / "golden") == {}

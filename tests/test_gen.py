@@ -20,12 +20,22 @@ mlp = { op = "swiglu_mlp", tokens = 4, hidden = 300, intermediate = 70 }
 cast = { op = "cast", out_dtype = "e4m3", shape = [999], inputs.x.edges = true }
 """
 PINNED = {
-    "S.cast": "b8912aeb5da6f51f",
-    "S.gated": "db1b6d4cdc7da429",
-    "S.half": "2d3cd2a7d6b9eb83",
-    "S.int8": "b25bc6548f877c82",
-    "S.mlp": "0f4d0a1aa8557a90",
-    "S.single": "e5cb41b7750d7bfd",
+    "mixed": {
+        "S.cast": "b8912aeb5da6f51f",
+        "S.gated": "db1b6d4cdc7da429",
+        "S.half": "d46ae81427dc4d57",
+        "S.int8": "d42212e96a841dca",
+        "S.mlp": "555c3d1e95e23da2",
+        "S.single": "f66886d73051aad2",
+    },
+    "ordinary": {
+        "S.cast": "b8912aeb5da6f51f",
+        "S.gated": "db1b6d4cdc7da429",
+        "S.half": "2d3cd2a7d6b9eb83",
+        "S.int8": "b25bc6548f877c82",
+        "S.mlp": "0f4d0a1aa8557a90",
+        "S.single": "e5cb41b7750d7bfd",
+    },
 }
 
 
@@ -68,10 +78,11 @@ def test_config_is_what_pyptos_loader_reads(project):
     assert {"version", "timestamp"} <= json.loads((project / "golden/S.c/golden_desc.json").read_text()).keys()
 
 
-def test_bytes_are_pinned(project):
+@pytest.mark.parametrize("regime", ["ordinary", "mixed"])
+def test_bytes_are_pinned(project, regime):
     """A change here changes every user's goldens. If it is meant, raise REVISION and say so in the changelog."""
     project.write("cases.toml", MIXED)
-    project.gen()
+    project.gen(inputs=regime)
     files = tree(project / "golden")
     found = {
         case: hashlib.sha256(
@@ -79,7 +90,7 @@ def test_bytes_are_pinned(project):
         ).hexdigest()[:16]
         for case in sorted(os.listdir(project / "golden"))
     }
-    assert found == PINNED
+    assert found == PINNED[regime]
 
 
 def test_bytes_do_not_depend_on_selection_threads_or_the_cpu(project):

@@ -372,7 +372,8 @@ def test_a_plugin_may_be_written_in_pytorch(project):
         """,
     )
     project.write(
-        "cases.toml", 'plugins = ["ops.py"]\nsuite.S.cases.c = { op = "noisy", m = 8, k = 64, n = 4, dtype = "fp16" }'
+        "cases.toml",
+        'regime = "ordinary"\nplugins = ["ops.py"]\nsuite.S.cases.c = { op = "noisy", m = 8, k = 64, n = 4, dtype = "fp16" }',
     )
     project.run("gen")
     project.run("gen", "-o", "again")

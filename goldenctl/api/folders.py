@@ -46,10 +46,11 @@ def _request(
     scripts: Sequence[PathLike],
     seed: int | None,
     shard: str | None,
+    regime: str | None,
     allow_unknown: bool = False,
 ) -> Request:
     file, folders = None if catalog is None else Path(catalog), [Path(folder) for folder in scripts]
-    return Request(as_list(patterns), as_list(exclude) or (), file, folders, seed, shard, allow_unknown)
+    return Request(as_list(patterns), as_list(exclude) or (), file, folders, seed, shard, allow_unknown, regime)
 
 
 @dataclass
@@ -74,10 +75,11 @@ def gen(
     jobs: int | None = None,
     force: bool = False,
     allow_unknown: bool = False,
+    inputs: str | None = None,
 ) -> list[Made]:
     """Writes the selected cases, as `goldenctl gen` does. Raises GoldenctlError if any could not be made."""
     results = run_gen(
-        _request(patterns, exclude, catalog, scripts, seed, shard, allow_unknown), Path(output), jobs, force
+        _request(patterns, exclude, catalog, scripts, seed, shard, inputs, allow_unknown), Path(output), jobs, force
     )
     if any(each.error for each in results):
         raise GenerationError(results)
@@ -93,9 +95,10 @@ def list_cases(
     exclude: Patterns = None,
     seed: int | None = None,
     shard: str | None = None,
+    inputs: str | None = None,
 ) -> list[Listed]:
     """The selected cases and their state, as `goldenctl list` gives them."""
-    return run_list(_request(patterns, exclude, catalog, scripts, seed, shard), Path(output))[1]
+    return run_list(_request(patterns, exclude, catalog, scripts, seed, shard, inputs), Path(output))[1]
 
 
 def list_operators(patterns: Patterns = None, catalog: PathLike | None = None) -> list[Operator]:

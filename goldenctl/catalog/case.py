@@ -8,7 +8,7 @@ from typing import Any
 
 import xxhash
 
-from goldenctl.catalog.sources import Source
+from goldenctl.catalog.sources import MIXED, Source
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.signature import Signature
 from goldenctl.standards.choice import Choice
@@ -45,6 +45,10 @@ class Case:
     accumulator: DType  # what a signature or a formula gets as `accumulate`
     check: Choice | None = None
     seed: int = 0
+    regime: str = MIXED
+    # What it was made from, so that a hunt can vary it.
+    table: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    folder: Path = field(default=Path(), compare=False)
 
     @property
     def out_dtype(self) -> DType:
@@ -62,7 +66,7 @@ class Case:
         """Changes when anything that decides the case's files does, and not when the catalog moves."""
         fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
         definition = (
-            (REVISION, self.name, self.seed, self.op.name, fingerprint, self.parameters),
+            (REVISION, self.name, self.seed, self.regime, self.op.name, fingerprint, self.parameters),
             [{**vars(each), "overrides": sorted(each.overrides.items())} for each in self.inputs.values()],
             (self.outputs, self.dtype, self.declared.as_keys(), self.check),
         )

@@ -11,6 +11,7 @@ import tomli
 from goldenctl.catalog import sweeps
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.resolve import Table, only_known, resolve, tables_in
+from goldenctl.catalog.sources import regime_named
 from goldenctl.errors import GoldenctlError, Mistakes, explain, unknown
 from goldenctl.names import case_name, family_of
 from goldenctl.ops import builtin_operators
@@ -87,7 +88,7 @@ class _Reader:
         self._seen: set[Path] = set()
         self._count = 0
 
-    def read(self, path: Path, seed: int, includers: tuple[Path, ...] = ()) -> None:
+    def read(self, path: Path, seed: int, defaults: Table, includers: tuple[Path, ...] = ()) -> None:
         real = path.resolve()
         require(real not in includers, f"the includes form a cycle through {path}")
         require(len(includers) < DEEPEST_INCLUDE, f"includes are nested deeper than {DEEPEST_INCLUDE}")
@@ -96,8 +97,9 @@ class _Reader:
         self._seen.add(real)
         top = _parse(path)
         with _at(path):
-            only_known("key", top, ("seed", "suite", "include", "plugins", "scripts"))
+            only_known("key", top, ("seed", "regime", "suite", "include", "plugins", "scripts"))
             seed = checked("seed", top.get("seed", seed), int)
+            defaults = {"regime": regime_named(top["regime"])} if "regime" in top else defaults
             if not includers:
                 self.catalog.seed = seed
             listed = {
@@ -108,9 +110,9 @@ class _Reader:
             for plugin in listed["plugins"]:
                 self._add_plugin(plugin)
             for included in listed["include"]:
-                self.read(included, seed, (*includers, real))
+                self.read(included, seed, defaults, (*includers, real))
             for suite, keys in tables_in("suite", top.get("suite", {})).items():
-                self._add_suite(path, suite, keys, seed)
+                self._add_suite(path, suite, {**defaults, **keys}, seed)
 
     def _add_plugin(self, path: Path) -> None:
         if path.resolve() in self._seen:
@@ -133,21 +135,24 @@ class _Reader:
                 self.entries += [(path, *each, seed) for each in sweeps.expanded(f"{suite}.{name}", table)]
 
 
-def load_catalog(path: Path | None = None, seed: int | None = None, *, or_shipped: bool = True) -> Catalog:
-    """`path`, else ./cases.toml, else the shipped catalog. `seed` overrides the catalogs' own."""
+def load_catalog(
+    path: Path | None = None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
+) -> Catalog:
+    """`path`, else ./cases.toml, else the shipped catalog. `seed` and `regime` override the catalogs' own."""
+    overrides = {} if regime is None else {"regime": regime_named(regime)}
     is_shipped = path is None and not LOCAL.exists()
     if is_shipped and not or_shipped:
         return Catalog()
     path = shipped_catalog() if is_shipped else path or LOCAL
     reader = _Reader(catalog := Catalog(path, is_shipped))
-    reader.read(path, 0)
+    reader.read(path, 0, {})
     homes: dict[str, Path] = {}
     for file, name, table, own_seed in reader.entries:
         with catalog.defining(file, name):
             require(name not in homes, f"the name is already used in {homes.get(name)}")
             homes[case_name(name)] = file
             catalog.cases[name] = resolve(
-                name, table, catalog.operator, file.parent, own_seed if seed is None else seed
+                name, {**table, **overrides}, catalog.operator, file.parent, own_seed if seed is None else seed
             )
     for name in (name for name in homes if "/" in name and family_of(name) == name):
         for outer in (str(parent) for parent in Path(name).parents if str(parent) in homes):

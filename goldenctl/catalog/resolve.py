@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from goldenctl.catalog.case import Case, Input
-from goldenctl.catalog.sources import KINDS, default_source, parse_source
+from goldenctl.catalog.sources import KINDS, MIXED, ORDINARY, default_source, parse_source, regime_named
 from goldenctl.errors import GoldenctlError, Mistakes, MistakesError, unknown
 from goldenctl.names import CONFIG, FORMULA, MARKER, allowance_file, relative_path
 from goldenctl.ops.declare import Operator
@@ -24,7 +24,7 @@ from goldenctl.tensors.views import default_c0
 MOST_AXES = 16
 MOST_ELEMENTS = 1 << 38
 
-_COMMON_KEYS = ("op", "dtype", "out_dtype", "inputs", "outputs", "check", "compute", "accumulate", "sweep")
+_COMMON_KEYS = ("op", "dtype", "out_dtype", "inputs", "outputs", "check", "compute", "accumulate", "regime", "sweep")
 _FILE_KEYS = ("bin_file", "layout", "c0")
 _INPUT_KEYS = (*KINDS, "shape", "dtype", "set", "edges", *_FILE_KEYS)
 _OUTPUT_KEYS = (*_FILE_KEYS, "padded_shape")
@@ -90,7 +90,24 @@ def resolve(name: str, table: Table, find: Callable[[str], Operator], folder: Pa
         with mistakes.noted():
             computed[t] = _output(t, tensor, outputs.get(t, {}), out_dtype or dtype)
     mistakes.stop_if_any()
-    case = Case(name, op, parameters, dtype, signature, drawn, computed, declared, accumulate, check, seed)
+    # A fixed tolerance does not follow the inputs, and would fail a right kernel on harsh ones.
+    regime = regime_named(table.get("regime", ORDINARY if check and check.standard != "auto" else MIXED))
+    case = Case(
+        name,
+        op,
+        parameters,
+        dtype,
+        signature,
+        drawn,
+        computed,
+        declared,
+        accumulate,
+        check,
+        seed,
+        regime,
+        table,
+        folder,
+    )
     files = [*(spec.file for spec in case.specs), *(allowance_file(spec.file) for spec in case.outputs.values())]
     for file, count in Counter(map(str.lower, [*files, CONFIG, FORMULA, MARKER])).items():
         require(count == 1, f"bin_file: two files of the case would be named {file!r}")

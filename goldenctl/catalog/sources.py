@@ -15,6 +15,24 @@ from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.views import View
 
 KINDS = ("uniform", "normal", "integers", "signed", "fill", "values", "file")
+# Under `mixed`, a few lines of each default input take each of the later regimes, and the rest stay ordinary.
+MIXED, ORDINARY = "mixed", "ordinary"
+REGIME_NAMES = (
+    MIXED,
+    ORDINARY,
+    "large",
+    "huge",
+    "outliers",
+    "offset",
+    "negative",
+    "positive",
+    "zeros",
+    "tiny",
+    "ties",
+    "masked",
+    "rounding",
+    "ends",
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,12 @@ class Source:
     kind: str
     args: tuple[Any, ...]
     is_default: bool = False
+
+
+def regime_named(given: object) -> str:
+    if given not in REGIME_NAMES:
+        raise GoldenctlError(f"unknown regime {given!r}; choose from {', '.join(REGIME_NAMES)}")
+    return str(given)
 
 
 def _flattened(values: Any) -> Iterator[Any]:

@@ -6,12 +6,15 @@ import sys
 
 def main() -> None:
     """The one error boundary. Everything slow to import is imported inside it."""
-    debug = "--debug" in sys.argv
+    arguments, command = sys.argv[1:], []
+    if "hunt" in arguments[:2] and "--" in arguments:  # What follows is not ours to read.
+        arguments, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+    debug = "--debug" in arguments
     try:
         gc.disable()  # Imports make many objects and no garbage.
         from goldenctl.cli.app import run
 
-        run([argument for argument in sys.argv[1:] if argument != "--debug"], debug)
+        run([argument for argument in arguments if argument != "--debug"], debug, command)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import goldenctl
-from goldenctl.cli import check, folders, show
+from goldenctl.cli import check, folders, hunt, show
 from goldenctl.cli.arguments import normalised, report_files
 from goldenctl.parallel import ONE_BLAS_THREAD
 from goldenctl.report.files import void_earlier
@@ -25,6 +25,7 @@ app = typer.Typer(
 COMMANDS: dict[str, Callable[..., None]] = {
     "gen": folders.gen,
     "check": check.check,
+    "hunt": hunt.hunt,
     "list": folders.list_cases,
     "show": show.show,
     "clean": folders.clean,
@@ -49,9 +50,11 @@ def options(
         raise typer.Exit
 
 
-def run(arguments: list[str], debug: bool) -> None:
+def run(arguments: list[str], debug: bool, command: list[str]) -> None:
+    """`command` is a user's, which hunt runs."""
     if not {"-h", "--help"}.intersection(arguments):  # Before the parser, which may refuse the rest.
         void_earlier(report_files(arguments))
+    environment = dict(os.environ)
     os.environ.update(ONE_BLAS_THREAD)  # before NumPy loads, which then also starts sooner
     for name in ("stdin", "stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # closed by the caller
@@ -60,4 +63,8 @@ def run(arguments: list[str], debug: bool) -> None:
             stream.reconfigure(errors="backslashreplace")
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:  # Each takes typer a while to read.
         app.command(name)(COMMANDS[name])
-    app(normalised(arguments), prog_name="goldenctl", obj={"debug": debug})
+    app(
+        normalised(arguments),
+        prog_name="goldenctl",
+        obj={"debug": debug, "command": command, "environment": environment},
+    )

@@ -32,6 +32,15 @@ Scripts = Annotated[
     list[Path] | None, Option("-p", "--path", metavar="DIR", help="A folder of GoldenRegister scripts.")
 ]
 Seed = Annotated[int | None, Option("--seed", metavar="N", help="Overrides the catalog's seed.")]
+Regime = Annotated[
+    str | None,
+    Option(
+        "--inputs",
+        metavar="REGIME",
+        help="One kind of values for every case: mixed, ordinary, large, huge, outliers, offset, negative, positive, "
+        "zeros, tiny, ties, masked, rounding or ends.",
+    ),
+]
 Jobs = Annotated[
     int | None,
     Option(

@@ -32,6 +32,7 @@ def gen(
     output: given.Output = Path("golden"),
     catalog: given.Catalog = None,
     seed: given.Seed = None,
+    regime: given.Regime = None,
     jobs: given.Jobs = None,
     force: Annotated[bool, Option("--force", "--clean", help="Rebuild the selected cases, fresh or not.")] = False,
     exclude: given.Exclude = None,
@@ -54,7 +55,7 @@ def gen(
 
     gc.enable()
     wanted = given.selection(patterns, cases, cases_from)
-    request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown)
+    request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime)
     started = time.perf_counter()
     with progress_bar("generating", quiet) as progress:
         results = run_gen(
@@ -75,6 +76,7 @@ def list_cases(
     output: given.Output = Path("golden"),
     catalog: given.Catalog = None,
     seed: given.Seed = None,
+    regime: given.Regime = None,
     as_json: given.Json = False,
     ops: Annotated[bool, Option("--ops", help="Describe the operators instead.")] = False,
     exclude: given.Exclude = None,
@@ -104,7 +106,9 @@ def list_cases(
             dumps([*map(listings.operator_data, operators)]) if as_json else listings.operator_lines(operators, screen)
         )
         return
-    work, listed = run_list(Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown), output)
+    work, listed = run_list(
+        Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime), output
+    )
     _say_sources(work)
     for script in work.broken:
         tell(script.error or "", "warning")

@@ -15,7 +15,7 @@ _STRETCH, _STRETCHES = 1024, 4
 
 
 def allowance_width(target: Target) -> float | None:
-    """The mean allowance over the mean size of the output, on the judged elements of a fixed sample."""
+    """The mean allowance over the mean size of the output, on the judged elements of a sample that are not zero."""
     golden, verdict = target.golden, target.verdict
     if not target.table or verdict.basis == "ranks":
         return None
@@ -25,7 +25,7 @@ def allowance_width(target: Target) -> float | None:
     words = np.concatenate([target.table.read(box).ravel() for box in boxes])
     # The golden is itself rounded, so a result that equals it may have been half a step away.
     room = widest(verdict, words, values, golden.dtype) + spacing(values, golden.dtype) / 2
-    is_judged = np.isfinite(room) & np.isfinite(values)
+    is_judged = np.isfinite(room) & np.isfinite(values) & (values != 0)
     size = np.abs(values[is_judged]).sum()
     return float(room[is_judged].sum() / size) if size else None
 

@@ -148,7 +148,7 @@ class Sitting:
                 except EXPECTED as error:
                     results.append(unjudged(name, error, self._options))
             marked = self._stages(stages, judged) if stages else []
-            if any(each.result.status == "fail" for each in (*marked, *judged)):
+            if self._options.explains and any(each.result.status == "fail" for each in (*marked, *judged)):
                 self._explain([*marked, *judged])
             return [self._settled(each) for each in (*(each.result for each in marked), *results)]
 

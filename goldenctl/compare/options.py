@@ -19,6 +19,7 @@ class Options:
     shape: Shape | None = None
     outputs: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    explains: bool = True
 
     def dtype_for(self, *names: str) -> DType | None:
         forms = [form for name in names for form in spellings(name)]

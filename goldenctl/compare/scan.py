@@ -13,7 +13,7 @@ from goldenctl.parallel import Crew
 from goldenctl.standards.pair import Pair
 from goldenctl.standards.rule import Rule, Totals
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.views import View
 
 SAMPLES = 10
@@ -187,7 +187,9 @@ def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
     golden, size = comparison.golden, comparison.golden.size
     if golden.dtype.min > 0:
         return False
-    zeros = Comparison(Zeros(golden), golden, comparison.table, comparison.has_ranks, comparison.rank_axis)
+    zeros = Comparison(
+        Zeros(golden.dtype, golden.shape), golden, comparison.table, comparison.has_ranks, comparison.rank_axis
+    )
     walked, boxes = zeros.blocks()
     if not comparison.has_ranks:
         glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
@@ -203,11 +205,11 @@ def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
 
 
 class Zeros(View):
-    def __init__(self, like: View, shape: Shape | None = None) -> None:
-        self.dtype, self.shape = like.dtype, like.shape if shape is None else shape
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
 
     def read(self, box: Box) -> Array:
         return np.zeros(extents(box), self.dtype.storage)
 
     def reshaped(self, shape: Shape) -> View:
-        return Zeros(self, shape)
+        return Zeros(self.dtype, shape)

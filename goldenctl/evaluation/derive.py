@@ -48,6 +48,7 @@ class Formula:
     stages: Mapping[str, Node] = field(default_factory=dict)
     labels: Mapping[Node, str] = field(default_factory=dict)  # for the inputs of a function: its arguments' names
     forward: Mapping[str, Node] = field(default_factory=dict)  # results that hold gradients, with `gradient` nodes
+    asked: frozenset[str] = frozenset()  # the inputs whose values steered the formula while it was recorded
 
     @classmethod
     def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":
@@ -56,7 +57,8 @@ class Formula:
             (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
             forward |= {name: marked} if marked is not result else {}
         dtypes = {name: node.dtype for name, node in results.items()}
-        return cls(results, declared, ulps, dtypes, graph.stages, forward=forward)
+        asked = frozenset(node["name"] for node in ancestors(graph.asked) if node.op == "input")
+        return cls(results, declared, ulps, dtypes, graph.stages, forward=forward, asked=asked)
 
     def nodes_by_name(self) -> dict[str, Node]:
         """All that is kept beside the golden. No tensor's name has a slash."""

@@ -5,7 +5,6 @@ import os
 from goldenctl.catalog.case import Case
 from goldenctl.errors import RefusedError
 from goldenctl.generate.job import Made
-from goldenctl.generate.sampling import fill, stream_key
 from goldenctl.names import CONFIG, FORMULA, MARKER, RECORD, allowance_file
 from goldenctl.parallel import Crew
 from goldenctl.store.cleaning import erase, owned_files
@@ -19,9 +18,6 @@ from goldenctl.tensors.boxes import BLOCK
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
-_MOST_DRAWS = 16
-_MOST_BY_CHANCE = 64  # More elements than this are not all near zero by chance.
-
 
 class CatalogJob:
     def __init__(self, case: Case, source: str, is_shipped: bool) -> None:
@@ -33,6 +29,8 @@ class CatalogJob:
         self.is_quick = self.nbytes < 4 * BLOCK
         self._origin: Origin = "shipped" if is_shipped else "catalog"
         self._key = ""
+        # Known once it is built.
+        self.has_probes, self.unjudgeable = False, list[str]()
 
     @property
     def key(self) -> str:
@@ -89,27 +87,19 @@ class CatalogJob:
                 )
 
     def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
-        """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
-        from goldenctl.generate.evaluate import evaluate  # `list`, and a gen with nothing to do, load none of this.
+        from goldenctl.generate.making import make  # `list`, and a gen with nothing to do, load none of this.
         from goldenctl.graph.document import to_json
-
-        case = self.case
-        may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values()) and self.is_quick
 
         def create(spec: TensorSpec) -> View:
             return spec.view(writer.create(spec.file, spec.nbytes))
 
-        for draw in range(_MOST_DRAWS):
-            if draw:
-                writer.discard()
-            inputs = {name: create(each.spec) for name, each in case.inputs.items()}
-            for name, view in inputs.items():
-                fill(view, case.inputs[name], stream_key(case.seed, case.name, name, draw), crew)
+        def seal_inputs() -> None:
             if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
                 writer.seal()
-            result = evaluate(case, inputs, create, crew)
-            if not (may_redraw and any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)):
-                break
+
+        case = self.case
+        drawn, result = make(case, create, crew, seal_inputs, writer.discard)
+        self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
         made.warnings += result.warnings
         formula, verdicts = result.formula, {name: target.verdict for name, target in result.targets.items()}
         writer.write_text(CONFIG, config_text(case, verdicts, list(formula.stages) if formula else []))

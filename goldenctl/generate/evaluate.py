@@ -30,6 +30,7 @@ class Evaluation:
     formula: Formula | None
     warnings: list[str]
     void: list[str]  # the outputs for which a dump of zeros would pass
+    unjudgeable: list[str]  # why, for each output that cannot be judged
 
 
 def _plain(view: View) -> Array:
@@ -68,13 +69,14 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
 
 def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list[str], crew: Crew) -> Evaluation:
     """Says early what `check` would: which outputs cannot be judged, and why."""
-    targets, void = {}, []
+    targets, void, unjudgeable = {}, [], []
     for name, each in found.items():
         target = Target(each.spec, each.golden, each.verdict, each.table)
         if why_unjudgeable(target):
             grew_at = step_that_grew(formula, name, crew) if formula else ""
             target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))
-            warnings.append(f"{name} {why_unjudgeable(target)}")
+            unjudgeable.append(f"{name} {why_unjudgeable(target)}")
+            warnings.append(unjudgeable[-1])
             void.append(name)
         elif each.verdict.unjudged:
             warnings.append(f"{each.verdict.unjudged:,} of the {each.spec.size:,} elements of {name} cannot be judged")
@@ -82,7 +84,7 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
             warnings.append(f"a dump of zeros would pass for {name}")
             void.append(name)
         targets[name] = target
-    return Evaluation(targets, formula, warnings, void)
+    return Evaluation(targets, formula, warnings, void, unjudgeable)
 
 
 def evaluate(

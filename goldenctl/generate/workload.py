@@ -28,6 +28,7 @@ class Request:
     seed: int | None = None
     shard: str | None = None
     allow_unknown: bool = False
+    regime: str | None = None
 
 
 @dataclass
@@ -96,7 +97,7 @@ def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Sha
 def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     """The jobs are good until the block ends, when the scripts' workers do."""
     shard = Shard.parse(request.shard) if request.shard is not None else None
-    catalog = load_catalog(request.catalog, request.seed, or_shipped=not request.script_folders)
+    catalog = load_catalog(request.catalog, request.seed, regime=request.regime, or_shipped=not request.script_folders)
     folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
     work = Workload(_sources(catalog, folders))
 

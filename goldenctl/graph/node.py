@@ -60,6 +60,7 @@ class Graph:
     nodes: dict[object, Node] = field(default_factory=dict)
     stages: dict[str, Node] = field(default_factory=dict)  # the intermediates that the formula has marked
     gradients: dict[Node, Node] = field(default_factory=dict)  # what autograd gave, each with a `gradient` node
+    asked: set[Node] = field(default_factory=set)  # the nodes whose values steered the formula
     place: Place | None = None  # if set, that of new steps, whatever code is running
 
     @contextmanager

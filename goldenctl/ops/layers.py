@@ -118,12 +118,14 @@ def attention(
     scores = (grouped @ k[:, :, None].mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
     # Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score.
     is_spoilt = ~np.isfinite(scores).all(-1, keepdims=True)
+    lead = kv_len - q_len if causal and align == "bottom_right" else 0
     if causal:
-        lead = kv_len - q_len if align == "bottom_right" else 0
-        require(lead >= 0, "with align = 'bottom_right', q_len cannot exceed kv_len")
         scores = np.where(np.arange(kv_len, like=q) <= np.arange(q_len, like=q)[:, None] + lead, scores, -np.inf)
     out = goldenctl.unjudged(goldenctl.may_round(softmax(scores), v.format), is_spoilt) @ v[:, :, None]
-    return goldenctl.unjudged(out, ~np.isfinite(out)).reshape(q.shape)
+    out = goldenctl.unjudged(out, ~np.isfinite(out))
+    if lead < 0:  # The first rows have no key.
+        out = np.where(np.arange(q_len, like=q)[:, None] + lead >= 0, out, 0)
+    return out.reshape(q.shape)
 
 
 @operator(

@@ -15,6 +15,7 @@ from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT3
 from goldenctl.tensors.rounding import Mode
 
 MX_BLOCK = 32
+_ANY_USUAL_SCALE = 6.0  # six deviations, of which a scale of 1 uses one
 
 
 def saturated(x: Any, dtype: DType) -> Any:
@@ -103,9 +104,13 @@ def _dynamic_tensors(out_dtype: DType | None, shape: Sizes) -> Signature:
 @operator(_dynamic_tensors, name="dynamic_quantize dynamic_quant", takes="float")
 def dynamic_quantize(x: Any, *, out_dtype: DType) -> Any:
     """Each row divided by scale = its largest magnitude / out_dtype's largest value."""
+    from goldenctl.recording.extras import anywhere_up_to  # Listing the operators does not load the graph.
+
     largest = np.abs(x).max(-1, keepdims=True)
     scale = largest / np.float32(out_dtype.max)
-    return saturated(np.where(largest == 0, 0.0, x / scale), out_dtype), scale[..., 0]
+    # Any scale turns zeros back into zeros. Kernels put a floor under it, or make it 1.
+    stored = np.where(largest == 0, anywhere_up_to(_ANY_USUAL_SCALE, FLOAT32), scale)
+    return saturated(np.where(largest == 0, 0.0, x / scale), out_dtype), stored[..., 0]
 
 
 def _mx_tensors(out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signature:

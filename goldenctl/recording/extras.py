@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from goldenctl.graph import composites, steps
+from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, open_graph
 from goldenctl.names import relative_path
 from goldenctl.parameters import require
@@ -11,7 +12,7 @@ from goldenctl.recording.array import Recorded, lift, result_of
 from goldenctl.recording.reducing import axis_in
 from goldenctl.recording.session import peek
 from goldenctl.recording.ufuncs import UFUNCS
-from goldenctl.tensors.dtypes import as_dtype, numpy_type
+from goldenctl.tensors.dtypes import DType, as_dtype, numpy_type
 from goldenctl.tensors.rounding import Mode
 
 Value = TypeVar("Value")
@@ -70,3 +71,9 @@ def stage(name: str, value: Value) -> Value:
     is_new = graph.stages.setdefault(name, marked) is marked
     require(is_new, f"the stage {name!r} is marked twice; in a loop, put the index into its name")
     return value
+
+
+def anywhere_up_to(limit: float, dtype: DType) -> Recorded:
+    """Zero, for which a right kernel may have any value up to `limit`."""
+    zero = constant(0, dtype)
+    return Recorded(zero.then("between", zero, constant(limit, dtype)))

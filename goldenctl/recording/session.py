@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.peek import Peeker
-from goldenctl.graph.node import Graph, Node
+from goldenctl.graph.node import Graph, Node, open_graph
 from goldenctl.graph.places import Locator
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import Estimate
@@ -41,6 +41,8 @@ def is_recording() -> bool:
 
 
 def peek(node: Node) -> Estimate:
+    if not node.is_constant and (graph := open_graph()):
+        graph.asked.add(node)
     peeker = _PEEKER.get() or Peeker(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew())
     return peeker(node)
 

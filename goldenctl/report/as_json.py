@@ -25,7 +25,7 @@ def dumps(value: Any) -> str:
     return json.dumps(strict(value), allow_nan=False)
 
 
-def _output(output: OutputResult) -> dict[str, Any]:
+def of_output(output: OutputResult) -> dict[str, Any]:
     fields = {key: value for key, value in vars(output).items() if key not in ("error_map", "histogram")}
     findings = [{key: value for key, value in vars(each).items() if key != "listing"} for each in output.findings]
     return {**fields, "findings": findings, "mismatch_ratio": output.mismatch_ratio}
@@ -45,7 +45,7 @@ def render(report: Report) -> str:
         "value_match": sum(case.value_match for case in report.cases),
     }
     cases = [
-        {"name": case.name, "passed": case.passed, "status": case.status, "outputs": [*map(_output, case.outputs)]}
+        {"name": case.name, "passed": case.passed, "status": case.status, "outputs": [*map(of_output, case.outputs)]}
         for case in report.cases
     ]
     return dumps(

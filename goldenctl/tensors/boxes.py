@@ -93,5 +93,15 @@ def relative_to(outer: Box, inner: Box) -> Box:
     return tuple(slice(side.start - own.start, side.stop - own.start) for own, side in zip(outer, inner, strict=True))
 
 
+def placed_in(outer: Box, inner: Box) -> Box:
+    """The reverse of `relative_to`."""
+    return tuple(slice(own.start + side.start, own.start + side.stop) for own, side in zip(outer, inner, strict=True))
+
+
+def overlap(one: Box, other: Box) -> Box | None:
+    sides = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+    return sides if all(side.start < side.stop for side in sides) else None
+
+
 def hull(one: Box, other: Box) -> Box:
     return tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True))

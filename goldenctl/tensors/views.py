@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, strides, whole
+from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, placed_in, strides, whole
 from goldenctl.tensors.buffers import Buffer, MemoryBuffer, pack_nibbles
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
@@ -132,15 +132,11 @@ class Window(View):
     def __init__(self, base: View, box: Box) -> None:
         self.base, self.box, self.dtype, self.shape = base, box, base.dtype, extents(box)
 
-    def _moved(self, box: Box) -> Box:
-        pairs = zip(self.box, box, strict=True)
-        return tuple(slice(own.start + side.start, own.start + side.stop) for own, side in pairs)
-
     def read(self, box: Box) -> Array:
-        return self.base.read(self._moved(box))
+        return self.base.read(placed_in(self.box, box))
 
     def window(self, box: Box) -> View:
-        return self.base.window(self._moved(box))
+        return self.base.window(placed_in(self.box, box))
 
 
 class Transposed(View):

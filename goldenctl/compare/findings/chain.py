@@ -21,6 +21,8 @@ from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT32, Array
 from goldenctl.tensors.views import View
 
+_SAME_VALUES = ("stage", "reshape", "retype", "narrow")
+
 
 class _Widened(View):
     def __init__(self, base: View) -> None:
@@ -32,7 +34,9 @@ class _Widened(View):
 
 def _core(formula: Formula, judged: Judged) -> Node:
     """The step that computes a tensor, which later steps may read in another shape or format."""
-    return behind(formula.tensor(judged.result.name), ("stage", "reshape", "retype", "narrow"))
+    node = behind(formula.tensor(judged.result.name), _SAME_VALUES)
+    varying = [arg for arg in node.args[1:] if not arg.is_constant] if node.op == "where" else []
+    return behind(varying[0], _SAME_VALUES) if len(varying) == 1 and varying[0].size == node.size else node
 
 
 def _as_dumped(judged: Judged, core: Node) -> Node:

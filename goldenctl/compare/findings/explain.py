@@ -84,7 +84,7 @@ def _by_the_formula(
 ) -> tuple[list[Finding], Edit | None]:
     kind = pattern[0].kind if pattern else ""
     is_lost = kind in ("saturated", "nonfinite") and _lost_share(failure, kind) > _NEARLY_ALL
-    is_constant = kind == "unwritten" or is_lost
+    is_constant = kind == "unwritten" or is_lost or (kind == "nonfinite" and values.poisoned_inputs(failure))
     cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if is_constant else ROUNDS)
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
     shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)

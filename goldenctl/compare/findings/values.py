@@ -15,6 +15,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 _REGIONS_TRIED = 6
+_MOST_SEARCHED = 1 << 28  # elements of an input
 BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
 
 
@@ -77,6 +78,15 @@ def unwritten(failure: Mismatches) -> str | None:
     return None
 
 
+def poisoned_inputs(failure: Mismatches) -> list[str]:
+    formula, found = failure.formula, []
+    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
+        may_be = node.op == "input" and node.dtype.is_float and node.size <= _MOST_SEARCHED
+        if formula and may_be and any(np.isnan(node["view"].values(box)).any() for box in runs(node.shape)):
+            found.append(f"`{formula.labels.get(node, node['name'])}`")
+    return found
+
+
 def nonfinite(failure: Mismatches) -> str | None:
     survey = failure.survey
     if not survey.nonfinite:
@@ -84,6 +94,9 @@ def nonfinite(failure: Mismatches) -> str | None:
     infinities = survey.nonfinite - survey.nans
     counts = [f"{count:,} {noun}" for count, noun in ((survey.nans, "NaN"), (infinities, "infinite")) if count]
     where = f", {failure.where()}" if failure.region and survey.nonfinite == survey.count else ""
+    if survey.nans and (poisoned := poisoned_inputs(failure)):
+        cause = f"the kernel uses elements of {' or '.join(poisoned)} that hold NaN, and that the formula does not use there"
+        return f"{' and '.join(counts)} where the golden is finite{where}: {cause}, such as those past a length"
     cause = "uninitialised memory, 0/0 or inf - inf" if survey.nans else "an overflow or a division by zero"
     return f"{' and '.join(counts)} where the golden is finite{where}: look for {cause}"
 

@@ -1,0 +1,94 @@
+"""One case's inputs and outputs, into files or into memory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from goldenctl.catalog.case import Case
+from goldenctl.catalog.sources import MIXED, ORDINARY
+from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.derive import Create, Formula
+from goldenctl.generate.evaluate import Evaluation, evaluate
+from goldenctl.generate.formula import record
+from goldenctl.generate.sampling import fill, stream_key
+from goldenctl.graph.node import ancestors
+from goldenctl.parallel import Crew
+from goldenctl.revealing.placing import place
+from goldenctl.revealing.poison import poison
+from goldenctl.revealing.probes import Probed
+from goldenctl.revealing.screening import screen
+from goldenctl.tensors.views import View
+
+_MOST_DRAWS = 16
+_MOST_BY_CHANCE = 64  # More elements than this are not all near zero by chance.
+_MOST_REDRAWN = 1 << 17  # elements of a case
+
+
+@dataclass(frozen=True)
+class Drawn:
+    inputs: Mapping[str, View]
+    formula: Formula | None = None
+    has_probes: bool = False
+
+
+def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: Crew) -> Drawn:
+    views = {name: Probed(view) for name, view in inputs.items()}
+    recorded = [record(case, views, crew)]
+    far_reaching = place(case, recorded[0], views) if with_probes else set()
+    is_steered = any(views[name].probes for name in recorded[0].asked)
+
+    def current() -> Formula:
+        """A formula that asked for values takes its course anew."""
+        recorded.extend([record(case, views, crew)] if is_steered else [])
+        return recorded[-1]
+
+    if any(view.probes for view in views.values()):
+        try:
+            screen(current, views, case.op.torch, far_reaching if case.regime == MIXED else set())
+        except GoldenctlError:  # The formula itself refuses such values.
+            for view in views.values():
+                view.probes = []
+    has_probes = any(view.probes for view in views.values())
+    for view in views.values():
+        view.commit(crew)
+    formula = current()
+    results = [*formula.results.values(), *formula.stages.values()]
+    for x in (node for node in ancestors(results) if node.op == "input" and case.op.family != "moves"):
+        if case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
+            poison(results, x, inputs[x["name"]], crew)
+    return Drawn(inputs, formula, has_probes)
+
+
+def draw_inputs(case: Case, create: Create, draw: int, crew: Crew, with_probes: bool = True) -> Drawn:
+    inputs = {name: create(each.spec) for name, each in case.inputs.items()}
+    for name, view in inputs.items():
+        fill(view, case.inputs[name], stream_key(case.seed, case.name, name, draw), crew)
+    return _revealing(case, inputs, with_probes, crew) if case.regime != ORDINARY and case.op.derived else Drawn(inputs)
+
+
+def make(
+    case: Case,
+    create: Create,
+    crew: Crew,
+    on_inputs: Callable[[], None] = lambda: None,
+    discard: Callable[[], None] = lambda: None,
+) -> tuple[Drawn, Evaluation]:
+    """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
+    may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values())
+    may_redraw &= sum(spec.size for spec in case.specs) <= _MOST_REDRAWN
+    draw, with_probes = 0, True
+    while True:
+        drawn = draw_inputs(case, create, draw, crew, with_probes)
+        on_inputs()
+        result = evaluate(case, drawn.inputs, create, crew, drawn.formula)
+        is_spoilt = result.void or any(target.verdict.unjudged for target in result.targets.values())
+        if drawn.has_probes and case.regime == MIXED and is_spoilt:
+            with_probes = False  # They were screened on a corner only.
+        elif (
+            may_redraw
+            and draw + 1 < _MOST_DRAWS
+            and any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)
+        ):
+            draw += 1
+        else:
+            return drawn, result
+        discard()

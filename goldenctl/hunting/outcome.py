@@ -1,0 +1,66 @@
+"""What came of one trial, and of a whole hunt."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from goldenctl.compare.results import CaseResult, Finding, Status
+
+# `skipped` is for a trial that says nothing of the kernel: its regime suits no input, or the verdict cannot tell.
+Kind = Literal["pass", "wrong", "crash", "hang", "missing", "race", "skipped"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: Kind
+    message: str = ""
+    checked: CaseResult | None = None
+    output: str = ""  # what the kernel printed, or its traceback
+    digest: int = 0  # of its results
+    seconds: float = 0  # that the kernel took
+
+    @property
+    def has_failed(self) -> bool:
+        return self.kind not in ("pass", "skipped")
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for output in self.checked.outputs for finding in output.findings] if self.checked else []
+
+    @property
+    def way(self) -> object:
+        """Two trials fail in the same way if this is equal."""
+        wrong = [each for each in self.checked.outputs if each.status == "fail"] if self.checked else []
+        is_finite = all((each.max_abs_error or 0) < float("inf") for each in wrong)
+        return self.kind, self.message if self.kind == "crash" else (wrong[:1] and wrong[0].name, is_finite)
+
+
+@dataclass
+class Hunt:
+    """Of one case. It is true only if it passed."""
+
+    name: str
+    status: Status = "pass"
+    trials: int = 0  # runs of the kernel that were judged, before any shrinking
+    skipped: int = 0
+    message: str = ""
+    failure: Outcome | None = None
+    regime: str | None = None  # of the trial that failed
+    changes: dict[str, object] = field(default_factory=dict)  # the sizes in which the smallest failing case differs
+    toml: str = ""  # that case
+    notes: list[str] = field(default_factory=list)
+    is_interrupted: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "error": 2}.get(self.status, 1)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.failure.findings if self.failure else []

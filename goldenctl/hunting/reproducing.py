@@ -1,0 +1,37 @@
+"""A case as the text of a catalog."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tomlkit
+
+from goldenctl.catalog.case import Case
+
+
+def _plain(value: Any) -> Any:
+    """Keywords from Python may hold tuples, NumPy's numbers and dtypes."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items() if each is not None and each != {}}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, int | float | str) else str(getattr(value, "__name__", value))
+
+
+def as_toml(case: Case) -> str:
+    """The name and the seed stay, since the inputs depend on both."""
+    table = _plain({**case.table, "op": case.op.name, "regime": case.regime})
+    for name, given in case.inputs.items():
+        if given.source.kind == "file":
+            table["inputs"][name]["file"] = os.path.abspath(given.source.args[0])
+    top: dict[str, Any] = {"seed": case.seed}
+    if not case.op.family:
+        dependencies = case.op.dependencies
+        top["plugins"] = [
+            os.path.abspath(dependencies.plugin if dependencies else case.op.formula.__code__.co_filename)
+        ]
+    suite, _, name = case.name.partition(".")
+    return tomlkit.dumps({**top, "suite": {suite: {"cases": {name: table}}}})

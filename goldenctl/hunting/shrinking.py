@@ -1,0 +1,114 @@
+"""From a failing trial to a small and plain one that fails in the same way."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from goldenctl.catalog.case import Case
+from goldenctl.catalog.sources import MIXED, ORDINARY, REGIME_NAMES
+from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.derive import in_memory
+from goldenctl.generate.making import draw_inputs
+from goldenctl.hunting.variants import elements, shows_in_inputs, sizes_of, varied, with_size
+from goldenctl.parallel import Crew
+from goldenctl.tensors.dtypes import Array
+
+_PLAIN_SIZES = (1, 2, 3, 4, 8, 16, 17, 32, 33)
+_MOST_SET, _MOST_ROUNDED = 64, 8  # elements that the TOML spells out, and that are made round numbers
+_MOST_COMPARED, _MOST_DIFFERING = 1 << 24, 1 << 14
+Element = tuple[str, int]  # an input, and a flat place in it
+
+
+def _values(case: Case, crew: Crew) -> dict[str, Array]:
+    return {name: view.values().ravel() for name, view in draw_inputs(case, in_memory, 0, crew).inputs.items()}
+
+
+def _plain(value: float) -> Iterator[float]:
+    """Simpler numbers that might do as well."""
+    rounded = (type(value)(float(f"{value:.{digits}g}")) for digits in (1, 2, 3) if np.isfinite(value))
+    return (each for each in dict.fromkeys(rounded) if each != value)
+
+
+class Shrinker:
+    """`fails` runs the kernel on a case. `case` is always the smallest that has failed so far."""
+
+    def __init__(self, case: Case, fails: Callable[[Case], bool], crew: Crew) -> None:
+        self.case, self.regime, self._fails, self._crew = case, case.regime, fails, crew
+
+    def _take(self, candidate: Case | None) -> bool:
+        if candidate and self._fails(candidate):
+            self.case = candidate
+            return True
+        return False
+
+    def _take_keys(self, start: Case, **keys: Any) -> bool:
+        with suppress(GoldenctlError):
+            return self._take(varied(start, **keys))
+        return False
+
+    def single_regime(self) -> None:
+        others = REGIME_NAMES[1:] if self.case.regime == MIXED else [ORDINARY] * (self.case.regime != ORDINARY)
+        self.regime = next((each for each in others if self._take_keys(self.case, regime=each)), self.regime)
+
+    def sizes(self) -> None:
+        """Plain sizes first. A size that must be large is then halved towards the least that fails."""
+        for slot in [slot for slot in reversed(sizes_of(self.case)) if shows_in_inputs(self.case, slot)]:
+            own = sizes_of(self.case)[slot]
+            if any(self._take(with_size(self.case, slot, size)) for size in _PLAIN_SIZES if size < own):
+                continue
+            low, high = min(_PLAIN_SIZES[-1], own), own
+            while high - low > max(high // 8, 1) or (own < 2**10 and high - low > 1):
+                middle = (low + high) // 2
+                low, high = (low, middle) if self._take(with_size(self.case, slot, middle)) else (middle, high)
+
+    def _take_set(self, start: Case, chosen: Mapping[Element, float]) -> bool:
+        inputs: dict[str, Any] = {}
+        for (name, place), value in chosen.items():
+            inputs.setdefault(name, {"set": {}})["set"][str(place)] = value
+        return self._take_keys(start, inputs=inputs)
+
+    def _fewest(self, start: Case, chosen: dict[Element, float]) -> dict[Element, float]:
+        """Keeps a part if that fails alone, or else leaves a part out."""
+        for parts in (2, 4, 8):
+            while len(chosen) >= parts:
+                keys = list(chosen)
+                pieces = [keys[len(keys) * turn // parts : len(keys) * (turn + 1) // parts] for turn in range(parts)]
+                rests = ([key for key in keys if key not in gone] for gone in map(set, pieces) if parts > 2)
+                kept = next(
+                    (each for each in (*pieces, *rests) if self._take_set(start, {key: chosen[key] for key in each})),
+                    None,
+                )
+                if kept is None:
+                    break
+                chosen = {key: chosen[key] for key in kept}
+        return chosen
+
+    def values(self) -> None:
+        """Spells out the few values of the regime that matter, among ordinary ones."""
+        named = self.case
+        if named.regime == ORDINARY or elements(named) > _MOST_COMPARED:
+            return
+        start, chosen = varied(named, regime=ORDINARY), dict[Element, float]()
+        usual = _values(start, self._crew)
+        for name, values in _values(named, self._crew).items():
+            places = np.flatnonzero(values != usual[name])[:_MOST_DIFFERING]
+            chosen |= {
+                (name, place): value for place, value in zip(places.tolist(), values[places].tolist(), strict=True)
+            }
+        try:
+            chosen = self._fewest(start, chosen) if chosen and self._take_set(start, chosen) else {}
+        finally:
+            is_readable = sum(len(each.overrides) for each in self.case.inputs.values()) <= _MOST_SET
+            self.case = self.case if is_readable else named
+        self.regime = "poisoned" if chosen and np.isnan(list(chosen.values())).all() else self.regime
+        for key, value in list(chosen.items())[:_MOST_ROUNDED] if is_readable else ():
+            chosen[key] = next((each for each in _plain(value) if self._take_set(start, {**chosen, key: each})), value)
+
+    def backgrounds(self) -> None:
+        """Ones in place of random values, where those play no part."""
+        for name, given in self.case.inputs.items() if self.case.regime == ORDINARY else ():
+            is_random = given.source.is_default and given.source.kind in ("uniform", "normal", "integers")
+            if is_random and (self.case.op.family or given.source.args[0] <= 1 <= given.source.args[1]):
+                self._take_keys(self.case, inputs={name: {"fill": 1}})

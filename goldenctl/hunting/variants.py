@@ -1,0 +1,164 @@
+"""A case with other keys: another seed, regime or size. Each is made from a table, so that its TOML reproduces it."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from goldenctl.catalog.case import Case
+from goldenctl.catalog.resolve import resolve
+from goldenctl.catalog.sources import MIXED, REGIME_NAMES
+from goldenctl.catalog.sweeps import merged
+from goldenctl.compare.scan import Zeros
+from goldenctl.errors import GoldenctlError
+from goldenctl.evaluation.plan import passes_to_make
+from goldenctl.generate.formula import record
+from goldenctl.graph.node import ancestors
+from goldenctl.parallel import Crew
+from goldenctl.parameters import is_size
+from goldenctl.tensors.boxes import Box, extents
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import Array
+
+_LEAST_LIMIT = 1 << 19  # elements that a trial may always have, however small the case itself is
+_PASSES_PER_ELEMENT = 64
+_LONGEST_LOOP = 33
+_BESIDE = (3, 5, 17, 2, 9, 33, 1, 16)  # for the sizes that a trial is not about
+
+
+def varied(case: Case, **keys: Any) -> Case:
+    """It is judged by the derived verdict, which alone follows the inputs."""
+    table = {key: value for key, value in merged(case.table, keys).items() if key not in ("check", "sweep")}
+    return resolve(case.name, table, lambda _: case.op, case.folder, case.seed)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One size in a case's table: a key, perhaps of an input, and perhaps a place in its list."""
+
+    key: str
+    place: tuple[int, ...] = ()
+    tensor: str | None = None
+
+
+def _sizes_in(value: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], int]]:
+    if isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            yield from _sizes_in(each, (*place, index))
+    elif isinstance(value, int):
+        yield place, value
+
+
+def sizes_of(case: Case) -> dict[Slot, int]:
+    """Later axes come first, since kernels tile and vectorise those."""
+    keys = (key for key, parameter in case.op.parameters.items() if is_size(parameter.kind) and key in case.table)
+    sizes = {Slot(key, place): size for key in keys for place, size in _sizes_in(case.table[key])}
+    for name, own in case.table.get("inputs", {}).items():
+        sizes |= {Slot("shape", place, name): size for place, size in _sizes_in(own.get("shape"))}
+    return dict(sorted(sizes.items(), key=lambda each: each[0].place, reverse=True))
+
+
+def _replaced(value: Any, place: tuple[int, ...], size: int) -> Any:
+    if not place:
+        return size
+    return [_replaced(each, place[1:], size) if index == place[0] else each for index, each in enumerate(value)]
+
+
+def resized(case: Case, sizes: Mapping[Slot, int]) -> Case | None:
+    """None if the operator does not take those sizes."""
+    keys: dict[str, Any] = {"inputs": {name: dict(own) for name, own in case.table.get("inputs", {}).items()}}
+    for slot, size in sizes.items():
+        table = keys["inputs"][slot.tensor] if slot.tensor else keys
+        table[slot.key] = _replaced(table.get(slot.key, case.table.get(slot.key)), slot.place, size)
+    # The device's buffer for another size is not known.
+    keys["outputs"] = {
+        name: {k: v for k, v in own.items() if k != "padded_shape"}
+        for name, own in case.table.get("outputs", {}).items()
+    }
+    bare = {key: value for key, value in case.table.items() if key not in ("inputs", "outputs")}
+    with suppress(GoldenctlError):
+        return resolve(case.name, {**bare, **keys}, lambda _: case.op, case.folder, case.seed)
+    return None
+
+
+def with_size(case: Case, slot: Slot, size: int) -> Case | None:
+    """Sizes that are equal may have to stay so, as a length and that of its table do."""
+    sizes = sizes_of(case)
+    together = {each: size for each, own in sizes.items() if own == sizes[slot]}
+    return resized(case, {slot: size}) or resized(case, together)
+
+
+def shows_in_inputs(case: Case, slot: Slot) -> bool:
+    """Of a size that no input shows, such as the k of a top-k, a kernel would have to be told."""
+    own = sizes_of(case)[slot]
+    other = with_size(case, slot, own + 1) or with_size(case, slot, max(own - 1, 1))
+    return not other or [each.spec for each in other.inputs.values()] != [each.spec for each in case.inputs.values()]
+
+
+def elements(case: Case) -> int:
+    return sum(spec.size for spec in case.specs)
+
+
+class _Ones(Zeros):
+    """Any length, index or divisor may be 1."""
+
+    def read(self, box: Box) -> Array:
+        return encode(np.ones(extents(box)), self.dtype)
+
+
+def _work(case: Case, crew: Crew) -> tuple[float, int]:
+    """Passes over one element, and steps, as far as they can be told without the inputs."""
+    with suppress(GoldenctlError):
+        views = {name: _Ones(each.spec.dtype, each.spec.shape) for name, each in case.inputs.items()}
+        results = record(case, views, crew).results.values() if case.op.derived else ()
+        return sum(map(passes_to_make, results)), len(ancestors(results))
+    return 0, 0
+
+
+def _largest_size(case: Case, slot: Slot, crew: Crew) -> float:
+    """A size that the formula loops over in Python stays small."""
+    own = sizes_of(case)[slot]
+    larger = with_size(case, slot, 2 * own + 2)
+    return max(2 * own, _LONGEST_LOOP) if larger and _work(larger, crew)[1] > _work(case, crew)[1] + own else math.inf
+
+
+def _telling_sizes(own: int, per_block: int) -> list[int]:
+    """Around 1, a tile of 16, 32 bytes' worth, the limits of a block of threads, and the case's own; best first."""
+    first = [17, 8193, 1, own + 1, 48, 1025, per_block + 1, 768, 33, own - 1, 15, 1152, 2, 257, 96, per_block - 1]
+    powers = [2**power + step for power in (6, 7, 11, 12, 5, 9, 8, 10, 4) for step in (1, -1, 0)]
+    return [size for size in dict.fromkeys([*first, *powers, 2 * own, 3]) if 0 < size != own]
+
+
+def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
+    """Each trial is about one size. The others stay as they are, or shrink if the trial would be too large."""
+    largest = {slot: _largest_size(case, slot, crew) for slot in sizes_of(case) if shows_in_inputs(case, slot)}
+    sizes, limit = (
+        {slot: size for slot, size in sizes_of(case).items() if slot in largest},
+        max(2 * elements(case), _LEAST_LIMIT),
+    )
+    most_work = max(2 * _work(case, crew)[0], _PASSES_PER_ELEMENT * _LEAST_LIMIT)
+    lists = [
+        [(slot, size) for size in _telling_sizes(own, 256 // case.dtype.bits) if size <= largest[slot]]
+        for slot, own in sizes.items()
+    ]
+    for turn, (slot, size) in enumerate(filter(None, itertools.chain(*itertools.zip_longest(*lists)))):
+        smaller = case
+        for place, other in enumerate(each for each in sizes if each != slot):
+            smaller = with_size(smaller, other, min(_BESIDE[(turn + place) % len(_BESIDE)], sizes[other])) or smaller
+        nearest = (with_size(start, slot, each) for start in (case, smaller) for each in (size, size + 1))
+        fitting = (each for each in nearest if each and elements(each) <= limit and _work(each, crew)[0] <= most_work)
+        if found := next(fitting, None):
+            yield found
+
+
+def trials(case: Case, seed: int, with_shapes: bool, crew: Crew) -> Iterator[Case]:
+    """Every regime at the case's own sizes, then other sizes, and then the regimes again without end."""
+    regimes = (varied(case, regime=regime) for regime in itertools.cycle(REGIME_NAMES))
+    shapes = (varied(each, regime=MIXED) for each in other_shapes(case, crew)) if with_shapes else ()
+    variants = itertools.chain(itertools.islice(regimes, len(REGIME_NAMES)), shapes, regimes)
+    for turn, variant in enumerate(variants):
+        yield replace(variant, seed=seed + turn)

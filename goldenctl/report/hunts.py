@@ -1,0 +1,65 @@
+"""Hunts, for people and for programs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from goldenctl.hunting.outcome import Hunt
+from goldenctl.report import as_json, terminal
+from goldenctl.report.text import Screen, counted, failures
+
+_STYLES = {"pass": "green", "error": "yellow"}
+
+
+def exit_status(hunts: Sequence[Hunt]) -> int:
+    return max(each.exit_status for each in hunts)
+
+
+def _circumstances(hunt: Hunt) -> str:
+    sizes = "".join(f", with {key} = {value}" for key, value in hunt.changes.items())
+    return f"trial {hunt.trials} failed, on {hunt.regime} inputs{sizes}"
+
+
+def _lines(hunt: Hunt, screen: Screen) -> list[str]:
+    word = screen.paint("FAIL" if hunt.failure else hunt.status.upper(), "bold", _STYLES.get(hunt.status, "red"))
+    summary = _circumstances(hunt) if hunt.failure else hunt.message or counted(hunt.trials, "trial")
+    lines = [f"{word} {screen.paint(hunt.name, 'bold')}: {screen.paint(summary)}"]
+    lines += [line for note in hunt.notes for line in screen.wrap(f"note: {note}", 2, "yellow")]
+    if not (failure := hunt.failure):
+        return lines
+    if failure.kind != "wrong":
+        lines += screen.wrap(failure.message, 2, "bold")
+    for output in failures(failure.checked) if failure.checked and failure.kind != "missing" else ():
+        lines += terminal.output_lines(output, screen)
+    if failure.output:
+        lines += ["", "  The kernel's output:", *(screen.paint(f"    {line}") for line in failure.output.splitlines())]
+    return [
+        *lines,
+        "",
+        "  This catalog reproduces it:",
+        "",
+        *(screen.paint(line) for line in hunt.toml.splitlines()),
+        "",
+    ]
+
+
+def render(hunts: Sequence[Hunt], screen: Screen) -> str:
+    lines = [line for hunt in hunts for line in _lines(hunt, screen)]
+    word = ("PASSED", "FAILED", "ERROR")[exit_status(hunts)]
+    total = f"{word}: {sum(each.passed for each in hunts):,} of {counted(len(hunts), 'case')} passed"
+    return "\n".join([*lines, *[screen.paint(total, "bold")] * (len(hunts) > 1)])
+
+
+def _as_data(hunt: Hunt) -> dict[str, Any]:
+    failure = hunt.failure
+    outputs = failure.checked.outputs if failure and failure.checked else []
+    return {
+        **{key: getattr(hunt, key) for key in ("name", "passed", "status", "trials", "message", "notes", "regime")},
+        "kind": failure and failure.kind,
+        "output": failure and failure.output,
+        "outputs": [as_json.of_output(each) for each in outputs],
+        "toml": hunt.toml or None,
+    }
+
+
+def render_json(hunts: Sequence[Hunt]) -> str:
+    return as_json.dumps({"format": as_json.FORMAT, "passed": all(hunts), "cases": [*map(_as_data, hunts)]})

@@ -1,0 +1,110 @@
+"""The regimes: kinds of value on which kernels go wrong. Each changes ordinary values, at one of a few strengths.
+
+Only exactly rounded operations are used, so that the results are the same bytes everywhere.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.rounding import round_to, spacing
+
+_SHARES = np.array([1, 0.3, 0.1, 0.04])  # From 300, these pass where exp overflows float32, and then float16.
+_FIRST_TILE = 256
+_ODD_ABOVE_FLOAT32 = 2**24 + 1
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some ordinary values of an input. A line is a run of them that the formula sums or compares together."""
+
+    values: Array
+    turn: Array  # how many earlier lines have the same regime
+    place: Array  # in the line
+    length: int
+    scale: float  # the size of the largest ordinary values
+    dtype: DType
+    narrower: DType | None  # the format of the result, if it has fewer digits
+
+    @property
+    def sign(self) -> Array:
+        return np.where(self.turn % 2, 1, -1)
+
+
+@dataclass(frozen=True)
+class Regime:
+    change: Callable[[Block, float], Array]
+    strengths: Sequence[float] = (1,)  # from the harshest down
+    for_floats: bool = True
+    for_integers: bool = False
+    for_lines: bool = True
+    for_elements: bool = True  # that is, where each line is one element
+    spacing: int = 1  # As the regime of a whole input, it takes one line in this many.
+    is_harsh: bool = False  # whether it makes values larger
+
+
+def _large(block: Block, top: float) -> Array:
+    if block.length > 1:
+        return block.values * (top / block.scale)
+    return block.sign * top * _SHARES[block.turn // 2 % len(_SHARES)] * (1 + np.abs(block.values) / (8 * block.scale))
+
+
+def _outlier(block: Block, size: float) -> Array:
+    return np.where(block.place == min(block.length, _FIRST_TILE) * 3 // 7, -block.sign * size, block.values)
+
+
+def _offset(block: Block, by: float) -> Array:
+    """No further than leaves the values some steps of their format apart."""
+    return block.values + block.sign * min(by, block.scale / (16 * block.dtype.roundoff))
+
+
+def _one_sign(sign: int, block: Block) -> Array:
+    gap = block.scale / 16 if block.dtype.is_float else 1
+    return sign * np.minimum(np.abs(block.values) + gap, block.scale)
+
+
+def _ties(block: Block, _: float) -> Array:
+    if block.length == 1:
+        return block.sign * (block.turn // 2 % 4 + 0.5)
+    return np.rint(block.values * (2 / block.scale)) * (block.scale / 2)
+
+
+def _masked(block: Block, _: float) -> Array:
+    """The scores of a softmax, with all of the first tiles hidden."""
+    return np.where(block.place < block.length * (block.turn % 4) // 4, -np.inf, block.values)
+
+
+def _rounding(block: Block, _: float) -> Array:
+    """A tie of the result's format, or the next input to either side, which a second rounding takes for the tie."""
+    target = block.narrower or block.dtype
+    inner = round_to(block.values * (1 if target.is_float else 4 / block.scale), target, "trunc")
+    step = np.copysign(spacing(inner, target), inner)
+    tie = inner + step * (0.5 + (inner / step + block.turn // 3) % 2)  # after an even value, and then after an odd one
+    return tie + (block.turn % 3 - 1) * spacing(tie, block.dtype)
+
+
+def _ends(block: Block, divisor: float) -> Array:
+    least, most = int(block.dtype.min) // int(divisor), int(block.dtype.max) // int(divisor)
+    ends = [least, most, least + 1, most - 1, min(_ODD_ABOVE_FLOAT32, most), max(-_ODD_ABOVE_FLOAT32, least)]
+    return np.array(ends[: 2 if block.length > 1 else None], block.dtype.storage).take(block.turn, mode="wrap")
+
+
+REGIMES = {
+    # The square of 300 overflows float16, and its exponential float32.
+    "large": Regime(_large, (300, 30, 8), is_harsh=True),
+    # These pass the finite numbers that kernels use for infinity, such as -10,000 and -65,504.
+    "huge": Regime(_large, (1e6, 3e4), is_harsh=True),
+    "outliers": Regime(_outlier, (300, 60, 12), for_elements=False, is_harsh=True),
+    "offset": Regime(_offset, (1000, 100, 8), for_elements=False, is_harsh=True),
+    "negative": Regime(lambda block, _: _one_sign(-1, block), for_integers=True, for_elements=False),
+    "positive": Regime(lambda block, _: _one_sign(1, block), for_integers=True, for_elements=False),
+    "zeros": Regime(lambda block, _: np.zeros_like(block.values), for_integers=True, spacing=2),
+    # The mean square is then near the usual epsilons.
+    "tiny": Regime(lambda block, size: block.values * (size / block.scale), (2.0**-9, 2.0**-5)),
+    "ties": Regime(_ties),
+    "masked": Regime(_masked, for_elements=False),
+    "rounding": Regime(_rounding, for_lines=False),
+    "ends": Regime(_ends, (1, 2, 16, 2**16), for_floats=False, for_integers=True, is_harsh=True),
+}

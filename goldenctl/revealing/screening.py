@@ -1,0 +1,206 @@
+"""Weakening the probes until a right kernel is sure to pass, and the verdict can still tell.
+
+The formula is evaluated on a corner of each result. A probe is blamed where a step leaves the range of its dtype, or a
+result is not finite or has no useful allowance, unless that is so on ordinary inputs too.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.patterns import behind
+from goldenctl.evaluation.walk import Walker, demanded_boxes
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.revealing.probes import Probe, Probed
+from goldenctl.revealing.regimes import REGIMES
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import DEVIATIONS, Estimate
+from goldenctl.rules.primitive import Task
+from goldenctl.tensors.boxes import Box, Shape, overlap, volume, whole
+from goldenctl.tensors.dtypes import FLOAT16, Array, DType
+
+_ROWS, _COLUMNS = 12, 128  # of a corner, which holds what the first lines of the inputs give
+_MOST_ELEMENTS = 1 << 25  # that a corner may take to work out
+_MOST_BLAMED = 24  # elements that are traced back, for each step
+_MOST_ROUNDS = 8
+_HEADROOM = 0.5  # A right kernel may hold a step twice as large, as in 2 * x before 0.5 * that.
+_WIDEST = 0.25  # of the largest value in its row
+_MOST_WIDENING, _MOST_DRIFT = 1.25, 2.0  # of a typical allowance and a typical value, where a probe reaches them all
+_CASTS = ("cast", "narrow")
+
+
+def _corner(shape: Shape) -> Box:
+    sizes, rows = [min(size, _COLUMNS) for size in shape[-1:]], _ROWS if shape[-1:] >= (_COLUMNS,) else 4 * _ROWS
+    for size in reversed(shape[:-1]):
+        sizes.insert(0, min(size, rows))
+        rows = -(-rows // size)
+    return whole(tuple(sizes))
+
+
+def _is_of_a_norm(node: Node) -> bool:
+    """Squares are summed in float32 by every right kernel, whatever dtype a formula for any dtype gives them."""
+    inner = behind(node, ("add", "divide", "reshape", "sum", "retype", "may_round", "may_round_exact"))
+    return inner.op == "multiply" and inner.args[0] is inner.args[1]
+
+
+def _beyond(values: Array, dtype: DType) -> Array:
+    if dtype.is_float:
+        return np.abs(values) > dtype.max * (_HEADROOM if dtype is FLOAT16 else 1)
+    return (values < dtype.min) | (values > dtype.max) | (np.abs(values) >= 2.0**63)
+
+
+@dataclass
+class _Watcher(Walker):
+    """`exempt` steps may leave the range of their dtype."""
+
+    exempt: set[Node] = field(default_factory=set)
+    troubles: list[tuple[Node, Box, Array]] = field(default_factory=list)
+
+    def _unwrapped(self, task: Task, result: Estimate) -> Array | None:
+        node, primitive = task.node, PRIMITIVES[task.node.op]
+        if node.op in _CASTS:
+            return None if node["saturate"] or node.dtype.kind == "bool" else task.operand().value
+        if node.dtype is FLOAT16 and (primitive.values or node.op == "retype") and node not in self.exempt:
+            return result.value
+        if node.dtype.kind == "int" and primitive.values:
+            return primitive.values(replace(task, read=lambda *at: Estimate(task.read(*at).value.astype(float))))
+        return (
+            np.abs(task.operand().value.astype(float))
+            if node.dtype.kind == "int" and node.op in ("absolute", "negative")
+            else None
+        )
+
+    def step(self, task: Task) -> Estimate:
+        result = super().step(task)
+        if not task.node.is_constant and (values := self._unwrapped(task, result)) is not None:
+            is_beyond = _beyond(values, task.node.dtype) & np.isfinite(values)
+            if is_beyond.any():
+                self.troubles.append((task.node, task.box, is_beyond))
+        return result
+
+
+def _is_useless(result: Estimate, dtype: DType) -> Array:
+    values = result.value.astype(float)
+    is_useless = ~np.isfinite(values) | _beyond(values, dtype)
+    if result.variance is None:
+        return is_useless
+    largest = np.abs(np.atleast_1d(values)).max(-1, keepdims=True) if values.ndim > 1 else np.abs(values).max()
+    is_wide = (DEVIATIONS**2 * result.variance > np.square(_WIDEST * largest)) & (values != 0) & dtype.is_float
+    return is_useless | is_wide | ~(result.variance < np.inf)
+
+
+@dataclass
+class _Look:
+    """One evaluation of the corners."""
+
+    troubles: list[tuple[Node, Box, Array]]
+    typical: Array  # for each result, the median size of its values and of their deviations
+
+
+class _Corners:
+    def __init__(self, formula: Formula, has_own_dtypes: bool) -> None:
+        names = [name for name, node in formula.results.items() if node.size]
+        self._dtypes = [formula.dtypes[name] for name in names]
+        self._kernel = Kernel(formula.arithmetic())
+        results = self._kernel.outputs([formula.results[name] for name in names], self._dtypes)
+        self.requests = [(node, _corner(node.shape)) for node in results]
+        roots = [] if has_own_dtypes else [node for node in ancestors(results) if node.op == "sqrt"]
+        self._exempt = set(filter(_is_of_a_norm, ancestors(roots)))
+
+    def is_affordable(self) -> bool:
+        demanded = demanded_boxes(self.requests)
+        return sum(volume(box) for boxes in demanded.values() for box in boxes) <= _MOST_ELEMENTS
+
+    def look(self, with_typical: bool) -> _Look:
+        watcher, typical = _Watcher(self._kernel.machine, {}, exempt=self._exempt), []
+        with np.errstate(all="ignore"):
+            for (node, box), result, dtype in zip(
+                self.requests, watcher.evaluate(self.requests), self._dtypes, strict=True
+            ):
+                if (is_useless := _is_useless(result, dtype)).any():
+                    watcher.troubles.append((node, box, is_useless))
+                if with_typical:
+                    typical.append(
+                        [np.median(np.abs(result.value.astype(float))), np.median(np.sqrt(result.variances()))]
+                    )
+        return _Look(watcher.troubles, np.array(typical))
+
+
+def _new_troubles(look: _Look, ordinary: _Look) -> Iterator[tuple[Node, Box]]:
+    """Some of the elements that only the probes have put in trouble."""
+    for node, box, is_bad in look.troubles:
+        for other, other_box, was_bad in ordinary.troubles:
+            is_same = (other.op, other.shape, other.place and other.place.spot.line) == (
+                node.op,
+                node.shape,
+                node.place and node.place.spot.line,
+            )
+            is_bad = is_bad & ~was_bad if is_same and other_box == box else is_bad
+        places = np.argwhere(np.broadcast_to(is_bad, [side.stop - side.start for side in box]))
+        if is_bad.ndim > 1 and len(places) > _MOST_BLAMED:  # The first of each row stands for the row.
+            places = places[np.diff(places[:, :-1], axis=0, prepend=-1).any(1)]
+        for index in places[np.linspace(0, len(places) - 1, min(len(places), _MOST_BLAMED)).astype(int)].tolist():
+            yield node, tuple(slice(side.start + at, side.start + at + 1) for side, at in zip(box, index, strict=True))
+
+
+def _blamed(look: _Look, ordinary: _Look, views: Mapping[str, Probed]) -> list[tuple[Probed, Probe]]:
+    """For each element in trouble, the harshest of the probes that it depends on."""
+    blamed: dict[int, tuple[Probed, Probe]] = {}
+    for request in _new_troubles(look, ordinary):
+        read = [(views[node["name"]], boxes) for node, boxes in demanded_boxes([request]).items() if node.op == "input"]
+        suspects = [
+            (view, probe)
+            for view, boxes in read
+            for probe in view.probes
+            if any(overlap(box, view.box_of(probe)) is not None for box in boxes)
+        ]
+        harsh = [each for each in suspects if REGIMES[each[1].regime].is_harsh]
+        blamed |= {id(probe): (view, probe) for view, probe in harsh or suspects}
+    return list(blamed.values())
+
+
+def _is_blunted(look: _Look, ordinary: _Look) -> bool:
+    (size, deviation), (usual_size, usual_deviation) = look.typical.T, ordinary.typical.T
+    has_drifted = (size > usual_size * _MOST_DRIFT) | (size < usual_size / _MOST_DRIFT)
+    return bool((has_drifted | (deviation * usual_size > _MOST_WIDENING * usual_deviation * size)).any())
+
+
+def _withdraw(views: Mapping[str, Probed]) -> dict[str, list[Probe]]:
+    probes = {name: view.probes for name, view in views.items()}
+    for view in views.values():
+        view.probes = []
+    return probes
+
+
+def screen(
+    current: Callable[[], Formula], views: Mapping[str, Probed], has_own_dtypes: bool, may_blunt: set[str]
+) -> None:
+    """`current` gives the formula for the inputs as they are. With `has_own_dtypes`, it is itself a right kernel."""
+    known: dict[int, _Corners] = {}
+
+    def corners() -> _Corners:
+        formula = current()
+        return known.get(id(formula)) or known.setdefault(id(formula), _Corners(formula, has_own_dtypes))
+
+    ordinary = None
+    for _ in range(_MOST_ROUNDS if corners().is_affordable() else 0):
+        look = corners().look(bool(may_blunt))
+        if not (look.troubles or may_blunt):
+            return
+        if ordinary is None:
+            probes = _withdraw(views)
+            ordinary = corners().look(bool(may_blunt))
+            for name, view in views.items():
+                view.probes = probes[name]
+        blamed = _blamed(look, ordinary, views)
+        if not blamed and may_blunt and _is_blunted(look, ordinary):
+            every = [(views[name], probe) for name in sorted(may_blunt) for probe in views[name].probes]
+            blamed = [each for each in every if REGIMES[each[1].regime].is_harsh] or every
+        if not blamed:
+            return
+        for view, probe in blamed:
+            view.weaken(probe)
+    _withdraw(views)
