@@ -191,7 +191,7 @@ def test_only_a_last_partial_tile_is_a_tail(draw, rows, is_tail):
     golden = draw(37, 300)
     dump = golden.copy()
     dump[rows] = draw(*dump[rows].shape)
-    assert ("tail" in said(dump, golden)[0]) == is_tail
+    assert ("tail" in " ".join(said(dump, golden))) == is_tail
 
 
 def test_a_range_is_found_behind_later_steps(draw):
@@ -297,3 +297,28 @@ def test_the_search_keeps_to_its_budget(monkeypatch):
     monkeypatch.setattr(search, "BUDGET", 1 << 25)
     result = verdict(dump, goldenctl.reference(layers.layer, *inputs))
     assert (result.status, result.findings, result.notes) == ("fail", [], [explain.CUT_SHORT_NOTE])
+
+
+def test_the_slips_of_integer_code():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-99, 99, (8, 64), np.int32), rng.integers(1, 9, (8, 64), np.int32)
+    assert "as in C" in said(np.trunc(a / b).astype(np.int32), goldenctl.reference("floor_divide", a, b))[0]
+    assert "as in C" in said(np.fmod(a, b), goldenctl.reference("remainder", a, b))[0]
+    logical = (a.view(np.uint32) >> b.view(np.uint32)).view(np.int32)
+    assert "as unsigned" in said(logical, goldenctl.reference("right_shift", a, b))[0]
+
+
+def test_slips_of_a_norm(draw):
+    x, gamma, beta = draw(16, 200, dtype=F32) + F32(0.5), draw(200, dtype=F32), draw(200, dtype=F32)
+    centred = x - x.mean(-1, keepdims=True)
+
+    def normed(x, count=200):
+        return x / np.sqrt(np.square(x[:, :count]).mean(-1, keepdims=True) + F32(1e-5))
+
+    dumps = {
+        "1 is added to `gamma`": normed(centred) * (1 + gamma) + beta,
+        "`beta` is applied before `gamma`": (normed(centred) + beta) * gamma,
+        "and from the count of the mean": normed(centred, 192) * gamma + beta,
+    }
+    for words, dump in dumps.items():
+        assert words in said(dump, goldenctl.reference("layer_norm", x, gamma, beta))[0]

@@ -126,6 +126,10 @@ class Sitting:
             file = self._open(name, path)
             dtype = self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.nbytes)
             judged.append(stages.judge_stage(formula, name, read_contents(file, dtype), self._crew, self._stack))
+            if judged[-1].result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(path):
+                judged[-1].result.notes.append(
+                    f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise"
+                )
         return stages.without_unjudgeable(judged, outputs)
 
     def _settled(self, result: OutputResult) -> OutputResult:

@@ -2,7 +2,19 @@
 
 from collections.abc import Callable, Iterable
 
-from goldenctl.edits import arithmetic, arrangement, curves, folds, formats, masks, pairing, reading, softmax, sums
+from goldenctl.edits import (
+    arithmetic,
+    arrangement,
+    curves,
+    folds,
+    formats,
+    integers,
+    masks,
+    pairing,
+    reading,
+    softmax,
+    sums,
+)
 from goldenctl.edits.edit import Hypothesis
 from goldenctl.edits.outline import Site
 
@@ -14,13 +26,17 @@ OF_CONSTANT_RESULTS: tuple[Family, ...] = (folds.padding, formats.overflows, sof
 ROUNDS: tuple[tuple[Family, ...], ...] = (
     (
         masks.moved,
+        masks.joined,
         arithmetic.constants,
         arithmetic.operands,
+        arithmetic.orders,
+        integers.semantics,
         curves.functions,
         curves.activations,
         pairing.parts,
         pairing.repeats,
         folds.reductions,
+        folds.norms,
         folds.scans,
         folds.orders,
         sums.lengths,
@@ -35,5 +51,13 @@ ROUNDS: tuple[tuple[Family, ...], ...] = (
         arrangement.slices,
         arrangement.indices,
     ),
-    (sums.ranges, arithmetic.factors, reading.inputs, reading.other_operands, formats.narrower),
+    (
+        sums.ranges,
+        arithmetic.factors,
+        reading.inputs,
+        integers.off_by_one,
+        reading.other_operands,
+        formats.angles,
+        formats.narrower,
+    ),
 )

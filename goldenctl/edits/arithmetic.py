@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand, with_op
+from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand, with_item, with_op
 from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Site, is_move
 from goldenctl.edits.words import is_mean, number
+from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, full, scalar_of
 from goldenctl.graph.node import Node
@@ -26,9 +27,11 @@ _CONFUSED = {
     "greater": ("greater_equal", "less"),
     "greater_equal": ("greater", "less_equal"),
 }
+_CASTS = ("retype", "narrow")
 _SMALL = 1e-2  # A constant below this that is added is an epsilon.
 _LARGE = 1e4  # what kernels often fill a mask with, in place of infinity
 _PLAIN_DIGITS = 3
+_ROTARY_BASES = (1e3, 1e4, 5e4, 1e5, 5e5, 1e6)  # No fit leads from one to another.
 
 
 def _kept(place: int, node: Node) -> Node:
@@ -49,7 +52,7 @@ def _filled(value: float) -> Change:
 
 def operands(site: Site) -> Iterator[Edit]:
     node = site.node
-    if node.is_constant:
+    if node.is_constant and not node.dtype.is_float:
         return
     if node.op == "where":
         yield site.edit(
@@ -86,6 +89,36 @@ def _left_out_or_twice(site: Site) -> Iterator[Edit]:
             yield site.edit(f"{site.say(arg)} is applied twice in {site.say()}", partial(_again, place))
 
 
+def _exchanged(outer_place: int, inner_place: int, outer: Node) -> Node:
+    inner = behind(outer.args[outer_place], _CASTS)
+    first = outer.rebuilt(with_item(outer.args, outer_place, inner.args[inner_place]))
+    return inner.rebuilt(with_item(inner.args, inner_place, first))
+
+
+def _without_limits(node: Node) -> Node:
+    return behind(node.args[0], _CASTS).args[0]
+
+
+def orders(site: Site) -> Iterator[Edit]:
+    """Two steps that are done the other way round, as in (x + b) * g for x * g + b; or the two of a clamp, not at all."""
+    node = site.node
+    for place, arg in enumerate(node.args) if node.op in _NEUTRAL and not node.is_constant else ():
+        inner = behind(arg, _CASTS)
+        is_other = inner.op in _NEUTRAL and _NEUTRAL[inner.op] != _NEUTRAL[node.op] and inner.shape == node.shape
+        for own, x in enumerate(inner.args) if is_other else ():
+            if x.shape == node.shape and not x.is_constant:
+                words = (
+                    f"{site.say(node.args[1 - place])} is applied before {site.say(inner.args[1 - own])}, not after it"
+                )
+                yield site.edit(words, partial(_exchanged, place, own), Odds.UNUSUAL)
+    if node.args and {node.op, behind(node.args[0], _CASTS).op} == {"maximum", "minimum"}:
+        yield site.edit(f"{site.say(_without_limits(node))} is not clamped", _without_limits)
+
+
+def _is_epsilon(node: Node, value: float) -> bool:
+    return node.op in ("add", "maximum") and 0 < value < _SMALL
+
+
 def _role(site: Site, value: float) -> str:
     """What the case calls a constant, or else what it does."""
     named = (name for name, given in site.outline.parameters.items() if type(given) is float and given == value)
@@ -95,8 +128,7 @@ def _role(site: Site, value: float) -> str:
         "maximum": "the lower limit",
         "minimum": "the upper limit",
     }
-    is_epsilon = site.node.op in ("add", "maximum") and 0 < value < _SMALL
-    return next(named, "the epsilon" if is_epsilon else usual.get(site.node.op, "the constant"))
+    return next(named, "the epsilon" if _is_epsilon(site.node, value) else usual.get(site.node.op, "the constant"))
 
 
 def _constant_edit(site: Site, place: int, own: float, value: float) -> Edit:
@@ -120,6 +152,8 @@ def _constant_edit(site: Site, place: int, own: float, value: float) -> Edit:
 def _guesses(op: str, own: float) -> list[float]:
     if not own:
         return [1, -1]
+    if op == "power":
+        return [2 * own, own / 2, -own, *(_ROTARY_BASES if own >= min(_ROTARY_BASES) else ())]
     if op in ("multiply", "divide"):
         return [2 * own, 1, -own, own * own, *([own - 1, own + 1] if own == round(own) > 2 else [])]
     return [2 * own, 0, -own, *([1000 * own] if abs(own) < _SMALL else [])]
@@ -128,7 +162,7 @@ def _guesses(op: str, own: float) -> list[float]:
 def constants(site: Site) -> Iterator[Edit | Dial]:
     node = site.node
     is_padding = node.op == "patch" and sum(arg.size for arg in node.args[1:]) < node.size
-    if node.is_constant or not (PRIMITIVES[node.op].kind == "map" or is_padding):
+    if (node.is_constant and not node.dtype.is_float) or not (PRIMITIVES[node.op].kind == "map" or is_padding):
         return
     for place, arg in enumerate(node.args):
         own = scalar_of(arg)
@@ -140,7 +174,8 @@ def constants(site: Site) -> Iterator[Edit | Dial]:
         elif node.op in ("where", "patch"):
             yield from (at(value) for value in dict.fromkeys((0, 1, -_LARGE, -math.inf, -own)) if value != own)
         elif math.isfinite(own):
-            yield Dial(at, own, _guesses(node.op, own), is_divisor=node.op == "divide" and place == 1)
+            limits = (0, 1) if _is_epsilon(node, own) else (-math.inf, math.inf)
+            yield Dial(at, own, _guesses(node.op, own), node.op == "divide" and place == 1, limits)
 
 
 def scaled(factor: float) -> Change:

@@ -43,6 +43,14 @@ def _neighbouring(shape: tuple[int, ...], group: slice) -> Iterator[tuple[int, i
         yield shape[first], shape[second], math.prod(shape[second + 1 :])
 
 
+def _the_other_way(first: int, second: int) -> str:
+    return (
+        f"with its two axes of {first} exchanged"
+        if first == second
+        else f"as {second} x {first}, not as {first} x {second}"
+    )
+
+
 def axes(site: Site) -> Iterator[Edit]:
     node = site.node
     if node.is_constant or node.op not in ("transpose", "reshape"):
@@ -57,10 +65,10 @@ def axes(site: Site) -> Iterator[Edit]:
         return
     for was, now in axis_groups(old, node.shape):
         for first, second, inner in _neighbouring(node.shape, now):
-            words = f"{site.say()} is split as {second} x {first}, not as {first} x {second}"
+            words = f"{site.say()} is split {_the_other_way(first, second)}"
             yield site.edit(words, partial(regrouped, second, first, inner), Odds.UNUSUAL)
         for first, second, inner in _neighbouring(old, was):
-            words = f"{site.say()} is joined as {second} x {first}, not as {first} x {second}"
+            words = f"{site.say()} is joined {_the_other_way(first, second)}"
             yield site.edit(words, partial(regrouped, first, second, inner), Odds.UNUSUAL)
 
 

@@ -13,7 +13,7 @@ from goldenctl.evaluation.walk import Walker
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node, rewritten
-from goldenctl.graph.steps import elementwise, where
+from goldenctl.graph.steps import elementwise, reduce, where
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Machine
 from goldenctl.rules.functions import FUNCTIONS
@@ -172,6 +172,11 @@ def overflows(site: Site) -> Iterator[Edit]:
         yield site.edit(words, partial(_overflowing_tanh, dtype))
 
 
+def _softmax(x: Node) -> Node:
+    weights = x.then("subtract", reduce("max", x, [x.ndim - 1], keepdims=True)).then("exp")
+    return weights.then("divide", reduce("sum", weights, [x.ndim - 1], keepdims=True))
+
+
 def activations(site: Site) -> Iterator[Edit]:
     node = site.node
     is_end = node.dtype.is_float and node.op not in ("retype", "narrow", "unjudged") and not node.is_constant
@@ -182,6 +187,8 @@ def activations(site: Site) -> Iterator[Edit]:
     def argument_of(result: Node) -> Node:
         return list(_arguments(result))[depth]
 
+    if own == "sigmoid" and node.ndim:
+        yield site.edit("it takes the softmax, not the sigmoid", lambda n: _softmax(argument_of(n)), Odds.UNUSUAL)
     if node.op not in _UNARY:
         yield from _slips(site, own, argument_of)
     for name, curve in ACTIVATIONS.items():

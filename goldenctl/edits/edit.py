@@ -1,5 +1,6 @@
 """An edit of a graph, and the two kinds of hypothesis that become one once they are fitted to a dump."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -27,8 +28,8 @@ class Edit:
     place: Place | None
     odds: Odds = Odds.USUAL
     kind: str = "step"
-    # By step: the operands, each with its place, for which it reads another node of the formula.
-    rewired: Mapping[Node, tuple[int, Node]] = field(default_factory=dict)
+    # By step: one of its operands, and the other node of the formula that it reads in its place.
+    rewired: Mapping[Node, tuple[Node, Node]] = field(default_factory=dict)
     fitted: int = 0  # how many numbers in it were read off the dump
     advice: str = ""  # a parameter of the case that makes this very edit
     is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
@@ -44,7 +45,8 @@ class Edit:
                 new[node] = differentiated(args[0] if is_read else x, others[::2], others[1::2])
                 continue
             if node in self.rewired:
-                args = with_item(args, *self.rewired[node])
+                old, other = self.rewired[node]
+                args = tuple(other if arg is old else arg for arg in args)
             elif node not in self.changes and not any(arg in new for arg in args):
                 continue
             rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
@@ -60,6 +62,7 @@ class Dial:
     own: float
     guesses: Sequence[float]
     is_divisor: bool = False  # The result then follows its reciprocal more nearly in a line.
+    limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that anyone would write
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ from functools import partial
 
 from goldenctl.edits.edit import Change, Edit, Odds, with_op, with_params
 from goldenctl.edits.outline import Outline, Site, spot_of
-from goldenctl.edits.words import is_mean
+from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
+from goldenctl.evaluation.patterns import behind, substituted
 from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import constant
+from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.node import Node
 from goldenctl.rules import PRIMITIVES
 
@@ -63,7 +64,8 @@ def _other_axes(site: Site) -> Iterator[Edit]:
     choices = {(axis,): f"along axis {axis}" for axis in long} | {long: "over the whole tensor"}
     for folds in groups:
         for axes, words in choices.items() if outline.is_first("axes", *folds) else ():
-            text = f"the {_NAMES[node.op]} is taken {words}"
+            is_of_softmax = any(is_softmax(reader) for fold in folds for reader in outline.readers[fold])
+            text = f"the {'softmax' if is_of_softmax and len(folds) > 1 else _NAMES[node.op]} is taken {words}"
             if axes != own:
                 yield site.edit(text, _along(outline, folds, axes))
             if axes != own and _over(axes, node).size == node.size:
@@ -81,6 +83,23 @@ def reductions(site: Site) -> Iterator[Edit]:
         yield site.edit(f"it takes the mean of {terms}, not the {name}", lambda n: _averaged(with_op("sum")(n)))
     yield site.edit(f"the {name} of {terms} is skipped", _along(site.outline, list(site.nodes), ()), Odds.UNUSUAL)
     yield from _other_axes(site)
+
+
+def _l1_norm(root: Node) -> Node:
+    total = behind(root.args[0], UNSPOKEN)
+    magnitudes = behind(total.args[0], UNSPOKEN).args[0].then("absolute")
+    return substituted(root.args[0], total, total.rebuilt([magnitudes]))
+
+
+def norms(site: Site) -> Iterator[Edit]:
+    node, outline = site.node, site.outline
+    if node.op == "sqrt" and (total := behind(node.args[0], UNSPOKEN)).op == "sum":
+        terms = behind(total.args[0], UNSPOKEN)
+        if terms.op == "multiply" and terms.args[0] is terms.args[1]:
+            yield site.edit("the norm is the sum of magnitudes, not the root of the sum of squares", _l1_norm)
+    means = outline.descendants([node], lambda each: each.op in UNSPOKEN or is_mean(each)) if node.op == "sum" else []
+    if any(reader.op == "subtract" for each in means[1:] for reader in outline.readers[each]):
+        yield site.edit(f"the mean of {site.say(node.args[0])} is not subtracted", lambda n: full(n.shape, 0, n.dtype))
 
 
 def padding(site: Site) -> Iterator[Edit]:
@@ -136,7 +155,7 @@ def orders(site: Site) -> Iterator[Edit]:
     if node.op != "rank":
         return
     ranks, first = node["ranks"], "smallest" if node["descending"] else "largest"
-    yield site.edit(f"the {first} come first", with_params(descending=not node["descending"]))
+    yield site.edit(f"it picks the {first} values", with_params(descending=not node["descending"]))
     if len(ranks) > 1:
         yield site.edit("the chosen ones come in reverse order", with_params(ranks=ranks[::-1]))
     if ranks.stop < node.args[0].shape[-1] and ranks.step == 1:

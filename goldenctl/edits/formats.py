@@ -24,10 +24,12 @@ MODE_WORDS: dict[Mode, str] = {
 }
 
 
-def _held_in(dtype: DType, x: Node, mode: Mode = "rint", saturate: bool = False) -> Node:
-    if x.is_constant:
-        return x
+def _rounded(dtype: DType, x: Node, mode: Mode = "rint", saturate: bool = False) -> Node:
     return steps.retyped(steps.elementwise("cast", x, dtype=dtype, mode=mode, saturate=saturate), x.dtype)
+
+
+def _held_in(dtype: DType, x: Node, mode: Mode = "rint", saturate: bool = False) -> Node:
+    return x if x.is_constant else _rounded(dtype, x, mode, saturate)
 
 
 def _is_computed(node: Node) -> bool:
@@ -76,6 +78,18 @@ def _products(site: Site) -> Iterator[Edit]:
 
 def _line_of(node: Node) -> object:
     return node.place and (node.place.spot.listing, node.place.spot.line, node.place.is_gradient)
+
+
+def angles(site: Site) -> Iterator[Edit]:
+    """The verdict grants an angle no 16-bit rounding, and its error is not slight."""
+    node, outline = site.node, site.outline
+    if node.op not in ("sin", "cos") or not outline.is_first("angles", *(each.args[0] for each in site.nodes)):
+        return
+    for dtype in (FLOAT16, BFLOAT16):
+        changes = {each.args[0]: partial(_rounded, dtype) for each in site.nodes}
+        yield site.edit(
+            f"the angle is rounded to {dtype}", changes, kind="precision", place=node.args[0].place or node.place
+        )
 
 
 def narrower(site: Site) -> Iterator[Edit]:

@@ -107,7 +107,7 @@ def _changes(shape: tuple[int, ...], item: str) -> Iterator[tuple[str, Change]]:
         yield "is inverted, and moved by one", lambda kept: _joined("logical_or", 1, True, kept).then("logical_not")
         yield f"is one {item} late", partial(_neighbours, by=1)
         yield f"is one {item} early", partial(_neighbours, by=-1)
-    if len(shape) < 2 or 1 in shape[-2:]:
+    if len(shape) < 2 or shape[-1] == 1:
         return
     if shape[-1] == shape[-2]:
         yield "is transposed", lambda kept: moves.moveaxis(kept, -1, -2)
@@ -133,3 +133,16 @@ def moved(site: Site) -> Iterator[Edit]:
     made = f" (it is made at line {operand.place.spot.line})" if operand.place and is_apart else ""
     for words, change in _changes(operand.shape, "key" if mask.is_of_scores else "column"):
         yield site.edit(f"the mask {words}{made}", on_operand(mask.place, partial(mask.edited, change)))
+
+
+def joined(site: Site) -> Iterator[Edit]:
+    """A causal mask or a window that is joined with another mask, such as one of padding, is moved alone."""
+    node = site.node
+    if node.op not in ("logical_and", "logical_or"):
+        return
+    for place, arg in enumerate(node.args):
+        mask = _Mask(place, node.op == "logical_and", node.op != "logical_and", True)
+        for words, change in _changes(arg.shape, "key") if arg.is_constant and arg.ndim > 1 else ():
+            yield site.edit(
+                f"the mask {words}", on_operand(place, partial(mask.edited, change)), place=arg.place or node.place
+            )

@@ -100,12 +100,22 @@ class Site:
     def node(self) -> Node:
         return self.nodes[0]
 
+    @cached_property
+    def place(self) -> Place | None:
+        """For an input, where it is first read; or, if that line serves other calls too, the call that hands it over."""
+        reader = next(iter(self.outline.readers[self.node]), None)
+        if self.node.op != "input" or reader is None or reader.place is None:
+            return self.node.place
+        others = [node.place for node in self.outline.site_of.get(reader, self).nodes if node.place]
+        spots = [{each.spot for each in place.chain()} for place in others]
+        return next((each for each in reader.place.chain() if any(each.spot not in own for own in spots)), reader.place)
+
     def say(self, node: Node | None = None) -> str:
         return self.outline.words.quoted(node or self.node)
 
     def edit(self, words: str, change: Change | Mapping[Node, Change], odds: Odds = Odds.USUAL, **more: Any) -> Edit:
         changes = change if isinstance(change, Mapping) else dict.fromkeys(self.nodes, change)
-        place: Place | None = more.pop("place", self.node.place)
+        place: Place | None = more.pop("place", self.place)
         of_gradient = ", in the gradient of this line" if place and place.is_gradient else ""
         is_forward = self.outline.has_gradients
         return Edit(words + self.scope + of_gradient, changes, place, odds, is_of_forward_pass=is_forward, **more)

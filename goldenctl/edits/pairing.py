@@ -122,13 +122,14 @@ def _repeat_in(outline: Outline, node: Node) -> _Repeat | None:
 def _sources(repeat: _Repeat) -> dict[str, Callable[[Node], Node]]:
     """Ways to find the item that copy h reads. The formula's own is the first."""
     count, times = repeat.count, repeat.times
-    tiled = {f"h % {count}": partial(_whole, "remainder", count)}
-    grouped_ways = {
-        f"h ÷ {size}": partial(_whole, "floor_divide", size) for size in (times, count, 2 * times, times // 2)
-    }
-    ways: dict[str, Callable[[Node], Node]] = (
-        {**tiled, **grouped_ways} if repeat.is_tiled else {**grouped_ways, **tiled}
+    grouped_way = f"h ÷ {times}", partial(_whole, "floor_divide", times)
+    tiled_way = f"h % {count}", partial(_whole, "remainder", count)
+    ways: dict[str, Callable[[Node], Node]] = dict(
+        [tiled_way, grouped_way] if repeat.is_tiled else [grouped_way, tiled_way]
     )
+    ways |= {
+        f"h ÷ {size}": partial(_whole, "floor_divide", size) for size in (count, 2 * times, times // 2) if size > 1
+    }
     own, find = next(iter(ways.items()))
     ways[f"{own} + 1"] = lambda h: _whole("add", 1, find(h))
     ways[f"{own} - 1"] = lambda h: _whole("add", -1, find(h))

@@ -104,19 +104,6 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
         yield "{} is read as NHWC, though it is stored as NCHW", partial(regrouped, rows * columns, x.shape[1], 1)
 
 
-def _use_of(outline: Outline, x: Node) -> Place | None:
-    """Where an input is first read; or, if that line serves other calls too, the call that hands it over."""
-    reader = next(iter(outline.readers[x]), None)
-    if reader is None or reader.place is None:
-        return None
-    chains = [node.place.chain() for node in outline.site_of[reader].nodes if node.place]
-    own = reader.place.chain()
-    shared = (
-        depth for depth, place in enumerate(own) if any(place.spot not in [each.spot for each in c] for c in chains)
-    )
-    return own[next(shared, 0)]
-
-
 def _constantly(node: Node) -> Change:
     return lambda _: node
 
@@ -125,7 +112,7 @@ def inputs(site: Site) -> Iterator[Edit]:
     x, outline = site.node, site.outline
     if x.op != "input":
         return
-    edit = partial(site.edit, odds=Odds.UNUSUAL, place=_use_of(outline, x))
+    edit = partial(site.edit, odds=Odds.UNUSUAL)
     for words, change in _misreadings(outline, x):
         is_of_packing = change in (_pairs_swapped, _nibbles_swapped)
         yield edit(words.replace("{}", site.say()), change, odds=Odds.USUAL if is_of_packing else Odds.UNUSUAL)
@@ -157,15 +144,11 @@ def _nearest(site: Site, number: int) -> Node:
 
 def other_operands(site: Site) -> Iterator[Edit]:
     node, outline = site.node, site.outline
-    if (
-        node.is_constant
-        or (is_move(node) and node.op not in ("slice", "gather"))
-        or len(set(node.args)) < len(node.args)
-    ):
+    if node.is_constant or (is_move(node) and node.op not in ("slice", "gather")):
         return
     later = set(outline.descendants([node], lambda _: True))
     for place, arg in enumerate(node.args):
-        if arg.is_constant or (arg.place is node.place and node.place):
+        if arg.is_constant or (arg.place is node.place and node.place) or arg in node.args[:place]:
             continue
         alike = [
             each
@@ -176,7 +159,7 @@ def other_operands(site: Site) -> Iterator[Edit]:
         ]
         for other in sorted(alike, key=lambda each: abs(each.node.number - node.number))[:_NEAREST]:
             distance = other.node.number - node.number
-            rewired = {each: (place, _nearest(other, each.number + distance)) for each in site.nodes}
+            rewired = {each: (each.args[place], _nearest(other, each.number + distance)) for each in site.nodes}
             words = f"{other.say()} is read in place of {site.say(arg)}, in {site.say()}"
             yield site.edit(words, {}, Odds.UNUSUAL, rewired=rewired)
 

@@ -9,7 +9,7 @@ import numpy as np
 from goldenctl.edits.edit import ELEMENTS, Change, Edit, Odds, Span
 from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Outline, Site
-from goldenctl.edits.words import UNSPOKEN, is_softmax
+from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
@@ -17,13 +17,15 @@ from goldenctl.graph.node import Node, new_node
 from goldenctl.tensors.dtypes import BOOL
 
 _LEAST_TILE = 8
-_WHOLE_TILES = (16, 32, 64)
+_WHOLE_TILES = (8, 16, 32, 64)
 
 
 def _axis(node: Node) -> int:
     """Of the first operand, along which its terms lie. Of several, the longest counts."""
     if node.op == "matmul":
         return node.args[0].ndim - 1
+    if node.op == "rank":
+        return node.ndim - 1
     fold = behind(node.args[1], UNSPOKEN) if is_softmax(node) else node
     return max(reversed(fold["axes"]), key=fold.args[0].shape.__getitem__)
 
@@ -46,7 +48,8 @@ def _weighted(span_of: Callable[[int], range], weight: float, node: Node) -> Nod
         other, terms = wide.then("multiply", constant(weight, wide.dtype)), wide
     else:
         ends = (-math.inf, math.inf) if terms.dtype.is_float else (terms.dtype.min, terms.dtype.max)
-        other = constant({"max": ends[0], "min": ends[1], "prod": 1}.get(node.op, 0), terms.dtype)
+        fills = {"max": ends[0], "min": ends[1], "rank": ends[not node.params.get("descending")], "prod": 1}
+        other = constant(fills.get(node.op, 0), terms.dtype)
     terms = steps.where(_marks(node, span_of(_count(node))), other, terms)
     if is_softmax(node):
         return node.rebuilt([terms, steps.reduce("sum", terms, [_axis(node)], keepdims=True)])
@@ -107,9 +110,22 @@ def ranges(site: Site) -> Iterator[Span]:
         yield Span(partial(_range_edit, site), site.node, _terms(site.node))
 
 
+def _shorter_mean(site: Site, span: range) -> Iterator[Edit]:
+    """The count follows the loop."""
+    outline, count = site.outline, _count(site.node)
+    later = outline.descendants(site.nodes, lambda node: node.op in UNSPOKEN or is_mean(node))
+    if site.node.op == "sum" and any(map(is_mean, later)):
+        edit = _range_edit(site, span, 0)
+
+        def scaled_up(node: Node) -> Node:
+            return edit.changes[site.node](node).then("multiply", constant(count / (count - len(span)), node.dtype))
+
+        yield site.edit(f"{edit.words}, and from the count of the mean", scaled_up, kind="terms")
+
+
 def last_terms(site: Site) -> Iterator[Edit]:
     """The usual ranges need no fitting, so they are found even in a few rows, or in sums of many lengths."""
-    if not _has_terms(site.node, "matmul", "sum", "max", "min", "prod"):
+    if not _has_terms(site.node, "matmul", "sum", "max", "min", "prod", "rank"):
         return
     counts = sorted(set(map(_count, site.nodes)))
     spans: dict[str, Callable[[int], range]] = {
@@ -132,6 +148,7 @@ def last_terms(site: Site) -> Iterator[Edit]:
         seen.add(found)
         if len(counts) == 1:
             yield _range_edit(site, found[0], 0)
+            yield from _shorter_mean(site, found[0])
         else:
             yield site.edit(
                 f"{words} missing from {site.say()} in {ELEMENTS}",

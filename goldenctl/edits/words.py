@@ -45,7 +45,8 @@ def _as_written(nodes: Sequence[Node]) -> dict[Node, str]:
     texts = {}
     for node in (*handed_on, nodes[-1]):
         text = node.place.spot.text if node.place and not node.place.is_gradient and scalar_of(node) is None else ""
-        if 0 < len(text) <= _LONGEST and node.op not in ("transpose", "reshape", "broadcast"):
+        is_one_value = "," not in re.sub(r"[(\[].*[)\]]", "", text)  # and not the names that a tuple is unpacked to
+        if 0 < len(text) <= _LONGEST and is_one_value and node.op not in ("transpose", "reshape", "broadcast"):
             texts[node] = text
             while node.op in ("retype", "reshape") and node.args[0].place is node.place:
                 node = node.args[0]

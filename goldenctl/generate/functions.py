@@ -130,6 +130,8 @@ def record_function(
             with as_users_code(), call.running():
                 returned = trees.named_results(function(*args, **kwargs))
             results = {name: node_of(call, each) for name, each in returned.items()}
+            weights: Any = getattr(getattr(function, "__self__", function), "named_parameters", tuple)()
+            named = [(name, node) for name, x, node in before] + [(name, node_of(call, x)) for name, x in weights]
             after = dict(_named_arguments(function, args, kwargs))
             for name, x, node in before:
                 is_changed = after.get(name, x) is not x or call.is_changed(x, node)
@@ -137,6 +139,6 @@ def record_function(
                     results[f"{name} (changed)" if name in results else name] = new
     if not results:
         raise GoldenctlError("the function returned no tensor, and changed none of its arguments")
-    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, _, node in before)
+    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
     labels = {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
     return replace(Formula.recorded(results, graph, declared), labels=labels)

@@ -42,7 +42,7 @@ def _core(formula: Formula, judged: Judged) -> Node:
 def _as_dumped(judged: Judged, core: Node) -> Node:
     """A kernel may have gone on with more digits than it has dumped."""
     assert judged.actual
-    name, dtype = f"the dump of {judged.result.name}", judged.actual.dtype
+    name, dtype = judged.result.name, judged.actual.dtype
     if dtype.is_float and dtype.bits == 16:
         dumped = leaves.of_input(name, _Widened(judged.actual)).then("may_round", format=dtype)
     else:

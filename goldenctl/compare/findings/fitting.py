@@ -73,7 +73,7 @@ def turned(dial: Dial, sampled: Sampled) -> Iterator[Edit]:
         return
     enough = loss_at(best) * _NEARLY_AS_GOOD[0] + _NEARLY_AS_GOOD[1]
     plain = next((each for each in (guess, *_plain_numbers(best)) if loss_at(each) <= enough), best)
-    if plain != dial.own:
+    if plain != dial.own and dial.limits[0] <= plain <= dial.limits[1]:
         yield replace(dial.at(plain), fitted=int(plain not in dial.guesses))
 
 

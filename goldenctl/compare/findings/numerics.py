@@ -13,7 +13,7 @@ from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType
 from goldenctl.tensors.rounding import Mode, round_to, spacing
 
 _ENOUGH = 8  # wrong elements, for a direction not to be chance
-_SLIGHT = 0.1  # Errors beyond this share of the values are not put down to precision without a key that proves it.
+_FEW_ALLOWANCES = 4  # A few elements that are further off than this have not merely lost precision.
 _NEARLY_ALL, _MANY = 0.95, 0.25
 
 
@@ -131,13 +131,13 @@ def _by_a_narrow_format(failure: Mismatches) -> str | None:
         )
         if key:
             return f"the errors, {relative:.1e} of the values, fit {what}; if that is meant, set {key}"
-        if is_shown or failure.formula is None or role == "intermediate":
+        if is_shown or failure.formula is None:
             return f"the errors, {relative:.1e} of the values, fit {what}"
     return None
 
 
 def precision(failure: Mismatches) -> str | None:
-    actual, golden, _ = failure.sample
+    actual, golden, room = failure.sample
     dtype, error = failure.subject.dtype, actual - golden
     if not dtype.is_float or not golden.any():
         return None
@@ -147,10 +147,15 @@ def precision(failure: Mismatches) -> str | None:
         if found := _by_an_instruction(failure, error, golden) or _by_a_narrow_format(failure):
             return found
     # A few errors have no pattern to go by, and those of a sum that a row shares have the wrong one.
-    if dtype.bits != 16 or np.mean(error != 0) <= _MANY:
+    is_sparse = (
+        failure.survey.count < _ENOUGH and not agree(actual, golden, _FEW_ALLOWANCES * room + ulp(golden, dtype)).all()
+    )
+    if dtype.bits != 16 or np.mean(error != 0) <= _MANY or is_sparse:
         return None
     cause = f"the errors fit sums that are kept in {dtype}"
     if key := declaration(failure, dtype):
         return f"{cause}; if that is meant, set {key}"
-    is_blunting = _rms(error) < _SLIGHT * _rms(golden) and fits_narrow_sums(failure, dtype)
+    # Without a key, only the errors of a scan, which each element hands on to the next, differ from any noise.
+    is_handed_on = error[1:] @ error[:-1] > _NEARLY_ALL / 2 * (error @ error)
+    is_blunting = is_handed_on and fits_narrow_sums(failure, dtype)
     return f"{cause}; a verdict that allowed this would miss most bugs, so sum in float32" if is_blunting else None

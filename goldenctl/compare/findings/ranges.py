@@ -109,6 +109,7 @@ def _edge(measures: Array, is_wrong: Array) -> tuple[float, float, float] | None
         return None
     outside, gain = float(others[-1]), information(distinct.size, distinct.size + others.size)
     stands_apart = inside - outside > 4 * (outside - float(np.median(others))) or outside < 0 <= inside
+    stands_apart &= others.size >= distinct.size
     is_sharp = gain > _SIGNIFICANT and is_wrong[measures >= inside].mean() > _NEARLY_ALL
     return (inside, outside, gain + _SIGNIFICANT * stands_apart) if stands_apart or is_sharp else None
 

@@ -15,6 +15,7 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
 _REGIONS_TRIED = 6
+_MOST_OF_IT = 0.95  # A region that leaves out less than this does says nothing.
 _MOST_SEARCHED = 1 << 28  # elements of an input
 BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
 
@@ -170,7 +171,7 @@ def offset(failure: Mismatches) -> str | None:
 
 
 def region(failure: Mismatches) -> str | None:
-    if not failure.region:
+    if not failure.region or failure.region.size > _MOST_OF_IT * failure.survey.size:
         return None
     found = failure.region
     share = f"{failure.survey.count:,} of the {found.size:,} elements there"
