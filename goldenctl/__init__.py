@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from goldenctl.ops.declare import operator
     from goldenctl.ops.signature import Signature, Tensor
     from goldenctl.pytorch.supplied import formula_for
-    from goldenctl.recording import cast, erf, may_round, sigmoid, stage, top_k, unjudged
+    from goldenctl.recording import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
 
 _HOMES = {
     "api.arrays": ("Reference", "reference"),
@@ -30,7 +30,7 @@ _HOMES = {
     "api.folders": ("clean", "gen", "list_cases"),
     "api.hunting": ("hunt",),
     "api.loading": ("load",),
-    "recording": ("cast", "erf", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
+    "recording": ("cast", "erf", "erfc", "ignored", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
     "compare.results": ("Report",),
     "errors": ("GoldenctlError",),
     "ops.declare": ("operator",),
@@ -48,9 +48,11 @@ __all__ = [
     "check",
     "clean",
     "erf",
+    "erfc",
     "formula_for",
     "gen",
     "hunt",
+    "ignored",
     "judge",
     "list_cases",
     "load",

@@ -5,19 +5,20 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NewType
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.errors import GoldenctlError, MistakesError, unknown
 from goldenctl.tensors.dtypes import DType, as_dtype
 from goldenctl.tensors.rounding import round_to
 
 Size = NewType("Size", int)
 Length = NewType("Length", int)  # of an axis, which may be empty
 Sizes = tuple[Length, ...]
+Table = Mapping[str, Any]  # keys and values, as a catalog has them
 REQUIRED = inspect.Parameter.empty
 
 _WORDS = {
@@ -103,6 +104,15 @@ def checked(key: str, value: Any, kind: Any) -> Any:
         except GoldenctlError as error:
             raise GoldenctlError(f"{key}: {error}") from None
     raise GoldenctlError(f"{key} must be {describe(kind)}, not {str(value)[:80]!r}")
+
+
+def only_known(what: str, table: Table, known: Any) -> None:
+    if strangers := [key for key in table if key not in known]:
+        raise MistakesError(str(unknown(what, key, known)) for key in strangers)
+
+
+def tables_in(key: str, given: Any) -> dict[str, dict[str, Any]]:
+    return {name: checked(f"{key}.{name}", table, dict) for name, table in checked(key, given, dict).items()}
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -10,6 +10,7 @@ import goldenctl
 from benchmarks.trials import as_torch
 from goldenctl.ops import builtin_operators
 from tests.helpers import SIZES_OF_TILES, passes, tree
+from tests.test_serving import CASES as SERVING_CASES
 
 
 def rotary(x, cos, sin):
@@ -20,6 +21,10 @@ def rotary_interleaved(x, cos, sin):
     return x * cos + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * sin
 
 
+def unpacked(bits):
+    return torch.from_numpy(np.unpackbits(bits.numpy(), -1, bitorder="little")) > 0
+
+
 def mlp(x, w1, w2, w3):
     x = x.half().double()
     return (functional.silu(x @ w1.double()) * (x @ w2.double())).half().double() @ w3.double().T
@@ -27,7 +32,7 @@ def mlp(x, w1, w2, w3):
 
 SAME_NAME = """add sub mul div floor_divide remainder fmod pow maximum minimum atan2 eq ne lt le gt ge abs neg sign square
 relu floor ceil trunc round exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan asin acos atan sinh
-cosh tanh erf sigmoid where"""
+cosh tanh erf sigmoid where hypot copysign asinh acosh atanh erfc isfinite"""
 POINTWISE = {name: getattr(torch, name) for name in SAME_NAME.split()}
 POINTWISE |= {name: getattr(functional, name) for name in ("silu", "gelu", "leaky_relu")}
 ATTENTION = "batch = 2, heads = 4, kv_heads = 2, q_len = 5, kv_len = 9, head_dim = 8"
@@ -38,6 +43,41 @@ FLOAT_CASES = [
     *((name, "shape = [7, 33]", kernel) for name, kernel in POINTWISE.items()),
     ("gelu", 'shape = [99], approximate = "tanh"', lambda x: functional.gelu(x, approximate="tanh")),
     ("clip", "shape = [99], min = -0.5, max = 2", lambda x: x.clamp(-0.5, 2)),
+    ("cbrt", "shape = [99]", lambda x: x.sign() * x.double().abs() ** (1 / 3)),
+    ("ceil_divide", "shape = [99]", lambda a, b: -(-a // b)),
+    ("exp_sub", "shape = [9, 11], inputs.x2.shape = [9, 1]", lambda a, b: (a - b).exp()),
+    ("axpy", "shape = [99], alpha = 1.2", lambda a, b: torch.add(a, b, alpha=1.2)),
+    ("signbit", "shape = [99], inputs.x.edges = false", torch.signbit),
+    ("isnan", "shape = [99], inputs.x.edges = true", torch.isnan),
+    ("isinf", "shape = [99], inputs.x.edges = true", torch.isinf),
+    ("round", "shape = [99], decimals = -1, inputs.x.uniform = [-90, 90]", lambda x: x.round(decimals=-1)),
+    ("prelu", "shape = [3, 5, 4]", functional.prelu),
+    ("clip_tensor", "shape = [9, 11], inputs.max.shape = [11]", torch.clamp),
+    ("sub", "shape = [99], inputs.x1.scalar = 2.5", lambda x: 2.5 - x),
+    ("where", "shape = [99], inputs.x2.scalar = -3", lambda condition, x: torch.where(condition, x, -3)),
+    ("where", "shape = [3, 16], packed = true", lambda bits, a, b: torch.where(unpacked(bits), a, b)),
+    ("gt", "shape = [3, 16], packed = true", lambda a, b: torch.from_numpy(np.packbits(a > b, -1, "little"))),
+    ("reduce_var", "shape = [40, 50], axis = 0, correction = 2", lambda x: x.var(0, correction=2)),
+    ("cumprod", "shape = [20, 3], axis = 0", lambda x: x.double().cumprod(0)),
+    ("argsort", "shape = [40, 3], axis = 0", lambda x: x.argsort(dim=0, stable=True)),
+    ("tril", "shape = [2, 5, 7], diagonal = 1", lambda x: x.tril(1)),
+    ("triu", "shape = [7, 5], diagonal = -2", lambda x: x.triu(-2)),
+    ("pad", "shape = [3, 4], valid_shape = [2, 3], pads = [[0, 1], [0, 1]]", lambda x: functional.pad(x[:2, :3], (0, 1, 0, 1))),
+    ("interleave", "shape = [3, 5]", lambda a, b: torch.stack([a, b], -1).flatten(-2).chunk(2, -1)),
+    ("deinterleave", "shape = [3, 5]", lambda a, b: torch.cat([a, b], -1).unflatten(-1, (-1, 2)).unbind(-1)),
+    ("deinterleave", "shape = [3, 6], halves = false", lambda x: x.unflatten(-1, (-1, 2)).unbind(-1)),
+    ("scatter", 'shape = [5, 9], index_shape = [8, 7], reduce = "add", inputs.updates.shape = [9, 7]',
+     lambda x, index, new: x.scatter_add(0, index.long(), new)),
+    ("scatter", 'shape = [5, 9], index_shape = [8, 7], reduce = "multiply"',
+     lambda x, index, new: x.scatter_reduce(0, index.long(), new, "prod")),
+    ("scatter", "shape = [5, 9], index_shape = [5, 4], axis = 1, inputs.updates.scalar = 2", lambda x, index: x.scatter(1, index.long(), 2)),
+    ("index_add", "shape = [4, 5, 3], count = 9, axis = 1, alpha = 0.5", lambda x, index, new: x.index_add(1, index, new, alpha=0.5)),
+    ("index_put", "shape = [4, 5, 3], count = 18, axes = 2", lambda x, new, *indices: x.index_put(indices, new)),
+    ("index_put", "shape = [4, 3], count = 9, add = true", lambda x, new, index: x.index_put((index,), new, accumulate=True)),
+    ("scatter_update", "shape = [4, 8, 2, 3], index_shape = [2, 5]",
+     lambda x, index, new: x.flatten(0, 1).index_put((index,), new).view(x.shape)),
+    ("full", "shape = [3, 4], value = 1.5", lambda: torch.full((3, 4), 1.5)),
+    ("arange", "start = -3, stop = 20, step = 0.75", lambda: torch.arange(-3, 20, 0.75)),
     ("mul", "shape = [3, 1, 5], inputs.x2.shape = [4, 1]", torch.mul),
     ("sub", "shape = [9], inputs.x2.shape = []", torch.sub),
     ("matmul", "m = 5, k = 33, n = 7, batch = [2, 3], transpose_a = true", lambda a, b: a.mT @ b),
@@ -81,6 +121,12 @@ INTEGER_CASES = [
     *((name, "shape = [99]", getattr(torch, name)) for name in ["add", "mul", "floor_divide", "remainder", "pow", "lt", "abs"]),
     *((name, "shape = [99]", getattr(torch, name)) for name in ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not"]),
     *((name, "shape = [99]", getattr(torch, name)) for name in ["logical_and", "logical_or", "logical_xor", "logical_not"]),
+    ("gcd", "shape = [99]", torch.gcd),
+    ("ceil_divide", "shape = [99]", lambda a, b: torch.tensor([-(-x // y) for x, y in zip(a.tolist(), b.tolist(), strict=True)])),
+    ("round", "shape = [99], decimals = -1, inputs.x.integers = [0, 120]", lambda x: x.double().round(decimals=-1)),
+    ("one_hot", "shape = [3, 9], classes = 5", lambda x: functional.one_hot(x.long(), 5)),
+    ("index_add", "shape = [4, 5], count = 9, alpha = 3", lambda x, index, new: x.index_add(0, index, new, alpha=3)),
+    ("arange", "start = 3, stop = 90, step = 7", lambda: torch.arange(3, 90, 7)),
     ("left_shift", "shape = [99]", torch.bitwise_left_shift),
     ("right_shift", "shape = [99]", torch.bitwise_right_shift),
     ("reduce_sum", "shape = [7, 99], axis = 1", lambda x: x.sum(1, dtype=x.dtype)),
@@ -145,7 +191,9 @@ WITH_EDGES = [each for each in FLOAT_CASES if each[0] != "swiglu_mlp"]
 @pytest.mark.parametrize(("op", "keys", "kernel"), WITH_EDGES, ids=names(WITH_EDGES))
 def test_edge_values_cause_no_false_alarm(project, op, keys, kernel, dtype):
     keys = f'op = "{op}", dtype = "{dtype}", {keys.replace("[7, 33]", "[64, 1024]") if op in POINTWISE else keys}'
-    edged = [name for name, x in project.case(keys).inputs.items() if x.dtype.kind not in "iub"][:2]
+    edged = [
+        name for name, x in project.case(keys).inputs.items() if x.dtype.kind not in "iub" and "edges" not in keys
+    ][:2]
     case = project.case(keys + "".join(f", inputs.{name}.edges = true" for name in edged))
     dump_all(
         project,
@@ -157,8 +205,19 @@ def test_edge_values_cause_no_false_alarm(project, op, keys, kernel, dtype):
 
 def test_every_operator_has_an_oracle():
     tested = {op for op, _, _ in FLOAT_CASES + INTEGER_CASES}
-    below = {"cast", "quantize", "dequantize", "dynamic_quantize", "mx_quantize"}
-    assert {op.name for op in builtin_operators().values()} == tested | below
+    below = {
+        "cast",
+        "quantize",
+        "dequantize",
+        "dynamic_quantize",
+        "mx_quantize",
+        "bitcast",
+        "trans_data",
+        "philox_uniform",
+        "matmul_chain",
+    }
+    of_serving = {op for op, _, _ in SERVING_CASES}
+    assert {op.name for op in builtin_operators().values()} == tested | below | of_serving
 
 
 @pytest.mark.parametrize("out", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
@@ -294,9 +353,76 @@ def test_a_cast_to_an_integer_truncates_by_default(project, out):
 @pytest.mark.parametrize(("out", "flags"), [("int8", 2**46), ("uint8", 0), ("float16", 0)])
 def test_a_per_channel_scale_says_whether_the_output_is_signed(project, out, flags):
     case = project.case(
-        f'op = "matmul", dtype = "int8", out_dtype = "{out}", m = 3, k = 9, n = 5, scale = "per_channel"'
+        f'op = "matmul", dtype = "int8", out_dtype = "{out}", m = 3, k = 9, n = 5, scale = "per_channel", regime = "ordinary"'
     )
     a, b, scale = case.inputs.values()
     assert {int(each) >> 32 << 32 for each in scale} == {flags}
     product = a.astype(int) @ b.astype(int) * (scale.astype(np.uint32) >> 13 << 13).view(np.float32)
     assert np.abs(case.outputs["c"] - product.clip(0 if out == "uint8" else -128, 127)).max() <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("own", "other"), [("float32", "uint8"), ("int16", "int64"), ("uint8", "bfloat16"), ("int32", "float32")]
+)
+def test_bitcast_keeps_the_bytes(project, own, other):
+    source = "uniform = [-9, 9]" if own == "float32" else "integers = [0, 120]"
+    case = project.case(f'op = "bitcast", dtype = "{own}", out_dtype = "{other}", shape = [3, 8], inputs.x.{source}')
+    assert case.outputs["y"].tobytes() == case.inputs["x"].tobytes()
+    assert case.outputs["y"].dtype.name == other
+
+
+@pytest.mark.parametrize("depth", [(), (2,)])
+def test_trans_data_by_its_definition(depth):
+    x = np.random.default_rng(0).uniform(1, 2, (36, 20, *depth, 2, 3)).astype(np.float32)
+    packed = goldenctl.reference("trans_data", x, to="nc1hwc0", groups=2).golden
+    fractal = goldenctl.reference("trans_data", x, to="fractal_z", groups=2).golden.reshape(2, *depth, 3, 2, 3, 32, 8)
+    for n, c, *d, h, w in np.ndindex(x.shape):
+        assert packed[(n, *d, c // 10 * 2 + c % 10 // 8, h, w, c % 10 % 8)] == x[(n, c, *d, h, w)]
+        assert fractal[(n // 18, *d, c // 8, h, w, n % 18, c % 8)] == x[(n, c, *d, h, w)]
+    assert np.count_nonzero(packed) == np.count_nonzero(fractal) == x.size
+    np.testing.assert_array_equal(goldenctl.reference("trans_data", packed, to="nchw", groups=2, channels=20).golden, x)
+
+
+def test_philox_gives_its_published_words():
+    """Random123's known answer for a counter and a key of zeros."""
+    words = [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+    assert goldenctl.reference("philox_uniform", shape=[4]).golden.tolist() == [word % 2**23 / 2**23 for word in words]
+
+
+@pytest.mark.parametrize("w_first", [False, True])
+def test_matmul_chain(project, w_first):
+    keys = (
+        f"m = 5, k = 40, n = 7, p = 3, relu = true, scale = 0.25, transpose_w = true, w_first = {str(w_first).lower()}"
+    )
+    case = project.case(f'op = "matmul_chain", dtype = "int8", {keys}')
+    a, b, w = tensors_of(case)
+    inner = ((a.int() @ b.int()).relu() / 4).half().double()
+    expected = w.double().T @ inner if w_first else inner @ w.double().T
+    np.testing.assert_allclose(case.outputs["c"].astype(float), expected, rtol=2.0**-11)
+
+
+def test_erfc_keeps_its_precision_in_the_tail():
+    x = np.linspace(-6, 26, 999)
+    np.testing.assert_allclose(goldenctl.erfc(x), torch.erfc(torch.from_numpy(x)), rtol=1e-11)
+
+
+def test_mx_scales_that_round_up_never_clip():
+    x = np.float32([448, 449, 511, 1, 0, np.inf]).repeat(32).reshape(3, 64)
+    found = goldenctl.reference("mx_quantize", x, scale_mode="ceil", saturate=True).outputs
+    assert found["scale"].view(np.uint8).ravel().tolist() == [127, 128, 128, 119, 0, 254]
+    assert found["y"].astype(float).ravel()[::32].tolist() == [448, 224, 256, 256, 0, 448]
+
+
+def test_an_integer_divided_by_zero_may_be_anything():
+    reference = goldenctl.reference("floor_divide", np.int32([7, 7, 7]), np.int32([2, 0, -2]))
+    assert passes(np.int32([3, -1, -4]), reference)
+    assert not passes(np.int32([3, -1, -3]), reference)
+
+
+def test_sums_and_products_that_overflow():
+    x = np.full((2, 400), 7, np.float32)
+    assert passes(np.full(2, np.inf, np.float32), goldenctl.reference("prod", x, axis=1))
+    assert not passes(np.ones(2, np.float32), goldenctl.reference("prod", x, axis=1))
+    assert passes(np.float32([-1]), goldenctl.reference("expm1", np.float32([-3e38])))
+    given = np.ones(4, np.float32), np.int32([0, 0, 0]), np.float32([3e38, 3e38, -3e38])
+    assert passes(np.float32([np.inf, 1, 1, 1]), goldenctl.reference("index_add", *given))

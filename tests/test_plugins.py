@@ -114,7 +114,6 @@ def test_editing_a_plugin_or_its_helper_makes_only_its_cases_stale(project):
         ("np.exp(x)", "x[1:]", "returned y with shape [7], not [8]", 1),
         ("mine(x):", "mine(x)", "ops.py:7: SyntaxError", 2),
         ("helper", "nowhere", "ops.py:4: ModuleNotFoundError", 2),
-        ("def mine", "def exp", "'exp', which already exists", 2),
     ],
 )
 def test_an_error_in_a_plugin_names_its_file_and_line(project, old, new, words, status):
@@ -247,3 +246,16 @@ def test_four_bit_arrays_and_results_by_name():
     reference = goldenctl.reference(declared(lambda x: {"y": x[::-1]}), x)
     assert reference.golden.astype(int).tolist() == [3, 7, 0, -1, -8]
     assert [passes(dump, reference) for dump in (x[::-1], x)] == [True, False]
+
+
+def test_a_plugin_replaces_a_built_in_operator_but_not_another_plugins(project):
+    plugin = (
+        'from goldenctl import operator\n@operator(inputs={"x": "n"}, outputs={"y": "n"})\ndef exp(x): return x * %d\n'
+    )
+    project.write("one.py", plugin % 1)
+    project.write("two.py", plugin % 2)
+    project.write("cases.toml", 'plugins = ["two.py"]\nsuite.S.cases.c = { op = "exp", n = 3, inputs.x.fill = 4 }')
+    project.gen()
+    assert goldenctl.load(project / "golden/S.c").outputs["y"].tolist() == [8, 8, 8]
+    project.write("cases.toml", 'plugins = ["one.py", "two.py"]')
+    assert "'exp', which already exists" in project.run("gen", status=2).stderr

@@ -69,7 +69,7 @@ class Reference:
 
 def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, Any]:
     """Takes the inputs out of `keys`. Plain numbers stay numbers."""
-    names = op.input_names or [f"x{number}" for number in range(1, len(positional) + 1)]
+    names = op.names_for(len(positional))
     require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
     given = dict(zip(names, positional, strict=False))
     named = [name for name, value in keys.items() if is_array(value) or (name in names and name not in op.parameters)]
@@ -97,8 +97,8 @@ def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Ca
     own = next((each for each in dtypes if each.kind != "bool"), None)
     dtype = as_dtype(keys.get("dtype") or own or (dtypes[0] if dtypes and len(dtypes) == len(given) else FLOAT32))
     shapes = {name: getattr(each, "shape", ()) for name, each in given.items()}
-    require(shapes, f"{op.name} needs its inputs")
-    table = {key: value for key, value in op.infer(shapes, keys).items() if key in op.parameters}
+    require(shapes or op.family == "creation", f"{op.name} needs its inputs")
+    table = {key: value for key, value in (op.infer(shapes, keys) if shapes else {}).items() if key in op.parameters}
     table |= {**{key: value for key, value in keys.items() if value is not None}, "op": op, "dtype": dtype}
     described = {name: {"shape": shape} for name, shape in shapes.items()}
     case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())

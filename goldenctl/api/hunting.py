@@ -25,7 +25,6 @@ from goldenctl.catalog.resolve import resolve
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.evaluation.derive import in_memory
 from goldenctl.generate import trees
-from goldenctl.generate.catalog_job import CatalogJob
 from goldenctl.generate.making import make
 from goldenctl.generate.workload import Request, workload
 from goldenctl.hunting.command import Command
@@ -182,8 +181,12 @@ def hunt_command(
     results = []
     with tempfile.TemporaryDirectory(prefix="goldenctl-hunt-") as folder, crew_of(None) as crew:
         with workload(request, Root(Path(folder, "golden")), crew) as work:
-            cases = [job.case for job in work.jobs if isinstance(job, CatalogJob)]
-        require(cases, "hunt needs a case of the catalog: a script's inputs cannot be varied")
+            cases = [job.case for job in work.jobs if job.case]
+        results += [Hunt(job.name, "error", message=job.error) for job in work.jobs if job.error]
+        results += [
+            Hunt(each.name, "error", message=each.error or "") for each in work.broken if not each.name.endswith(".py")
+        ]
+        require(cases or results, "hunt needs a case of the catalog: a script's inputs cannot be varied")
         progress.total = len(cases) * settings.trials
         for case in cases:
             hunter = Hunter(case, Command(words, environment, Path(folder), crew), settings, crew)

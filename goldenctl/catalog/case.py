@@ -18,7 +18,7 @@ from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
 
 # Raise this when a change to sampling, a formula or an error rule changes what gen writes.
-REVISION = 3
+REVISION = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Case:
     dtype: DType
     signature: Signature
     inputs: Mapping[str, Input]
+    scalars: Mapping[str, Input]  # inputs that are one number, and have no file
     outputs: Mapping[str, TensorSpec]
     declared: Declared
     accumulator: DType  # what a signature or a formula gets as `accumulate`
@@ -65,9 +66,10 @@ class Case:
     def key(self) -> str:
         """Changes when anything that decides the case's files does, and not when the catalog moves."""
         fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
+        inputs = [*self.inputs.values(), *self.scalars.values()]
         definition = (
             (REVISION, self.name, self.seed, self.regime, self.op.name, fingerprint, self.parameters),
-            [{**vars(each), "overrides": sorted(each.overrides.items())} for each in self.inputs.values()],
+            [{**vars(each), "overrides": sorted(each.overrides.items())} for each in inputs],
             (self.outputs, self.dtype, self.declared.as_keys(), self.check),
         )
         return xxhash.xxh3_128_hexdigest(json.dumps(definition, default=_as_data, sort_keys=True).encode())

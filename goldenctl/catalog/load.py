@@ -4,20 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli
 
 from goldenctl.catalog import sweeps
 from goldenctl.catalog.case import Case
-from goldenctl.catalog.resolve import Table, only_known, resolve, tables_in
+from goldenctl.catalog.resolve import resolve
 from goldenctl.catalog.sources import regime_named
 from goldenctl.errors import GoldenctlError, Mistakes, explain, unknown
 from goldenctl.names import case_name, family_of
 from goldenctl.ops import builtin_operators
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import load_plugin
-from goldenctl.parameters import checked, require
+from goldenctl.parameters import Table, checked, only_known, require, tables_in
+
+if TYPE_CHECKING:
+    from goldenctl.tables.files import TableFile
 
 MOST_CASES = 200_000
 MOST_BYTES = 32 << 20
@@ -39,6 +42,7 @@ class Catalog:
     # By a case's name. A sweep that cannot be expanded stands under its name with * for each {key}.
     mistakes: dict[str, list[str]] = field(default_factory=dict)
     script_folders: list[Path] = field(default_factory=list)
+    tables: list[tuple["TableFile", int, Table]] = field(default_factory=list)  # each with its seed and default keys
     operators: dict[str, Operator] = field(default_factory=lambda: dict(builtin_operators()))
 
     def operator(self, name: str) -> Operator:
@@ -54,6 +58,16 @@ class Catalog:
             yield
         if found.messages:
             self.mistakes.setdefault(sweeps.as_glob(name), []).extend(found.messages)
+
+    def add_tables(self, path: Path, seed: int, defaults: Table) -> None:
+        """Their rows are read later, if a run selects them."""
+        from goldenctl.tables.files import tables_at  # Most catalogs have none.
+
+        known = {table.test: table.path for table, _, _ in self.tables}
+        for table in tables_at(path):
+            other = known.get(table.test)
+            require(not other or other.samefile(table.path), f"{table.path} and {other} are tables of the same test")
+            self.tables += [] if other else [(table, seed, defaults)]
 
     def describe(self) -> str:
         return "the shipped catalog" if self.is_shipped else str(self.path)
@@ -97,16 +111,18 @@ class _Reader:
         self._seen.add(real)
         top = _parse(path)
         with _at(path):
-            only_known("key", top, ("seed", "regime", "suite", "include", "plugins", "scripts"))
+            only_known("key", top, ("seed", "regime", "suite", "include", "plugins", "scripts", "tables"))
             seed = checked("seed", top.get("seed", seed), int)
             defaults = {"regime": regime_named(top["regime"])} if "regime" in top else defaults
             if not includers:
                 self.catalog.seed = seed
             listed = {
                 key: [path.parent / each for each in checked(key, top.get(key, []), tuple[str, ...])]
-                for key in ("include", "plugins", "scripts")
+                for key in ("include", "plugins", "scripts", "tables")
             }
             self.catalog.script_folders += listed["scripts"]
+            for table in listed["tables"]:
+                self.catalog.add_tables(table, seed, defaults)
             for plugin in listed["plugins"]:
                 self._add_plugin(plugin)
             for included in listed["include"]:
@@ -120,9 +136,11 @@ class _Reader:
         self._seen.add(path.resolve())
         for op in load_plugin(path):
             for name in op.names:
-                known = self.catalog.operators.setdefault(name, op)
-                is_same = known.formula.__code__ == op.formula.__code__
-                require(is_same, f"plugins: {path} defines the operator {name!r}, which already exists")
+                known = self.catalog.operators.get(name, op)
+                if known.family or known is op:  # A plugin wins, so that a new built-in operator breaks no catalog.
+                    self.catalog.operators[name] = op
+                elif known.formula.__code__ != op.formula.__code__:
+                    raise GoldenctlError(f"plugins: {path} defines the operator {name!r}, which already exists")
 
     def _add_suite(self, path: Path, suite: str, keys: dict[str, Any], seed: int) -> None:
         require("cases" in keys, f"suite {suite} has no cases; they belong under [suite.{suite}.cases]")
@@ -145,7 +163,13 @@ def load_catalog(
         return Catalog()
     path = shipped_catalog() if is_shipped else path or LOCAL
     reader = _Reader(catalog := Catalog(path, is_shipped))
-    reader.read(path, 0, {})
+    if path.is_dir() or path.suffix.lower() in (".json", ".csv"):
+        catalog.add_tables(path, 0, {})
+    else:
+        reader.read(path, 0, {})
+    catalog.tables = [
+        (table, own if seed is None else seed, {**keys, **overrides}) for table, own, keys in catalog.tables
+    ]
     homes: dict[str, Path] = {}
     for file, name, table, own_seed in reader.entries:
         with catalog.defining(file, name):

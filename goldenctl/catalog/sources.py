@@ -1,20 +1,31 @@
 """Where an input's values come from."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from goldenctl.errors import GoldenctlError, explain
-from goldenctl.parameters import check_value, checked, require
+from goldenctl.parameters import Table, axis_of, check_value, checked, require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.views import View
 
-KINDS = ("uniform", "normal", "integers", "signed", "fill", "values", "file")
+RANGES = ("uniform", "normal", "integers", "signed")
+STRUCTURED = (
+    "permutation",
+    "distinct",
+    "points",
+    "cumulative",
+    "counts",
+    "lengths",
+)  # of integers that belong together
+KINDS = (*RANGES, *STRUCTURED, "exponents", "fill", "values", "file", "scalar")
+_NUMBER = int | float
+_LONGEST_LIST = 1 << 27  # The values of a structured source are held in memory.
 # Under `mixed`, a few lines of each default input take each of the later regimes, and the rest stay ordinary.
 MIXED, ORDINARY = "mixed", "ordinary"
 REGIME_NAMES = (
@@ -68,52 +79,129 @@ def view_of_file(file: FileBuffer, shape: Shape, dtype: DType) -> View:
     return contents.view()
 
 
-def parse_source(key: str, kind: str, given: Any, dtype: DType, shape: Shape, folder: Path) -> Source:
-    key, size = f"{key}.{kind}", math.prod(shape)
-    if kind == "file":
-        path = folder / checked(key, given, str)
-        try:
-            with FileBuffer(path, summed=False) as file:
-                view_of_file(file, shape, dtype)
-        except (GoldenctlError, OSError) as error:
-            raise GoldenctlError(f"{key}: {explain(error)}") from None
-        return Source(kind, (path,))
-    if kind == "fill":
-        return Source(kind, (check_value(key, given, dtype),))
+def _file(key: str, given: Any, dtype: DType, shape: Shape, folder: Path) -> tuple[Path]:
+    path = folder / checked(key, given, str)
+    try:
+        with FileBuffer(path, summed=False) as file:
+            view_of_file(file, shape, dtype)
+    except (GoldenctlError, OSError) as error:
+        raise GoldenctlError(f"{key}: {explain(error)}") from None
+    return (path,)
+
+
+def _values(key: str, given: Any, dtype: DType, size: int) -> tuple[Any, ...]:
     require(isinstance(given, list | tuple), f"{key} must be a list, not {given!r}")
-    if kind == "values":
-        values = tuple(check_value(key, value, dtype) for value in _flattened(given))
-        require(len(values) == size, f"{key} has {len(values)} values, but the tensor has {size} elements")
-        return Source(kind, values)
+    values = tuple(check_value(key, value, dtype) for value in _flattened(given))
+    require(len(values) == size, f"{key} has {len(values)} values, but the tensor has {size} elements")
+    return values
+
+
+def _pair(key: str, given: Any, kind: Any) -> tuple[Any, Any]:
+    if not isinstance(given, list | tuple):
+        raise GoldenctlError(f"{key} must be a list, not {given!r}")
     require(len(given) == 2, f"{key} must be two numbers, not {len(given)}")
-    first, second = (checked(key, each, int if kind == "integers" else int | float) for each in given)
-    require(all(abs(each) < math.inf for each in (first, second)), f"{key} must be finite")
-    if kind == "normal":
-        require(second >= 0, f"{key}: the standard deviation cannot be negative")
-        check_value(key, first if dtype.is_float else round(first), dtype)
-        return Source(kind, (float(first), checked(key, second, float)))
+    first, second = (checked(key, each, kind) for each in given)
+    require(abs(first) < math.inf and abs(second) < math.inf, f"{key} must be finite")
+    return first, second
+
+
+def _normal(key: str, given: Any, dtype: DType) -> tuple[float, float]:
+    mean, deviation = _pair(key, given, _NUMBER)
+    require(deviation >= 0, f"{key}: the standard deviation cannot be negative")
+    check_value(key, mean if dtype.is_float else round(mean), dtype)
+    return float(mean), checked(key, deviation, float)
+
+
+def _range(key: str, kind: str, given: Any, dtype: DType) -> tuple[Any, Any]:
+    is_whole = kind not in ("uniform", "signed")
+    low, high = _pair(key, given, int if is_whole else _NUMBER)
     if not dtype.is_float:
-        first, second = math.ceil(first), math.floor(second)
-    require(first <= second, f"{key}: no {dtype} value lies from {given[0]} to {given[1]}")
-    require(kind != "signed" or first >= 0, f"{key} takes magnitudes, which cannot be negative")
-    require(kind != "integers" or max(-first, second) < 2**63 or not dtype.is_float, f"{key} is beyond int64")
-    return Source(kind, (check_value(key, first, dtype), check_value(key, second, dtype)))
+        low, high = math.ceil(low), math.floor(high)
+    if low > high:
+        raise GoldenctlError(f"{key}: no {dtype} value lies from {given[0]} to {given[1]}")
+    require(kind != "signed" or low >= 0, f"{key} takes magnitudes, which cannot be negative")
+    require(not (is_whole and dtype.is_float) or max(-low, high) < 2**63, f"{key} is beyond int64")
+    return check_value(key, low, dtype), check_value(key, high, dtype)
 
 
-def default_source(given: Mapping[str, Any] | None, dtype: DType, shape: Shape) -> Source:
-    """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
-    if given is None:
-        is_signed = dtype.min < 0
-        given = {"integers": (-4, 4) if is_signed else (0, 8)}
-        if dtype.is_float:
-            given = {"uniform": (-1, 1) if is_signed else (0.125, 8)}
-    if len(given) != 1:
-        raise GoldenctlError(f"a default source is one of {', '.join(KINDS)}, not {dict(given)}")
-    ((kind, args),) = given.items()
+def _exponents(key: str, given: Any, dtype: DType) -> tuple[int, int]:
+    require(dtype.is_float, f"{key} needs a float dtype, not {dtype}")
+    low, high = _pair(key, given, int)
+    least, most = dtype.emin - dtype.fraction, math.frexp(dtype.max)[1] - 1
+    require(least <= low <= high <= most, f"{key} must rise, and lie from {least} to {most} for {dtype}")
+    return low, high
+
+
+def _whole_range(key: str, given: Any, dtype: DType) -> tuple[int, int]:
+    low, high = _range(key, "integers", given, dtype)
+    require(max(-low, high) < 2**62, f"{key} must lie within ±2^62")
+    return low, high
+
+
+def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType, shape: Shape) -> Source:
+    """A permutation is kept as distinct values. Where `along` is None, the whole tensor is one line."""
+    require(shape, f"{key} needs a tensor with at least one axis")
+    if kind == "points":
+        ranges = tuple(_whole_range(key, each, dtype) for each in checked(key, given, tuple[tuple[int, ...], ...]))
+        require(along in range(len(ranges)), f"{key} needs `along`, to say which coordinate this input holds")
+        count, span = math.prod(shape), math.prod(high - low + 1 for low, high in ranges)
+        require(count <= span < 2**62, f"{key}: there are {span:,} such points, and the tensor has {count:,} elements")
+        return Source(kind, (ranges, along))
+    axis = None if along is None and kind == "distinct" else axis_of(-1 if along is None else along, len(shape))
+    count = math.prod(shape) if axis is None else shape[axis]
+    held = count if kind in ("permutation", "distinct") else math.prod(shape)
+    require(held <= _LONGEST_LIST, f"{key} takes at most {_LONGEST_LIST:,} elements")
+    if kind == "permutation":
+        require(given is True, f"{key} must be true")
+        return Source("distinct", (*_whole_range(key, (0, max(count - 1, 0)), dtype), axis))
+    is_total = kind in ("cumulative", "counts") and not isinstance(given, list | tuple)
+    low, high = _whole_range(key, (given, given) if is_total else given, dtype)
     if kind == "distinct":
-        return Source(kind, tuple(args), is_default=True)
-    require(kind in KINDS, f"a default source is one of {', '.join(KINDS)}, not {kind!r}")
-    if kind in ("uniform", "integers", "signed"):
+        require(count <= high - low + 1, f"{key}: {count:,} values cannot all differ if they lie from {low} to {high}")
+    else:
+        require(low >= 0, f"{key} cannot be negative")
+    return Source(kind, (low, high, axis))
+
+
+def parse_source(key: str, keys: Table, dtype: DType, shape: Shape, folder: Path) -> Source:
+    """From the keys of one input."""
+    kinds = [kind for kind in keys if kind in KINDS]
+    require(len(kinds) <= 1, f"{key} has two sources, {' and '.join(kinds)}")
+    if "along" in keys and not (kinds and kinds[0] in STRUCTURED):
+        raise GoldenctlError(f"{key}.along needs one of the sources {', '.join(STRUCTURED)}")
+    kind, given = kinds[0], keys[kinds[0]]
+    along = checked(f"{key}.along", keys["along"], int) if "along" in keys else None
+    key = f"{key}.{kind}"
+    match kind:
+        case "file":
+            return Source(kind, _file(key, given, dtype, shape, folder))
+        case "fill" | "scalar":
+            return Source(kind, (check_value(key, given, dtype),))
+        case "values":
+            return Source(kind, _values(key, given, dtype, math.prod(shape)))
+        case "normal":
+            return Source(kind, _normal(key, given, dtype))
+        case "exponents":
+            return Source(kind, _exponents(key, given, dtype))
+        case _ if kind in STRUCTURED:
+            return _structured(key, kind, given, along, dtype, shape)
+    return Source(kind, _range(key, kind, given, dtype))
+
+
+def _usual_source(dtype: DType) -> Table:
+    if dtype.is_float:
+        return {"uniform": (-1, 1) if dtype.min < 0 else (0.125, 8)}
+    return {"integers": (-4, 4) if dtype.min < 0 else (0, 8)}
+
+
+def default_source(given: Table | None, dtype: DType, shape: Shape) -> Source:
+    """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
+    keys = dict(_usual_source(dtype) if given is None else given)
+    if "strided" in keys:
+        return Source("strided", tuple(keys["strided"]), is_default=True)
+    if len(keys.keys() - {"along"}) != 1 or keys.keys().isdisjoint(KINDS):
+        raise GoldenctlError(f"a default source is one of {', '.join(KINDS)}, not {keys}")
+    for kind in keys.keys() & {"uniform", "integers", "signed"}:
         low = math.ceil(dtype.min) if kind == "integers" else dtype.min
-        args = [min(max(each, low), int(dtype.max)) for each in args]
-    return Source(kind, parse_source("the default source", kind, args, dtype, shape, Path()).args, is_default=True)
+        keys[kind] = [min(max(each, low), int(dtype.max)) for each in keys[kind]]
+    return replace(parse_source("the default source", keys, dtype, shape, Path()), is_default=True)

@@ -6,22 +6,22 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from goldenctl.catalog.resolve import Table, tables_in
 from goldenctl.catalog.sources import KINDS
 from goldenctl.errors import unknown
-from goldenctl.parameters import checked, require
+from goldenctl.parameters import Table, checked, require, tables_in
 
+_SIDES = ("inputs", "extra_inputs", "outputs")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
 def merged(defaults: Table, own: Table) -> dict[str, Any]:
     """Keys override one by one, inside `inputs` and `outputs` too. A new source replaces the old one."""
     table = {**defaults, **own}
-    for side in ("inputs", "outputs"):
+    for side in _SIDES:
         if side in defaults and side in own:
             table[side] = tables_in(side, defaults[side])
             for name, keys in tables_in(side, own[side]).items():
-                dropped = KINDS if any(kind in keys for kind in KINDS) else ()
+                dropped = (*KINDS, "along") if any(kind in keys for kind in KINDS) else ()
                 kept = {key: value for key, value in table[side].get(name, {}).items() if key not in dropped}
                 table[side][name] = {**kept, **keys}
     return table
@@ -76,7 +76,7 @@ def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
             first, *inner = key.split(".")
             for part in reversed(inner):
                 value = {part: value}
-            if inner and first not in ("inputs", "outputs"):
+            if inner and first not in _SIDES:
                 value = {**checked(first, case.get(first, {}), dict), **value}
             case = merged(case, {first: value})
         spelled = {key: _spelled(chosen.get(key, table.get(key))) for key in named}

@@ -26,7 +26,12 @@ AllowUnknown = Annotated[bool, Option("--allow-unknown", help="Skip patterns tha
 Output = Annotated[Path, Option("-o", "--output", metavar="DIR", help="The golden folder.")]
 Catalog = Annotated[
     Path | None,
-    Option("-f", "--catalog", metavar="FILE", help="The catalog [default: ./cases.toml, else the shipped one]"),
+    Option(
+        "-f",
+        "--catalog",
+        metavar="FILE",
+        help="The catalog, or PyPTO's tables [default: ./cases.toml, else the shipped one]",
+    ),
 ]
 Scripts = Annotated[
     list[Path] | None, Option("-p", "--path", metavar="DIR", help="A folder of GoldenRegister scripts.")

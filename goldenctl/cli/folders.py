@@ -110,8 +110,9 @@ def list_cases(
         Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime), output
     )
     _say_sources(work)
-    for script in work.broken:
-        tell(script.error or "", "warning")
+    for error in [*(each.error for each in work.broken), *(job.error for job in work.jobs)]:
+        if error:
+            tell(error, "warning")
     write(dumps([*map(listings.listed_data, listed)]) if as_json else listings.listed_lines(listed, screen))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goldenctl.compare.scan import zeros_would_pass
+from goldenctl.compare.scan import Zeros, zeros_would_pass
 from goldenctl.compare.target import Target
 from goldenctl.standards.auto import auto
 from goldenctl.standards.derived import widest
@@ -38,16 +38,17 @@ def is_all_zeros(golden: View) -> bool:
 def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
     """The rest of a sentence that starts with the output's name."""
     golden, verdict = target.golden, target.verdict
-    if 2 * verdict.unjudged > golden.size:
-        cause = f"{verdict.unjudged:,} of its {golden.size:,} elements have no bound on their error"
-    elif verdict.basis in ("equal", "ranks") or not golden.size:
+    size = golden.size - verdict.ignored
+    if 2 * verdict.unjudged > size:
+        cause = f"{verdict.unjudged:,} of its {size:,} elements have no bound on their error"
+    elif verdict.basis in ("equal", "ranks") or not size:
         return None
     else:
         with np.errstate(all="ignore"):
             are_zeros_right = zeros_would_pass(
                 target.against(golden), rule or auto(Subject(golden, golden.dtype, verdict))
             )
-        if not are_zeros_right or is_all_zeros(golden):
+        if not are_zeros_right or is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
             return None
         cause = "its allowance is so wide that a dump of zeros would pass"
     if verdict.grew_at:

@@ -16,7 +16,7 @@ from goldenctl.standards.choice import Choice
 from goldenctl.standards.rule import Rule, Subject
 from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.views import InMemory, View, nz_shape
+from goldenctl.tensors.views import InMemory, View
 
 _WIDE = 0.5
 WIDE_NOTE = 'the allowance is over half of the output; if the kernel works in float32, set compute = "float32"'
@@ -28,7 +28,7 @@ def arrange(dump: Contents, target: Target) -> View | None:
     spec = target.spec
     for shape in filter(lambda each: each is not None, (spec.shape, spec.padded_shape)):
         assert shape is not None
-        stored = nz_shape(shape, spec.c0) if spec.c0 else shape
+        stored = spec.stored_shape(shape)
         fractal = (*stored[:-2], stored[-2] // 16, 16, stored[-1]) if spec.c0 else None
         is_flat = len(dump.shape or ()) <= 1 or (dump.shape in (stored, fractal) and not dump.fortran)
         if not dump.is_whole:
@@ -130,12 +130,15 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged
     if actual is None:
         result.message = _wrong_size(dump, target)
     elif spec.size:
+        actual = target.concerning(actual)
         comparison = target.against(actual)
         tally = scan(comparison, rule, crew)
         _record(result, tally, rule, target)
         result.message = tally.objection(rule, spec.size) or ""
         if result.unjudged:
             result.notes.append(f"{result.unjudged:,} elements are unjudged: no bound on their error exists")
+        if target.verdict.ignored:
+            result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
         if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):
             result.status, result.message = "error", reason
             return Judged(result, dump, target, subject, rule, actual, tally)

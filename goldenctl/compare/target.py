@@ -5,10 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from goldenctl.compare.scan import Comparison
 from goldenctl.standards.choice import Choice
 from goldenctl.standards.verdict import Verdict
-from goldenctl.tensors.boxes import Shape, whole
+from goldenctl.tensors.allowance import IGNORED
+from goldenctl.tensors.boxes import Box, Shape, whole
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
 
@@ -23,6 +28,10 @@ class Target:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     is_bare: bool = False  # no case stands behind it to say which dtype and shape a dump must have
 
+    def concerning(self, view: View, instead: View | None = None) -> View:
+        """With the golden's values, or those of `instead`, in the elements that are nobody's concern."""
+        return _Concerning(view, instead or self.golden, self.table) if self.table and self.verdict.ignored else view
+
     def against(self, actual: View) -> Comparison:
         golden, axis = self.golden, self.verdict.rank_axis
         if self.table and axis is not None:
@@ -34,3 +43,18 @@ class Target:
 
 def _reshaped(view: View, shape: Shape) -> View:
     return view.reshaped(shape) or InMemory(view.read(whole(view.shape)).reshape(shape), view.dtype)
+
+
+class _Concerning(View):
+    def __init__(self, base: View, instead: View, words: View) -> None:
+        self._base, self._instead, self._words = base, instead, words
+        self.dtype, self.shape = base.dtype, base.shape
+
+    def read(self, box: Box) -> Array:
+        codes, is_ignored = self._base.read(box), self._words.read(box) == IGNORED
+        if not is_ignored.any():
+            return codes
+        is_alike = self._instead.dtype is self.dtype
+        return np.where(
+            is_ignored, self._instead.read(box) if is_alike else encode(self._instead.values(box), self.dtype), codes
+        )

@@ -51,6 +51,8 @@ class Edit:
                 continue
             rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
             new[node] = self.changes[node](rebuilt) if node in self.changes else rebuilt
+            if new[node].shape != node.shape:
+                raise ValueError("this edit does not keep the step's shape")
         return new
 
 

@@ -13,7 +13,7 @@ from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.places import Place
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, E4M3, E5M2, FLOAT16, DType
-from goldenctl.tensors.views import NZ_ROWS, default_c0
+from goldenctl.tensors.layouts import NZ_ROWS, default_c0
 
 _MISREAD = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16, E4M3: E5M2, E5M2: E4M3}
 _MISREAD |= {

@@ -9,14 +9,17 @@ import numpy as np
 
 from goldenctl.evaluation import tails
 from goldenctl.evaluation.arithmetic import Arithmetic, arithmetic_for
+from goldenctl.evaluation.ignoring import ignored_in
 from goldenctl.evaluation.kernel import FLUSHING
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.evaluation.outputs import Output, evaluate_outputs
+from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.tracing import Widths
 from goldenctl.graph.node import Graph, Node, ancestors, remade
 from goldenctl.names import allowance_file
 from goldenctl.parallel import Crew
 from goldenctl.parameters import require
+from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.standards.declared import Declared
 from goldenctl.standards.derived import LEAST_DEVIATION
 from goldenctl.standards.verdict import Basis, Verdict
@@ -107,6 +110,17 @@ class Derived:
         assert self.table
         self.table.write(box, result.words)
 
+    def ignore(self, box: Box, masks: list[Estimate], _: object) -> None:
+        """The marked elements were written as unjudged."""
+        if self.table is None or not masks[0].value.any():
+            return
+        words = self.table.read(box)
+        is_marked = masks[0].value & allowance.is_unjudged(words, self.spec.dtype)
+        self.table.write(box, np.where(is_marked, np.uint16(allowance.IGNORED), words))
+        with self._lock:
+            verdict, count = self.verdict, int(np.count_nonzero(is_marked))
+            self.verdict = replace(verdict, unjudged=verdict.unjudged - count, ignored=verdict.ignored + count)
+
     def write_ranks(self, places: Node, axis: int | None) -> Callable[[Box, Array], None]:
         self.verdict = replace(self.verdict, rank_axis=axis)
         return self._add_table(
@@ -172,6 +186,8 @@ def derive(
     outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
     warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
+        if each.verdict.unjudged and (mask := ignored_in(output.result)):
+            run([Wanted([mask], each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":
             each.verdict = _completed(each, output, formula, arithmetic)
     for name, indices in tails.unordered({name: formula.tensor(name) for name in found}).items():

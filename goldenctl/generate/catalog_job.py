@@ -20,10 +20,12 @@ from goldenctl.tensors.views import View
 
 
 class CatalogJob:
+    error = None
+
     def __init__(self, case: Case, source: str, is_shipped: bool) -> None:
         self.case, self.name, self.op, self.source = case, case.name, case.op.name, source
         self.inputs, self.outputs = [each.spec for each in case.inputs.values()], list(case.outputs.values())
-        is_exact = case.op.family == "moves" or case.op.name == "cast" or not case.op.derived
+        is_exact = case.op.mostly_moves or case.op.name == "cast" or not case.op.derived
         words = 0 if is_exact else sum(spec.size for spec in self.outputs if spec.dtype.is_float)
         self.nbytes = sum(spec.nbytes for spec in case.specs) + allowance.WORD.nbytes(words)
         self.is_quick = self.nbytes < 4 * BLOCK

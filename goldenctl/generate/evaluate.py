@@ -12,6 +12,7 @@ from goldenctl.compare.target import Target
 from goldenctl.evaluation.derive import Create, Derived, Formula, derive, step_that_grew
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.generate.formula import call_formula, record
+from goldenctl.generate.sampling import scalar_view
 from goldenctl.generate.slabs import Slabs
 from goldenctl.generate.splits import check_split
 from goldenctl.graph.node import Node
@@ -40,6 +41,7 @@ def _plain(view: View) -> Array:
 
 def _on_plain_slab(case: Case, inputs: Mapping[str, View], slab: Box) -> dict[str, Node]:
     slabs = Slabs(case.signature)
+    inputs = {**inputs, **{name: scalar_view(each) for name, each in case.scalars.items()}}
     arrays = {
         name: _plain(inputs[name].window(slabs.box(tensor, slab))) for name, tensor in case.signature.inputs.items()
     }

@@ -11,8 +11,9 @@ from goldenctl.evaluation.arithmetic import arithmetic_for
 from goldenctl.evaluation.derive import Formula
 from goldenctl.generate import trees
 from goldenctl.generate.functions import Call, NumpyCall, node_of, torch_call
-from goldenctl.generate.sampling import stream_key
+from goldenctl.generate.sampling import scalar_view
 from goldenctl.generate.slabs import Slabs
+from goldenctl.generate.streams import stream_key
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.ops.plugins import blamed
@@ -68,7 +69,8 @@ def _by_name(case: Case, returned: Any) -> dict[str, Any]:
 def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None = None) -> Formula:
     slabs, call = Slabs(case.signature), _call_for(case)
     slab = slabs.whole if slab is None else slab
-    nodes = {name: leaves.of_input(name, view) for name, view in inputs.items()}
+    nodes = {name: leaves.of_input(name, view) for name, view in inputs.items() if name in case.signature.inputs}
+    nodes |= {name: leaves.constant(scalar_view(each).values(), each.spec.dtype) for name, each in case.scalars.items()}
     dtypes = {name: spec.dtype for name, spec in case.outputs.items()}
     provisional = arithmetic_for(case.declared, list(nodes.values()), [], list(dtypes.values()))
     with call.session(), recording(provisional, crew, has_lines=not case.op.family) as graph:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from goldenctl.catalog.case import Case
 from goldenctl.parallel import Crew
 from goldenctl.store.folder import Marker
 from goldenctl.store.root import Root
@@ -32,6 +33,14 @@ class Job(Protocol):
     outputs: list[TensorSpec]
     nbytes: int  # an estimate; 0 if there is none
     is_quick: bool  # too small to gain from a thread of its own
+
+    @property
+    def case(self) -> Case | None:
+        """None for what a script makes."""
+
+    @property
+    def error(self) -> str | None:
+        """Why it cannot be made, if that is known beforehand."""
 
     def sources_in(self, root: Root) -> list[str]:
         """The files below the root that the case is known to read."""

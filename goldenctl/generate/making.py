@@ -9,7 +9,8 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.derive import Create, Formula
 from goldenctl.generate.evaluate import Evaluation, evaluate
 from goldenctl.generate.formula import record
-from goldenctl.generate.sampling import fill, stream_key
+from goldenctl.generate.sampling import fill
+from goldenctl.generate.streams import stream_key
 from goldenctl.graph.node import ancestors
 from goldenctl.parallel import Crew
 from goldenctl.revealing.placing import place
@@ -52,7 +53,7 @@ def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: 
         view.commit(crew)
     formula = current()
     results = [*formula.results.values(), *formula.stages.values()]
-    for x in (node for node in ancestors(results) if node.op == "input" and case.op.family != "moves"):
+    for x in (node for node in ancestors(results) if node.op == "input" and not case.op.mostly_moves):
         if case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
             poison(results, x, inputs[x["name"]], crew)
     return Drawn(inputs, formula, has_probes)
@@ -61,7 +62,9 @@ def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: 
 def draw_inputs(case: Case, create: Create, draw: int, crew: Crew, with_probes: bool = True) -> Drawn:
     inputs = {name: create(each.spec) for name, each in case.inputs.items()}
     for name, view in inputs.items():
-        fill(view, case.inputs[name], stream_key(case.seed, case.name, name, draw), crew)
+        given = case.inputs[name]
+        stream = "/points" if given.source.kind == "points" else name  # The coordinates of a point are drawn together.
+        fill(view, given, stream_key(case.seed, case.name, stream, draw), crew)
     return _revealing(case, inputs, with_probes, crew) if case.regime != ORDINARY and case.op.derived else Drawn(inputs)
 
 

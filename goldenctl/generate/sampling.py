@@ -4,17 +4,17 @@ Only PCG64's raw bits and IEEE's exactly rounded operations are used, since NumP
 transcendental functions change between versions and CPUs.
 """
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 
 import numpy as np
-import xxhash
 
 from goldenctl.catalog.case import Input
-from goldenctl.catalog.sources import Source, view_of_file
+from goldenctl.catalog.sources import STRUCTURED, Source, view_of_file
+from goldenctl.generate.streams import random_bits
+from goldenctl.generate.structured import structured
 from goldenctl.parallel import Crew
 from goldenctl.parameters import check_value
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, flat_start, runs, volume
@@ -22,23 +22,10 @@ from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.codec import bit_patterns, decode, encode
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import round_to, spacing
-from goldenctl.tensors.views import View
+from goldenctl.tensors.views import InMemory, View
 
 _TABLE = 1 << 16
 _TABLED_INTEGERS = 1 << 12
-
-
-def stream_key(*parts: object) -> int:
-    return xxhash.xxh3_128_intdigest(json.dumps(parts).encode())
-
-
-def _bits(key: int, start: int, count: int, width: int) -> Array:
-    """Items of `width` bytes from the stream."""
-    per_word = 8 // width
-    stream = np.random.PCG64(key)
-    stream.advance(start // per_word)
-    words = stream.random_raw(ceil_div(start % per_word + count, per_word))
-    return np.asarray(words).view(f"<u{width}")[start % per_word :][:count]
 
 
 @cache
@@ -112,25 +99,25 @@ def _table(source: Source, dtype: DType) -> Array:
 def _random(source: Source, dtype: DType, key: int, start: int, count: int) -> Array:
     if _draws_integers(source, dtype):
         if (span := _span(source, dtype)) > _TABLED_INTEGERS:
-            choices = _bits(key, start, count, 8)
+            choices = random_bits(key, start, count, 8)
             return _integers(source, dtype, choices % np.uint64(span) if span < 2**64 else choices)
     elif dtype.bits > 16:
-        return _floats(source, dtype, _bits(key, start, count, dtype.bits // 8))
+        return _floats(source, dtype, random_bits(key, start, count, dtype.bits // 8))
     table = _table(source, dtype)
     digits = table.shape[1]
-    lookups = _bits(key, start // digits, ceil_div(start % digits + count, digits), 2)
+    lookups = random_bits(key, start // digits, ceil_div(start % digits + count, digits), 2)
     return table.take(lookups, axis=0, mode="wrap").reshape(-1)[start % digits :][:count]
 
 
-def _distinct(source: Source, dtype: DType, shape: Shape, key: int, start: int, count: int) -> Array:
-    """Indices that do not repeat along an axis: each line steps through the range from its own start."""
-    size, axis = source.args
-    flat, inner = np.arange(start, start + count), math.prod(shape[axis + 1 :])
-    place = flat // inner % shape[axis]
-    line = (flat - place * inner + 1).astype(np.uint64)
-    origin = ((line * np.uint64(key % 2**64 | 1) >> np.uint64(24)) % np.uint64(size)).astype(np.int64)
-    step = next(each for each in range(size * 5 // 8 + 1, 2 * size + 2) if math.gcd(each, size) == 1)
-    return encode((origin + place * step) % size, dtype)
+def _scaled(source: Source, dtype: DType, key: int, start: int, count: int) -> Array:
+    """Every binade in the range is as likely as any other."""
+    low, high = source.args
+    bits = random_bits(key, start, count, 8)
+    exponents = (bits >> np.uint64(48)).astype(np.int32) % (high - low + 1) + low
+    significands = 1 + (bits & np.uint64(2**47 - 1)) * 2.0**-47
+    magnitudes = np.minimum(np.ldexp(significands, exponents), dtype.max)
+    is_negative = (bits & np.uint64(2**47) != 0) & (dtype.min < 0)
+    return encode(np.where(is_negative, -magnitudes, magnitudes), dtype)
 
 
 def _listed(values: tuple[float, ...] | list[float], dtype: DType) -> Array:
@@ -157,7 +144,7 @@ def _overrides(given: Input, dtype: DType, key: int) -> tuple[Array, Array]:
         edges, size = edge_values(dtype), given.spec.size
         rounds = min(max(size // (64 * len(edges)), 1), 32)
         # Inputs of one size get the same places in different orders, so their edge values meet each other.
-        order = np.argsort(_bits(key + 1, 0, rounds * len(edges), 8))[:size] % len(edges)
+        order = np.argsort(random_bits(key + 1, 0, rounds * len(edges), 8))[:size] % len(edges)
         places = np.arange(len(order)) * (size - 1) // max(len(order) - 1, 1)
         chosen = {int(place): edges[which] for place, which in zip(places, order, strict=True)}
     chosen = dict(sorted({**chosen, **given.overrides}.items()))
@@ -185,25 +172,40 @@ def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
     return encode(values, dtype)
 
 
+def _drawer(given: Input, dtype: DType, key: int) -> Callable[[int, int], Array]:
+    """A function from a first flat place and a count to the codes there."""
+    source = given.source
+    if source.kind in ("fill", "values", "scalar"):
+        listed = np.broadcast_to(_listed(source.args, dtype), given.spec.size)
+        return lambda start, count: listed[start : start + count]
+    if source.kind in (*STRUCTURED, "strided"):
+        integers = structured(source, given.spec.shape, key)
+        return lambda start, count: encode(integers(np.arange(start, start + count)), dtype)
+    return partial(_scaled if source.kind == "exponents" else _random, source, dtype, key)
+
+
 @contextmanager
 def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Callable[[Box], Array]]:
     """A function from a box of consecutive elements to their codes."""
-    source = given.source
-    if source.kind != "file":
-        draw: Callable[[int, int], Array] = partial(_random, source, dtype, key)
-        if source.kind in ("fill", "values"):
-            listed = np.broadcast_to(_listed(source.args, dtype), given.spec.size)
-            draw = lambda start, count: listed[start : start + count]  # noqa: E731
-        elif source.kind == "distinct":
-            draw = partial(_distinct, source, dtype, given.spec.shape, key)
+    if given.source.kind != "file":
+        draw = _drawer(given, dtype, key)
         yield lambda box: draw(flat_start(box, shape), volume(box))
         return
-    with FileBuffer(source.args[0], summed=False) as file:
+    with FileBuffer(given.source.args[0], summed=False) as file:
         view = view_of_file(file, given.spec.shape, dtype)
         yield lambda box: converted(view.read(box), view.dtype, dtype, str(file.path)).reshape(-1)
 
 
+def scalar_view(given: Input) -> View:
+    """For an input that is one number."""
+    view = InMemory(np.zeros((), given.spec.dtype.storage), given.spec.dtype)
+    fill(view, given, 0, Crew())
+    return view
+
+
 def fill(target: View, given: Input, key: int, crew: Crew) -> None:
+    if not target.size:
+        return
     dtype = given.bits_of or given.spec.dtype
     if given.source.kind != "file":  # Flat blocks start where the checksum's chunks do.
         target = target.reshaped((target.size,)) or target

@@ -9,7 +9,7 @@ from contextlib import suppress
 from goldenctl import watching
 from goldenctl.errors import GoldenctlError
 from goldenctl.generate.job import Made
-from goldenctl.generate.sampling import stream_key
+from goldenctl.generate.streams import stream_key
 from goldenctl.names import MARKER, family_of
 from goldenctl.parallel import Crew
 from goldenctl.scripts.index import Registration, first_shadowed, stamp_script_reads
@@ -29,6 +29,7 @@ class ScriptJob:
     op = "script"
     nbytes = 0
     is_quick = False
+    case = error = None
 
     def __init__(self, name: str, registration: Registration, seed: int, pool: Pool) -> None:
         self.name, self._registration, self._seed, self._pool = name, registration, seed, pool

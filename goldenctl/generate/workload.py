@@ -1,6 +1,6 @@
 """Which cases a command means: the catalog's and the scripts', narrowed by patterns and a shard."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from goldenctl.catalog.filters import Filter, Shard, is_literal, matches, no_match
 from goldenctl.catalog.load import Catalog, load_catalog
-from goldenctl.errors import MistakesError
+from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.generate.catalog_job import CatalogJob
 from goldenctl.generate.job import Job, Made
-from goldenctl.names import case_name
+from goldenctl.names import case_name, family_of
 from goldenctl.parallel import Crew
 from goldenctl.store.root import Root
 
@@ -36,7 +36,9 @@ class Workload:
     sources: list[str]
     jobs: list[Job] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # patterns that were allowed to match nothing
-    broken: list[Made] = field(default_factory=list)  # scripts that may hold wanted cases but do not import
+    broken: list[Made] = field(
+        default_factory=list
+    )  # scripts and tables that may hold wanted cases, but cannot be read
     warnings: list[str] = field(default_factory=list)
     spared: frozenset[str] = frozenset()  # files below the root that any case of the catalog reads
 
@@ -65,8 +67,29 @@ def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tupl
 
 
 def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
-    more = f" and {len(folders) - 1} more" if len(folders) > 1 else ""
-    return [catalog.describe()] * bool(catalog.path) + [f"the scripts in {folder}{more}" for folder in folders[:1]]
+    sources = [catalog.describe()] if catalog.path else []
+    if folders:
+        sources.append(f"the scripts in {folders[0]}" + (f" and {len(folders) - 1} more" if len(folders) > 1 else ""))
+    return sources
+
+
+def _row_jobs(work: Workload, catalog: Catalog, wanted: Filter, script_for: Callable[[str], Job | None]) -> list[Job]:
+    """Every row of the tables that may hold a wanted one."""
+    from goldenctl.catalog.from_tables import cases_in  # Most catalogs have no tables.
+    from goldenctl.generate.row_job import RowJob
+
+    jobs: list[Job] = []
+    for table, seed, defaults in catalog.tables:
+        if table.test in wanted or wanted.may_select(f"{table.test}/*") or f"{table.test}/0" in wanted:
+            try:
+                rows = [row for row in cases_in(table, seed, defaults) if row.name not in catalog.cases]
+            except GoldenctlError as error:
+                if len(catalog.tables) == 1:
+                    raise
+                work.broken.append(Made(table.test, "failed", error=str(error)))
+                continue
+            jobs += [RowJob(row, str(table.path), script_for(row.name)) for row in rows]
+    return jobs
 
 
 def _note_broken(work: Workload, scripts: "list[Script]", wanted: Filter, chosen: "dict[str, Registration]") -> None:
@@ -112,15 +135,24 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
             pool = stack.enter_context(Pool(folders, crew))
             scripts = load_scripts(folders, root, pool, crew)
             registered = registrations(scripts)
-        names = [*catalog.cases, *catalog.mistakes, *registered]
+        seed = catalog.seed if request.seed is None else request.seed
+
+        def script_for(name: str) -> Job | None:
+            registration = registered.get(family_of(name))
+            return ScriptJob(name, registration, seed, pool) if registration and registration.takes_index else None
+
+        tabled = dict.fromkeys(table.test for table, _, _ in catalog.tables)
+        names = [*catalog.cases, *catalog.mistakes, *registered, *tabled]
         wanted = Filter(request.patterns, request.exclude, names)
         _check_mistakes(work, catalog, wanted, shard)
         source = "shipped" if catalog.is_shipped else str(catalog.path)
         work.jobs += [
             CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted
         ]
-        chosen, used = _script_cases(wanted, registered)
-        seed = catalog.seed if request.seed is None else request.seed
+        rows = _row_jobs(work, catalog, wanted, script_for) if tabled else []
+        work.jobs += [job for job in rows if job.name in wanted]
+        names += [job.name for job in rows]
+        chosen, used = _script_cases(wanted, {name: each for name, each in registered.items() if name not in tabled})
         work.jobs += [
             ScriptJob(case_name(name), each, seed, pool) for name, each in chosen.items() if name not in catalog.cases
         ]

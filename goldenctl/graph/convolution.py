@@ -9,6 +9,7 @@ from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import matmul
 from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.dtypes import DType
 
 
 def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
@@ -44,9 +45,9 @@ class Convolution:
         terms = x.shape[1] // self.groups * math.prod(window)
         return moves.reshape(ordered, (x.shape[0], self.groups, terms, math.prod(places))), places
 
-    def forward(self, x: Node, weights: Node) -> Node:
+    def forward(self, x: Node, weights: Node, dtype: DType | None = None) -> Node:
         columns, places = self._columns(x, weights.shape[2:])
-        product = matmul(moves.reshape(weights, (self.groups, -1, columns.shape[2])), columns, x.dtype)
+        product = matmul(moves.reshape(weights, (self.groups, -1, columns.shape[2])), columns, dtype or x.dtype)
         return moves.reshape(product, (x.shape[0], weights.shape[0], *places))
 
     def transposed(self, y: Node, weights: Node, space: Shape) -> Node:

@@ -48,6 +48,7 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "tanh": lambda x, y: _one_minus(_times(y, y)),
     "sigmoid": lambda x, y: _times(y, _one_minus(y)),
     "erf": lambda x, y: _times(_times(x, x).then("negative").then("exp"), _number(2 / math.sqrt(math.pi), y)),
+    "erfc": lambda x, y: _SLOPES["erf"](x, y).then("negative"),
     "absolute": lambda x, y: x.then("sign"),
 }
 

@@ -5,7 +5,19 @@ from importlib import import_module
 
 from goldenctl.ops.declare import DECLARED, Operator
 
-FAMILIES = ("matmul", "elementwise", "quantization", "reductions", "moves", "layers")
+FAMILIES = (
+    "matmul",
+    "elementwise",
+    "quantization",
+    "reductions",
+    "moves",
+    "indexing",
+    "creation",
+    "layers",
+    "attention",
+    "convolution",
+    "experts",
+)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -34,6 +35,7 @@ class Operator:
     takes: Literal["float", "int"] | None = None
     default_dtype: str = "float32"
     ulps: int = 0
+    compute: str | None = None
     derived: bool = True
     torch: bool = False
     summary: str = ""
@@ -48,6 +50,10 @@ class Operator:
         """None for a user's operator."""
         package, _, module = self.formula.__module__.rpartition(".")
         return module if package == __package__ else None
+
+    @property
+    def mostly_moves(self) -> bool:
+        return self.family in ("moves", "indexing")
 
     @cached_property
     def signature_arguments(self) -> dict[str, Parameter]:
@@ -66,6 +72,14 @@ class Operator:
         ]
         return [name for name in names if name not in (*SUPPLIED, *self.sizes)]
 
+    def names_for(self, count: int) -> list[str]:
+        """Of that many inputs in order. A formula's `**indices` are index0, index1 and so on, and others x1, x2."""
+        own = inspect.signature(self.formula).parameters
+        more = range(count - len(self.input_names))
+        if "indices" in own and own["indices"].kind is inspect.Parameter.VAR_KEYWORD:
+            return [*self.input_names, *(f"index{place}" for place in more)]
+        return self.input_names or [f"x{place + 1}" for place in more]
+
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """The signature's parameters, and the formula's other arguments."""
@@ -78,15 +92,14 @@ class Operator:
         small: dict[str, Any] = {"dtype": as_dtype(self.default_dtype), "out_dtype": None, "shapes": {}}
         small |= {"accumulate": FLOAT32, "shape": (2, 2), "pads": ((0, 0),) * 2, "input_shapes": ((2,), (2,))}
         for name, parameter in self.signature_arguments.items():
-            usual = 2 if parameter.kind in (Size, Length, int) else (2, 2)
+            usual = 2 if parameter.kind in (Size, Length, int, int | float) else (2, 2)
             small.setdefault(name, usual if parameter.default is REQUIRED else parameter.default)
-        try:
-            signature = self.signature(**{name: small[name] for name in self.signature_arguments})
-        except Exception:  # A user's signature may well refuse our guesses.
-            return self.input_names, ["..."]
-        return [*signature.inputs, *(f"{name}?" for name in self.input_names if name not in signature.inputs)], [
-            *signature.outputs
-        ]
+        for more in ({}, {"shape": (2, 2, 2, 2), "to": "nc1hwc0"}):
+            with suppress(Exception):  # A signature may well refuse our guesses.
+                signature = self.signature(**{name: (small | more)[name] for name in self.signature_arguments})
+                optional = [f"{name}?" for name in self.input_names if name not in signature.inputs]
+                return [*signature.inputs, *optional], [*signature.outputs]
+        return self.input_names, ["..."]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The bare formula, so that one operator can be part of another."""
@@ -106,6 +119,7 @@ def operator(
     derived: bool = True,
     torch: bool = False,
     ulps: int = 0,
+    compute: str | None = None,
     takes: Literal["float", "int"] | None = None,
     default_dtype: str = "float32",
     infer: Inference | None = None,
@@ -121,6 +135,7 @@ def operator(
     derived: False runs the formula on plain float64 arrays, and judges its floats by the dtype rule.
     torch: whether the formula takes PyTorch tensors.
     ulps: an accuracy in the output's own dtype that always passes, for a function that may run natively.
+    compute: the default of that key, for an operator whose kernels all work in one precision.
     takes: the kind of dtype that the operator is limited to.
     infer: parameters from the shapes of arrays, for `goldenctl.reference`.
     """
@@ -141,7 +156,7 @@ def operator(
             named = _NamedShapes(inputs or {}, outputs or {}, split.split())
             op = Operator(names, formula, named.signature, named.parameters(), named.infer)
         op.infer, op.takes, op.default_dtype = infer or op.infer, takes, default_dtype
-        op.ulps, op.derived, op.torch = ulps, derived, torch
+        op.ulps, op.compute, op.derived, op.torch = ulps, compute, derived, torch
         op.summary = summary or (formula.__doc__ or "").strip().partition("\n")[0]
         DECLARED.append(op)
         return op

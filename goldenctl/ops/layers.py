@@ -1,8 +1,7 @@
 """The layers of transformer models."""
 
-import math
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from goldenctl.ops.declare import operator
 from goldenctl.ops.elementwise import swish
 from goldenctl.ops.reductions import along_axis
 from goldenctl.ops.signature import Signature, Tensor
-from goldenctl.parameters import Size, Sizes, axis_of, require, require_broadcast
+from goldenctl.parameters import Sizes, axis_of, require, require_broadcast
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import FLOAT16, DType
+from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, DType
 
 
 @operator(along_axis, takes="float")
@@ -55,6 +54,24 @@ def layer_norm(x: Any, gamma: Any, beta: Any, *, eps: float = 1e-5) -> Any:
     return rms_norm(x - x.mean(-1, keepdims=True), gamma, eps=eps) + beta
 
 
+def _add_rms_norm_tensors(shape: Sizes) -> Signature:
+    x, gamma = _norm_tensors(shape, "gamma").inputs.values()
+    outputs = {"y": Tensor(shape), "rstd": Tensor((*shape[:-1], 1), FLOAT32), "x": Tensor(shape)}
+    return Signature({"x1": x, "x2": x, "gamma": gamma}, outputs)
+
+
+@operator(_add_rms_norm_tensors, takes="float")
+def add_rms_norm(x1: Any, x2: Any, gamma: Any, *, eps: float = 1e-6) -> Any:
+    """x = x1 + x2, rstd = 1 / sqrt(mean(x * x) + eps) over the last axis, and y = x * rstd * gamma."""
+    x = x1 + x2
+    rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + eps)
+    return x * rstd * gamma, in_float32(rstd), x
+
+
+def in_float32(statistic: Any) -> Any:
+    return statistic if statistic.format.bits >= 32 else statistic.astype(FLOAT32)
+
+
 def _rotary_tensors(shapes: Mapping[str, Shape], shape: Sizes) -> Signature:
     require(len(shape) >= 2 and shape[-1] % 2 == 0, "shape must end in [positions, an even width]")
     own = {name: shapes.get(name, shape[-2:]) for name in ("cos", "sin")}
@@ -85,47 +102,6 @@ def swiglu(x: Any) -> Any:
     """silu(first half of the last axis) * second half."""
     half = x.shape[-1] // 2
     return swish(x[..., :half]) * x[..., half:]
-
-
-def _attention_tensors(
-    batch: Size, heads: Size, q_len: Size, head_dim: Size, kv_heads: Size | None = None, kv_len: Size | None = None
-) -> Signature:
-    kv_heads, kv_len = kv_heads or heads, kv_len or q_len
-    require(heads % kv_heads == 0, f"heads = {heads} is not a multiple of kv_heads = {kv_heads}")
-    q, kv = Tensor((batch, heads, q_len, head_dim)), Tensor((batch, kv_heads, kv_len, head_dim))
-    return Signature({"q": q, "k": kv, "v": kv}, {"out": q})
-
-
-def _infer_attention(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
-    q, k = shapes.get("q", ()), shapes.get("k", ())
-    require(len(q) == len(k) == 4, "q, k and v must be [batch, heads, length, head_dim]")
-    return {"batch": q[0], "heads": q[1], "q_len": q[2], "head_dim": q[3], "kv_heads": k[1], "kv_len": k[2]}
-
-
-@operator(_attention_tensors, takes="float", infer=_infer_attention)
-def attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    *,
-    causal: bool = False,
-    align: Literal["top_left", "bottom_right"] = "top_left",
-    scale: float | None = None,
-) -> Any:
-    """softmax(q @ k.T * scale) @ v, with grouped heads; scale is 1 / sqrt(head_dim) by default."""
-    (batch, kv_heads, kv_len, _), q_len = k.shape, q.shape[2]
-    grouped = q.reshape(batch, kv_heads, q.shape[1] // kv_heads, *q.shape[2:])
-    scores = (grouped @ k[:, :, None].mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
-    # Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score.
-    is_spoilt = ~np.isfinite(scores).all(-1, keepdims=True)
-    lead = kv_len - q_len if causal and align == "bottom_right" else 0
-    if causal:
-        scores = np.where(np.arange(kv_len, like=q) <= np.arange(q_len, like=q)[:, None] + lead, scores, -np.inf)
-    out = goldenctl.unjudged(goldenctl.may_round(softmax(scores), v.format), is_spoilt) @ v[:, :, None]
-    out = goldenctl.unjudged(out, ~np.isfinite(out))
-    if lead < 0:  # The first rows have no key.
-        out = np.where(np.arange(q_len, like=q)[:, None] + lead >= 0, out, 0)
-    return out.reshape(q.shape)
 
 
 @operator(

@@ -111,3 +111,47 @@ def matmul(
     if scale is not None:
         c = c * cube_scale(np.asarray(scale) if isinstance(scale, float) else scale)
     return saturated(c, out_dtype) if c.format.is_float and not out_dtype.is_float else c
+
+
+def _chain_tensors(
+    dtype: DType,
+    out_dtype: DType | None,
+    m: Size,
+    k: Size,
+    n: Size,
+    p: Size,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    transpose_w: bool = False,
+    w_first: bool = False,
+    scale: float | Literal["per_channel"] | None = None,
+) -> Signature:
+    first = _tensors(dtype, None, FLOAT32, {}, m, k, n, transpose_a, transpose_b, scale=scale)
+    sizes, inner = (p, m) if w_first else (n, p), dtype if dtype.is_float else FLOAT16
+    inputs = {**first.inputs, "w": Tensor(sizes[::-1] if transpose_w else sizes, inner)}
+    return Signature(inputs, {"c": Tensor((p, n) if w_first else (m, p), out_dtype or inner)})
+
+
+def _infer_chain(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
+    require(len(shapes.get("w", ())) == 2, "w must be a matrix")
+    return {**_infer(shapes, given), "p": shapes["w"][bool(given.get("w_first")) == bool(given.get("transpose_w"))]}
+
+
+@operator(_chain_tensors, infer=_infer_chain)
+def matmul_chain(
+    a: Any,
+    b: Any,
+    w: Any,
+    *,
+    out_dtype: DType,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    transpose_w: bool = False,
+    w_first: bool = False,
+    relu: bool = False,
+    scale: Any = None,
+) -> Any:
+    """t @ w, or w @ t with w_first. Here t is a @ b after ReLU and scale, in the dtype of w."""
+    inner = matmul(a, b, out_dtype=w.format, transpose_a=transpose_a, transpose_b=transpose_b, relu=relu, scale=scale)
+    inner, w = inner.astype(w.format), w.T if transpose_w else w
+    return matmul(*((w, inner) if w_first else (inner, w)), out_dtype=out_dtype)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import goldenctl
 from goldenctl.ops.declare import operator
 from goldenctl.ops.signature import Signature, Tensor
-from goldenctl.parameters import Sizes, axis_of, require
+from goldenctl.parameters import Sizes, axis_of, require, require_broadcast
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
 from goldenctl.tensors.rounding import Mode
@@ -53,28 +53,46 @@ def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool =
     return goldenctl.cast(x, out_dtype, mode, saturate)
 
 
-def _affine(shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]) -> dict[str, Tensor]:
-    sizes = () if axis is None else (shape[axis_of(axis, len(shape))],)
-    offset = {"zero_point": Tensor(sizes, INT32)} if zero_point else {}
-    return {"x": Tensor(shape), "scale": Tensor(sizes, FLOAT32, {"uniform": scales}), **offset}
+def _affine(
+    shapes: Mapping[str, Shape], shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]
+) -> dict[str, Tensor]:
+    """With no axis, a scale may have any shape that broadcasts."""
+    own: dict[str, Shape] = {}
+    for name in ("scale", "zero_point"):
+        own[name] = shapes.get(name, own.get("scale", ())) if axis is None else (shape[axis_of(axis, len(shape))],)
+        require_broadcast(f"the shape of {name},", own[name] if axis is None else (), shape)
+    offset = {"zero_point": Tensor(own["zero_point"], INT32)} if zero_point else {}
+    return {"x": Tensor(shape), "scale": Tensor(own["scale"], FLOAT32, {"uniform": scales}), **offset}
 
 
 def _quantize_tensors(
-    out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
+    out_dtype: DType | None,
+    shapes: Mapping[str, Shape],
+    shape: Sizes,
+    axis: int | None = None,
+    zero_point: bool = False,
+    multiply: bool = False,
 ) -> Signature:
     target = _quantized_dtype(out_dtype)
-    step = 1 / min(target.max, 1024)  # Some default inputs then saturate.
-    return Signature(_affine(shape, axis, zero_point, (step * 0.75, step * 1.25)), {"y": Tensor(shape, dtype=target)})
+    steps = min(target.max, 1024)  # Some default inputs then saturate.
+    usual = steps if multiply else 1 / steps
+    inputs = _affine(shapes, shape, axis, zero_point, (usual * 0.75, usual * 1.25))
+    return Signature(inputs, {"y": Tensor(shape, dtype=target)})
 
 
 def _dequantize_tensors(
-    out_dtype: DType | None, shape: Sizes, axis: int | None = None, zero_point: bool = False
+    out_dtype: DType | None,
+    shapes: Mapping[str, Shape],
+    shape: Sizes,
+    axis: int | None = None,
+    zero_point: bool = False,
 ) -> Signature:
-    return Signature(_affine(shape, axis, zero_point, (0.01, 0.1)), {"y": Tensor(shape, dtype=out_dtype or FLOAT32)})
+    inputs = _affine(shapes, shape, axis, zero_point, (0.01, 0.1))
+    return Signature(inputs, {"y": Tensor(shape, dtype=out_dtype or FLOAT32)})
 
 
 def _infer_affine(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
-    per_channel = {"axis": -1} if shapes.get("scale") else {}
+    per_channel = {"axis": -1} if len(shapes.get("scale", ())) == 1 and shapes["scale"] != (1,) else {}
     return {"shape": shapes.get("x", ()), "zero_point": "zero_point" in shapes, **per_channel}
 
 
@@ -83,9 +101,11 @@ def _along(channels: Any, x: Any, axis: int | None) -> Any:
 
 
 @operator(_quantize_tensors, takes="float", infer=_infer_affine)
-def quantize(x: Any, scale: Any, zero_point: Any = None, *, out_dtype: DType, axis: int | None = None) -> Any:
+def quantize(
+    x: Any, scale: Any, zero_point: Any = None, *, out_dtype: DType, axis: int | None = None, multiply: bool = False
+) -> Any:
     """round(x / scale) + zero_point, saturated; per tensor, or per channel along axis."""
-    steps = x / _along(scale, x, axis)
+    steps = x * _along(scale, x, axis) if multiply else x / _along(scale, x, axis)
     return saturated(steps if zero_point is None else steps + _along(zero_point, x, axis), out_dtype)
 
 
@@ -121,17 +141,37 @@ def _mx_tensors(out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signat
     return Signature({"x": Tensor(shape)}, {"y": Tensor(shape, dtype=target), "scale": scale})
 
 
+def _shared_exponents(largest: Any, out_dtype: DType, scale_mode: Literal["floor", "ceil"]) -> Any:
+    (fraction, exponent), (top_fraction, top_exponent) = np.frexp(largest), math.frexp(out_dtype.max)
+    exponent = exponent - top_exponent
+    if scale_mode == "ceil":
+        exponent = exponent + (fraction > top_fraction)
+    # An infinity counts as the first power of two beyond float32.
+    of_infinity = -E8M0.emin if scale_mode == "ceil" else math.frexp(FLOAT32.beyond)[1] - top_exponent
+    exponent = np.where(largest == np.inf, of_infinity, exponent)
+    return np.where(largest > 0, exponent, E8M0.emin).clip(E8M0.emin, -E8M0.emin)
+
+
 @operator(_mx_tensors, name="mx_quantize dynamic_mx_quant", takes="float")
-def mx_quantize(x: Any, *, out_dtype: DType, axis: int = -1, mode: Mode = "rint") -> Any:
+def mx_quantize(
+    x: Any,
+    *,
+    out_dtype: DType,
+    axis: int = -1,
+    mode: Mode = "rint",
+    scale_mode: Literal["floor", "ceil"] = "floor",
+    saturate: bool = False,
+) -> Any:
     """Blocks of 32 along axis, each divided by a shared power of two."""
     rows, axis = np.moveaxis(x, axis, -1).astype("float64"), axis % x.ndim
     padding = [(0, 0)] * (x.ndim - 1) + [(0, -rows.shape[-1] % (2 * MX_BLOCK))]
     blocks = np.pad(rows, padding).reshape(*rows.shape[:-1], -1, MX_BLOCK)
     largest = np.abs(blocks).max(-1)
-    exponent = np.where(largest > 0, np.frexp(largest)[1] - math.frexp(out_dtype.max)[1], E8M0.emin)
-    exponent = exponent.clip(E8M0.emin, -E8M0.emin)
-    scale = np.where(np.isfinite(largest), np.ldexp(1.0, exponent), np.nan)
-    scaled = np.where(np.isfinite(largest)[..., None], np.ldexp(blocks, -exponent[..., None]), np.nan)
-    elements = goldenctl.cast(scaled, out_dtype, mode, saturate=True).reshape(*rows.shape[:-1], -1)
+    exponent = _shared_exponents(largest, out_dtype, scale_mode)
+    is_lost = np.isnan(largest) if saturate else ~np.isfinite(largest)
+    scale = np.where(is_lost, np.nan, np.ldexp(1.0, exponent))
+    elements = goldenctl.cast(np.ldexp(blocks, -exponent[..., None]), out_dtype, mode, saturate=True)
+    lost = 0.0 if not saturate else out_dtype.max if out_dtype.nan is None else np.nan
+    elements = np.where(is_lost[..., None], lost, elements).reshape(*rows.shape[:-1], -1)
     y = np.moveaxis(elements[..., : rows.shape[-1]], -1, axis)
     return y, np.moveaxis(scale.reshape(*rows.shape[:-1], -1, 2), -2, axis)

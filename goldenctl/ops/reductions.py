@@ -8,6 +8,7 @@ import numpy as np
 
 import goldenctl
 from goldenctl.ops.declare import operator
+from goldenctl.ops.moves import corner, valid_part
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.parameters import Size, Sizes, axis_of, require
 from goldenctl.tensors.dtypes import INT32, DType
@@ -25,9 +26,7 @@ def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
         keepdims: bool = False,
         valid_shape: Sizes | None = None,
     ) -> Signature:
-        valid, rank = valid_shape or shape, len(shape)
-        fits = len(valid) == rank and all(inner <= outer for inner, outer in zip(valid, shape, strict=True))
-        require(fits, f"valid_shape {list(valid)} does not fit in shape {list(shape)}")
+        valid, rank = valid_part(shape, valid_shape), len(shape)
         axes = list(range(rank)) if axis is None else [axis_of(each, rank) for each in np.ravel(axis).tolist()]
         require(len(set(axes)) == len(axes), "axis names an axis twice")
         require(not index or not isinstance(axis, tuple), "axis must be one axis, or left out for all")
@@ -63,7 +62,7 @@ def _reduction(
     index = function in (np.argmax, np.argmin)
 
     def formula(x: Any, *, axis: Axes = None, keepdims: bool = False, valid_shape: Sizes | None = None) -> Any:
-        return function(x[tuple(map(slice, valid_shape))] if valid_shape else x, axis=axis, keepdims=keepdims)
+        return function(corner(x, valid_shape), axis=axis, keepdims=keepdims)
 
     operator(_reducing(source_for, index), name=names, summary=summary, **how)(formula)
 
@@ -77,6 +76,14 @@ _reduction("argmax reduce_argmax", np.argmax, "The index of a largest value", _e
 _reduction("argmin reduce_argmin", np.argmin, "The index of a smallest value", _extreme_stands_out)
 
 
+@operator(_reducing(lambda *_: None, index=False), name="reduce_var var", takes="float")
+def reduce_var(
+    x: Any, *, axis: Axes = None, keepdims: bool = False, valid_shape: Sizes | None = None, correction: float = 1.0
+) -> Any:
+    """The sum of squared distances from the mean over axis, divided by their count less correction."""
+    return np.var(corner(x, valid_shape), axis, ddof=correction, keepdims=keepdims)
+
+
 def along_axis(shape: Sizes, axis: int = -1) -> Signature:
     axis_of(axis, len(shape))
     return Signature({"x": Tensor(shape)}, {"y": Tensor(shape)})
@@ -86,6 +93,17 @@ def along_axis(shape: Sizes, axis: int = -1) -> Signature:
 def cumsum(x: Any, *, axis: int = -1) -> Any:
     """The running sum along axis."""
     return np.cumsum(x, axis)
+
+
+def _cumprod_tensors(dtype: DType, shape: Sizes, axis: int = -1) -> Signature:
+    x = Tensor(shape, source=_near_one(dtype, shape[axis_of(axis, len(shape))]))
+    return Signature({"x": x}, {"y": Tensor(shape)})
+
+
+@operator(_cumprod_tensors)
+def cumprod(x: Any, *, axis: int = -1) -> Any:
+    """The running product along axis."""
+    return np.cumprod(x, axis)
 
 
 def _top_tensors(dtype: DType, shape: Sizes, k: Size, axis: int = -1) -> Signature:
@@ -110,3 +128,14 @@ def topk(x: Any, *, k: int, axis: int = -1, largest: bool = True, sorted: bool =
 def sort(x: Any, *, axis: int = -1, descending: bool = False) -> Any:
     """The values in order along axis, and their indices."""
     return goldenctl.top_k(x, x.shape[axis], axis, descending)
+
+
+def _argsort_tensors(dtype: DType, out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signature:
+    require(not out_dtype or out_dtype.kind == "int", "out_dtype must be an integer type")
+    return Signature(_sort_tensors(dtype, shape, axis).inputs, {"y": Tensor(shape, out_dtype or INT32)})
+
+
+@operator(_argsort_tensors)
+def argsort(x: Any, *, axis: int = -1, descending: bool = False) -> Any:
+    """The indices that put x in order along axis."""
+    return sort(x, axis=axis, descending=descending)[1]

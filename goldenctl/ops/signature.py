@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.layouts import Layout
 
 Labels = tuple[str | None, ...]
 
@@ -21,6 +22,7 @@ class Tensor:
     bits_of: for an integer tensor that holds the bit patterns of another format, that format.
     flags: bits that are set beside those patterns.
     ties_of: a format whose rounding ties the default source should often hit.
+    layout: that of its file, unless a case names another.
     """
 
     shape: Any
@@ -31,6 +33,7 @@ class Tensor:
     bits_of: DType | None = None
     ties_of: DType | None = None
     flags: int = 0
+    layout: Layout = "nd"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from goldenctl.tensors.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 _FUNCTIONS = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "sqrt", "hypot")},
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "sigmoid")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sigmoid")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{name: name for name in ("maximum", "minimum", "fmax", "fmin")},
     **{"clamp_min": "maximum", "clamp_max": "minimum", "neg": "negative"},

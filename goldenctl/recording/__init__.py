@@ -5,7 +5,7 @@ Views, assignment and dtypes follow NumPy exactly, or are refused.
 
 from goldenctl.recording import arranging, constants, creating, reducing, ufuncs
 from goldenctl.recording.array import Recorded
-from goldenctl.recording.extras import cast, erf, may_round, sigmoid, stage, top_k, unjudged
+from goldenctl.recording.extras import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
 
 # These modules are imported for the NumPy functions that they register.
 __all__ = [
@@ -15,6 +15,8 @@ __all__ = [
     "constants",
     "creating",
     "erf",
+    "erfc",
+    "ignored",
     "may_round",
     "reducing",
     "sigmoid",

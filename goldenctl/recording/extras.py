@@ -2,8 +2,9 @@
 
 from typing import Any, TypeVar
 
-from goldenctl.graph import composites, steps
-from goldenctl.graph.leaves import constant
+from goldenctl.graph import composites, indexing, steps
+from goldenctl.graph.convolution import Convolution
+from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node, open_graph
 from goldenctl.names import relative_path
 from goldenctl.parameters import require
@@ -11,7 +12,8 @@ from goldenctl.recording import promotion
 from goldenctl.recording.array import Recorded, lift, result_of
 from goldenctl.recording.reducing import axis_in
 from goldenctl.recording.session import peek
-from goldenctl.recording.ufuncs import UFUNCS
+from goldenctl.recording.ufuncs import UFUNCS, product
+from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType, as_dtype, numpy_type
 from goldenctl.tensors.rounding import Mode
 
@@ -25,6 +27,11 @@ def _like(x: Any, node: Node) -> Any:
 def erf(x: Any) -> Any:
     """The error function."""
     return _like(x, UFUNCS["erf"](x))
+
+
+def erfc(x: Any) -> Any:
+    """1 - erf(x), which keeps its precision for large x."""
+    return _like(x, UFUNCS["erfc"](x))
 
 
 def sigmoid(x: Any) -> Any:
@@ -45,11 +52,23 @@ def cast(x: Any, dtype: object, mode: Mode | None = None, saturate: bool = False
     return _like(x, steps.cast(lift(x).node, as_dtype(dtype), mode, saturate))
 
 
-def unjudged(x: Any, where: Any) -> Any:
-    """`x`, with any value accepted where right kernels disagree."""
-    if not isinstance(x, Recorded):
+def _marked(x: Any, where: Any, **marks: Any) -> Any:
+    """For a formula of NumPy or of PyTorch."""
+    if not isinstance(getattr(x, "node", None), Node):
         return x
-    return result_of(steps.elementwise("unjudged", x.node, steps.truth(lift(where).node)), x)
+    condition = steps.truth(getattr(where, "node", None) or lift(where).node)
+    node = steps.elementwise("unjudged", x.node, condition, **marks)
+    return result_of(node, x) if isinstance(x, Recorded) else x.holding(node)
+
+
+def unjudged(x: Value, where: Any) -> Value:
+    """`x`, with any value accepted where right kernels disagree."""
+    return _marked(x, where)
+
+
+def ignored(x: Value, where: Any) -> Value:
+    """`x` for an output, with the elements that are nobody's concern. No standard looks at those."""
+    return _marked(x, where, is_ignored=True)
 
 
 def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Any, Any]:
@@ -77,3 +96,19 @@ def anywhere_up_to(limit: float, dtype: DType) -> Recorded:
     """Zero, for which a right kernel may have any value up to `limit`."""
     zero = constant(0, dtype)
     return Recorded(zero.then("between", zero, constant(limit, dtype)))
+
+
+def scattered(x: Recorded, index: Recorded, new: Recorded, axis: int, combine: str) -> Recorded:
+    """As `np.put_along_axis` on a copy. Unless `combine` is "set", repeated indices each count, as a sum or a prod."""
+    return Recorded(indexing.put_along(x.node, index.node, steps.retyped(new.node, x.format), axis, combine))
+
+
+def counting(count: int) -> Recorded:
+    """`np.arange(count, like=x)`, for a formula that has no input."""
+    return Recorded(iota(count, is_lazy=True))
+
+
+def convolved(x: Recorded, weights: Recorded, stride: Shape, dilation: Shape, groups: int) -> Recorded:
+    """Without padding. The arrays are [batch, channels, *space] and [output channels, channels / groups, *window]."""
+    convolution = Convolution(stride, [0] * len(stride), dilation, groups)
+    return Recorded(product(lambda nodes, dtype: convolution.forward(nodes[0], nodes[1], dtype), x, weights))

@@ -148,7 +148,7 @@ UFUNCS.update(
     **{name: partial(_classify, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")},
     **{f"bitwise_{name}": partial(_bitwise, f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
-    **{name: partial(_bitwise, name, None) for name in ("left_shift", "right_shift")},
+    **{name: partial(_bitwise, name, None) for name in ("left_shift", "right_shift", "gcd")},
     **dict.fromkeys(
         ("divide", "true_divide"),
         lambda *ab: elementwise("divide", *unified(*ab, adjust=promotion.for_division, rounds=False)),

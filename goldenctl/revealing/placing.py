@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from goldenctl.catalog.case import Case
-from goldenctl.catalog.sources import MIXED, default_source
+from goldenctl.catalog.sources import MIXED, RANGES, default_source
 from goldenctl.evaluation.derive import Formula
 from goldenctl.evaluation.patterns import MOVES
 from goldenctl.evaluation.walk import demanded_boxes
@@ -27,7 +27,7 @@ def _domain(case: Case, name: str) -> Domain | None:
     """None for an input that keeps its values. A range that a user or a plugin has named is never left."""
     given, tensor = case.inputs[name], case.signature.inputs[name]
     source, dtype = given.source, given.spec.dtype
-    is_random = source.kind in ("uniform", "normal", "integers", "signed")
+    is_random = source.kind in RANGES
     if not is_random or given.bits_of or given.edges or given.overrides or dtype.kind == "bool" or dtype.min > 0:
         return None
     if case.regime == MIXED and not source.is_default:

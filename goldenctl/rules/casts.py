@@ -4,6 +4,7 @@ import numpy as np
 
 from goldenctl.rules.estimate import (
     ANYTHING,
+    LARGEST_VARIANCE,
     UNJUDGED,
     Estimate,
     estimate,
@@ -20,8 +21,6 @@ from goldenctl.tensors.codec import convert, decode, encode
 from goldenctl.tensors.dtypes import Array, carrier
 from goldenctl.tensors.rounding import round_to, spacing
 
-_LARGEST_VARIANCE = 1e300  # A mask of -1e308 is still a mask when it is rounded.
-
 
 def _retype(task: Task) -> Estimate:
     x = task.operand()
@@ -33,7 +32,7 @@ def _may_round(task: Task) -> Estimate:
     x, dtype = task.operand(), task.node["format"]
     added = x.square * rounding(dtype)
     if not is_bounded(added):
-        added = np.where(np.isfinite(x.value), np.minimum(added, _LARGEST_VARIANCE), 0.0)
+        added = np.where(np.isfinite(x.value), np.minimum(added, LARGEST_VARIANCE), 0.0)
     lost = underflow(x, dtype, task.node.params.get("flushes", False))
     variance = total(added, x.variance, lost if lost is None or is_bounded(lost) else finite(lost))
     return Estimate(x.value, np.asarray(variance), x.square)

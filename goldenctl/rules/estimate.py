@@ -20,6 +20,7 @@ DEVIATIONS = 6.0
 BIAS_DEVIATIONS = 1.5
 # Stands for the reach of an unjudged value, which is finite.
 _FAR = 1e300
+LARGEST_VARIANCE = 1e300  # A huge value, such as a mask of -1e308, is still known though its square overflows.
 UNJUDGED, ANYTHING = np.inf, np.nan
 
 

@@ -17,6 +17,7 @@ _WORST_DEVIATIONS = 3
 # Ascend C's float32 asin and acos sum 8 terms of the series, folded at the root of a half, where they are this
 # far off. Its atan is a short series too. Both figures come from running asc-devkit's algorithms in NumPy.
 _ASIN_BIAS, _ATAN_BIAS = 5.6e-5, 5e-6
+_HYPOT_BIAS = 1e-9  # PyPTO adds this to the larger side, to keep its divisor from zero.
 _ATAN_CLIPPED_AT = 1e4  # It takes any larger argument for this one.
 _ATAN_EXACT_BELOW = 1 / 8  # From here towards 0, the series' error shrinks at least as fast as the argument.
 
@@ -96,11 +97,16 @@ def _atan_bias(result: Array, *_: Array) -> Array:
 FUNCTIONS = {
     "sqrt": Function(np.sqrt, 4, start=0),
     "cbrt": Function(np.cbrt, 8),
-    "hypot": Function(np.hypot, 8),
+    "hypot": Function(np.hypot, 8, bias=lambda *_: _HYPOT_BIAS),
     "power": Function(np.power, _through_log),
     "exp": Function(np.exp, _growing),
     "exp2": Function(np.exp2, _growing),
-    "expm1": Function(np.expm1, _growing, lambda v, x: _growing(v, x) * (v + 1), inner=lambda v, x: v + 1),
+    "expm1": Function(
+        np.expm1,
+        lambda v, x: _growing(v, np.maximum(x, 0)),
+        lambda v, x: _growing(v, x) * (v + 1),
+        inner=lambda v, x: v + 1,
+    ),
     "log": Function(np.log, 6, start=0),
     "log2": Function(np.log2, 6, start=0, inner=lambda v, x: v),
     "log10": Function(np.log10, 6, start=0, inner=lambda v, x: v),
@@ -120,5 +126,6 @@ FUNCTIONS = {
     "arctanh": Function(np.arctanh, 8, 8),
     "tanh": Function(np.tanh, 6, 8),
     "erf": Function(special.erf, 6, 8),
+    "erfc": Function(special.erfc, lambda v, x: 16 + 4 * np.clip(x, 0, 10) ** 2, 8),  # exp(-x * x) is a factor
     "sigmoid": Function(special.sigmoid, 12, 4, inner=lambda v, x: v * math.sqrt(2)),  # exp, then 1 + that
 }

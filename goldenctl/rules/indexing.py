@@ -1,17 +1,19 @@
 """Gathers and scatters along one axis. What an index in doubt reads, or may write, is unjudged."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.node import Node
-from goldenctl.rules.estimate import UNJUDGED, Estimate, estimate, rounding, total, unit
+from goldenctl.rules.estimate import ANYTHING, LARGEST_VARIANCE, UNJUDGED, Estimate, estimate, finite, rounding, total
 from goldenctl.rules.ordering import INDEX_DEVIATIONS
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, aligned, pointwise, with_axis
 from goldenctl.tensors.boxes import BLOCK, Box, extents, volume
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
+Written = Callable[[Array, Array, np.ufunc | None], Array]  # an array after updates, which a function may combine
 _LONGEST_READ = 4 * BLOCK
 _WIDEST_GAP = BLOCK // 8  # elements that are cheaper to read through than to skip
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -85,6 +87,30 @@ def _scatter_needs(node: Node, box: Box) -> list[Box]:
     return [box, *(with_axis(aligned(arg, box), axis, slice(0, arg.shape[axis])) for arg in node.args[1:])]
 
 
+def _of_sums(written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType, base: DType) -> Array:
+    count, squares = written(np.zeros(x.value.shape), np.ones(()), np.add), written(x.square, new.square, np.add)
+    own = count * (result.square + squares) * rounding(held)
+    may_overflow = (count > 0) & (np.sqrt((count + 1) * squares) > base.max) & (squares < np.inf)
+    return np.where(may_overflow, ANYTHING, np.where(np.isfinite(result.value), own, 0.0))
+
+
+def _of_products(written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType | None) -> Array | None:
+    """`held` is None for integers."""
+    of_old, of_new = (np.nan_to_num(each.variances() / each.square, posinf=np.inf) for each in (x, new))
+    if held is None:
+        return None if x.variance is None and new.variance is None else written(of_old, of_new, np.add) * result.square
+    variance = np.where(np.isfinite(result.value), written(of_old, of_new + rounding(held), np.add) * result.square, 0)
+    old_power, new_power = (finite(np.log2(np.abs(each.value))) for each in (x, new))
+    count = written(np.zeros(x.value.shape), np.ones(()), np.add)
+    highest = written(np.maximum(old_power, 0), np.maximum(new_power, 0), np.add)
+    lowest = written(np.minimum(old_power, 0), np.minimum(new_power, 0), np.add)
+    # A partial product that leaves the format's range is off by a step of it, times the factors that are left.
+    lost = count * np.square(held.smallest if held is FLOAT16 else held.smallest_normal) * np.exp2(2 * highest)
+    variance = variance + np.where((lowest < held.emin) & (result.value != 0), np.fmin(lost, LARGEST_VARIANCE), 0)
+    may_overflow = (count > 1) & (highest > math.log2(held.max)) & ~(np.abs(result.value) > held.max)
+    return np.where(may_overflow, ANYTHING, variance)
+
+
 def _scatter(task: Task) -> Estimate:
     (x, index, new), axis, combine = task.operands(), task.node["axis"], task.node["combine"]
     length = x.value.shape[axis]
@@ -104,18 +130,14 @@ def _scatter(task: Task) -> Estimate:
         return array[(slice(None),) * axis + (slice(0, length),)]
 
     result = Estimate(written(x.value, new.value, _COMBINE.get(combine)))
+    # Atomic updates come in any order, and each rounds a partial result in the array's own format.
+    held = max(task.node.params.get("step", task.machine.accumulate), task.machine.accumulate, key=rounding)
     if combine == "prod":
-        relative = [np.nan_to_num(each.variances() / each.square, posinf=np.inf) for each in (x, new)]
-        own = rounding(task.machine.accumulate) * task.node.dtype.is_float
-        result.variance = written(relative[0], relative[1] + own, np.add) * result.square
+        result.variance = _of_products(written, result, x, new, held if task.node.dtype.is_float else None)
     elif x.variance is not None or new.variance is not None:
         result.variance = written(x.variances(), new.variances(), {"set": None, "sum": np.add}.get(combine, np.maximum))
     if combine == "sum" and task.node.dtype.is_float:
-        # Atomic additions come in any order, and each rounds a partial sum in the array's own format.
-        count, squares = written(np.zeros(x.value.shape), np.ones(()), np.add), written(x.square, new.square, np.add)
-        step = task.node.params.get("step", task.machine.accumulate)
-        own = count * (result.square + squares) * (max(unit(step), unit(task.machine.accumulate)) ** 2 / 3)
-        result.variance = total(result.variance, np.where(np.isfinite(result.value), own, 0.0))
+        result.variance = total(result.variance, _of_sums(written, result, x, new, held, task.machine.base))
     if index.variance is not None and index.variance.any():
         result.variance = result.variances() + np.where(
             _within_reach(places, index.variance, axis, length), UNJUDGED, 0.0

@@ -241,7 +241,7 @@ _RULES: dict[str, Callable[[Task], Estimate]] = {
     },
     **{name: partial(_classify, getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
     **{name: partial(_jumping, getattr(np, name)) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")},
-    **{name: partial(_jumping, getattr(np, name)) for name in ("left_shift", "right_shift")},
+    **{name: partial(_jumping, getattr(np, name)) for name in ("left_shift", "right_shift", "gcd")},
     **{f"integer_{name}": partial(_jumping, getattr(np, name)) for name in ("floor_divide", "remainder", "fmod")},
     "integer_power": partial(_jumping, _integer_power),
     "power_of_two": partial(_jumping, lambda exponent: np.ldexp(1.0, exponent.clip(-2000, 2000).astype(np.int32))),

@@ -8,7 +8,18 @@ import numpy as np
 from goldenctl.graph.node import Node
 from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
-from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, estimate, finite, of_bias, rounding, total
+from goldenctl.rules.estimate import (
+    ANYTHING,
+    LARGEST_VARIANCE,
+    UNJUDGED,
+    Estimate,
+    Machine,
+    estimate,
+    finite,
+    of_bias,
+    rounding,
+    total,
+)
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
 from goldenctl.tensors.codec import encode
@@ -204,7 +215,7 @@ class _Product:
         count = self._count + np.arange(1, x.value.shape[-1] + 1)
         self._count = int(count[-1])
         # Equal factors round the same way each time, so the roundings of a long product may line up.
-        variance = value * value * (count * (1 + count / 4) * rounding(self._dtype))
+        variance = np.minimum(value * value * (count * (1 + count / 4) * rounding(self._dtype)), LARGEST_VARIANCE)
         if x.variance is not None:
             relative = np.where(x.variance == 0, 0, np.sqrt(x.variance / x.square))
             self._doubt = self._doubt[..., -1:] + relative.cumsum(-1)

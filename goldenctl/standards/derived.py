@@ -56,7 +56,7 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
     def measure(pair: Pair) -> Array:
         """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
         reach, error = allowance.reach_of(pair.stored(), dtype), pair.float_error()
-        if verdict.unjudged:
+        if verdict.unjudged or verdict.ignored:
             reach[np.isnan(reach)] = np.inf
         scale = spacing(pair.golden, dtype)
         scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)

@@ -15,6 +15,7 @@ class Verdict:
     table: TensorSpec | None = None  # the allowance or the ranks
     rank_axis: int | None = None
     unjudged: int = 0
+    ignored: int = 0  # elements that the formula has marked as nobody's concern
     deviations: float = 0  # how many of them an element's reach is
     estimated: int = 0  # the elements that count in the test of the whole tensor
     rms_limit: float = 0  # that test's limit, in deviations

@@ -15,8 +15,8 @@ from goldenctl.standards.declared import Declared
 from goldenctl.standards.verdict import Basis, Verdict
 from goldenctl.store.documents import FORMAT, ours, read_document
 from goldenctl.tensors.dtypes import HF32, DType
+from goldenctl.tensors.layouts import Layout, default_c0
 from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import default_c0, nz_padded
 
 if TYPE_CHECKING:
     from goldenctl.catalog.case import Case
@@ -36,7 +36,14 @@ class Config:
     stages: tuple[str, ...] = ()
 
 
-_FIGURES = {"rank_axis": int, "unjudged": int, "estimated": int, "deviations": float, "rms_limit": float}
+_FIGURES = {
+    "rank_axis": int,
+    "unjudged": int,
+    "ignored": int,
+    "estimated": int,
+    "deviations": float,
+    "rms_limit": float,
+}
 _FIGURES |= {"flushes": bool, "grew_at": str, "unordered_by": str}
 
 
@@ -53,14 +60,16 @@ def _as_json(value: Any) -> Any:
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:
     """PyPTO's loader reads as many elements as `shape` has, so that of an NZ tensor includes its padding."""
-    shape = nz_padded(spec.shape, spec.c0) if spec.c0 else spec.shape
-    return {"bin_file": spec.file, "shape": shape, "dtype": spec.dtype.tag, "opFormat": int(bool(spec.c0))}
+    is_nz = bool(spec.strips) and spec.layout == "nz"
+    shape = spec.strips.padded(spec.shape) if spec.strips and is_nz else spec.stored_shape(spec.shape)
+    return {"bin_file": spec.file, "shape": shape, "dtype": spec.dtype.tag, "opFormat": int(is_nz)}
 
 
 def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]:
     details: dict[str, Any] = {
         "shape": spec.shape if spec.c0 else None,
         "c0": spec.c0,
+        "layout": None if spec.layout == "nz" else spec.layout,
         "padded_shape": spec.padded_shape,
         "dtype": HF32.name if spec.dtype is HF32 else None,
     }
@@ -73,7 +82,8 @@ def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]
 
 
 def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]) -> str:
-    parameters = _as_json({**case.parameters, "dtype": case.dtype, "out_dtype": case.out_dtype})
+    numbers = {name: each.source.args[0] for name, each in case.scalars.items()}
+    parameters = _as_json({**case.parameters, **numbers, "dtype": case.dtype, "out_dtype": case.out_dtype})
     # PyPTO's loader throws on a parameter that is not a scalar.
     scalars = {key: value for key, value in parameters.items() if isinstance(value, int | float | str)}
     document = {
@@ -100,10 +110,12 @@ def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]
 def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> TensorSpec:
     dtype = checked(f"{name}.dtype", details.get("dtype", tensor["dtype"]), DType)
     shape = checked(f"{name}.shape", details.get("shape", tensor["shape"]), Sizes)
-    c0 = checked("c0", details.get("c0", default_c0(dtype)), Size) if tensor.get("opFormat") == 1 else None
-    require(not c0 or len(shape) >= 2, f"{name} is NZ but has fewer than two axes")
+    layout = checked(f"{name}.layout", details.get("layout", "nz"), Layout)
+    has_strips = tensor.get("opFormat") == 1 or "layout" in details
+    c0 = checked("c0", details.get("c0", default_c0(dtype)), Size) if has_strips else None
+    require(not c0 or len(shape) >= 2, f"{name} is {layout.upper()} but has fewer than two axes")
     padded = checked("padded_shape", details["padded_shape"], Sizes) if "padded_shape" in details else None
-    return TensorSpec(name, shape, dtype, relative_path("bin_file", tensor["bin_file"]), c0, padded)
+    return TensorSpec(name, shape, dtype, relative_path("bin_file", tensor["bin_file"]), c0, padded, layout)
 
 
 def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:

@@ -16,6 +16,7 @@ from goldenctl.tensors.dtypes import DTYPES, FLOAT64, Array, DType
 from goldenctl.tensors.rounding import spacing
 
 WORD = DTYPES["uint16"]
+IGNORED = 0xFFFF  # a NaN that no other word holds
 _UP, _DOWN = np.uint16(2), np.uint16(1)
 
 

@@ -142,7 +142,7 @@ FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 E4M3, E5M2, E2M1 = DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"], DTYPES["float4_e2m1fn"]
 E8M0, HIFLOAT8 = DTYPES["float8_e8m0fnu"], DTYPES["hifloat8"]
 INT8, INT32, INT64, BOOL = DTYPES["int8"], DTYPES["int32"], DTYPES["int64"], DTYPES["bool"]
-UINT64 = DTYPES["uint64"]
+UINT8, UINT64 = DTYPES["uint8"], DTYPES["uint64"]
 
 
 def _plain(spelling: str) -> str:

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, placed_in, strides, whole
+from goldenctl.tensors.boxes import Box, Shape, extents, flat_start, placed_in, strides, whole
 from goldenctl.tensors.buffers import Buffer, MemoryBuffer, pack_nibbles
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
 
-NZ_ROWS = 16
 _WIDEST_GAP = 1 << 14  # bytes that are cheaper to read through than to skip with another call
 _LONGEST_RUN = 1 << 21  # bytes read at once where not all of them are wanted
 
@@ -149,50 +148,6 @@ class Transposed(View):
     def read(self, box: Box) -> Array:
         unordered = tuple(box[self.order.index(axis)] for axis in range(len(box)))
         return self.base.read(unordered).transpose(self.order)
-
-
-def default_c0(dtype: DType) -> int:
-    return 256 // dtype.bits
-
-
-def nz_shape(shape: Shape, c0: int) -> Shape:
-    """The stored shape of an NZ tensor, with its blocks of 16 rows joined."""
-    *batch, rows, columns = shape
-    return (*batch, ceil_div(columns, c0), ceil_div(rows, NZ_ROWS) * NZ_ROWS, c0)
-
-
-def nz_padded(shape: Shape, c0: int) -> Shape:
-    """The ND shape that an NZ tensor has when its padding is counted."""
-    *batch, strips, rows, _ = nz_shape(shape, c0)
-    return (*batch, rows, strips * c0)
-
-
-class Fractal(View):
-    """The NZ layout: strips of `c0` columns, one after another, with rows padded to a multiple of 16."""
-
-    def __init__(self, stored: Dense, shape: Shape, c0: int) -> None:
-        self.dtype, self.shape, self.c0 = stored.dtype, shape, c0
-        self._strips = stored.reshaped(nz_shape(shape, c0))
-        self._lock = threading.Lock()
-
-    def _cover(self, box: Box) -> tuple[Box, Array, slice]:
-        """The strips that hold a box, their codes as whole rows, and the box's columns among those."""
-        *batch, rows, columns = box
-        first = columns.start // self.c0
-        strips = (*batch, slice(first, ceil_div(columns.stop, self.c0)), rows, slice(0, self.c0))
-        codes = self._strips.read(strips).swapaxes(-3, -2)
-        wanted = slice(columns.start - first * self.c0, columns.stop - first * self.c0)
-        return strips, codes.reshape(*codes.shape[:-2], -1), wanted
-
-    def read(self, box: Box) -> Array:
-        _, rows, wanted = self._cover(box)
-        return rows[..., wanted]
-
-    def write(self, box: Box, codes: Array) -> None:
-        with self._lock:
-            strips, rows, wanted = self._cover(box)
-            rows[..., wanted] = codes
-            self._strips.write(strips, rows.reshape(*rows.shape[:-1], -1, self.c0).swapaxes(-3, -2))
 
 
 class InMemory(View):

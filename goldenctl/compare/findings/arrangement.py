@@ -9,7 +9,8 @@ from goldenctl.compare.findings.evidence import Evidence, Reference, agree, ulp
 from goldenctl.compare.findings.locating import locate
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, format_shape, whole
 from goldenctl.tensors.dtypes import DTYPES, HF32, Array, DType
-from goldenctl.tensors.views import NZ_ROWS, Dense, default_c0
+from goldenctl.tensors.layouts import NZ_ROWS, default_c0
+from goldenctl.tensors.views import Dense
 
 
 def _elements(evidence: Evidence, count: int) -> Dense | None:
@@ -104,7 +105,7 @@ def layout(evidence: Evidence) -> str | None:
         other = replace(spec, c0=c0)
         elements = _elements(evidence, other.stored_size(spec.shape))
         if c0 != spec.c0 and elements and evidence.fits(other.arrange(elements, spec.shape)):
-            found, wanted = (f"NZ (c0 = {each})" if each else "ND" for each in (c0, spec.c0))
+            found, wanted = (f"{spec.layout.upper()} (c0 = {each})" if each else "ND" for each in (c0, spec.c0))
             return f"the dump is {found} where {wanted} was expected: convert it, or set the output's layout"
     return None
 
