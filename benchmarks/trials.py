@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import goldenctl
-from benchmarks import models
+from benchmarks import models, serving
 from benchmarks.accumulators import (
     BF16,
     F16,
@@ -400,6 +400,72 @@ def deep(rng, kind, quick):
         )
 
 
+def serving_cases(rng, kind, dtype):
+    """Each with its operator, inputs and keys, and the bugs of serving.py that it can have."""
+
+    def floats(*shape, scale=1.0):
+        return draw(rng, shape, kind, dtype, -scale, scale)
+
+    lengths, pages = np.int64([100, 37, 5]), rng.permutation(21).astype(np.int32).reshape(3, 7)
+    padded = {"q": floats(3, 4, 9, 32), "k": floats(3, 2, 100, 32), "v": floats(3, 2, 100, 32), "kv_lengths": lengths}
+    bugs = ["window one short", "aligned to the padding", "rows with no key give the mean"]
+    yield "attention", padded, {"causal": True, "align": "bottom_right", "window": [20]}, bugs
+    caches = {"k_cache": floats(21, 16, 2, 32), "v_cache": floats(21, 16, 2, 32), "block_table": pages}
+    bugs = ["the first row's pages", "pages in rising order", "all of the last page"]
+    yield "paged_attention", {"q": floats(3, 4, 1, 32), **caches, "kv_lengths": lengths}, {}, bugs
+    image = {"x": floats(2, 32, 9, 10), "weight": floats(8, 16, 3, 3), "bias": floats(8)}
+    bugs = ["border repeated", "kernel flipped", "last channel dropped"]
+    yield "conv2d", image, {"groups": 2, "padding": (1, 1, 2, 0), "stride": (2, 1)}, bugs
+    groups = {
+        "x": floats(40, 200),
+        "weight": floats(4, 200, 16),
+        "group_list": np.int64([9, 9, 30, 40]),
+        "bias": floats(4, 16),
+    }
+    yield (
+        "grouped_matmul",
+        groups,
+        {},
+        ["empty groups are skipped", "a group takes one row too many", "the first group's bias"],
+    )
+    keys = {"k": 4, "norm": "sigmoid", "groups": 8, "k_groups": 3, "group_score": "top2"}
+    router = {"x": floats(48, 64, scale=3), "bias": floats(64, scale=0.125)}
+    yield "moe_gating", router, keys, ["bias in the weights", "groups ignored", "renormalised or not"]
+    rows = {"x1": floats(16, 500, scale=0.25), "x2": floats(16, 500, scale=0.25), "gamma": floats(500)}
+    yield "add_rms_norm", rows, {}, ["norm of x1", "eps outside the root"]
+
+
+def _first_output(op, inputs, keys, **more):
+    reference = goldenctl.reference(op, **inputs, **keys, **more)
+    return replace(reference, targets=dict(list(reference.targets.items())[:1]), rederive=None)
+
+
+def of_serving(rng, kind, quick):
+    for dtype in FLOATS:
+        for op, inputs, keys, bugs in serving_cases(rng, kind, dtype):
+
+            def run(held, bug="", op=op, inputs=inputs, keys=keys, dtype=dtype):
+                tensors = {
+                    name: as_torch(x.astype(held)) if x.dtype == dtype else torch.from_numpy(x)
+                    for name, x in inputs.items()
+                }
+                found = getattr(serving, op)(**tensors, **keys, bug=bug)
+                return (found[0] if isinstance(found, tuple | list) else found).float().numpy()
+
+            derive, wrong = cache(partial(_first_output, op, inputs, keys)), {bug: run(F32, bug) for bug in bugs}
+            family = "attention with lengths" if op == "attention" else op
+            yield trial(
+                family,
+                str(np.dtype(dtype)),
+                kind,
+                derive,
+                {"PyTorch": run(F32)},
+                wrong,
+                False,
+                {"16-bit steps": run(dtype)},
+            )
+
+
 FAMILIES = (
     deep,
     matmul,
@@ -413,4 +479,5 @@ FAMILIES = (
     functions,
     pointwise,
     integer_results,
+    of_serving,
 )
