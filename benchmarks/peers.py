@@ -59,6 +59,16 @@ def _softmax(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
+def _causal_attention(q, k, v):
+    scores = q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5
+    return _softmax(np.where(np.tri(q.shape[-2], dtype=bool), scores, -np.inf)) @ v
+
+
+def _conv2d(x, weight):
+    windows = np.lib.stride_tricks.sliding_window_view(x, weight.shape[2:], (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, weight, optimize=True)
+
+
 def _mlp(x, w1, w2, w3):
     x = x.astype(np.float16).astype(float)
     gate = x @ w1
@@ -74,6 +84,15 @@ def _top(x, k=8):
 FORMULAS = {
     "matmul": lambda a, b: a @ b,
     "add": lambda a, b: a + b,
+    "mul": lambda a, b: a * b,
+    "tanh": np.tanh,
+    "reduce_mean": lambda x: x.mean(-1),
+    "reduce_max": lambda x: x.max(-1),
+    "cumsum": lambda x: x.cumsum(-1),
+    "rms_norm": lambda x, gamma: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gamma,
+    "swiglu": lambda x: (lambda gate, up: gate / (1 + np.exp(-gate)) * up)(*np.split(x, 2, -1)),
+    "rotary_embedding": lambda x, cos, sin: x * cos + np.concatenate([-x[..., 64:], x[..., :64]], -1) * sin,
+    "conv2d": _conv2d,
     "exp": np.exp,
     "gelu": lambda x: 0.5 * x * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))),
     "cast": lambda x: x,
@@ -83,7 +102,7 @@ FORMULAS = {
     "transpose": lambda x: np.ascontiguousarray(x.T),
     "softmax": _softmax,
     "layer_norm": lambda x, g, b: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * g + b,
-    "attention": lambda q, k, v: _softmax(q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5) @ v,
+    "attention": _causal_attention,
     "gated_attention": lambda x, y, z, g: g[..., :1] * x + g[..., 1:2] * y + g[..., 2:] * z,
     "swiglu_mlp": _mlp,
 }
