@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.rules.estimate import Estimate, is_bounded
 from goldenctl.tensors import allowance
 from goldenctl.tensors.codec import decode, encode
@@ -24,24 +25,42 @@ def outcome(x: Estimate, dtype: DType, deviations: float, ulps: int = 0, ends: E
 
     `ends` replace those two where they are known better.
     """
-    codes = encode(x.value, dtype)
-    if x.variance is None:
-        return Outcome(codes)
-    golden, value, variance = decode(codes, dtype).reshape(-1), x.value.reshape(-1), x.variance.reshape(-1)
+    if not x.value.ndim:
+        line = outcome(x.moved(np.atleast_1d), dtype, deviations, ulps, ends)
+        return Outcome(line.codes.reshape(()), None if line.words is None else line.words.reshape(()))
+    low, high = ends or (None, None)
+    return Outcome(*_stored(x.value, x.variance, low, high, dtype, deviations, ulps))
+
+
+@Fused
+def _stored(
+    value: Array,
+    variance: Array | None,
+    low: Array | None,
+    high: Array | None,
+    dtype: DType,
+    deviations: float,
+    ulps: int,
+) -> tuple[Array, Array | None]:
+    codes = encode(value, dtype)
+    if variance is None:
+        return codes, None
+    golden, has_ends = decode(codes, dtype), low is not None
     reach = np.sqrt(variance)
     reach *= deviations
-    low, high = (end.reshape(-1) for end in ends) if ends else (value - reach, value + reach)
+    if low is None or high is None:
+        low, high = value - reach, value + reach
     below, above = (
         _float_distances(golden, low, high, dtype) if dtype.is_float else _integer_distances(value, low, high, dtype)
     )
-    if ends or dtype.kind == "bool":  # A word adds one step at most, which may be too little after a jump.
+    if has_ends or dtype.kind == "bool":  # A word adds one step at most, which may be too little after a jump.
         reach = np.fmax(np.add(below, above, dtype=float) / 2, np.maximum(below, above) - spacing(golden, dtype))
     reach = _stored_reach(reach, golden, value, (below, above), dtype, ulps)
     if not is_bounded(variance):
         reach = np.where(variance < np.inf, reach, variance.astype(reach.dtype))
     words = allowance.words_of(reach, dtype)
     stored = allowance.reach_of(words, dtype)
-    return Outcome(codes, allowance.with_steps(words, below > stored, above > stored).reshape(codes.shape))
+    return codes, allowance.with_steps(words, below > stored, above > stored)
 
 
 def _stored_reach(reach: Array, golden: Array, value: Array, distances: Ends, dtype: DType, ulps: int) -> Array:
@@ -49,7 +68,7 @@ def _stored_reach(reach: Array, golden: Array, value: Array, distances: Ends, dt
     reach = reach.astype(float_type)
     if ulps and dtype.is_float:
         np.maximum(reach, spacing(golden, dtype) * float_type(ulps), out=reach)
-    if not (reach.max() < FLOAT32.max / 2 and -np.inf < golden.min() <= golden.max() < np.inf):
+    if not (reach.max() < FLOAT32.max / 2 and np.isfinite(golden).all()):
         # An infinite golden counts as the value after the largest. The cube unit saturates float16 in its place.
         saturates = (dtype is FLOAT16) & np.isfinite(value) & (reach > 0)
         reach = np.where(
@@ -64,7 +83,7 @@ def _float_distances(golden: Array, low: Array, high: Array, dtype: DType) -> En
     low, high = (end.astype(golden.dtype) for end in (low, high))
     if dtype not in (FLOAT32, FLOAT64):
         low, high = round_to(low, dtype), round_to(high, dtype)
-    if not dtype.min <= low.min() <= high.max() <= dtype.max:
+    if not (low.min() >= dtype.min and high.max() <= dtype.max):
         limit = dtype.max if dtype.inf is None else dtype.beyond
         golden, low, high = (each.astype(np.float64).clip(-limit, limit) for each in (golden, low, high))
         return np.fmax(golden - low, 0), np.fmax(high - golden, 0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from goldenctl.evaluation import shortcuts, tails
 from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.bands import without_hidden_keys
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.outcome import Ends, Outcome, outcome
 from goldenctl.evaluation.patterns import with_patches_joined
@@ -60,7 +61,8 @@ def evaluate_outputs(
             wanted.append(shortcut)
         else:
             computed.append(output)
-    centres = with_patches_joined(kernel.outputs([each.result for each in computed], [each.dtype for each in computed]))
+    centres = kernel.outputs([each.result for each in computed], [each.dtype for each in computed])
+    centres = with_patches_joined(without_hidden_keys(centres, crew))
     for output, centre in zip(computed, centres, strict=True):
         wanted += _as_ranks(output, centre, kernel) or [_as_estimates(output, centre)]
     run(_grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)

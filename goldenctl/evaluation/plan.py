@@ -53,6 +53,8 @@ class _Trial:
 def _own_passes(node: Node) -> float:
     """For each element of its result."""
     kind = PRIMITIVES[node.op].kind
+    if node.op == "chain":
+        return len(node["chain"].steps)
     if node.op == "matmul":
         return 4 + node.args[0].shape[-1] / _PRODUCTS_PER_PASS
     return 4 * max(node.args[0].size / node.size, 1) if kind == "fold" else float(kind == "map")
@@ -80,11 +82,12 @@ class _Planner:
         self._passes: dict[Node, float] = {}  # to make one element from what is stored
         self._largest: dict[Node, int] = {}  # the largest array that making it whole would hold
         self._demands: dict[Node, dict[object, _Demand]] = {}
+        self._has_blocks = any("is_block" in node.params for node in self._nodes)
         self._survey(known)
 
     def _survey(self, known: Collection[Node]) -> None:
         """A matmul wants tiles of its own, so what it takes and gives is stored if that is small."""
-        products = [node for node in self._nodes if node.op == "matmul"]
+        products = [node for node in self._nodes if node.op == "matmul" and "is_block" not in node.params]
         small = {node: LARGEST_TILE for node in products if node not in self._requested}
         for a, b in (pair for node in products for pair in (node.args, node.args[::-1])):
             small[a] = _BESIDE_WEIGHTS * LARGEST_TILE if b.size > LARGEST_TILE else LARGEST_TILE
@@ -189,7 +192,12 @@ class _Planner:
 
     def _try(self, roots: Sequence[Node], tile: Shape) -> _Trial:
         trial, times = _Trial(tile), roots[0].size / math.prod(tile)
-        boxes = {root: [whole(tile)] for root in roots}
+        # The last whole tile, since under a causal mask it is the costliest.
+        last = tuple(
+            slice((size // step - 1) * step, size // step * step)
+            for size, step in zip(roots[0].shape, tile, strict=True)
+        )
+        boxes = {root: [last if self._has_blocks else whole(tile)] for root in roots}
         pending = sorted((-root.number, root) for root in boxes)
         while pending:
             node = heapq.heappop(pending)[1]

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from goldenctl.evaluation.chains import with_chains
 from goldenctl.evaluation.plan import plan
 from goldenctl.evaluation.storage import Stored
 from goldenctl.evaluation.walk import Observer, Walker
@@ -34,6 +35,9 @@ def run(
 ) -> None:
     """`known` has nodes that were evaluated before. `on_progress` is told each share of the work that is done."""
     wanted = [each for each in wanted if each.nodes[0].size]
+    if observe is None:  # An observer is to see every step.
+        chained = with_chains([node for each in wanted for node in each.nodes], machine)
+        wanted = [Wanted([chained[node] for node in each.nodes], each.take) for each in wanted]
     stored = dict(known or {})
     found = plan([each.nodes for each in wanted], stored)
     walker = Walker(replace(machine, checkpoint=crew.checkpoint), stored, found.free if found else (), observe)

@@ -3,6 +3,7 @@
 float64 leaves a few elements too near a rounding boundary, and those are summed again exactly.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Estimate
 from goldenctl.rules.matmul import float64_error, panel_height
 from goldenctl.rules.primitive import aligned, with_axis
-from goldenctl.tensors.boxes import BLOCK, Box, extents
+from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
 from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType
 from goldenctl.tensors.rounding import to_odd
@@ -85,8 +86,8 @@ class LoneMatmul:
         (a, b), (*batch, rows, columns) = self.product.args, index
         left, right = (each or () for each in PRIMITIVES["matmul"].needs(self.product, box))
         depth = a.shape[-1]
-        height = min(panel_height([left, right], depth, 16 * BLOCK), max(BLOCK // len(rows), 64))
-        are_short = all(
+        height = panel_height([left, right], depth, 16 * BLOCK)
+        are_short = not (a.is_constant or b.is_constant) and all(
             each.dtype.bits <= (32 if each.dtype.is_float else 16)
             for node in (a, b)
             for each in ancestors([node])
@@ -96,27 +97,35 @@ class LoneMatmul:
         for start in range(0, depth, height):
             walker.machine.checkpoint()
             part = slice(start, min(start + height, depth))
-            x = _lines(a, with_axis(left, -1, part), batch, rows, False, walker)
-            y = _lines(b, with_axis(right, -2, part), batch, columns, True, walker)
-            parts.append(distil(x * y if are_short and not (a.is_constant or b.is_constant) else exact_products(x, y)))
-        return distil(np.concatenate(parts, axis=1))
+            of_a, of_b = (
+                _lines(a, with_axis(left, -1, part), False, walker),
+                _lines(b, with_axis(right, -2, part), True, walker),
+            )
+            for (some,) in runs(rows.shape, max(BLOCK // 4 // height, 1)):
+                within = [each[some] for each in batch]
+                x, y = of_a(within, rows[some]), of_b(within, columns[some])
+                parts.append((some, distil(x * y if are_short else exact_products(x, y))))
+        terms = np.zeros((len(rows), ceil_div(depth, height), max(part.shape[1] for _, part in parts)))
+        for turn, (some, distilled) in enumerate(parts):
+            terms[some, turn * terms.shape[1] // len(parts), : distilled.shape[1]] = distilled
+        return distil(terms.reshape(len(rows), -1))
 
 
-def _lines(node: Node, box: Box, batch: list[Array], lines: Array, are_columns: bool, walker: Walker) -> Array:
-    """Chosen rows or columns of a stack of matrices that may be broadcast. Of an input, only those are decoded."""
-    own_batch = batch[len(batch) - (node.ndim - 2) :]
-    index = (*(place % size for place, size in zip(own_batch, extents(box), strict=False)), lines)
-
-    def picked(array: Array) -> Array:
-        return (array.swapaxes(-1, -2) if are_columns else array)[index]
-
+def _lines(node: Node, box: Box, are_columns: bool, walker: Walker) -> Callable[[list[Array], Array], Array]:
+    """Picks rows or columns of a stack of matrices that may be broadcast. Of an input, only those are decoded."""
     source = behind(node, _KEEPING_VALUES)
     view = source["view"] if source.op == "input" else None
     if source.op == "transpose" and source.args[0].op == "input":
         view = source.args[0]["view"].transposed(source["order"])
-    if view:
-        return decode(picked(view.read(box)), view.dtype).astype(np.float64)
-    return picked(walker.evaluate([(node, box)])[0].value)
+    held = view.read(box) if view else walker.evaluate([(node, box)])[0].value
+
+    def pick(batch: list[Array], lines: Array) -> Array:
+        own_batch = batch[len(batch) - (node.ndim - 2) :]
+        index = (*(place % size for place, size in zip(own_batch, extents(box), strict=False)), lines)
+        picked = (held.swapaxes(-1, -2) if are_columns else held)[index]
+        return decode(picked, view.dtype).astype(np.float64) if view else picked
+
+    return pick
 
 
 def _extended(terms: Array, op: str, other: Array) -> Array:

@@ -107,6 +107,8 @@ def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:
         return list(results)
 
     def remake(node: Node, args: list[Node]) -> Node:
+        if node in shifts and node.op == "max":
+            return node.rebuilt(args, is_certain=True)  # Its variance then need not be worked out at all.
         rebuilt = node.rebuilt(args)
         return rebuilt.then("certain") if node in shifts else rebuilt
 

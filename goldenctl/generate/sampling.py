@@ -13,6 +13,7 @@ import numpy as np
 
 from goldenctl.catalog.case import Input
 from goldenctl.catalog.sources import STRUCTURED, Source, view_of_file
+from goldenctl.fusing import Fused, looked_up
 from goldenctl.generate.streams import random_bits
 from goldenctl.generate.structured import structured
 from goldenctl.parallel import Crew
@@ -29,15 +30,17 @@ _TABLED_INTEGERS = 1 << 12
 
 
 @cache
-def _normal_knots() -> Array:
-    """Quantiles at even steps, reaching 4.2 deviations. Rounding hides the C library's last bits."""
+def _normal_knots() -> tuple[Array, Array]:
+    """Quantiles at even steps, reaching 4.2 deviations, and the rises between them. Rounding hides the C library's last bits."""
     from statistics import NormalDist
 
     lower = [*map(NormalDist().inv_cdf, ((np.arange(_TABLE // 4) + 0.5) / (_TABLE // 2 + 1)).tolist())]
     rounded = np.rint(np.array(lower) * 2.0**20) / 2.0**20
-    return np.concatenate([rounded, [0], -rounded[::-1]])
+    knots = np.concatenate([rounded, [0], -rounded[::-1]])
+    return knots, np.diff(knots)
 
 
+@Fused
 def _floats(source: Source, dtype: DType, bits: Array) -> Array:
     """Codes from random bits, through the distribution's quantile function."""
     if bits.itemsize == 8:
@@ -47,10 +50,10 @@ def _floats(source: Source, dtype: DType, bits: Array) -> Array:
         centred *= 2.0 ** (1 - 8 * bits.itemsize)
     low, high = map(float, source.args)
     if source.kind == "normal":
-        knots = _normal_knots()
+        knots, rises = _normal_knots()
         place = (centred + 1) * (_TABLE // 4)
         index = np.minimum(place.astype(np.intp), _TABLE // 2 - 1)
-        deviations = knots[index] + (place - index) * np.diff(knots)[index]
+        deviations = looked_up(knots, index) + (place - index) * looked_up(rises, index)
         return encode((deviations * high + low).clip(dtype.min, dtype.max), dtype)
     values = 2 * np.abs(centred) - 1 if source.kind == "signed" else centred
     values *= high / 2 - low / 2
@@ -72,6 +75,7 @@ def _span(source: Source, dtype: DType) -> int:
     return int(high - low + 1) * (2 if source.kind == "signed" and dtype.min < 0 else 1)
 
 
+@Fused
 def _integers(source: Source, dtype: DType, choices: Array) -> Array:
     """Codes from uint64 choices below the source's span."""
     is_signed = source.kind == "signed" and dtype.min < 0

@@ -39,14 +39,19 @@ class _Band:
         return early + ([] if self.after is None else [keys <= places + self.after])
 
 
+def _may_not_be_finite(q: Any, k: Any) -> Any:
+    """Of each row's scores. Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score."""
+    of_q, of_k = (np.abs(x).max(axes, keepdims=True).astype("float64") for x, axes in ((q, -1), (k, (-2, -1))))
+    return ~(of_q * of_k < max(FLOAT32.max, q.format.max) / q.shape[-1])
+
+
 def _attend(
     q: Any, k: Any, v: Any, scale: float | None, visible: Any = None, bias: Any = None, has_key: Any = None
 ) -> tuple[Any, Any]:
     """The result and the log-sum-exp. The masks broadcast to [batch, kv_heads, heads in a group, q_len, kv_len]."""
     grouped = q.reshape(len(q), k.shape[1], q.shape[1] // k.shape[1], *q.shape[2:])
     scores = (grouped @ k[:, :, None].mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
-    # Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score.
-    is_spoilt = ~np.isfinite(scores).all(-1, keepdims=True)
+    is_spoilt = _may_not_be_finite(grouped, k[:, :, None])
     if bias is not None:
         scores = scores + bias
     if visible is not None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from goldenctl.evaluation.patterns import VIEWS
+from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import iota
@@ -19,6 +19,13 @@ from goldenctl.tensors.views import View
 
 _MOST_ELEMENTS = 1 << 28  # One byte is held for each.
 _SAME_PLACES = ("retype", "narrow", "cast", "may_round")
+
+
+def _takes_all(gather: Node) -> bool:
+    """As the windows of most convolutions do."""
+    index, size = behind(gather.args[1], ("index", "reshape")), gather.args[0].shape[gather["axis"]]
+    is_for_every_line = gather.args[1].size == gather.shape[gather["axis"]]
+    return is_for_every_line and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
 
 
 def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
@@ -36,7 +43,7 @@ def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
         else:
             ends |= dict.fromkeys(arg for arg in node.args if arg in places)
     ends |= dict.fromkeys(node for node in results if node in places)
-    picking = [node for node in places if node.op in ("slice", "gather")]
+    picking = [node for node in places if node.op == "slice" or (node.op == "gather" and not _takes_all(node))]
     is_whole = any(set(picking).isdisjoint(ancestors([end])) for end in ends)
     are_parts = all(node.op == "slice" for node in picking) and len({node.args[0] for node in picking}) == 1
     if is_whole or (are_parts and sum(node.size for node in picking) == x.size):

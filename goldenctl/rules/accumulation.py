@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.rules.estimate import ANYTHING, DEVIATIONS, UNJUDGED, Machine, is_bounded, rounding, total, unit
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
@@ -26,6 +27,7 @@ def is_narrow(dtype: DType) -> bool:
     return dtype.fraction < 23
 
 
+@Fused
 def peak_of(final: Any, low: Any, high: Any) -> Array:
     """From the least and the greatest of the partial sums from the start."""
     return np.maximum(np.maximum(high, -low), np.maximum(final - low, high - final))
@@ -59,11 +61,16 @@ def lined_up(value: Array, squares: Array) -> Array:
     return 1 + _COMMON_SHARE**2 * np.fmax(value * value / (squares + _NO_SQUARE) - _CHANCE_SQUARE, 0)
 
 
+@Fused
+def _lost_terms(terms: Array) -> Array | None:
+    is_lost = np.abs(terms) < FLOAT16.smallest
+    return np.where(is_lost, terms, 0.0) if (is_lost & (terms != 0)).any() else None
+
+
 def lost_in_float16(terms: Array, axis: int) -> Array | None:
     """The sum of the terms that float16 rounds to zero, whose errors all have one sign."""
-    magnitude = np.abs(terms)
-    is_lost = magnitude < FLOAT16.smallest
-    return np.sum(terms, axis, where=is_lost, keepdims=True) if is_lost.any() else None
+    lost = _lost_terms(terms)
+    return None if lost is None else lost.sum(axis, keepdims=True)
 
 
 def guarded(value: Array, variance: Array, doubt: Array | None, reach: Array, dtype: DType) -> Array:
@@ -77,16 +84,19 @@ def guarded(value: Array, variance: Array, doubt: Array | None, reach: Array, dt
     return np.where(reach > dtype.max, ANYTHING, total(known, doubt))
 
 
+@Fused
 def overflowed(values: Array, variance: Array, base: DType) -> Array | None:
     """The terms' variance with ANYTHING where one may have overflowed already; None if all are bounded."""
-    is_large = max(float(values.max()), -float(values.min())) > base.max
-    if is_large:
+    if values.max() > base.max or values.min() < -base.max:
         return np.where((np.abs(values) > base.max) & np.isfinite(values), ANYTHING, variance)
     return None if is_bounded(variance) else variance
 
 
-def warn_if_weak(own: Array, rss: Array, count: int, machine: Machine) -> None:
+def hides_a_term(own: Array, rss: Array, count: int) -> Array:
     """A term that is missing from every sum shows once it is some two deviations large."""
-    is_hidden = (own * (2**2 * count) > rss * rss) & (rss > 0)
+    return (own * (2**2 * count) > rss * rss) & (rss > 0)
+
+
+def warn_if_weak(is_hidden: Array, machine: Machine) -> None:
     if 2 * np.count_nonzero(is_hidden) > np.size(is_hidden):
         machine.warnings.add(WEAK)

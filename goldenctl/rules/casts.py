@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.rules.estimate import (
     ANYTHING,
     LARGEST_VARIANCE,
@@ -35,7 +36,7 @@ def _may_round(task: Task) -> Estimate:
         added = np.where(np.isfinite(x.value), np.minimum(added, LARGEST_VARIANCE), 0.0)
     lost = underflow(x, dtype, task.node.params.get("flushes", False))
     variance = total(added, x.variance, lost if lost is None or is_bounded(lost) else finite(lost))
-    return Estimate(x.value, np.asarray(variance), x.square)
+    return Estimate(x.value, as_array(variance), x.square)
 
 
 def _may_round_exact(task: Task) -> Estimate:
@@ -49,9 +50,7 @@ def _may_round_exact(task: Task) -> Estimate:
 
 def _converted(task: Task, values: Array) -> Array:
     node = task.node
-    return np.asarray(convert(values, node.dtype, node["mode"], node["saturate"])).astype(
-        carrier(node.dtype), copy=False
-    )
+    return as_array(convert(values, node.dtype, node["mode"], node["saturate"])).astype(carrier(node.dtype), copy=False)
 
 
 def _narrow(task: Task) -> Estimate:
@@ -95,7 +94,7 @@ def _cast(task: Task) -> Estimate:
 def _reinterpret(task: Task) -> Estimate:
     """The same bits, read as another dtype of the same width."""
     x, source, target = task.operand(), task.node.args[0].dtype, task.node.dtype
-    codes = np.asarray(encode(x.value, source)).view(target.storage)
+    codes = as_array(encode(x.value, source)).view(target.storage)
     doubt = None if x.variance is None else np.where(x.variance != 0, ANYTHING, 0.0)
     return estimate(decode(codes, target).astype(carrier(target)), doubt)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 
 # An error is within this many deviations. Sums of bounded roundings have tails no heavier than a normal
@@ -33,21 +34,19 @@ class Estimate:
     @property
     def square(self) -> Array:
         if self._square is None:
-            self._square = np.asarray(np.square(self.value, dtype=np.float64))
+            self._square = as_array(np.square(self.value, dtype=np.float64))
         return self._square
 
     def moved(self, move: Callable[[Array], Array]) -> "Estimate":
-        return Estimate(
-            np.asarray(move(self.value)), None if self.variance is None else np.asarray(move(self.variance))
-        )
+        return Estimate(as_array(move(self.value)), None if self.variance is None else as_array(move(self.variance)))
 
     def variances(self) -> Array:
         return np.broadcast_to(0.0, self.value.shape) if self.variance is None else self.variance
 
     def reach(self, deviations: float = DEVIATIONS) -> Array:
-        reach = np.asarray(np.sqrt(self.variances()))
+        reach = as_array(np.sqrt(self.variances()))
         reach *= deviations
-        return reach if is_bounded(reach) else np.asarray(np.fmin(reach, _FAR))
+        return reach if is_bounded(reach) else as_array(np.fmin(reach, _FAR))
 
     def ends(self, deviations: float = DEVIATIONS) -> tuple[Array, Array]:
         """The least and the greatest value that a right kernel may hold."""
@@ -55,23 +54,23 @@ class Estimate:
             return self.value, self.value
         reach = self.reach(deviations)
         if self.value.dtype.kind == "f":
-            return np.asarray(self.value - reach), np.asarray(self.value + reach)
+            return as_array(self.value - reach), as_array(self.value + reach)
         return _whole_ends(self.value, reach)
 
 
 def _whole_ends(value: Array, reach: Array) -> tuple[Array, Array]:
     if value.dtype == bool:
-        return np.asarray(value & (reach == 0)), np.asarray(value | (reach > 0))
+        return as_array(value & (reach == 0)), as_array(value | (reach > 0))
     limits = np.iinfo(value.dtype)
     steps = np.minimum(np.rint(reach), limits.max // 2).astype(value.dtype)
     least, most = np.array(limits.min, value.dtype), np.array(limits.max, value.dtype)
-    return np.asarray(np.maximum(value, least + steps) - steps), np.asarray(np.minimum(value, most - steps) + steps)
+    return as_array(np.maximum(value, least + steps) - steps), as_array(np.minimum(value, most - steps) + steps)
 
 
 def estimate(value: Any, variance: Any = None) -> Estimate:
     """From NumPy's results, which may be scalars, and a variance that may need broadcasting."""
-    value = np.asarray(value)
-    if variance is not None and not (isinstance(variance, np.ndarray) and variance.shape == value.shape):
+    value = as_array(value)
+    if variance is not None and (not value.shape or np.shape(variance) != value.shape):
         variance = np.broadcast_to(variance, value.shape)
     return Estimate(value, variance)
 
@@ -83,8 +82,9 @@ class Machine:
     base: DType = FLOAT32  # of the steps that are not narrower
     accumulate: DType = FLOAT32
     is_tree: bool = False  # whether a narrow accumulator adds in a tree, or only holds a few partial sums
-    checkpoint: Callable[[], None] = lambda: None  # called in long loops, so that they can be interrupted
-    warnings: set[str] = field(default_factory=set)
+    # It is called in long loops, so that they can be interrupted.
+    checkpoint: Callable[[], None] = field(default=lambda: None, compare=False)
+    warnings: set[str] = field(default_factory=set, compare=False)
 
 
 def unit(dtype: DType) -> float:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.graph.node import Node
 from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
 from goldenctl.rules.spreads import LARGE, spread_products
-from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs, volume
+from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, volume
 from goldenctl.tensors.dtypes import Array, carrier
 
 _SHORTEST_SEGMENT = 64
-_PANEL, _IN_CACHE = 4 * BLOCK, BLOCK // 8
+_PANEL = 4 * BLOCK
 _ALL, _SAMPLED_LINES = slice(None), 8
 # A random walk strays x times its rss beyond its ends with odds of exp(-2x²). Its mean excess is below a half.
 _FURTHEST_BY_CHANCE, _USUAL_EXCESS = 3.5, 0.5
@@ -69,6 +70,11 @@ def _unbounded(x: Estimate, other: Array, is_left: bool, machine: Machine) -> tu
     return finite(variance), np.where(is_open, ANYTHING, np.where(reached > 0, UNJUDGED, 0.0))
 
 
+def _finite_sum(terms: Array, axis: int) -> Array:
+    summed = terms.sum(axis, keepdims=True)
+    return summed if np.isfinite(summed).all() else finite(terms).sum(axis, keepdims=True)
+
+
 @dataclass
 class _Sums:
     """What is summed along K, by name."""
@@ -93,8 +99,8 @@ class _Sums:
     def add_shared(self, shares: Estimate, b: Estimate) -> None:
         """Shares add up to 1, so what one gains the others lose. That moves the sum by their mean term."""
         if shares.variance is not None:
-            self.add("of shares", finite(shares.variance).sum(-1, keepdims=True))
-        self.add("weighted", finite(b.value).sum(-2, keepdims=True))
+            self.add("of shares", _finite_sum(shares.variance, -1))
+        self.add("weighted", _finite_sum(b.value, -2))
 
     def add_lost(self, a: Estimate, b: Estimate, in_float16: tuple[bool, bool]) -> None:
         """The small values of one operand are taken to be spread evenly over the other."""
@@ -191,20 +197,27 @@ def own_variance(peak: Any, rss: Any, depth: int, machine: Machine, other_bias: 
     return accumulation.random_walk(peak, rss, depth, machine) + of_bias(bias)
 
 
-def _variance(sums: dict[str, Array], depth: int, machine: Machine) -> Array:
-    value, squares = sums["value"], sums["squares"]
+@Fused
+def _variance(
+    value: Array,
+    squares: Array,
+    peak: Array | None,
+    inherited: Array | None,
+    bias: Array | None,
+    doubt: Array | None,
+    depth: int,
+    machine: Machine,
+) -> tuple[Array, Array]:
+    """Also says where a dropped term could pass. `bias` is a variance that does not grow where terms share a sign."""
     rss = np.sqrt(squares)
-    peak = sums["peak"] if "peak" in sums else np.abs(value) + _USUAL_EXCESS * rss
-    variance = own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
-    variance += accumulation.underflows(rss, depth, machine.accumulate)
-    accumulation.warn_if_weak(variance, rss, depth, machine)
-    if "inherited" in sums:
-        variance += sums["inherited"] * accumulation.lined_up(value, squares)
-    if "of shares" in sums:
-        variance += sums["of shares"] * np.square(sums["weighted"] / depth)
-    if "lost" in sums:
-        variance += of_bias(sums["lost"])
-    return accumulation.guarded(value, variance, sums.get("doubt"), peak + 2 * rss, machine.base)
+    if peak is None:
+        peak = np.abs(value) + _USUAL_EXCESS * rss
+    own = own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
+    own += accumulation.underflows(rss, depth, machine.accumulate)
+    variance = total(own, None if inherited is None else inherited * accumulation.lined_up(value, squares), bias)
+    return accumulation.guarded(value, variance, doubt, peak + 2 * rss, machine.base), accumulation.hides_a_term(
+        own, rss, depth
+    )
 
 
 def _float_product(task: Task) -> Estimate:
@@ -212,11 +225,13 @@ def _float_product(task: Task) -> Estimate:
     value = np.add(sums.of["value"], 0.0, out=sums.of["value"])
     if not np.isfinite(value).all():
         sums, peak = _summed(task, finite_only=True)
-    sums.add("peak", peak)
-    arrays = {name: np.broadcast_to(each, value.shape) for name, each in (sums.of | {"value": value}).items()}
-    variance = np.empty(value.shape)
-    for box in runs(value.shape, _IN_CACHE):
-        variance[box] = _variance({name: each[box] for name, each in arrays.items()}, depth, task.machine)
+    of = sums.of.get
+    of_shares = sums.of["of shares"] * np.square(sums.of["weighted"] / depth) if "of shares" in sums.of else None
+    bias = total(of_shares, of_bias(sums.of["lost"]) if "lost" in sums.of else None)
+    variance, is_hidden = _variance(
+        value, sums.of["squares"], peak, of("inherited"), bias, of("doubt"), depth, task.machine
+    )
+    accumulation.warn_if_weak(is_hidden, task.machine)
     return Estimate(value, variance)
 
 

@@ -5,15 +5,23 @@ from functools import lru_cache
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, estimate
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, volume, whole
-from goldenctl.tensors.dtypes import Array, carrier
+from goldenctl.tensors.codec import decode
+from goldenctl.tensors.dtypes import Array, DType, carrier
+
+
+@Fused
+def _values(codes: Array, dtype: DType) -> Array:
+    return decode(codes, dtype).astype(carrier(dtype), copy=False)
 
 
 def _input(task: Task) -> Estimate:
-    return estimate(task.node["view"].values(task.box).astype(carrier(task.node.dtype), copy=False))
+    codes, dtype = task.node["view"].read(task.box), task.node.dtype
+    return estimate(codes.astype(carrier(dtype), copy=False) if dtype.is_native else _values(codes, dtype))
 
 
 def _constant(task: Task) -> Estimate:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, estimate, inherited_doubt, total
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
@@ -21,7 +22,8 @@ _INT64 = np.iinfo(np.int64)
 
 def _extreme(function: np.ufunc, task: Task) -> Estimate:
     found, doubt = None, None
-    for x in Panels(task):
+    for panel in Panels(task):
+        x = Estimate(panel.value) if task.node.params.get("is_certain") else panel
         value = function.reduce(x.value, -1)
         ends = (value, value) if x.variance is None else [function.reduce(end, -1) for end in x.ends()]
         found = [function(*pair) for pair in zip(found, (value, *ends), strict=True)] if found else [value, *ends]
@@ -41,15 +43,32 @@ def _running_extreme(function: np.ufunc, task: Task) -> Estimate:
     return by_ends(value, low, high, np.broadcast_to(inherited_doubt([x]), value.shape).cumsum(-1))
 
 
-def _keys(values: Array, node: Node) -> Array:
-    """int64 keys that rise from the first candidate to the last."""
+@Fused
+def _ordered_bits(values: Array, descending: bool, nan_is_largest: bool) -> Array:
     if values.dtype.kind == "f":
         bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         keys = bits ^ ((bits >> 63) & _INT64.max)
-        keys[np.isnan(values)] = _INT64.max if node["nan_is_largest"] else _INT64.min
+        keys[np.isnan(values)] = _INT64.max if nan_is_largest else _INT64.min
     else:
         keys = values.view(np.int64) ^ _INT64.min if values.dtype == np.uint64 else values.astype(np.int64)
-    return ~keys if node["descending"] else keys
+    return ~keys if descending else keys
+
+
+def _keys(values: Array, node: Node) -> Array:
+    """int64 keys that rise from the first candidate to the last."""
+    return _ordered_bits(values, node["descending"], node["nan_is_largest"])
+
+
+def _true_ones(truths: Array) -> Array:
+    """The places of each row's true elements, and then of false ones, to make the rows equally long."""
+    rows, places = np.divmod(np.flatnonzero(truths), truths.shape[1])
+    counts = np.bincount(rows, minlength=len(truths))
+    is_true = np.arange(counts.max()) < counts[:, None]
+    found = np.empty(is_true.shape, np.intp)
+    found[is_true] = places
+    # The first few elements of a row hold as many false ones as it needs.
+    found[~is_true] = np.argsort(truths[:, : counts.max()], kind="stable")[~is_true[:, ::-1]]
+    return found
 
 
 @dataclass
@@ -69,8 +88,7 @@ def _order(x: Estimate, node: Node) -> _Order:
         ends = [_keys(end, node) for end in rows.ends()]
         best, worst = np.minimum(*ends), np.maximum(*ends)
     last_place = worst.min(-1) if count == 1 else np.partition(worst, count - 1)[:, count - 1]
-    is_out = best > last_place[:, None]
-    near = np.argsort(is_out, kind="stable")[:, : (~is_out).sum(-1).max()]
+    near = _true_ones(best <= last_place[:, None])
     candidates = np.take_along_axis(near, np.argsort(np.take_along_axis(keys, near, -1), kind="stable"), -1)
     best, worst = np.take_along_axis(best, candidates, -1), np.take_along_axis(worst, candidates, -1)
     first, last = np.tile(np.arange(candidates.shape[1]), (2, len(candidates), 1))

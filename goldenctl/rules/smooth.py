@@ -1,12 +1,14 @@
 """Arithmetic and functions: the element-wise primitives that round their result."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import (
     ANYTHING,
@@ -31,6 +33,7 @@ Carry = Callable[..., Array | None]
 _TINIEST = 1e-300  # The square of a very small float64 underflows, and its variance must not.
 _SURELY_UNDERFLOWS = -1e150  # exp of less is 0, even where the variance of so large a number has overflowed
 _OVERFLOW_MARGIN = 16  # roundoffs of bfloat16 below the largest value, from which on a kernel may have overflowed
+_REST_OF_EXPM1 = math.e - 65 / 24  # in place of 1/120, which makes five terms of the series exact at 1
 _LARGEST_WHOLE = 256  # bfloat16 holds every whole number up to this
 
 
@@ -78,7 +81,8 @@ def _carry_exp(node: Node, result: Estimate, x: Estimate) -> Array | None:
         return None
     reach = x.reach()
     if reach.max() < 1:
-        return result.square * np.square(np.expm1(reach) / DEVIATIONS)
+        rise = reach * (1 + reach * (1 / 2 + reach * (1 / 6 + reach * (1 / 24 + reach * _REST_OF_EXPM1))))
+        return result.square * np.square(rise * (1 / DEVIATIONS))
     rise = np.exp(x.value + reach) * -np.expm1(-reach)
     return np.where(x.value < _SURELY_UNDERFLOWS, 0.0, np.square(rise / DEVIATIONS))
 
@@ -129,6 +133,8 @@ def _held_instead(x: Estimate, base: DType, flushed: DType | None) -> Array | No
     """What a kernel may hold for an operand, where that differs: infinity after overflow, zero for a subnormal."""
     if x.variance is not None:
         if base.bits == 64 or x.square.max() <= _near_overflow(base) ** 2:
+            return None
+        if ((np.abs(x.value) <= _near_overflow(base)) | np.isinf(x.value)).all():
             return None
         is_known = np.isfinite(x.value) & (x.variance < np.inf)
         is_lost, instead = is_known & (np.abs(x.value) + x.reach() > base.max), np.inf
@@ -183,11 +189,12 @@ def _own_of(function: Function, task: Task, result: Estimate, *operands: Estimat
     return function.variance(result, operands, task.machine.base, task.node.params.get("step"))
 
 
-def _is_small_and_whole(x: Estimate) -> bool:
+def _are_small_and_whole(operands: list[Estimate], result: Estimate) -> bool:
     """Every format holds such numbers, so arithmetic on them, as on a mask, makes no error."""
-    if x.variance is not None or x.value.flat[0] % 1:
+    if any(x.variance is not None for x in operands):
         return False
-    return bool(np.array_equal(x.value, np.rint(x.value.clip(-_LARGEST_WHOLE, _LARGEST_WHOLE))))
+    values = sorted((x.value for x in (*operands, result)), key=lambda each: each.ndim)  # A constant often settles it.
+    return all((each == np.rint(each.clip(-_LARGEST_WHOLE, _LARGEST_WHOLE))).all() for each in values)
 
 
 def _evaluate(function: Callable[..., Array], carry: Carry, own: Callable[..., Array], task: Task) -> Estimate:
@@ -195,20 +202,27 @@ def _evaluate(function: Callable[..., Array], carry: Carry, own: Callable[..., A
     if not task.node.dtype.is_float:
         return _on_integers(function, carry, task, operands)
     result = estimate(function(*(x.value for x in operands)))
-    if task.node.params.get("may_be_whole") and all(_is_small_and_whole(x) for x in (*operands, result)):
+    if task.node.params.get("may_be_whole") and _are_small_and_whole(operands, result):
         return result
     variance = total(
         own(task, result, *operands), carry(task.node, result, *operands), underflow(result, task.machine.base)
     )
-    if not (is_bounded(variance) and all(x.variance is None or is_bounded(x.variance) for x in operands)):
+    is_known = is_bounded(variance)
+    if not is_known:  # Most infinities are a mask's, and exact.
+        is_open = reduce(
+            np.logical_or, (x.variance != 0 for x in operands if x.variance is not None), variance < np.inf
+        )
+        variance = np.where(is_open, variance, 0.0)
+        is_known = is_bounded(variance)
+    if not (is_known and all(x.variance is None or is_bounded(x.variance) for x in operands)):
         variance = mended(variance, result.value, function, operands)
-    result.variance = np.asarray(total(variance, _from_lost_operands(task, function, result, operands)))
+    result.variance = as_array(total(variance, _from_lost_operands(task, function, result, operands)))
     return result
 
 
 def _on_integers(function: Callable[..., Array], carry: Carry, task: Task, operands: list[Estimate]) -> Estimate:
     node = task.node
-    value = np.asarray(function(*(x.value if node.dtype.bits == 64 else x.value.astype(np.int64) for x in operands)))
+    value = as_array(function(*(x.value if node.dtype.bits == 64 else x.value.astype(np.int64) for x in operands)))
     if node.dtype.bits < 64:
         if node.place and (value.min() < node.dtype.min or value.max() > node.dtype.max):
             task.machine.warnings.add(f"{node.place.spot}: {node.dtype} overflows in {node.op}, and wraps as in NumPy")

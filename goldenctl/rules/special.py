@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from goldenctl.fusing import looked_up
 from goldenctl.tensors.dtypes import Array
 
 _KNOTS_PER_UNIT = 2048
@@ -27,7 +28,7 @@ def _near_knot(function: Callable[[float], float], x: Array) -> tuple[Array, Arr
     index, knot = nearest.astype(np.intp), nearest / _KNOTS_PER_UNIT
     step, square = magnitude - knot, knot * knot
     series = 1 - step * (knot - step * ((2 * square - 1) / 3 - step * knot * (square / 3 - 0.5)))
-    return heights.take(index), slopes.take(index) * step * series
+    return looked_up(heights, index), looked_up(slopes, index) * step * series
 
 
 def erf(x: Array) -> Array:

@@ -4,23 +4,33 @@ import math
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.rules.estimate import total
 from goldenctl.tensors.dtypes import Array
 
 LARGE = 128  # rows and columns of a product
+_WORTH_NARROWING = 48
 # Scaled into this range, two operands' products are normal float32 numbers, and their sums cannot overflow.
 _TOP_EXPONENT, _LEAST = 48, 2.0**-63
 
 
+@Fused
+def _scaled(values: Array, scale: Array) -> Array | None:
+    narrow = (values * scale).astype(np.float32)
+    return None if ((narrow < _LEAST) & (values != 0)).any() else narrow
+
+
 def _narrowed(values: Array) -> tuple[Array, float] | None:
     """With the factor that undoes its scale; None if its range is too wide."""
+    if values.strides[-1] > values.strides[-2] > 0:
+        found = _narrowed(values.swapaxes(-1, -2))
+        return found and (found[0].swapaxes(-1, -2), found[1])
     top = float(values.max())
     if not 1e-100 < top < 1e100:
         return None
     scale = 2.0 ** (_TOP_EXPONENT - math.frexp(top)[1])
-    narrow = np.multiply(values, scale, out=np.empty_like(values, np.float32), casting="same_kind")
-    is_lost = narrow.min() < _LEAST and values[narrow < _LEAST].any()
-    return None if is_lost else (narrow, 1 / scale)
+    narrow = _scaled(values, np.array([scale]))
+    return None if narrow is None else (narrow, 1 / scale)
 
 
 def _is_large(left: Array, right: Array) -> bool:
@@ -29,9 +39,14 @@ def _is_large(left: Array, right: Array) -> bool:
 
 def _product(left: Array, right: Array) -> Array:
     """Of numbers that are not negative."""
-    if _is_large(left, right) and (a := _narrowed(left)) and (b := _narrowed(right)):
+    if min(left.shape[-2], right.shape[-1]) >= _WORTH_NARROWING and (a := _narrowed(left)) and (b := _narrowed(right)):
         return np.multiply(a[0] @ b[0], a[1] * b[1], dtype=np.float64)
     return left @ right
+
+
+@Fused
+def _with_own(squares: Array, variances: Array, own: float) -> Array:
+    return squares * own + variances
 
 
 def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
@@ -42,7 +57,7 @@ def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
     weights = b.sum(-1, keepdims=True)
     of_squares, inherited = a @ weights, of_a @ weights
     share = np.nan_to_num(of_squares / (inherited + own * of_squares), nan=1 / own)
-    both = _product(a * own + of_a, b)
+    both = _product(_with_own(a, of_a, own), b)
     squares = both * share
     return squares, np.multiply(both, np.maximum(1 - own * share, 0), out=both)
 

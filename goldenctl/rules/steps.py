@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.rules.estimate import (
     ANYTHING,
     DEVIATIONS,
@@ -32,10 +33,10 @@ def odds(distance: Array, variance: Array) -> Array:
     """
     t = np.abs(distance) / np.sqrt(variance)
     is_near = t <= DEVIATIONS
-    result = np.zeros(np.shape(t))
-    near = np.asarray(t)[is_near]
-    result[is_near] = np.clip(np.exp((near + near * near) / -2) / 2, _LEAST_ODDS, _EVEN_ODDS)
-    return result
+    if not is_near.any():
+        return np.zeros(np.shape(t))
+    near = np.fmin(t, DEVIATIONS)
+    return np.where(is_near, np.clip(np.exp((near + near * near) / -2) / 2, _LEAST_ODDS, _EVEN_ODDS), 0.0)
 
 
 def stepped(x: Estimate, value: Array, distance: Array, step: Any) -> Estimate:
@@ -75,7 +76,7 @@ def _signbit(task: Task) -> Estimate:
 def _kink(function: np.ufunc, task: Task) -> Estimate:
     """maximum and minimum: whatever the ends of the operands' intervals give."""
     a, b = task.operands()
-    value = without_negative_zero(np.asarray(function(a.value, b.value)))
+    value = without_negative_zero(as_array(function(a.value, b.value)))
     if a.variance is None and b.variance is None:
         return estimate(value)
     low, high = map(function, a.ends(), b.ends())
@@ -90,7 +91,7 @@ def by_ends(value: Array, low: Array, high: Array, doubt: Any) -> Estimate:
 def _signed(function: np.ufunc, task: Task) -> Estimate:
     """negative and absolute keep their operand's variance."""
     x, dtype = task.operand(), task.node.dtype
-    value = np.asarray(function(x.value))
+    value = as_array(function(x.value))
     return estimate(encode(value, dtype) if dtype.bits == 4 and not dtype.is_float else value, x.variance)
 
 
@@ -101,7 +102,7 @@ def _comparable(a: Array, b: Array) -> tuple[Array, Array]:
 
 def _compare(function: np.ufunc, task: Task) -> Estimate:
     a, b = task.operands()
-    value = np.asarray(function(*_comparable(a.value, b.value)), bool)
+    value = as_array(function(*_comparable(a.value, b.value))).astype(bool, copy=False)
     if (a.variance is None and b.variance is None) or task.node.args[0] is task.node.args[1]:
         return estimate(value)
     deviation = np.sqrt(a.variances()) + np.sqrt(b.variances())
@@ -136,7 +137,7 @@ def _where(task: Task) -> Estimate:
 def _jumping(function: Callable[..., Array], task: Task) -> Estimate:
     """For a function that jumps about, nothing can be said where an operand is in doubt."""
     operands, dtype = list(task.operands()), task.node.dtype
-    value = np.asarray(function(*(x.value for x in operands)))
+    value = as_array(function(*(x.value for x in operands)))
     value = encode(value, dtype) if dtype.kind == "int" else value.astype(carrier(dtype), copy=False)
     doubt = total(*(x.variance for x in operands))
     return estimate(value, None if doubt is None else np.where(doubt > 0, UNJUDGED, doubt))

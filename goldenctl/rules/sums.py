@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from goldenctl.fusing import Fused
 from goldenctl.graph.node import Node
 from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
@@ -16,6 +17,7 @@ from goldenctl.rules.estimate import (
     Machine,
     estimate,
     finite,
+    is_bounded,
     of_bias,
     rounding,
     total,
@@ -76,6 +78,16 @@ def _losses(terms: Array, step: Array) -> Array:
     return steps.astype(np.float32)
 
 
+@Fused
+def _losses_by_binade(terms: Array, step: Array) -> tuple[Array, ...]:
+    """Each is for a step half as large as the one before."""
+    losses = [_losses(terms, step)]
+    while len(losses) < _BINADES:
+        doubled = losses[-1] + losses[-1]
+        losses.append(doubled - np.rint(doubled))
+    return tuple(losses)
+
+
 def _segment_sums(terms: Array, length: int) -> list[Array]:
     return [terms[..., first : first + length].sum(axis=-1, dtype=float) for first in range(0, terms.shape[-1], length)]
 
@@ -98,15 +110,14 @@ def _drift(panels: Panels, largest: Array, length: int, is_finite: bool, dtype: 
     step = spacing(np.asarray(largest), dtype)
     drifts = np.zeros((_BINADES, *step.shape))
     for panel in panels:
-        losses = _losses(panel.value if is_finite else finite(panel.value), step[..., None])
-        for binade in range(_BINADES):
-            if binade:
-                losses += losses
-                losses -= np.rint(losses)
+        terms = panel.value if is_finite else finite(panel.value)
+        for binade, losses in enumerate(_losses_by_binade(terms, step[..., None])):
             # Losses in different lanes, or early and late in the sum, meet different ulps and do not cancel.
             drift = np.abs(_lane_sums(losses)).sum(axis=-1, dtype=float)
             if not binade:
-                drift = np.maximum(drift, total(*map(np.abs, _segment_sums(losses, length))))
+                drift = np.maximum(
+                    drift, np.abs(np.add.reduceat(losses, np.arange(0, losses.shape[-1], length), -1)).sum(-1)
+                )
             if is_narrow(dtype):  # Take out what chance alone gives, which the random walk has counted.
                 drift = np.maximum(drift - math.sqrt(losses.shape[-1]), 0)
             drifts[binade] += drift / 2**binade
@@ -118,6 +129,17 @@ def _split_doubt(x: Estimate, machine: Machine) -> tuple[Array | None, Array | N
     if x.variance is None or (variance := accumulation.overflowed(x.value, x.variance, machine.base)) is None:
         return x.variance, None
     return finite(variance), np.where(variance < np.inf, 0.0, variance)
+
+
+def _summed_variances(x: Estimate, squares: Array, machine: Machine) -> tuple[Array | None, Array | None]:
+    """As `_split_doubt`. The sums nearly always show that there is nothing to split."""
+    if x.variance is None:
+        return None, None
+    summed = np.einsum("...k->...", x.variance)
+    if is_bounded(summed) and np.sqrt(squares.max()) <= machine.base.max:
+        return summed, None
+    bounded, unbounded = (None if part is None else part.sum(-1) for part in _split_doubt(x, machine))
+    return bounded, unbounded
 
 
 def _integer_sum(task: Task, panels: Panels) -> Estimate:
@@ -149,9 +171,8 @@ def _sum(task: Task) -> Estimate:
             low, high = np.minimum(low, running), np.maximum(high, running)
         squares = total(squares, np.einsum("...k,...k->...", terms, terms))
         lanes = total(lanes, _lane_sums(terms)) if count > _SHORT else None
-        bounded, unbounded = _split_doubt(panel, machine)
-        inherited = total(inherited, None if bounded is None else bounded.sum(-1))
-        doubt = total(doubt, None if unbounded is None else unbounded.sum(-1))
+        bounded, unbounded = _summed_variances(panel, squares, machine)
+        inherited, doubt = total(inherited, bounded), total(doubt, unbounded)
         lost = total(lost, accumulation.lost_in_float16(terms, -1) if task.node.params.get("in_float16") else None)
     assert value is not None and squares is not None
     rss, peak = np.sqrt(squares), accumulation.peak_of(running, low, high)
@@ -165,7 +186,7 @@ def _sum(task: Task) -> Estimate:
                 _drift(panels, peak + rss, length, np.isfinite(value).all(), machine.accumulate)
             )
     variance = variance + accumulation.underflows(rss, count, machine.accumulate)
-    accumulation.warn_if_weak(variance, rss, count, machine)
+    accumulation.warn_if_weak(accumulation.hides_a_term(variance, rss, count), machine)
     if inherited is not None:  # In a sum that normalises its own terms, whatever they have in common cancels.
         variance = variance + inherited * (
             1 if task.node.params.get("normalises") else accumulation.lined_up(value, squares)
@@ -173,6 +194,40 @@ def _sum(task: Task) -> Estimate:
     variance = total(variance, None if lost is None else of_bias(lost[..., 0]))
     reach = np.minimum(peak + 2 * rss, math.sqrt(count) * rss)
     return estimate(value, accumulation.guarded(value, np.asarray(variance), doubt, reach, machine.base))
+
+
+def _running_maximum(magnitudes: Array) -> Array:
+    """Their bits have their order, and integers are quicker to compare."""
+    return np.maximum.accumulate(magnitudes.view(np.int64), -1).view(np.float64)
+
+
+@Fused
+def _distance(a: Array, b: Array) -> Array:
+    return np.fmax(np.abs(a - b), 0.0)
+
+
+@Fused
+def _of_running_sums(
+    value: Array,
+    running: Array,
+    count: Array,
+    squares: Array,
+    peak: Array,
+    drift: Array | None,
+    inherited: Array | None,
+    doubt: Array | None,
+    machine: Machine,
+) -> Array:
+    """`running` is `value` without the terms that are not finite."""
+    rss = np.sqrt(squares)
+    variance = total(
+        accumulation.random_walk(peak, rss, count, machine),
+        accumulation.underflows(rss, count, machine.accumulate),
+        None if drift is None else of_bias(drift),
+        None if inherited is None else inherited * accumulation.lined_up(running, squares),
+    )
+    reach = np.minimum(peak + 2 * rss, np.sqrt(count * squares))
+    return accumulation.guarded(value, variance, doubt, reach, machine.base)
 
 
 def _cumsum(task: Task) -> Estimate:
@@ -184,21 +239,14 @@ def _cumsum(task: Task) -> Estimate:
     value = x.value.cumsum(-1)
     terms, running = (x.value, value) if np.isfinite(value).all() else (finite(x.value), finite(x.value).cumsum(-1))
     count, squares = np.arange(1.0, terms.shape[-1] + 1), (terms * terms).cumsum(-1)
-    rss, peak = np.sqrt(squares), np.maximum.accumulate(np.abs(running), -1)
-    variance = accumulation.random_walk(peak, rss, count, machine) + accumulation.underflows(
-        rss, count, machine.accumulate
-    )
+    peak, drift = _running_maximum(np.abs(running)), None
     if machine.accumulate is FLOAT32:
-        variance += of_bias(np.fmax.accumulate(np.abs(terms.cumsum(-1, np.float32) - running), -1))
+        drift = _running_maximum(_distance(terms.astype(np.float32).cumsum(-1), running))
     elif not machine.is_tree:
         step = spacing(running, machine.accumulate)
-        variance += of_bias(np.fmax.accumulate(np.abs((_losses(terms, step) * step).cumsum(-1)), -1))
-    bounded, unbounded = _split_doubt(x, machine)
-    if bounded is not None:
-        variance += bounded.cumsum(-1) * accumulation.lined_up(running, squares)
-    reach = np.minimum(peak + 2 * rss, np.sqrt(count) * rss)
-    doubt = None if unbounded is None else unbounded.cumsum(-1)
-    return Estimate(value, accumulation.guarded(value, variance, doubt, reach, machine.base))
+        drift = _running_maximum(np.abs((_losses(terms, step) * step).cumsum(-1)))
+    inherited, doubt = (None if part is None else part.cumsum(-1) for part in _split_doubt(x, machine))
+    return Estimate(value, _of_running_sums(value, running, count, squares, peak, drift, inherited, doubt, machine))
 
 
 class _Product:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.tensors.dtypes import DTYPES, FLOAT64, Array, DType
 from goldenctl.tensors.rounding import spacing
 
@@ -32,7 +33,7 @@ def _layout(golden: DType) -> tuple[type[np.unsignedinteger], int]:
 def words_of(reach: Array, golden: DType) -> Array:
     """From reaches that are not negative, with no further step on either side."""
     whole, shift = _layout(golden)
-    bits = np.asarray(reach, float_type(golden)).view(whole) + whole((4 << shift) - 1)
+    bits = as_array(reach).astype(float_type(golden), copy=False).view(whole) + whole((4 << shift) - 1)
     bits >>= whole(shift)
     words = bits.astype(np.uint16)
     words &= ~(_UP | _DOWN)

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from goldenctl.fusing import as_array, looked_up
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.rounding import Mode, integers_as_floats, ladder, round_to
 
@@ -43,7 +44,7 @@ def decode(codes: Array, dtype: DType) -> Array:
         if values.max(initial=0) <= dtype.max and values.min(initial=0) >= dtype.min:
             return values
         return codes.view(np.float16).astype(np.float32)
-    return np.asarray(_value_table(dtype).take(codes, mode="wrap"))
+    return as_array(looked_up(_value_table(dtype), codes))
 
 
 def encode(values: Array, dtype: DType) -> Array:
@@ -53,21 +54,23 @@ def encode(values: Array, dtype: DType) -> Array:
     neither. Integers wrap.
     """
     if dtype.kind == "bool":
-        return np.asarray(values != 0).astype(dtype.storage)
+        return as_array(values != 0).astype(dtype.storage)
     if not dtype.is_float:
         return _wrap(values, dtype)
     if values.dtype.kind != "f" and dtype is not FLOAT64:
         values = integers_as_floats(values)
-    flat = values.astype(np.float64, copy=False).reshape(-1)
+    if not values.ndim:
+        return encode(values.reshape(1), dtype).reshape(())
+    values = values.astype(np.float64, copy=False)
     if dtype in (FLOAT32, FLOAT64):
-        codes = flat.astype(dtype.storage)
+        codes = values.astype(dtype.storage)
     elif dtype.is_native:
-        codes = round_to(flat, dtype).astype(dtype.storage)
+        codes = round_to(values, dtype).astype(dtype.storage)
     else:
-        codes = _encode_tabled(flat, dtype) if dtype.table else _encode_binary(flat, dtype)
-    if np.isnan(flat.max(initial=0)):  # The sign and payload of a NaN depend on the CPU.
-        codes.view(f"u{codes.itemsize}")[np.isnan(flat)] = dtype.nan or 0
-    return codes.reshape(values.shape)
+        codes = _encode_tabled(values, dtype) if dtype.table else _encode_binary(values, dtype)
+    if not values.max(initial=0) <= np.inf:  # The sign and payload of a NaN depend on the CPU.
+        codes.view(f"u{codes.itemsize}")[np.isnan(values)] = dtype.nan or 0
+    return codes
 
 
 def _encode_binary(values: Array, dtype: DType) -> Array:
@@ -104,12 +107,12 @@ def _wrap(values: Array, dtype: DType) -> Array:
     """The low bits of each value. Infinities clamp, and NaN becomes 0."""
     if values.dtype.kind == "f":
         whole = np.rint(values.astype(np.float64, copy=False))
-        if not max(whole.max(initial=0), -whole.min(initial=0)) < 2.0**63:
+        if not (whole.max(initial=0) < 2.0**63 and whole.min(initial=0) > -(2.0**63)):
             low = np.fmod(np.nan_to_num(whole, posinf=0, neginf=0), 2.0**64)
             signed = low - 2.0**64 * (low >= 2.0**63) + 2.0**64 * (low < -(2.0**63))
             return _clamp(_wrap(signed.astype(np.int64), dtype), whole == -np.inf, whole == np.inf, dtype)
         values = whole.astype(np.int64)
-    codes = np.asarray(values).astype(dtype.storage)
+    codes = as_array(values).astype(dtype.storage)
     if dtype.bits == 4:
         codes <<= codes.dtype.type(4)
         codes >>= codes.dtype.type(4)
@@ -133,7 +136,7 @@ def cast_codes(values: Array, dtype: DType, mode: Mode | None = None, saturate: 
         return encode(values, dtype)
     is_float = values.dtype.kind == "f"
     if not dtype.is_float:
-        whole = np.asarray(round_to(values, dtype, mode)) if is_float else values
+        whole = as_array(round_to(values, dtype, mode)) if is_float else values
         codes = encode(whole, dtype)
         if not saturate:
             return codes
@@ -152,7 +155,7 @@ def cast_codes(values: Array, dtype: DType, mode: Mode | None = None, saturate: 
     elif mode in ("floor", "ceil", "trunc", "odd"):  # As in IEEE 754, rounding inwards cannot overflow.
         low, high = -np.inf if mode == "floor" else dtype.min, np.inf if mode == "ceil" else dtype.max
         rounded = np.where(np.isfinite(exact), np.clip(rounded, low, high), exact)
-    return encode(np.asarray(rounded), dtype)
+    return encode(as_array(rounded), dtype)
 
 
 def bit_patterns(codes: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from goldenctl.fusing import as_array
 from goldenctl.tensors.dtypes import HIFLOAT8, Array, DType
 
 Mode = Literal["rint", "round", "floor", "ceil", "trunc", "odd"]
@@ -57,9 +58,11 @@ def spacing(x: Array, dtype: DType) -> Array:
         rungs = ladder(dtype)[0]
         gaps = np.diff(rungs, append=dtype.beyond)
         return gaps[np.maximum(np.searchsorted(rungs, np.abs(x), side="right") - 1, 0)]
-    x = np.asarray(x, np.float64 if dtype.bits == 64 or x.dtype != np.float32 else None)
+    x = as_array(x)
+    if dtype.bits == 64 or x.dtype != np.float32:
+        x = x.astype(np.float64, copy=False)
     exponent = x.view(f"i{x.itemsize}") & (0x7F800000 if x.itemsize == 4 else 0x7FF << 52)
-    binade = np.asarray(exponent).view(x.dtype)
+    binade = as_array(exponent).view(x.dtype)
     binade.clip(x.dtype.type(dtype.smallest_normal), x.dtype.type(_top_binade(dtype)), out=binade)
     binade *= x.dtype.type(2.0**-dtype.fraction)
     return binade
@@ -96,5 +99,5 @@ def integers_as_floats(x: Array) -> Array:
         return x.astype(np.float64)
     low = x & x.dtype.type(0xFFFFFFFF)
     upper, lower = (x - low).astype(np.float64), low.astype(np.float64)
-    nearest = np.asarray(upper + lower)
+    nearest = as_array(upper + lower)
     return to_odd(nearest, lower - (nearest - upper))

@@ -1,0 +1,219 @@
+"""Running a function on a small sample of its arrays, and noting each operation.
+
+The function can learn about values only through `max`, `min`, `any` and `all`. Each answer that it got is a guard,
+and the trace holds for just those arrays that would give the same answers.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import NDArray
+
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+TESTS = ("isnan", "isinf", "isfinite", "signbit")
+_LOGICAL = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "invert"}
+BOOL = np.dtype(bool)
+
+
+class NotTraceable(Exception):
+    pass
+
+
+class Step(NamedTuple):
+    """`args` are the places of earlier steps. `op` is a ufunc's name, or array, constant, convert, bits, where or call."""
+
+    op: str
+    args: tuple[int, ...]
+    dtype: np.dtype[Any]
+    detail: Any = None  # an array's place, a constant's bytes, or the function that NumPy is to run
+
+
+@dataclass
+class Trace:
+    """`forced` has the answers for the first guards. The sample answers the others."""
+
+    forced: Sequence[bool]
+    steps: dict[Step, int] = field(default_factory=dict)
+    guards: dict[int, bool] = field(default_factory=dict)  # by a step of truths: whether all of them hold
+
+    def add(self, op: str, args: Sequence[int], dtype: np.dtype[Any], detail: Any = None) -> int:
+        return self.steps.setdefault(Step(op, tuple(args), dtype, detail), len(self.steps))
+
+    def holds(self, truths: "Traced") -> bool:
+        turn = len(self.guards)
+        answer = self.forced[turn] if turn < len(self.forced) else bool(truths.sample.all())
+        return self.guards.setdefault(self.place(truths, BOOL), answer)
+
+    def place(self, value: Any, dtype: np.dtype[Any]) -> int:
+        """Of the step that gives a traced array, or a constant, in `dtype`."""
+        if isinstance(value, Traced):
+            own = value.place()
+            return own if value.dtype == dtype else self.add("convert", [own], dtype)
+        plain = np.asarray(value)
+        if plain.size > 1 and (plain != plain.flat[0]).any():  # What is made of constants alone is the same throughout.
+            raise NotTraceable
+        number = np.array(plain.flat[0]).astype(dtype)
+        if dtype.kind in "iu" and number.item() != np.array(plain.flat[0]).item():
+            raise NotTraceable
+        return self.add("constant", (), dtype, number.tobytes())
+
+
+@dataclass
+class _Memory:
+    """What an array holds now. Its views share this, so that they see what is changed in place."""
+
+    place: int
+    dtype: np.dtype[Any]
+
+
+def _sample(value: Any) -> Any:
+    return value.sample if isinstance(value, Traced) else value
+
+
+class Traced(NDArrayOperatorsMixin):
+    def __init__(self, trace: Trace, sample: NDArray[Any], place: int | _Memory) -> None:
+        self._trace, self.sample = trace, sample
+        self._memory = place if isinstance(place, _Memory) else _Memory(place, sample.dtype)
+        self.dtype, self.shape, self.ndim, self.itemsize = sample.dtype, sample.shape, sample.ndim, sample.itemsize
+
+    def place(self) -> int:
+        held = self._memory
+        return held.place if held.dtype == self.dtype else self._trace.add("bits", [held.place], self.dtype)
+
+    def _new(self, op: str, operands: Sequence[Any], dtype: np.dtype[Any], sample: Any) -> "Traced":
+        args = [self._trace.place(each, dtype) for each in operands]
+        return Traced(self._trace, sample, self._trace.add(op, args, sample.dtype))
+
+    def _assign(self, new: "Traced") -> "Traced":
+        if not self.sample.flags.writeable:  # It is the caller's.
+            raise NotTraceable
+        self.sample[...] = new.sample
+        self._memory.place, self._memory.dtype = self._trace.place(new, self.dtype), self.dtype
+        return self
+
+    def looked_up(self, table: NDArray[Any]) -> "Traced":
+        take = partial(table.take, mode="wrap")
+        return Traced(self._trace, take(self.sample), self._trace.add("call", [self.place()], table.dtype, take))
+
+    # What follows is NumPy's interface.
+
+    def __array__(self, *_: object, **__: object) -> NDArray[Any]:
+        raise NotTraceable
+
+    def __bool__(self) -> bool:
+        raise NotTraceable
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+        if method != "__call__" or ufunc.nout != 1 or ufunc.signature or options.keys() - {"dtype"}:
+            raise NotTraceable
+        samples, name = [*map(_sample, inputs)], ufunc.__name__
+        sample = ufunc(*samples, **options)
+        dtype = np.result_type(*samples) if name in (*COMPARISONS, *TESTS) else sample.dtype
+        if {np.asarray(each).dtype.kind for each in samples} == {"i", "u"} and dtype.kind == "f":
+            raise NotTraceable  # NumPy compares int64 with uint64 exactly.
+        result = self._new(_LOGICAL.get(name, name), inputs, dtype, sample)
+        return result if out is None else out[0]._assign(result)
+
+    def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Any:
+        name = function.__name__
+        if name == "where":
+            sample = np.where(*map(_sample, args))
+            places = [self._trace.place(each, sample.dtype if turn else BOOL) for turn, each in enumerate(args)]
+            return Traced(self._trace, sample, self._trace.add("where", places, sample.dtype))
+        if name == "broadcast_to":
+            return Traced(self._trace, np.broadcast_to(self.sample, args[1]), self._memory)
+        if name == "nan_to_num":
+            return self._made_finite(**kwargs)
+        if name in ("shape", "clip", "max", "min") and args[0] is self:
+            return self.shape if name == "shape" else getattr(self, name)(*args[1:], **kwargs)
+        raise NotTraceable
+
+    def _made_finite(self, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
+        x: Any = self
+        top = np.finfo(self.dtype).max
+        x = np.where(
+            x == np.inf,
+            top if posinf is None else posinf,
+            np.where(x == -np.inf, -top if neginf is None else neginf, x),
+        )
+        return np.where(np.isnan(self), nan, x).astype(self.dtype)
+
+    def astype(self, dtype: Any, copy: bool = True) -> "Traced":
+        if not copy and dtype == self.dtype:
+            return self
+        return Traced(self._trace, self.sample.astype(dtype), self._trace.place(self, np.dtype(dtype)))
+
+    def view(self, dtype: Any) -> "Traced":
+        if np.dtype(dtype).itemsize != self.itemsize or BOOL in (self.dtype, np.dtype(dtype)):
+            raise NotTraceable
+        return Traced(self._trace, self.sample.view(dtype), self._memory)
+
+    def clip(self, low: Any, high: Any, out: "Traced | None" = None) -> Any:
+        result: Any = np.minimum(np.maximum(self, low), high)
+        return result if out is None else out._assign(result)
+
+    def __setitem__(self, mask: "Traced", value: float) -> None:
+        if mask.dtype != BOOL or np.ndim(value):
+            raise NotTraceable
+        chosen: Any = np.where(mask, np.array(value, self.dtype), self)
+        self._assign(chosen)
+
+    def all(self) -> bool:
+        return self._trace.holds(self)
+
+    def any(self) -> bool:
+        return not self._trace.holds(self == 0)
+
+    def max(self, initial: float | None = None) -> "_Extreme":
+        return _Extreme(self, (operator.lt, operator.le), initial)
+
+    def min(self, initial: float | None = None) -> "_Extreme":
+        return _Extreme(self, (operator.gt, operator.ge), initial)
+
+
+@dataclass(eq=False)
+class _Extreme:
+    """It can only be compared with a number. `bounding` are the comparisons that it meets if every element does."""
+
+    x: Traced
+    bounding: tuple[Callable[[Any, Any], Any], ...]
+    initial: float | None
+    __array_ufunc__ = None
+
+    def _meets(self, comparison: Callable[[Any, Any], Any], opposite: Callable[[Any, Any], Any], limit: float) -> bool:
+        if comparison in self.bounding:
+            return (self.initial is None or comparison(self.initial, limit)) and comparison(self.x, limit).all()
+        return not self._meets(opposite, comparison, limit) and not np.isnan(self.x).any()
+
+    def __lt__(self, limit: float) -> bool:
+        return self._meets(operator.lt, operator.ge, limit)
+
+    def __le__(self, limit: float) -> bool:
+        return self._meets(operator.le, operator.gt, limit)
+
+    def __gt__(self, limit: float) -> bool:
+        return self._meets(operator.gt, operator.le, limit)
+
+    def __ge__(self, limit: float) -> bool:
+        return self._meets(operator.ge, operator.lt, limit)
+
+    def __eq__(self, other: object) -> bool:
+        raise NotTraceable
+
+    def __bool__(self) -> bool:
+        raise NotTraceable
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """`np.asarray`, for code that may be traced. NumPy gives scalars where arrays have no axes."""
+    return value if type(value) is Traced else np.asarray(value)  # type: ignore[return-value]
+
+
+def looked_up(table: NDArray[Any], index: Any) -> NDArray[Any]:
+    """`table[index]`, for code that may be traced."""
+    return index.looked_up(table) if type(index) is Traced else table.take(index, mode="wrap")  # type: ignore[return-value]
