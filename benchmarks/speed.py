@@ -1,17 +1,19 @@
 """goldenctl beside its peers and the floor: python -m benchmarks.speed [SECTION...]
 
-Every command is a whole process. Rivals take turns, and each one's best time counts.
+Every command is a whole process. Rivals take turns. A figure is the median of the rounds, with their range.
 """
 
-import cProfile
 import itertools
 import json
 import os
-import pstats
+import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 import timeit
 from dataclasses import dataclass
 from functools import partial
@@ -33,38 +35,61 @@ done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, done.returncode)
 print(done.stdout[-400:] or done.stderr[-400:])
 """
+WIDE = "shape = [24000, 5003]"  # Each size makes the script take a second or more.
 LARGE = {
-    "matmul 3000³": 'op = "matmul", m = 3000, k = 3000, n = 3000',
-    "add": 'op = "add", shape = [6000, 5003]',
-    "exp": 'op = "exp", shape = [6000, 5003]',
-    "exp, float32": 'op = "exp", shape = [6000, 5003], dtype = "float32"',
-    "gelu": 'op = "gelu", shape = [6000, 5003], approximate = "tanh"',
-    "cast": 'op = "cast", shape = [6000, 5003], dtype = "float32", out_dtype = "float16"',
-    "quantize": 'op = "quantize", shape = [6000, 5003]',
-    "reduce_sum": 'op = "reduce_sum", shape = [6000, 5003], axis = -1',
-    "topk": 'op = "topk", shape = [6000, 5003], k = 8',
-    "transpose": 'op = "transpose", shape = [6000, 5003]',
-    "softmax": 'op = "softmax", shape = [6000, 5003]',
-    "layer_norm": 'op = "layer_norm", shape = [6000, 5003]',
-    "attention": 'op = "attention", batch = 1, heads = 3, q_len = 3000, head_dim = 96',
-    "gated_attention": 'op = "gated_attention", b = 60, s1 = 3, n = 100, d = 500',
-    "swiglu_mlp": 'op = "swiglu_mlp", tokens = 50, hidden = 6000, intermediate = 2500, dtype = "float32"',
+    "matmul": 'op = "matmul", m = 3700, k = 3700, n = 3700',
+    "conv2d": 'op = "conv2d", shape = [40, 64, 96, 96], out_channels = 64, kernel = 3',
+    "swiglu_mlp": 'op = "swiglu_mlp", tokens = 100, hidden = 8000, intermediate = 5000',
+    "causal attention": 'op = "attention", batch = 1, heads = 6, q_len = 4000, head_dim = 128, causal = true',
+    "gated_attention": 'op = "gated_attention", b = 300, s1 = 3, n = 100, d = 500',
+    "rotary_embedding": 'op = "rotary_embedding", shape = [8, 32, 3000, 128]',
+    "swiglu": 'op = "swiglu", shape = [24000, 5000]',
+    **{op: f'op = "{op}", {WIDE}' for op in ("softmax", "rms_norm", "layer_norm", "add", "mul", "exp", "tanh")},
+    "gelu": f'op = "gelu", {WIDE}, approximate = "tanh"',
+    "cast": f'op = "cast", {WIDE}, out_dtype = "bfloat16"',
+    **{op: f'op = "{op}", {WIDE}' for op in ("quantize", "cumsum", "transpose")},
+    "topk": f'op = "topk", {WIDE}, k = 8',
+    **{op: f'op = "{op}", shape = [32000, 5003], axis = -1' for op in ("reduce_mean", "reduce_max")},
 }
+USERS_FORMULAS = """
+import numpy as np
+from goldenctl import operator
+
+@operator(inputs={"x": "m n", "gamma": "n"}, outputs={"y": "m n"})
+def in_numpy(x, gamma):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * gamma
+
+@operator(inputs={"x": "m n", "gamma": "n"}, outputs={"y": "m n"}, torch=True)
+def in_pytorch(x, gamma):
+    return x / ((x * x).mean(-1, keepdim=True) + 1e-6).sqrt() * gamma
+"""
 
 
-@dataclass(order=True)
+@dataclass
 class Timing:
-    seconds: float
+    rounds: list[float]
     megabytes: float
-    said: str
+    said: list[str]
+
+    @property
+    def seconds(self):
+        return statistics.median(self.rounds)
 
     @property
     def own(self):
-        """The seconds that a peer reported for itself."""
-        return float(self.said)
+        """As a peer timed itself, after its imports."""
+        return Timing([*map(float, self.said)], self.megabytes, [])
+
+    def __add__(self, other):
+        return Timing(self.rounds + other.rounds, max(self.megabytes, other.megabytes), self.said + other.said)
 
     def __str__(self):
-        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+        spread = f" ({min(self.rounds):.2f} to {max(self.rounds):.2f})" if len(self.rounds) > 1 else ""
+        return f"{self.seconds:.2f} s{spread}, {self.megabytes:,.0f} MB"
+
+
+def ratio(peer, ours):
+    return f"{peer.seconds / ours.seconds:.1f}"
 
 
 def once(*command, status=0):
@@ -74,7 +99,7 @@ def once(*command, status=0):
     figures, _, said = lines.stdout.partition("\n")
     seconds, kilobytes, code = figures.split()
     assert int(code) == status, (command, said)
-    return Timing(float(seconds), int(kilobytes) / 1000, said)
+    return Timing([float(seconds)], int(kilobytes) / 1000, [said])
 
 
 def race(*commands, rounds=5, fresh=True):
@@ -84,7 +109,7 @@ def race(*commands, rounds=5, fresh=True):
             if fresh:
                 shutil.rmtree("golden", ignore_errors=True)
             found.append(once(*command))
-    return [min(found) for found in timings]
+    return [sum(found[1:], found[0]) for found in timings]
 
 
 def table(*headings):
@@ -95,8 +120,8 @@ def row(*cells):
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def catalog(keys):
-    Path("one.toml").write_text(f'[suite.S]\ndtype = "float16"\n[suite.S.cases]\nc = {{ {keys} }}')
+def catalog(keys, dtype="float16", top=""):
+    Path("one.toml").write_text(f'{top}\n[suite.S]\ndtype = "{dtype}"\n[suite.S.cases]\nc = {{ {keys} }}')
     return "-f", "one.toml"
 
 
@@ -115,39 +140,49 @@ def matmuls():
     (seed,) = race((*PEERS, "seed_way", "listing.json", "golden"), rounds=1)
     table("`gen`, the 40 matmul cases", "Time and peak memory", "goldenctl is faster by")
     row("goldenctl", ours, "")
-    row("NumPy, as PyPTO's script does it", seed, f"{seed.seconds / ours.seconds:.1f}x")
-    row("PyTorch script", torch, f"{torch.seconds / ours.seconds:.1f}x")
-    row("the same, less its import", f"{torch.own:.2f} s", f"{torch.own / ours.seconds:.1f}x")
-    row("floor: writing as many bytes", f"{floor.own:.2f} s", "")
+    row("NumPy, as PyPTO's script does it", seed, ratio(seed, ours))
+    row("PyTorch script", torch, ratio(torch, ours))
+    row("The same, less its import", torch.own, ratio(torch.own, ours))
+    row("Writing as many bytes", floor.own, "")
 
 
 def families():
-    table("`gen`, float16 unless stated", "goldenctl", "NumPy script in float64", "Faster by", "Floor")
-    for name in LARGE:
-        chosen = catalog(LARGE[name])
-        floor = (*PEERS, "write_bytes", listing(*chosen), "golden")
-        ours, peer, floor = race(
-            (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), floor, rounds=5
-        )
-        row(name, ours, peer, f"{peer.seconds / ours.seconds:.1f}x", f"{floor.own:.2f} s")
+    for dtype in ("float16", "float32"):
+        table(f"`gen`, {dtype}", "goldenctl", "NumPy script in float64", "Faster by")
+        ratios = []
+        for name, keys in LARGE.items():
+            listing(*(chosen := catalog(keys, dtype)))
+            ours, peer = race(
+                (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), rounds=3
+            )
+            ratios.append(peer.seconds / ours.seconds)
+            row(name, ours, peer, ratio(peer, ours))
+        row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}")
 
 
-def profile():
-    """Where `gen` spends its time on one thread, from cProfile's cumulative times."""
-    table("ms", "Drawing and writing inputs", "Formula with its variances", "Rounding, allowance", "Writing results")
-    for name, keys in LARGE.items():
-        catalog(keys)
-        runs = []
-        for _ in range(3):
-            shutil.rmtree("golden", ignore_errors=True)
-            with cProfile.Profile() as profiler:
-                goldenctl.gen(catalog="one.toml", jobs=1)
-            spent = {
-                f"{Path(file).stem}.{call}": each[3] for (file, _, call), each in pstats.Stats(profiler).stats.items()
-            }
-            rounding, writing = spent.get("outcome.outcome", 0), spent["derive.write"]
-            runs.append((spent["sampling.fill"], spent["derive.derive"] - rounding - writing, rounding, writing))
-        row(name, *(f"{1000 * seconds:,.0f}" for seconds in min(runs, key=sum)))
+def formulas():
+    Path("users.py").write_text(USERS_FORMULAS)
+    table("`gen` of an RMS norm, float16", "24,000 x 5,003", "4 x 5,003, which is mostly imports")
+    for op in ("rms_norm", "in_numpy", "in_pytorch"):
+        sizes = (f"shape = [{m}, 5003]" if op == "rms_norm" else f"m = {m}, n = 5003" for m in (24000, 4))
+        chosen = (catalog(f'op = "{op}", {each}', top='plugins = ["users.py"]') for each in sizes)
+        row(f"`{op}`", *(race((GOLDENCTL, "gen", *each), rounds=3)[0] for each in chosen))
+
+
+def lock():
+    """Another thread asks for the lock over and over. It waits whenever the one working thread holds it."""
+    table("`gen` on one thread, float32", "Share of the time under the interpreter lock")
+    for name in ("matmul", "causal attention", "softmax", "tanh", "topk", "transpose"):
+        catalog(LARGE[name], "float32")
+        goldenctl.gen(catalog="one.toml", jobs=1, force=True)
+        worker = threading.Thread(target=partial(goldenctl.gen, catalog="one.toml", jobs=1, force=True))
+        worker.start()
+        waits = []
+        while worker.is_alive():
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            time.sleep(0.001)
+            waits.append(resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before > 1)
+        row(name, f"{statistics.mean(waits):.0%}")
 
 
 def stand_in_dump(width):
@@ -176,8 +211,7 @@ def checks():
             (*PEERS, "numpy_testing", *files, dtype), (*PEERS, "torch_testing", *files, dtype), rounds=3, fresh=False
         )
         for kind, timing in zip(("derived", "two files"), ours, strict=True):
-            ratios = (f"{seconds / timing.seconds:.1f}x" for seconds in (numpy.seconds, torch.own))
-            row(f"{dtype}, {kind}", timing, numpy, next(ratios), f"{torch.own:.2f} s", next(ratios))
+            row(f"{dtype}, {kind}", timing, numpy, ratio(numpy, timing), torch.own, ratio(torch.own, timing))
     shutil.copyfile("bare.bin", files[0])
     for name in ("tiny.bin", "tiny2.bin"):
         Path(name).write_bytes(bytes(2))
@@ -190,8 +224,8 @@ def checks():
         row(
             kind,
             f"{timing.seconds - start.seconds:.3f} s",
-            f"{floor.own:.3f} s",
-            f"{(timing.seconds - start.seconds) / floor.own:.1f}",
+            f"{floor.own.seconds:.3f} s",
+            f"{(timing.seconds - start.seconds) / floor.own.seconds:.1f}",
         )
 
 
@@ -253,13 +287,13 @@ def memory():
         made = once(GOLDENCTL, "gen", *catalog(f'op = "exp", dtype = "float32", shape = [{rows}, 10000]'))
         stand_in_dump(4)
         row(name, made, once(GOLDENCTL, "check", "out", "golden"))
-    keys = 'op = "attention", batch = 1, heads = 2, q_len = 4096, head_dim = 128, causal = true'
-    row("attention, length 4,096", *race((GOLDENCTL, "gen", *catalog(keys)), rounds=1), "")
+    keys = 'op = "attention", batch = 1, heads = 8, q_len = 16384, head_dim = 128, causal = true'
+    row("causal attention, 8 heads of 16,384 x 128", *race((GOLDENCTL, "gen", *catalog(keys)), rounds=1), "")
 
 
-def best(work):
+def typical(work):
     count, _ = timeit.Timer(work).autorange()
-    return f"{1000 * min(timeit.repeat(work, number=count, repeat=3)) / count:.4g}"
+    return f"{1000 * statistics.median(timeit.repeat(work, number=count, repeat=3)) / count:.4g}"
 
 
 def on_arrays(op, size):
@@ -270,11 +304,11 @@ def on_arrays(op, size):
     golden, actual = reference.golden, FORMULAS[op](*(each.astype("f4") for each in arrays)).astype("f2")
     row(
         f"{op}, {size} x {size}",
-        best(lambda: goldenctl.reference(op, *arrays)),
-        best(lambda: FORMULAS[op](*(each.astype(float) for each in arrays)).astype("f2")),
-        best(lambda: goldenctl.assert_matches(actual, reference)),
-        best(lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2)),
-        best(lambda: torch.testing.assert_close(*map(torch.from_numpy, (actual, golden)), rtol=1e-2, atol=1e-2)),
+        typical(lambda: goldenctl.reference(op, *arrays)),
+        typical(lambda: FORMULAS[op](*(each.astype(float) for each in arrays)).astype("f2")),
+        typical(lambda: goldenctl.assert_matches(actual, reference)),
+        typical(lambda: np.testing.assert_allclose(actual, golden, 1e-2, 1e-2)),
+        typical(lambda: torch.testing.assert_close(*map(torch.from_numpy, (actual, golden)), rtol=1e-2, atol=1e-2)),
     )
 
 
@@ -285,12 +319,17 @@ def api():
         on_arrays(op, size)
     shutil.rmtree("golden", ignore_errors=True)
     table("Python API, ms", "`gen`", "`load`", "`check`")
-    for name, keys in (("exp, 60 x 60", 'op = "exp", shape = [60, 60]'), ("exp, 6000 x 5003", LARGE["exp"])):
+    for name, keys in (
+        ("exp, 60 x 60", 'op = "exp", shape = [60, 60]'),
+        ("exp, 6000 x 5003", 'op = "exp", shape = [6000, 5003]'),
+    ):
         catalog(keys)
-        made = best(lambda: goldenctl.gen(catalog="one.toml", force=True))
+        made = typical(lambda: goldenctl.gen(catalog="one.toml", force=True))
         shutil.rmtree("out", ignore_errors=True)
         stand_in_dump(2)
-        row(name, made, best(lambda: goldenctl.load("golden/S.c")), best(lambda: goldenctl.check("out", "golden")))
+        row(
+            name, made, typical(lambda: goldenctl.load("golden/S.c")), typical(lambda: goldenctl.check("out", "golden"))
+        )
 
 
 def functions():
@@ -317,14 +356,14 @@ def functions():
     }
     table("PyTorch functions, ms", "`reference`", "The function in float64", "Ratio")
     for (name, (function, given)), dtype in itertools.product(jobs.items(), (torch.float32, torch.bfloat16)):
-        ours = best(partial(goldenctl.reference, function, *(x.to(dtype) for x in given)))
-        own = best(partial(function, *(x.double() for x in given)))
+        ours = typical(partial(goldenctl.reference, function, *(x.to(dtype) for x in given)))
+        own = typical(partial(function, *(x.double() for x in given)))
         row(f"{name}, {str(dtype).removeprefix('torch.')}", ours, own, f"{float(ours) / float(own):.1f}")
 
 
 SECTIONS = {
     each.__name__: each
-    for each in (matmuls, families, profile, checks, failures, start_up, many, memory, api, functions)
+    for each in (matmuls, families, formulas, lock, checks, failures, start_up, many, memory, api, functions)
 }
 
 if __name__ == "__main__":

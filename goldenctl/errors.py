@@ -1,7 +1,6 @@
 """The errors that users are meant to read."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class GoldenctlError(Exception):
@@ -26,14 +25,22 @@ class Mistakes:
 
     def __init__(self) -> None:
         self.messages: list[str] = []
+        self._place = ""
 
-    @contextmanager
-    def noted(self, place: str = "") -> Iterator[None]:
-        try:
-            yield
-        except GoldenctlError as error:
-            found = error.messages if isinstance(error, MistakesError) else [str(error)]
-            self.messages += [place + message for message in found]
+    def noted(self, place: str = "") -> "Mistakes":
+        """For a `with` around one step. `place` comes before its messages."""
+        self._place = place
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if not isinstance(error, GoldenctlError):
+            return False
+        found = error.messages if isinstance(error, MistakesError) else [str(error)]
+        self.messages += [self._place + message for message in found]
+        return True
 
     def stop_if_any(self) -> None:
         if self.messages:

@@ -7,6 +7,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, Literal, NewType
 
 import numpy as np
@@ -19,6 +20,7 @@ Size = NewType("Size", int)
 Length = NewType("Length", int)  # of an axis, which may be empty
 Sizes = tuple[Length, ...]
 Table = Mapping[str, Any]  # keys and values, as a catalog has them
+Converter = Callable[[Any], Any]  # It raises TypeError if a value is not of its kind.
 REQUIRED = inspect.Parameter.empty
 
 _WORDS = {
@@ -50,6 +52,7 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
     return found
 
 
+@cache
 def _choices(kind: Any) -> list[Any]:
     is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
     return [each for each in typing.get_args(kind) if each is not type(None)] if is_union else [kind]
@@ -72,33 +75,65 @@ def describe(kind: Any) -> str:
     return " or ".join(words)
 
 
-def _as_kind(value: Any, kind: Any) -> Any:
-    """Raises TypeError if the value is not of that kind."""
-    is_bool = isinstance(value, bool | np.bool_)
-    if kind in (int, Size, Length) and isinstance(value, numbers.Integral) and not is_bool:
-        if kind is int or int(value) >= (kind is Size):
-            return int(value)
-    elif kind is float and isinstance(value, numbers.Real) and not is_bool:
-        return float(value)
-    elif kind is bool and is_bool:
-        return bool(value)
-    elif kind is DType:
-        return as_dtype(value)
-    elif typing.get_origin(kind) is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_as_kind(item, typing.get_args(kind)[0]) for item in items)
-    elif typing.get_origin(kind) is Literal:
-        if isinstance(value, str) and value.lower() in typing.get_args(kind):
-            return value.lower()
-    elif kind is Any or (kind in (str, dict) and isinstance(value, kind) and "\0" not in value):
-        return value
-    raise TypeError
+def _whole(least: float, value: Any) -> int:
+    is_whole = type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool))
+    if not is_whole or value < least:
+        raise TypeError
+    return int(value)
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError
+    return float(value)
+
+
+def _truth(value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError
+    return bool(value)
+
+
+def _instance(kind: type[str | dict[Any, Any]], value: Any) -> Any:
+    if not isinstance(value, kind) or "\0" in value:
+        raise TypeError
+    return value
+
+
+def _word(words: tuple[str, ...], value: Any) -> str:
+    if not isinstance(value, str) or value.lower() not in words:
+        raise TypeError
+    return value.lower()
+
+
+def _items(convert: Converter, value: Any) -> tuple[Any, ...]:
+    return tuple(map(convert, value if isinstance(value, list | tuple) else [value]))
+
+
+_CONVERTERS: dict[Any, Converter] = {
+    Size: partial(_whole, 1),
+    Length: partial(_whole, 0),
+    int: partial(_whole, -math.inf),
+    float: _number,
+    bool: _truth,
+    str: partial(_instance, str),
+    dict: partial(_instance, dict),
+    DType: as_dtype,
+    Any: lambda value: value,
+}
+
+
+@cache
+def _converter(kind: Any) -> Converter:
+    if typing.get_origin(kind) is tuple:
+        return partial(_items, _converter(typing.get_args(kind)[0]))
+    return _CONVERTERS.get(kind) or partial(_word, typing.get_args(kind))
 
 
 def checked(key: str, value: Any, kind: Any) -> Any:
     for each in _choices(kind):
         try:
-            return _as_kind(value, each)
+            return _converter(each)(value)
         except (TypeError, OverflowError):
             continue
         except GoldenctlError as error:
@@ -133,6 +168,8 @@ def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]
 
 def check_value(key: str, value: Any, dtype: DType) -> Any:
     """`value`, if `dtype` can hold it or round it."""
+    if type(value) is (float if dtype.is_float else int) and dtype.min <= value <= dtype.max:
+        return value
     require(isinstance(value, numbers.Real), f"{key} must hold numbers, not {str(value)[:80]!r}")
     if isinstance(value, float) and not math.isfinite(value):
         code = dtype.nan if math.isnan(value) else dtype.inf

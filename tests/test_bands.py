@@ -6,17 +6,18 @@ import torch
 
 import goldenctl
 from goldenctl.evaluation import bands
+from goldenctl.rules.primitive import Band
 from tests.helpers import passes, verdict
 
-LENGTH = 600
+LENGTH = 1100
 ROW, KEY = np.arange(LENGTH)[:, None], np.arange(LENGTH)
 MASKS = {"causal": KEY <= ROW, "window": (KEY <= ROW) & (KEY > ROW - 70), "blocks": KEY // 150 == ROW // 150}
 
 
 @pytest.fixture
 def cuts(monkeypatch):
-    made, in_blocks = [], bands._in_blocks
-    monkeypatch.setattr(bands, "_in_blocks", lambda *args: made.append(1) or in_blocks(*args))
+    made, terms = [], Band.terms
+    monkeypatch.setattr(Band, "terms", lambda *args: made.append(1) or terms(*args))
     return made
 
 
@@ -54,9 +55,9 @@ def test_a_hidden_value_that_is_not_finite_still_spoils_its_column(cuts):
     np.testing.assert_array_equal(golden, expected)
 
 
-@pytest.mark.parametrize("kv_len", [LENGTH, 520, 700])
+@pytest.mark.parametrize("kv_len", [LENGTH, 900, 1300])
 def test_the_built_in_operator(cuts, kv_len):
-    q, k, v = torch.randn(3, 1, 4, 700, 16, generator=torch.Generator().manual_seed(1))
+    q, k, v = torch.randn(3, 1, 4, 1300, 16, generator=torch.Generator().manual_seed(1))
     q, k, v = q[:, :, :LENGTH], k[:, :2, :kv_len], v[:, :2, :kv_len]
     reference = goldenctl.reference("attention", q, k, v, causal=True)
     assert cuts

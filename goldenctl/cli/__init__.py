@@ -3,6 +3,15 @@
 import gc
 import sys
 
+_OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python's 700 is far too eager.
+
+
+def collect_garbage_again() -> None:
+    """A command calls this after its imports. What they made is never looked at again."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.enable()
+
 
 def main() -> None:
     """The one error boundary. Everything slow to import is imported inside it."""

@@ -1,6 +1,5 @@
 """The check command."""
 
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from goldenctl.cli import arguments as given
+from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.compare.results import Report
 from goldenctl.errors import GoldenctlError, explain
@@ -68,7 +68,7 @@ def check(
     from goldenctl.api.checking import check as check_dumps
     from goldenctl.report import terminal
 
-    gc.enable()
+    collect_garbage_again()
     files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
     printed = [view for view, path in files.items() if path == reports.STDOUT] or (["as_json"] if as_json else [])
     if as_json and printed != ["as_json"]:

@@ -1,6 +1,5 @@
 """gen, list and clean. Each imports the library when it runs, so that help stays quick."""
 
-import gc
 import sys
 import time
 from functools import partial
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Exit, Option
 
 from goldenctl.cli import arguments as given
+from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.report.text import counted
 
@@ -53,7 +53,7 @@ def gen(
     from goldenctl.generate.workload import Request
     from goldenctl.report.listings import made_lines
 
-    gc.enable()
+    collect_garbage_again()
     wanted = given.selection(patterns, cases, cases_from)
     request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime)
     started = time.perf_counter()
@@ -98,7 +98,7 @@ def list_cases(
     from goldenctl.report import listings
     from goldenctl.report.as_json import dumps
 
-    gc.enable()
+    collect_garbage_again()
     wanted, screen = given.selection(patterns, cases, cases_from), screen_of(sys.stdout)
     if ops:
         operators = list_operators(wanted, catalog)
@@ -131,7 +131,7 @@ def clean(
     from goldenctl.api.folders import clean as clean_folder
     from goldenctl.report.listings import cleaned_lines
 
-    gc.enable()
+    collect_garbage_again()
     results = clean_folder(patterns or None, output, exclude=exclude, dry_run=dry_run)
     errors = [f"{each.name}: {each.error}" for each in results if each.error]
     for warning in (warning for each in results for warning in each.warnings):

@@ -1,6 +1,5 @@
 """hunt. It imports the library when it runs, so that help stays quick."""
 
-import gc
 import signal
 import sys
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from goldenctl.cli import arguments as given
+from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.errors import GoldenctlError
 
@@ -43,7 +43,7 @@ def hunt(
     from goldenctl.generate.workload import Request
     from goldenctl.report import hunts
 
-    gc.enable()
+    collect_garbage_again()
     if not (words := context.obj["command"]):
         raise GoldenctlError("hunt needs the kernel's command after --, as in: goldenctl hunt Suite.case -- ./my_test")
     for stop in (signal.SIGTERM, signal.SIGHUP):  # The command has a session of its own, and must end with us.

@@ -1,7 +1,6 @@
 """The show command."""
 
 import filecmp
-import gc
 import os
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from goldenctl.cli import arguments as given
+from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import screen_of, tell, write
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.report.files import move_beside
@@ -66,7 +66,7 @@ def show(
     from goldenctl.tensors.boxes import volume
     from goldenctl.tensors.npy import is_npy
 
-    gc.enable()
+    collect_garbage_again()
     path = Path(case) if Path(case).exists() else output / case
     if not path.exists():
         raise no_match([case], (found.name for found in walk(output) if found.is_marked), str(output))

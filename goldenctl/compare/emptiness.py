@@ -41,7 +41,7 @@ def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
     size = golden.size - verdict.ignored
     if 2 * verdict.unjudged > size:
         cause = f"{verdict.unjudged:,} of its {size:,} elements have no bound on their error"
-    elif verdict.basis in ("equal", "ranks") or not size:
+    elif target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
         return None
     else:
         with np.errstate(all="ignore"):

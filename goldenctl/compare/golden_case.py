@@ -16,6 +16,7 @@ from goldenctl.store.folder import CaseFolder, Marker, first_change
 from goldenctl.store.root import Root
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import View
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ class GoldenCase:
         spec, verdict = config.outputs[name], config.verdicts[name]
         golden = self.view(spec, stack, opened)
         table = self.view(verdict.table, stack, opened) if verdict.table else None
+        table = UniformWords(verdict.uniform, golden) if verdict.uniform else table
         return Target(spec, golden, verdict, table, config.check, config.parameters)
 
     def formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":

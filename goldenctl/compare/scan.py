@@ -14,6 +14,7 @@ from goldenctl.standards.pair import Pair
 from goldenctl.standards.rule import Rule, Totals
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import View
 
 SAMPLES = 10
@@ -52,14 +53,16 @@ class Comparison:
         return self, [(*box[:axis], slice(0, self.shape[axis]), *box[axis:]) for box in lines]
 
     def pair(self, box: Box) -> Pair:
-        actual = self.actual.read(box)
+        actual, golden = self.actual.read(box), self.golden.read(box)
 
         @cache
         def stored() -> Array:
             assert self.table
+            if isinstance(self.table, UniformWords):
+                return self.table.beside(golden).ravel()
             return (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
 
-        return Pair(actual.ravel(), self.actual.dtype, self.golden.read(box).ravel(), self.golden.dtype, stored)
+        return Pair(actual.ravel(), self.actual.dtype, golden.ravel(), self.golden.dtype, stored)
 
     def _misplaced(self, box: Box, indices: Array) -> Array:
         """Indices that are out of range, repeated, or at a rank that their candidate cannot take."""

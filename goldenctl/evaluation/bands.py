@@ -1,12 +1,12 @@
-"""Skipping the keys that a mask hides from a whole block of queries, as the kernels of attention do.
+"""Skipping the keys that a mask hides from a whole tile of queries, as the kernels of attention do.
 
-Weights that are surely zero under a mask meet values in a matmul. That product is cut into blocks of rows, and each
-block takes only the range of keys that some row of it sees, all the way back through the softmax to the scores.
+A maximum, a sum or a matmul over terms that are neutral under a mask gets a `Band`. It then asks only for the range of
+keys that some row of its tile sees, and so nothing before it works out the others.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,18 +14,16 @@ from goldenctl.evaluation.patterns import behind
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, scalar_of
-from goldenctl.graph.node import Node, ancestors, new_node, remade
+from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.parallel import Crew
-from goldenctl.rules import PRIMITIVES
-from goldenctl.rules.estimate import Machine
-from goldenctl.tensors.boxes import Shape, ceil_div
-from goldenctl.tensors.dtypes import BOOL
+from goldenctl.rules.estimate import Estimate, Machine
+from goldenctl.rules.primitive import Band
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import BOOL, Array
 
 FEWEST_ROWS = 512
-_ROWS = 256  # of a block: enough for a matmul to run at full speed
-_WORTH_CUTTING = 0.8  # of the weights may be left
 _SAME_VALUES = ("may_round", "may_round_exact", "retype", "narrow", "unjudged", "certain", "stage")
-_NEUTRAL = {"max": -math.inf, "sum": 0, "min": True}
+_NEUTRAL = {"max": -math.inf, "sum": 0, "min": True, "matmul": 0}
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,8 @@ def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
         if inner and all(known.get(each) == inner or _constant(each) == inner.fill for each in branches):
             return inner
         is_certain = all(each.is_constant or not each.dtype.is_float for each in ancestors([condition]))
-        is_mask = is_certain and condition.ndim > 1 and condition.shape[-2:] == node.shape[-2:]
+        is_large = condition.ndim > 1 and min(condition.shape[-2:]) >= FEWEST_ROWS
+        is_mask = is_certain and is_large
         return _Hidden(node, -math.inf) if is_mask and [*map(_constant, branches)].count(-math.inf) == 1 else None
     if first is None or node.op in _SAME_VALUES or _keeps_matrices(node):
         return first
@@ -69,109 +68,56 @@ def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
     return first if first.fill == -math.inf and node.op == "subtract" and _is_per_row(node.args[1]) else None
 
 
-def _of_block(node: Node, args: tuple[Node, ...], shape: Shape) -> Node:
-    """The mark keeps the planner from storing every block's product, as it would one small product."""
-    return new_node(node.op, args, shape, node.dtype, node.params | {"is_block": True}, node.place)
-
-
-class _Cutter:
-    """`inside` are the steps that are cut with the weights. Of what they read, a block takes a slice."""
-
-    def __init__(self, weights: Node, hidden: dict[Node, _Hidden]) -> None:
-        self._weights, self._hidden = weights, hidden
-        self.inside = [node for node in ancestors([weights], self._followed) if self._is_cut(node)]
-
-    def _is_cut(self, node: Node) -> bool:
-        rows, keys = self._weights.shape[-2:]
-        if node.shape[-2:] not in ((rows, keys), (rows, 1)):
-            return False
-        if node.op in _NEUTRAL:
-            is_neutral = self._hidden.get(node.args[0]) == _Hidden(self._hidden[self._weights].mask, _NEUTRAL[node.op])
-            return is_neutral and node["axes"] == (node.ndim - 1,)
-        return PRIMITIVES[node.op].kind == "map" or node.op in ("retype", "matmul") or _keeps_matrices(node)
-
-    def _followed(self, node: Node) -> Sequence[Node]:
-        return node.args if self._is_cut(node) and node.op != "matmul" else ()
-
-    def block(self, new: dict[Node, Node], rows: range, keys: range) -> Node:
-        """`new` has the present form of each step."""
-        cut: dict[Node, Node] = {}
-
-        def part(node: Node, *wanted: range | None) -> Node:
-            spans = list(moves.everything(node.shape))
-            for axis, span in zip(range(-1, -node.ndim - 1, -1), wanted[::-1], strict=False):
-                spans[axis] = spans[axis] if span is None or node.shape[axis] == 1 else span
-            return moves.part(new[node], tuple(spans))
-
-        for node in self.inside:
-            if node.op == "matmul":
-                args = part(node.args[0], rows, None), part(node.args[1], None, keys)
-            else:
-                args = tuple(cut.get(arg) or part(arg, rows, keys) for arg in node.args)  # type: ignore[assignment]
-            shape = (*node.shape[:-2], len(rows), 1 if node.shape[-1] == 1 else len(keys))
-            cut[node] = _of_block(node, args, shape)
-        return cut[self._weights]
-
-
-def _blocks(mask: Node, crew: Crew) -> list[tuple[range, range]]:
-    """Each block of rows, with the keys that it sees."""
+def _band_of(mask: Node, crew: Crew) -> Band:
     condition, hidden_if_true = mask.args[0], _constant(mask.args[1]) == -math.inf
     visible = condition.then("logical_not") if hidden_if_true else condition
     count, keys = visible.shape[-2:]
-    height = count
-    while height > _ROWS:  # Tiles are found by halving too, so each lies in one block.
-        height = ceil_div(height, 2)
-    blocks = [range(start, min(start + height, count)) for start in range(0, count, height)]
-    parts = (moves.part(visible, moves.along(visible.shape, visible.ndim - 2, rows)) for rows in blocks)
-    seen = moves.stack([steps.reduce("max", part, range(visible.ndim - 1)) for part in parts], 0)
-    is_seen = np.empty(seen.shape, bool)
-    run([Wanted([seen], lambda box, found, _: is_seen.__setitem__(box, found[0].value))], Machine(), crew)
-    ends = zip(is_seen.argmax(1).tolist(), (keys - is_seen[:, ::-1].argmax(1)).tolist(), strict=True)
-    # At least two keys, so that no axis of them is taken for one that broadcasts.
-    return [
-        (rows, range(min(first, keys - 2), max(last, min(first + 2, keys))))
-        for rows, (first, last) in zip(blocks, ends, strict=True)
-    ]
+    blocks = [range(start, min(start + Band.ROWS, count)) for start in range(0, count, Band.ROWS)]
+    first, last = [], []
+    for rows in blocks:
+        part = moves.part(visible, moves.along(visible.shape, visible.ndim - 2, rows))
+        seen = steps.reduce("max", part, range(visible.ndim - 1))
+        is_seen = np.empty(keys, bool)
+        run([Wanted([seen], partial(_note, is_seen))], Machine(), crew)
+        first.append(int(is_seen.argmax()))
+        last.append(keys - int(is_seen[::-1].argmax()))
+    return Band(tuple(first), tuple(last))
 
 
-def _in_blocks(product: Node, cutter: _Cutter, blocks: list[tuple[range, range]], new: dict[Node, Node]) -> Node:
-    values, pieces = new[product.args[1]], []
-    for rows, keys in blocks:
-        args = cutter.block(new, rows, keys), moves.part(values, moves.along(values.shape, values.ndim - 2, keys))
-        shape = (*product.shape[:-2], len(rows), product.shape[-1])
-        pieces.append(_of_block(product, args, shape))
-    result = moves.concatenate(pieces, product.ndim - 2)
-    # A weight of zero still makes NaN of a value that is not finite.
+def _note(array: Array, box: Box, found: list[Estimate], _: object) -> None:
+    array[box] = found[0].value
+
+
+def _with_hidden_values(product: Node) -> Node:
+    """A weight of zero still makes NaN of a value that is not finite."""
+    values = product.args[1]
     largest = steps.reduce("max", values.then("absolute"), [values.ndim - 2], keepdims=True)
-    is_finite = (steps.elementwise("isfinite", each, dtype=BOOL) for each in (largest, result))
+    is_finite = (steps.elementwise("isfinite", each, dtype=BOOL) for each in (largest, product))
     is_kept = steps.elementwise("greater_equal", *is_finite, dtype=BOOL)
-    return steps.where(is_kept, result, constant(math.nan, product.dtype))
+    return steps.where(is_kept, product, constant(math.nan, product.dtype))
+
+
+def _skips(node: Node, hidden: _Hidden | None) -> bool:
+    if hidden is None or _NEUTRAL.get(node.op) != hidden.fill:
+        return False
+    return node.op == "matmul" or node["axes"] == (node.ndim - 1,)
 
 
 def without_hidden_keys(roots: list[Node], crew: Crew) -> list[Node]:
     nodes = ancestors(roots)
-    products = [node for node in nodes if node.op == "matmul" and min(node.args[0].shape[-2:]) >= FEWEST_ROWS]
-    if not products or not any(node.op == "where" for node in nodes):
+    if not any(node.op == "where" and node.ndim > 1 and min(node.shape[-2:]) >= FEWEST_ROWS for node in nodes):
         return roots
     hidden: dict[Node, _Hidden] = {}
     for node in nodes:
         if found := _hidden_in(node, hidden):
             hidden[node] = found
-    plans = {}
-    for product in (node for node in products if node.args[0] in hidden and hidden[node.args[0]].fill == 0):
-        weights = product.args[0]
-        cutter = _Cutter(weights, hidden)
-        # If something else reads the whole matrix, as a backward pass does, cutting it would only add work.
-        large = {node for node in cutter.inside if node.shape[-1] > 1 and not node.is_constant and node.dtype.is_float}
-        others = set(nodes) - {*cutter.inside, product}
-        if large.isdisjoint([*roots, *(arg for node in others for arg in node.args)]):
-            blocks = _blocks(hidden[weights].mask, crew)
-            if sum(len(rows) * len(keys) for rows, keys in blocks) <= _WORTH_CUTTING * math.prod(weights.shape[-2:]):
-                plans[product] = cutter, blocks
-    new: dict[Node, Node] = {}
+    band_of = cache(lambda mask: _band_of(mask, crew))
 
     def remake(node: Node, args: list[Node]) -> Node:
-        new[node] = _in_blocks(node, *plans[node], new) if node in plans else node.rebuilt(args)
-        return new[node]
+        found = hidden.get(node.args[0]) if args else None
+        if not (found and _skips(node, found)) or (band := band_of(found.mask)).is_whole:
+            return node.rebuilt(args)
+        banded = node.rebuilt(args, band=band)
+        return _with_hidden_values(banded) if node.op == "matmul" else banded
 
-    return remade(roots, remake) if plans else roots
+    return remade(roots, remake)

@@ -22,11 +22,12 @@ from goldenctl.parameters import require
 from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.standards.declared import Declared
 from goldenctl.standards.derived import LEAST_DEVIATION
-from goldenctl.standards.verdict import Basis, Verdict
+from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors import allowance
-from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.boxes import Box, Shape, runs, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import InMemory, View
 
 Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
@@ -90,25 +91,39 @@ class Derived:
         self.spec, self._create, self.golden = spec, create, create(spec)
         self.verdict = verdict
         self.table: View | None = None
+        self._uniform_tiles: list[Box] = []
         self._lock = threading.Lock()
 
     def write(self, box: Box, result: Outcome) -> None:
         self.golden.write(box, result.codes)
         if result.words is None or not (estimated := int(np.count_nonzero(result.words))):
             return
-        unjudged = int(np.count_nonzero(allowance.is_unjudged(result.words, self.spec.dtype)))
+        is_uniform = result.is_uniform is not None and result.is_uniform.all()
+        has_unjudged = not is_uniform and allowance.is_unjudged(result.words.max(keepdims=True), self.spec.dtype).any()
+        unjudged = int(np.count_nonzero(allowance.is_unjudged(result.words, self.spec.dtype))) if has_unjudged else 0
         with self._lock:
-            if self.table is None:
-                self._add_table(
-                    "variance",
-                    TensorSpec(self.spec.name, self.spec.shape, allowance.WORD, allowance_file(self.spec.file)),
-                )
-            verdict = self.verdict
+            verdict = replace(self.verdict, basis="variance", uniform=result.uniform)
             self.verdict = replace(
                 verdict, unjudged=verdict.unjudged + unjudged, estimated=verdict.estimated + estimated - unjudged
             )
-        assert self.table
-        self.table.write(box, result.words)
+            if is_uniform:
+                self._uniform_tiles.append(box)
+                return
+            table = self.table or self._add_allowance()
+        table.write(box, result.words)
+
+    def finish(self, crew: Crew) -> None:
+        """If one number has not served everywhere, the tiles where it did are written out too."""
+        uniform, tiles = self.verdict.uniform, self._uniform_tiles
+        if uniform is None:
+            return
+        words = UniformWords(uniform, self.golden)
+        if sum(map(volume, tiles)) == self.spec.size:
+            self.table = words
+            return
+        table = self.table or self._add_allowance()
+        crew.map(lambda box: table.write(box, words.read(box)), tiles)
+        self.verdict = replace(self.verdict, uniform=None)
 
     def ignore(self, box: Box, masks: list[Estimate], _: object) -> None:
         """The marked elements were written as unjudged."""
@@ -122,13 +137,15 @@ class Derived:
             self.verdict = replace(verdict, unjudged=verdict.unjudged - count, ignored=verdict.ignored + count)
 
     def write_ranks(self, places: Node, axis: int | None) -> Callable[[Box, Array], None]:
-        self.verdict = replace(self.verdict, rank_axis=axis)
-        return self._add_table(
-            "ranks", TensorSpec(self.spec.name, places.shape, places.dtype, allowance_file(self.spec.file))
-        ).write
+        self.verdict = replace(self.verdict, basis="ranks", rank_axis=axis)
+        return self._add_table(places.shape, places.dtype).write
 
-    def _add_table(self, basis: Basis, spec: TensorSpec) -> View:
-        self.table, self.verdict = self._create(spec), replace(self.verdict, basis=basis, table=spec)
+    def _add_allowance(self) -> View:
+        return self._add_table(self.spec.shape, allowance.WORD)
+
+    def _add_table(self, shape: Shape, dtype: DType) -> View:
+        spec = TensorSpec(self.spec.name, shape, dtype, allowance_file(self.spec.file))
+        self.table, self.verdict = self._create(spec), replace(self.verdict, table=spec)
         return self.table
 
 
@@ -186,6 +203,7 @@ def derive(
     outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
     warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
+        each.finish(crew)
         if each.verdict.unjudged and (mask := ignored_in(output.result)):
             run([Wanted([mask], each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":

@@ -1,5 +1,6 @@
 """From a result's estimate to what is stored: the golden, rounded once, and what else may pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from goldenctl.tensors import allowance
 from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.rounding import round_to, spacing
+from goldenctl.tensors.uniform import Uniform
 
 Ends = tuple[Array, Array]
 
@@ -18,36 +20,42 @@ Ends = tuple[Array, Array]
 class Outcome:
     codes: Array
     words: Array | None = None  # the allowance; None where only the golden's own value is right
+    uniform: Uniform | None = None
+    is_uniform: Array | None = None  # for each word, whether it is the one that `uniform` gives
+
+    def moved(self, move: Callable[[Array], Array]) -> "Outcome":
+        words, is_uniform = (None if each is None else move(each) for each in (self.words, self.is_uniform))
+        return Outcome(move(self.codes), words, self.uniform, is_uniform)
 
 
-def outcome(x: Estimate, dtype: DType, deviations: float, ulps: int = 0, ends: Ends | None = None) -> Outcome:
-    """Any value from round(v - zs) to round(v + zs) passes, and any within `ulps` steps of the golden.
+@dataclass(frozen=True)
+class Margin:
+    """Any value from round(v - zs) to round(v + zs) passes, and any within `ulps` steps of the golden."""
 
-    `ends` replace those two where they are known better.
-    """
+    deviations: float = 0  # z
+    ulps: int = 0
+    uniform: Uniform | None = None  # to be used where it serves
+
+
+def outcome(x: Estimate, dtype: DType, margin: Margin, ends: Ends | None = None) -> Outcome:
+    """`ends` replace v - zs and v + zs where they are known better."""
     if not x.value.ndim:
-        line = outcome(x.moved(np.atleast_1d), dtype, deviations, ulps, ends)
-        return Outcome(line.codes.reshape(()), None if line.words is None else line.words.reshape(()))
+        return outcome(x.moved(np.atleast_1d), dtype, margin, ends).moved(lambda line: line.reshape(()))
     low, high = ends or (None, None)
-    return Outcome(*_stored(x.value, x.variance, low, high, dtype, deviations, ulps))
+    codes, words, is_uniform = _stored(x.value, x.variance, low, high, dtype, margin)
+    return Outcome(codes, words, margin.uniform, is_uniform)
 
 
 @Fused
 def _stored(
-    value: Array,
-    variance: Array | None,
-    low: Array | None,
-    high: Array | None,
-    dtype: DType,
-    deviations: float,
-    ulps: int,
-) -> tuple[Array, Array | None]:
+    value: Array, variance: Array | None, low: Array | None, high: Array | None, dtype: DType, margin: Margin
+) -> tuple[Array, Array | None, Array | None]:
     codes = encode(value, dtype)
     if variance is None:
-        return codes, None
+        return codes, None, None
     golden, has_ends = decode(codes, dtype), low is not None
     reach = np.sqrt(variance)
-    reach *= deviations
+    reach *= margin.deviations
     if low is None or high is None:
         low, high = value - reach, value + reach
     below, above = (
@@ -55,12 +63,15 @@ def _stored(
     )
     if has_ends or dtype.kind == "bool":  # A word adds one step at most, which may be too little after a jump.
         reach = np.fmax(np.add(below, above, dtype=float) / 2, np.maximum(below, above) - spacing(golden, dtype))
-    reach = _stored_reach(reach, golden, value, (below, above), dtype, ulps)
+    reach = _stored_reach(reach, golden, value, (below, above), dtype, margin.ulps)
     if not is_bounded(variance):
         reach = np.where(variance < np.inf, reach, variance.astype(reach.dtype))
     words = allowance.words_of(reach, dtype)
     stored = allowance.reach_of(words, dtype)
-    return codes, allowance.with_steps(words, below > stored, above > stored)
+    words = allowance.with_steps(words, below > stored, above > stored)
+    if margin.uniform is None:
+        return codes, words, None
+    return codes, *margin.uniform.in_place_of(words, golden, dtype)
 
 
 def _stored_reach(reach: Array, golden: Array, value: Array, distances: Ends, dtype: DType, ulps: int) -> Array:

@@ -11,10 +11,11 @@ from goldenctl.evaluation import shortcuts, tails
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.bands import without_hidden_keys
 from goldenctl.evaluation.kernel import Kernel
-from goldenctl.evaluation.outcome import Ends, Outcome, outcome
+from goldenctl.evaluation.outcome import Ends, Margin, Outcome, outcome
 from goldenctl.evaluation.patterns import with_patches_joined
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.settling import LoneMatmul
+from goldenctl.evaluation.uniformity import uniform_for
 from goldenctl.evaluation.walk import Observer, Walker
 from goldenctl.graph.node import Node
 from goldenctl.parallel import Crew
@@ -64,7 +65,7 @@ def evaluate_outputs(
     centres = kernel.outputs([each.result for each in computed], [each.dtype for each in computed])
     centres = with_patches_joined(without_hidden_keys(centres, crew))
     for output, centre in zip(computed, centres, strict=True):
-        wanted += _as_ranks(output, centre, kernel) or [_as_estimates(output, centre)]
+        wanted += _as_ranks(output, centre, kernel) or [_as_estimates(output, centre, kernel)]
     run(_grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
     return kernel.machine.warnings
 
@@ -83,9 +84,12 @@ def _grouped(wanted: list[Wanted]) -> list[Wanted]:
     return [Wanted([node for each in group for node in each.nodes], partial(take, group)) for group in groups.values()]
 
 
-def _as_estimates(output: Output, centre: Node) -> Wanted:
+def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
+    uniform = uniform_for(output.result, centre, output.dtype, output.ulps, output.deviations, kernel.machine)
+    margin = Margin(output.deviations, output.ulps, uniform)
+
     def write(box: Box, x: Estimate, ends: Ends | None = None) -> None:
-        output.write(box, outcome(x, output.dtype, output.deviations, output.ulps, ends))
+        output.write(box, outcome(x, output.dtype, margin, ends))
 
     def take_ends(box: Box, results: list[Estimate], _: Walker) -> None:
         x, low, high = results
@@ -110,7 +114,8 @@ def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
     write_table = output.write_ranks(*found)
     return [
         Wanted(
-            [centre], lambda box, results, _: output.write(box, outcome(Estimate(results[0].value), output.dtype, 0))
+            [centre],
+            lambda box, results, _: output.write(box, outcome(Estimate(results[0].value), output.dtype, Margin())),
         ),
         Wanted([kernel.forms(found[0]).stored], lambda box, results, _: write_table(box, results[0].value)),
     ]
@@ -130,12 +135,12 @@ def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
     codes, of_every_code = found
     tables: list[Outcome] = []
     small = replace(output, write=lambda _, table: tables.append(table))
-    run([_as_estimates(small, *kernel.outputs([of_every_code], [output.dtype]))], kernel.machine, crew)
+    (centre,) = kernel.outputs([of_every_code], [output.dtype])
+    run([_as_estimates(small, centre, kernel)], kernel.machine, crew)
     (table,), output.has_jumps = tables, small.has_jumps
 
     def take(box: Box, results: list[Estimate], _: Walker) -> None:
         places = results[0].value.astype(np.intp)
-        words = None if table.words is None else table.words.take(places, mode="wrap")
-        output.write(box, Outcome(table.codes.take(places, mode="wrap"), words))
+        output.write(box, table.moved(lambda each: each.take(places, mode="wrap")))
 
     return Wanted([codes], take)

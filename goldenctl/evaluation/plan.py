@@ -82,12 +82,12 @@ class _Planner:
         self._passes: dict[Node, float] = {}  # to make one element from what is stored
         self._largest: dict[Node, int] = {}  # the largest array that making it whole would hold
         self._demands: dict[Node, dict[object, _Demand]] = {}
-        self._has_blocks = any("is_block" in node.params for node in self._nodes)
+        self._has_bands = any("band" in node.params for node in self._nodes)
         self._survey(known)
 
     def _survey(self, known: Collection[Node]) -> None:
         """A matmul wants tiles of its own, so what it takes and gives is stored if that is small."""
-        products = [node for node in self._nodes if node.op == "matmul" and "is_block" not in node.params]
+        products = [node for node in self._nodes if node.op == "matmul"]
         small = {node: LARGEST_TILE for node in products if node not in self._requested}
         for a, b in (pair for node in products for pair in (node.args, node.args[::-1])):
             small[a] = _BESIDE_WEIGHTS * LARGEST_TILE if b.size > LARGEST_TILE else LARGEST_TILE
@@ -197,7 +197,7 @@ class _Planner:
             slice((size // step - 1) * step, size // step * step)
             for size, step in zip(roots[0].shape, tile, strict=True)
         )
-        boxes = {root: [last if self._has_blocks else whole(tile)] for root in roots}
+        boxes = {root: [last if self._has_bands else whole(tile)] for root in roots}
         pending = sorted((-root.number, root) for root in boxes)
         while pending:
             node = heapq.heappop(pending)[1]

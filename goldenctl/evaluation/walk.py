@@ -16,7 +16,7 @@ from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, relative_to, vol
 Request = tuple[Node, Box]
 Observer = Callable[[Node, Box, Estimate], None]
 
-TILE = 2 * BLOCK  # Smaller tiles fit the cache better, but then threads queue for the interpreter lock.
+TILE = 4 * BLOCK  # Smaller tiles fit the cache better, but then threads queue for the interpreter lock.
 LARGEST_TILE = 8 * BLOCK
 _BOXES_COMPARED = 4
 _NEGLIGIBLE = 4096  # elements that take less time than starting a step does

@@ -4,7 +4,7 @@ The NumPy code is the only definition. A loop gives the same bits, and whatever 
 """
 
 from goldenctl.fusing import fused
-from goldenctl.fusing.fused import Fused
+from goldenctl.fusing.fused import Fused, FusedScans
 from goldenctl.fusing.tracing import as_array, looked_up
 
-__all__ = ["Fused", "as_array", "fused", "looked_up"]
+__all__ = ["Fused", "FusedScans", "as_array", "fused", "looked_up"]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from goldenctl.fusing.tracing import NotTraceable, Trace, Traced
+from goldenctl.fusing.tracing import SCANS, NotTraceable, Trace, Traced
 
 if TYPE_CHECKING:
     from goldenctl.fusing.program import Arrays, Geometry, Program
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 SMALLEST = 1 << 15  # elements. For fewer, NumPy is as quick as finding the loop.
 # These are in passes over one element, of which NumPy makes two or three in a nanosecond.
-COST_OF_A_LOOP, COST_OF_AN_INSTRUCTION, COST_OF_LOADING = 8_000_000, 100_000, 60_000_000
+COST_OF_A_LOOP, COST_OF_AN_INSTRUCTION, COST_OF_LOADING = 8_000_000, 100_000, 200_000_000
 _MOST_VARIANTS, _MOST_KINDS, _MOST_OPERANDS = 12, 256, 32
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 2, 64
 _SPENT: Counter[int] = Counter()  # by program. Cases that differ only in their sizes share one.
@@ -66,6 +66,8 @@ class Fused(Generic[Arguments, Result]):
     Its other arguments must be hashable. It returns arrays of the whole shape and constants, perhaps in tuples.
     """
 
+    scans = False
+
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         self._function: Callable[..., Result] = function
         self._kinds: dict[Hashable, _Kind] = {}
@@ -80,7 +82,7 @@ class Fused(Generic[Arguments, Result]):
         from goldenctl.fusing.program import Geometry  # Small cases never load this.
 
         arrays = [each for each in args if _varies(each)]
-        geometry = Geometry.of(arrays) if len(arrays) <= _MOST_OPERANDS else None
+        geometry = Geometry.of(arrays, self.scans) if len(arrays) <= _MOST_OPERANDS else None
         if geometry is None:
             return self._function(*args)
         per_row = tuple(place for place, strides in enumerate(geometry.strides) if not strides[-1])
@@ -139,7 +141,15 @@ class Fused(Generic[Arguments, Result]):
             return _Place(len(results) - 1)
 
         form = _mapped(self._function(*given), placed)
+        if not self.scans and any(step.op in SCANS for step in trace.steps):
+            raise NotTraceable
         return _Variant(Program(trace, results, per_row), form)
+
+
+class FusedScans(Fused[Arguments, Result]):
+    """The function may also take running sums and maxima along its last axis. NumPy holds the interpreter lock for those."""
+
+    scans = True
 
 
 def _run(program: "Program", arrays: "Arrays", geometry: "Geometry") -> Any:

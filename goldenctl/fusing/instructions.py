@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.fusing.tracing import BOOL, Step
+from goldenctl.fusing.tracing import BOOL, SCANS, Step
 
 _ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _ON_BITS = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
@@ -23,7 +23,7 @@ _PREDICATES = {
 }
 _CHOOSING = {"maximum": "greater", "fmax": "greater", "minimum": "less", "fmin": "less"}
 _OF_ANY = {"array", "constant", "convert", "bits", "where", *_PREDICATES}
-_OF_FLOATS = {*_INTRINSICS, *_CHOOSING, "square", "negative", "isnan", "isinf", "isfinite", "signbit"}
+_OF_FLOATS = {*_INTRINSICS, *_CHOOSING, *SCANS, "square", "negative", "isnan", "isinf", "isfinite", "signbit"}
 _OF_INTEGERS = {*_CHOOSING, "square", "negative", "absolute", "invert", "left_shift", "right_shift"}
 _OTHERS = {"f": _OF_FLOATS, "i": _OF_INTEGERS, "u": _OF_INTEGERS, "b": {"invert"}}
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.fusing.instructions import Value, Writer, element_type
-from goldenctl.fusing.tracing import BOOL, Step
+from goldenctl.fusing.tracing import BOOL, SCANS, Step
 
 WIDTH = 16  # elements at a time. The last ones of a row overlap those before them, so a row must be this long.
 _FLAGS, _BYTES = np.dtype(np.uint32), np.dtype(np.uint8)
@@ -39,6 +39,7 @@ br label %body
 body:
 %start = phi i64 [0, %row], [%next_start, %body]
 %flags = phi {flags} [%row_flags, %row], [%new_flags, %body]
+{carried}
 %i = call i64 @llvm.smin.i64(i64 %start, i64 %last)
 {body}
 %next_start = add i64 %start, {width}
@@ -57,7 +58,7 @@ ret i32 %broken
 class _LoopWriter(Writer):
     def __init__(self, width: int) -> None:
         super().__init__(width)
-        self.blocks: dict[str, list[str]] = {"entry": [], "row": [], "body": []}
+        self.blocks: dict[str, list[str]] = {"entry": [], "row": [], "carried": [], "body": []}
         for axis in range(3):
             self.blocks["entry"].append(f"%size{axis} = add i64 {self._from_table(axis)}, 0")
 
@@ -93,6 +94,14 @@ class _LoopWriter(Writer):
             f"store {self.typed(self.convert(x, _BYTES) if x.dtype == BOOL else x)}, ptr {pointer}, align 1"
         )
 
+    def scan(self, step: Step, x: Value) -> Value:
+        """It starts from the value that changes nothing. That of a sum is -0, since 0 + -0 is 0."""
+        op, carried = SCANS[step.op], self.blocks["carried"]
+        start, before = self.constant(-0.0 if op == "add" else -np.inf, x.dtype), f"%before{len(carried)}"
+        after = self.step(step._replace(op=op), [Value(before, x.dtype), x])
+        carried.append(f"{before} = phi {self.type(x.dtype)} [{start.name}, %row], [{after.name}, %body]")
+        return after
+
     def text(self, guards: Sequence[Value]) -> str:
         self.lines, flags = self.blocks["body"], Value("%flags", _FLAGS)
         for bit, truths in enumerate(guards):
@@ -113,10 +122,16 @@ def loop_text(
 ) -> str:
     """All are places of steps. `per_row` are the arrays that do not change along a row, nor does what is made of them."""
     is_narrow = all(step.dtype.itemsize <= 4 for step in steps.values())
-    writer, values, of_rows = _LoopWriter(WIDTH if is_narrow else WIDTH // 2), dict[int, Value](), set(per_row)
+    has_scans = any(step.op in SCANS for step in steps.values())
+    writer = _LoopWriter(1 if has_scans else WIDTH if is_narrow else WIDTH // 2)
+    values, of_rows = dict[int, Value](), set(per_row)
     for place, step in steps.items():
         if place in reads:
             values[place] = writer.load(reads.index(place), step.dtype, place in per_row)
+            continue
+        if step.op in SCANS:
+            writer.lines = writer.blocks["body"]
+            values[place] = writer.scan(step, values[step.args[0]])
             continue
         if of_rows.issuperset(step.args):
             of_rows.add(place)

@@ -25,7 +25,7 @@ class Geometry:
     strides: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, arrays: Arrays) -> "Geometry | None":
+    def of(cls, arrays: Arrays, keeps_rows: bool) -> "Geometry | None":
         """None unless rows are long, and every array is in row-major order. Only then are NumPy's results so too."""
         shape = np.broadcast(*arrays).shape
         padded = [
@@ -33,12 +33,13 @@ class Geometry:
             for x in arrays
         ]
         axes: list[tuple[int, tuple[int, ...]]] = []
-        for size, strides in zip(shape, zip(*padded, strict=True), strict=True):
-            if axes and axes[-1][1] == tuple(size * stride for stride in strides):
+        for axis, (size, strides) in enumerate(zip(shape, zip(*padded, strict=True), strict=True)):
+            may_merge = axes and not (keeps_rows and axis == len(shape) - 1)
+            if may_merge and axes[-1][1] == tuple(size * stride for stride in strides):
                 axes[-1] = axes[-1][0] * size, strides
             elif size > 1:
                 axes.append((size, strides))
-        if not 0 < len(axes) <= 3 or axes[-1][0] < loops.WIDTH:
+        if not 0 < len(axes) <= 3 or axes[-1][0] < loops.WIDTH or (keeps_rows and shape[-1] == 1):
             return None
         sizes, by_axis = zip(*[(1, (0,) * len(arrays))] * (3 - len(axes)), *axes, strict=True)
         by_array = tuple(zip(*by_axis, strict=True))

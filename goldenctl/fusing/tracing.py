@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 TESTS = ("isnan", "isinf", "isfinite", "signbit")
 _LOGICAL = {f"logical_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")} | {"logical_not": "invert"}
+SCANS = {"running_add": "add", "running_maximum": "maximum"}  # along the last axis
 BOOL = np.dtype(bool)
 
 
@@ -25,7 +26,7 @@ class NotTraceable(Exception):
 
 
 class Step(NamedTuple):
-    """`args` are the places of earlier steps. `op` is a ufunc's name, or array, constant, convert, bits, where or call."""
+    """`args` are the places of earlier steps. `op` is a ufunc's name, a scan's, or array, constant, convert, bits, where or call."""
 
     op: str
     args: tuple[int, ...]
@@ -96,6 +97,11 @@ class Traced(NDArrayOperatorsMixin):
         self._memory.place, self._memory.dtype = self._trace.place(new, self.dtype), self.dtype
         return self
 
+    def _scanned(self, ufunc: np.ufunc) -> "Traced":
+        if self.dtype.kind != "f" or self.shape[-1] == 1:
+            raise NotTraceable
+        return self._new(f"running_{ufunc.__name__}", [self], self.dtype, ufunc.accumulate(self.sample, -1))
+
     def looked_up(self, table: NDArray[Any]) -> "Traced":
         take = partial(table.take, mode="wrap")
         return Traced(self._trace, take(self.sample), self._trace.add("call", [self.place()], table.dtype, take))
@@ -109,6 +115,8 @@ class Traced(NDArrayOperatorsMixin):
         raise NotTraceable
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+        if method == "accumulate" and f"running_{ufunc.__name__}" in SCANS and options == {"axis": -1}:
+            return self._scanned(ufunc)
         if method != "__call__" or ufunc.nout != 1 or ufunc.signature or options.keys() - {"dtype"}:
             raise NotTraceable
         samples, name = [*map(_sample, inputs)], ufunc.__name__

@@ -85,7 +85,7 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
         elif each.spec.size and is_all_zeros(each.golden):
             warnings.append(f"a dump of zeros would pass for {name}")
             void.append(name)
-        targets[name] = target
+        targets[name] = replace(target, is_judgeable=name not in void)
     return Evaluation(targets, formula, warnings, void, unjudgeable)
 
 

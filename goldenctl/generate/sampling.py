@@ -229,4 +229,4 @@ def fill(target: View, given: Input, key: int, crew: Crew) -> None:
         target.write(box, codes.reshape(extents(box)))
 
     with _reader(given, dtype, target.shape, key) as read:
-        crew.map(write, runs(target.shape, 2 * BLOCK * 8 // max(dtype.bits, 8)))
+        crew.map(write, runs(target.shape, 4 * BLOCK * 8 // max(dtype.bits, 8)))

@@ -20,7 +20,7 @@ _FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
 
 
 def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
-    if root.obstacle(job.name):
+    if not os.path.lexists(os.path.join(root.path, job.name)) or root.obstacle(job.name):
         return "missing", None, None
     reason, marker = job.staleness(root)
     if reason and not (marker or root.folder(job.name).is_claimed() or root.is_being_written(job.name)):

@@ -64,9 +64,13 @@ class Operator:
         return parameters_of(self.formula)
 
     @cached_property
+    def _own_arguments(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.formula).parameters
+
+    @cached_property
     def input_names(self) -> list[str]:
         """The formula's arguments that stand before `*` and have no default but None."""
-        own = inspect.signature(self.formula).parameters.values()
+        own = self._own_arguments.values()
         names = [
             each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD and each.default in (each.empty, None)
         ]
@@ -74,7 +78,7 @@ class Operator:
 
     def names_for(self, count: int) -> list[str]:
         """Of that many inputs in order. A formula's `**indices` are index0, index1 and so on, and others x1, x2."""
-        own = inspect.signature(self.formula).parameters
+        own = self._own_arguments
         more = range(count - len(self.input_names))
         if "indices" in own and own["indices"].kind is inspect.Parameter.VAR_KEYWORD:
             return [*self.input_names, *(f"index{place}" for place in more)]

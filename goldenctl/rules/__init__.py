@@ -1,7 +1,19 @@
 """The primitives: for each, how it gives values and the variances of a right kernel's errors."""
 
-from goldenctl.rules import casts, indexing, matmul, moves, ordering, smooth, steps, sums
+from goldenctl.rules import casts, indexing, matmul, moves, ordering, products, scans, smooth, steps, sums
 from goldenctl.rules.primitive import PRIMITIVES
 
 # The modules are imported for the primitives that they register.
-__all__ = ["PRIMITIVES", "casts", "indexing", "matmul", "moves", "ordering", "smooth", "steps", "sums"]
+__all__ = [
+    "PRIMITIVES",
+    "casts",
+    "indexing",
+    "matmul",
+    "moves",
+    "ordering",
+    "products",
+    "scans",
+    "smooth",
+    "steps",
+    "sums",
+]

@@ -20,6 +20,7 @@ from goldenctl.tensors.dtypes import Array, carrier
 _SHORTEST_SEGMENT = 64
 _PANEL = 4 * BLOCK
 _ALL, _SAMPLED_LINES = slice(None), 8
+_FEWEST_LINES = 48  # Of fewer, a sample would be too large a part.
 # A random walk strays x times its rss beyond its ends with odds of exp(-2x²). Its mean excess is below a half.
 _FURTHEST_BY_CHANCE, _USUAL_EXCESS = 3.5, 0.5
 # Tensor cores truncate their accumulator, at most once per 8 products. Each time loses about one roundoff of the
@@ -36,13 +37,22 @@ _SPREADS_PER_STEP = 3
 _ONE_SIGN = 1 / 4  # v² / (K rss²) is 0.56 for products of uniform positive numbers, and about 1/K for mixed signs.
 
 
+def _terms(node: Node, box: Box) -> slice:
+    return node["band"].terms(box[-2]) if "band" in node.params else slice(0, node.args[0].shape[-1])
+
+
+def _depth(task: Task) -> int:
+    terms = _terms(task.node, task.box)
+    return terms.stop - terms.start
+
+
 def _needs(node: Node, box: Box) -> list[Box]:
     def own(x: Node, *last: slice) -> Box:
         batch = box[len(box) - x.ndim : -2]
         return (*(ONE if size == 1 else side for side, size in zip(batch, x.shape, strict=False)), *last)
 
-    depth = slice(0, node.args[0].shape[-1])
-    return [own(node.args[0], box[-2], depth), own(node.args[1], depth, box[-1])]
+    terms = _terms(node, box)
+    return [own(node.args[0], box[-2], terms), own(node.args[1], terms, box[-1])]
 
 
 def panel_height(boxes: list[Box], depth: int, elements: int = _PANEL) -> int:
@@ -52,11 +62,11 @@ def panel_height(boxes: list[Box], depth: int, elements: int = _PANEL) -> int:
 
 def _panels(task: Task, elements: int = _PANEL) -> Iterator[tuple[Estimate, Estimate]]:
     left, right = boxes = _needs(task.node, task.box)
-    depth = left[-1].stop
+    terms, depth = left[-1], _depth(task)
     height = ceil_div(depth, ceil_div(depth, panel_height(boxes, depth, elements)))
-    for start in range(0, depth, height):
+    for start in range(terms.start, terms.stop, height):
         task.machine.checkpoint()
-        part = slice(start, min(start + height, depth))
+        part = slice(start, min(start + height, terms.stop))
         yield task.read(0, with_axis(left, -1, part)), task.read(1, with_axis(right, -2, part))
 
 
@@ -142,7 +152,7 @@ class _Walk:
 
 def _accumulate(task: Task, walks: list[_Walk], finite_only: bool = False) -> _Sums:
     """With one walk, that walk has the values."""
-    depth, sums = task.node.args[0].shape[-1], _Sums()
+    depth, sums = _depth(task), _Sums()
     for pair in _panels(task):
         a, b = (Estimate(finite(x.value), x.variance) for x in pair) if finite_only else pair
         for walk in walks:
@@ -161,8 +171,8 @@ def _summed(task: Task, finite_only: bool = False) -> tuple[_Sums, Array | None]
 
     The sample of a large product has some elements of every row and of every column.
     """
-    depth, (rows, columns) = task.node.args[0].shape[-1], extents(task.box)[-2:]
-    if min(rows, columns) >= LARGE and depth > _SHORTEST_SEGMENT:
+    depth, (rows, columns) = _depth(task), extents(task.box)[-2:]
+    if min(rows, columns) >= _FEWEST_LINES and rows * columns >= LARGE**2 and depth > _SHORTEST_SEGMENT:
         some_rows, some_columns = (slice(None, None, size // _SAMPLED_LINES) for size in (rows, columns))
         walks = [_Walk(depth, rows=some_rows), _Walk(depth, columns=some_columns)]
         sums = _accumulate(task, walks, finite_only)
@@ -221,7 +231,7 @@ def _variance(
 
 
 def _float_product(task: Task) -> Estimate:
-    depth, (sums, peak) = task.node.args[0].shape[-1], _summed(task)
+    depth, (sums, peak) = _depth(task), _summed(task)
     value = np.add(sums.of["value"], 0.0, out=sums.of["value"])
     if not np.isfinite(value).all():
         sums, peak = _summed(task, finite_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, Machine
@@ -78,3 +78,20 @@ def whole_lines(node: Node, box: Box) -> Box:
 
 def lines_of_operand(node: Node, box: Box) -> list[Box]:
     return [whole_lines(node.args[0], box)]
+
+
+@dataclass(frozen=True)
+class Band:
+    """For each block of rows, the range of terms outside which a mask has made them all neutral."""
+
+    ROWS: ClassVar[int] = 128
+    starts: tuple[int, ...]
+    stops: tuple[int, ...]
+
+    @property
+    def is_whole(self) -> bool:
+        return len({*self.starts}) == len({*self.stops}) == 1 and self.starts[0] == 0
+
+    def terms(self, rows: slice) -> slice:
+        blocks = slice(rows.start // self.ROWS, (rows.stop - 1) // self.ROWS + 1)
+        return slice(min(self.starts[blocks]), max(self.stops[blocks]))

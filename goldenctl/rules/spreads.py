@@ -45,7 +45,7 @@ def _product(left: Array, right: Array) -> Array:
 
 
 @Fused
-def _with_own(squares: Array, variances: Array, own: float) -> Array:
+def _with_own(squares: Array, variances: Array, own: Array) -> Array:
     return squares * own + variances
 
 
@@ -57,7 +57,7 @@ def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
     weights = b.sum(-1, keepdims=True)
     of_squares, inherited = a @ weights, of_a @ weights
     share = np.nan_to_num(of_squares / (inherited + own * of_squares), nan=1 / own)
-    both = _product(_with_own(a, of_a, own), b)
+    both = _product(_with_own(a, of_a, np.array([own])), b)
     squares = both * share
     return squares, np.multiply(both, np.maximum(1 - own * share, 0), out=both)
 

@@ -53,11 +53,17 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
         is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
         return np.where(is_flushed, np.maximum(room, np.abs(pair.golden)), room)
 
-    def measure(pair: Pair) -> Array:
-        """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
-        reach, error = allowance.reach_of(pair.stored(), dtype), pair.float_error()
+    def reach_of(pair: Pair) -> Array:
+        if verdict.uniform:
+            return verdict.uniform.reach(pair.golden, dtype)
+        reach = allowance.reach_of(pair.stored(), dtype)
         if verdict.unjudged or verdict.ignored:
             reach[np.isnan(reach)] = np.inf
+        return reach
+
+    def measure(pair: Pair) -> Array:
+        """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
+        reach, error = reach_of(pair), pair.float_error()
         scale = spacing(pair.golden, dtype)
         scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
         usage = error / np.maximum(scale, reach, out=scale)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.uniform import Uniform
 
 # "interval" is format 1's. "dtype" means nothing: the golden has no formula behind it.
 Basis = Literal["equal", "variance", "interval", "ranks", "dtype"]
@@ -13,6 +14,7 @@ Basis = Literal["equal", "variance", "interval", "ranks", "dtype"]
 class Verdict:
     basis: Basis = "dtype"
     table: TensorSpec | None = None  # the allowance or the ranks
+    uniform: Uniform | None = None  # in place of a table
     rank_axis: int | None = None
     unjudged: int = 0
     ignored: int = 0  # elements that the formula has marked as nobody's concern

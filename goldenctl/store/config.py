@@ -17,6 +17,7 @@ from goldenctl.store.documents import FORMAT, ours, read_document
 from goldenctl.tensors.dtypes import HF32, DType
 from goldenctl.tensors.layouts import Layout, default_c0
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.uniform import Uniform
 
 if TYPE_CHECKING:
     from goldenctl.catalog.case import Case
@@ -43,8 +44,10 @@ _FIGURES = {
     "estimated": int,
     "deviations": float,
     "rms_limit": float,
+    "flushes": bool,
+    "grew_at": str,
+    "unordered_by": str,
 }
-_FIGURES |= {"flushes": bool, "grew_at": str, "unordered_by": str}
 
 
 def _as_json(value: Any) -> Any:
@@ -74,10 +77,10 @@ def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]
         "dtype": HF32.name if spec.dtype is HF32 else None,
     }
     if verdict:
-        table = verdict.table and _tensor(verdict.table)
-        details.update(
-            {key: value or None for key, value in vars(verdict).items()}, table=table, rank_axis=verdict.rank_axis
-        )
+        details |= {key: value or None for key, value in vars(verdict).items()}
+        details["table"] = verdict.table and _tensor(verdict.table)
+        details["uniform"] = verdict.uniform and vars(verdict.uniform)
+        details["rank_axis"] = verdict.rank_axis
     return {key: value for key, value in details.items() if value is not None}
 
 
@@ -118,12 +121,18 @@ def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> T
     return TensorSpec(name, shape, dtype, relative_path("bin_file", tensor["bin_file"]), c0, padded, layout)
 
 
+def _uniform(numbers: Mapping[str, Any]) -> Uniform:
+    return Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
+
+
 def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
     basis = checked("basis", details.get("basis", "dtype"), Basis)
-    table = _spec(name, details["table"], {}) if basis in ("variance", "interval", "ranks") else None
+    uniform = _uniform(details["uniform"]) if basis == "variance" and "uniform" in details else None
+    has_table = basis in ("variance", "interval", "ranks") and uniform is None
+    table = _spec(name, details["table"], {}) if has_table else None
     figures = {key: checked(key, details[key], kind) for key, kind in _FIGURES.items() if key in details}
     require(basis != "variance" or (figures.get("deviations") and figures.get("rms_limit")), f"{name} has no limits")
-    return Verdict(basis, table, **figures)
+    return Verdict(basis, table, uniform, **figures)
 
 
 def read_config(folder: Path) -> Config | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from goldenctl.errors import GoldenctlError, did_you_mean
+from goldenctl.errors import GoldenctlError
 from goldenctl.parameters import REQUIRED, Sizes, checked
 from goldenctl.tables.cells import is_true, value_of
 from goldenctl.tensors.boxes import Shape
@@ -18,9 +18,7 @@ _DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")} 
 def dtype_named(name: str) -> DType:
     """PyPTO takes any other spelling, even "bfloat16", for float32. That is seldom what the row means."""
     if name not in _DTYPES:
-        raise GoldenctlError(
-            f"the dtype {name!r} is not one that both goldenctl and PyPTO know{did_you_mean(name, _DTYPES)}"
-        )
+        raise GoldenctlError(f"the dtype {name!r} is not one of those that can be read here: {', '.join(_DTYPES)}")
     return _DTYPES[name]
 
 
