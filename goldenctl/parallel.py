@@ -54,7 +54,7 @@ class Crew:
     """At most `jobs` running threads. A loop runs on its caller's thread and recruits idle ones."""
 
     def __init__(self, jobs: int = 1, progress: Progress | None = None) -> None:
-        self.progress = progress or Progress()
+        self.jobs, self.progress = jobs, progress or Progress()
         self._idle = threading.Semaphore(jobs - 1)
         self._stopped = threading.Event()
 

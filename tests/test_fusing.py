@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from goldenctl.fusing import Fused, fused, loops
+from goldenctl.fusing import Fused, FusedScans, fused, loops
 from goldenctl.fusing.program import Program
 
 FLOATS = [
@@ -138,6 +138,19 @@ def test_a_branch_follows_every_element_of_each_call(loops_run):
         x[1, 3] = odd_one
         np.testing.assert_array_equal(function(x), halved_if_large(x))
     assert len(loops_run) >= 6
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_scans_start_afresh_in_each_row(loops_run, dtype):
+    def scans(x):
+        return np.add.accumulate(x, axis=-1) + np.maximum.accumulate(np.abs(x), axis=-1)
+
+    rng = np.random.default_rng(2)
+    for x in (harsh(dtype, rng), rng.standard_normal((2, 3, 41)).astype(dtype), np.ones((80, 1), dtype)):
+        with np.errstate(all="ignore"):
+            np.testing.assert_array_equal(FusedScans(scans)(x), scans(x))
+            assert_same(scans, x)
+    assert len(loops_run) == 2
 
 
 def test_what_cannot_be_a_loop_runs_in_numpy(loops_run, monkeypatch):

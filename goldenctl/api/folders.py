@@ -26,10 +26,11 @@ def run_gen(
     debug: bool = False,
     progress: Progress | None = None,
     announce: Callable[[Workload], None] = lambda _: None,
+    may_fork: bool = False,
 ) -> list[Made]:
     root = Root(output)
     with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
-        run = Run(Root(output, work.spared), crew, force, debug)
+        run = Run(Root(output, work.spared), crew, force, debug, may_fork)
         return [*run.make(work.jobs, lambda: announce(work)), *work.broken]
 
 

@@ -58,9 +58,8 @@ def gen(
     request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime)
     started = time.perf_counter()
     with progress_bar("generating", quiet) as progress:
-        results = run_gen(
-            request, output, jobs, force, context.obj["debug"], progress, partial(_say_sources, quiet=quiet)
-        )
+        announce = partial(_say_sources, quiet=quiet)
+        results = run_gen(request, output, jobs, force, context.obj["debug"], progress, announce, may_fork=True)
     for made in results:
         for warning in made.warnings:
             tell(f"{made.name}: {warning}", "warning")

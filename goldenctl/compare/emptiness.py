@@ -1,5 +1,7 @@
 """How wide an allowance is. Where it is so wide that a pass would mean nothing, the output is an error."""
 
+import itertools
+
 import numpy as np
 
 from goldenctl.compare.scan import Zeros, zeros_would_pass
@@ -7,7 +9,7 @@ from goldenctl.compare.target import Target
 from goldenctl.standards.auto import auto
 from goldenctl.standards.derived import widest
 from goldenctl.standards.rule import Rule, Subject
-from goldenctl.tensors.boxes import ceil_div, runs
+from goldenctl.tensors.boxes import BLOCK, ceil_div, runs
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
 
@@ -31,8 +33,9 @@ def allowance_width(target: Target) -> float | None:
 
 
 def is_all_zeros(golden: View) -> bool:
-    """In short runs, since the first nearly always settles it."""
-    return not any(golden.values(box).any() for box in runs(golden.shape, _STRETCH * _STRETCHES))
+    """A short first run nearly always settles it."""
+    boxes = itertools.chain(itertools.islice(runs(golden.shape, _STRETCH), 1), runs(golden.shape, BLOCK))
+    return not any(golden.values(box).any() for box in boxes)
 
 
 def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:

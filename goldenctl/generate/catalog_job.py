@@ -29,6 +29,7 @@ class CatalogJob:
         words = 0 if is_exact else sum(spec.size for spec in self.outputs if spec.dtype.is_float)
         self.nbytes = sum(spec.nbytes for spec in case.specs) + allowance.WORD.nbytes(words)
         self.is_quick = self.nbytes < 4 * BLOCK
+        self.runs_only_our_code = case.op.dependencies is None
         self._origin: Origin = "shipped" if is_shipped else "catalog"
         self._key = ""
         # Known once it is built.

@@ -33,6 +33,7 @@ class Job(Protocol):
     outputs: list[TensorSpec]
     nbytes: int  # an estimate; 0 if there is none
     is_quick: bool  # too small to gain from a thread of its own
+    runs_only_our_code: bool  # and no plugin or script
 
     @property
     def case(self) -> Case | None:

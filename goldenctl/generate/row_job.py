@@ -22,6 +22,7 @@ class RowJob:
         self.inputs: list[TensorSpec] = first.inputs if first else []
         self.outputs: list[TensorSpec] = first.outputs if first else []
         self.nbytes, self.is_quick = (first.nbytes, first.is_quick) if first else (0, True)
+        self.runs_only_our_code = script is None
 
     def sources_in(self, root: Root) -> list[str]:
         return []

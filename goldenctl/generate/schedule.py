@@ -3,20 +3,24 @@
 import errno
 import os
 import shutil
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
 
 from goldenctl.errors import GoldenctlError, RefusedError, explain
 from goldenctl.generate.job import Job, Listed, Made, State
+from goldenctl.names import family_of
 from goldenctl.parallel import Crew
 from goldenctl.store.folder import Marker
 from goldenctl.store.root import HOME, BusyError, Root
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
+_MOST_FORKED_BYTES = 1 << 25  # A larger case spends its time in long calls, which threads can share.
+_FEWEST_FOR_A_FORK = 16
 
 
 def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
@@ -61,8 +65,22 @@ def _in_order(readers: dict[str, Job], root: Root) -> list[str]:
         raise GoldenctlError(f"these cases read each other's files: {', '.join(error.args[1][1:])}") from None
 
 
+def _work_of(jobs: Sequence[Job]) -> int:
+    return sum(job.nbytes + _FIXED_WORK for job in jobs)
+
+
+def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
+    """The cases that share a lock must take turns. The longest batch comes first."""
+    batches: dict[str, list[Job]] = {}
+    for job in jobs:
+        batches.setdefault(family_of(job.name), []).append(job)
+    return sorted(batches.values(), key=_work_of, reverse=True)
+
+
 class Run:
-    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool) -> None:
+    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool, may_fork: bool = False) -> None:
+        """`may_fork` is for a process that is goldenctl's own, where no other code has threads."""
+        self._may_fork = may_fork and sys.platform == "linux"
         self._root, self._crew, self._force, self._debug = root, crew, force, debug
         self._results: dict[str, Made] = {}
         self._busy: list[Job] = []
@@ -102,13 +120,37 @@ class Run:
                 self._root.folder(job.name).publish(marker)
 
     def _build_all(self, due: list[Job]) -> None:
-        self._crew.progress.total += sum(job.nbytes + _FIXED_WORK for job in due)
-        large = sorted((job for job in due if not job.is_quick), key=lambda job: -job.nbytes)
+        self._crew.progress.total += _work_of(due)
+        due = self._left_by_forks(due)
         # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
-        batches = [*([job] for job in large), [job for job in due if job.is_quick]]
+        batches = [*_by_lock([job for job in due if not job.is_quick]), [job for job in due if job.is_quick]]
         self._crew.map(self._build_batch, batches)
         busy, self._busy = self._busy, []
         self._crew.map(lambda job: self._build(job, wait=True), busy)
+
+    def _left_by_forks(self, due: list[Job]) -> list[Job]:
+        """Many small cases of built-in operators are shared among processes. Returns the cases still to be made."""
+        small = [job for job in due if job.nbytes < _MOST_FORKED_BYTES and job.runs_only_our_code]
+        batches, count = _by_lock(small), min(self._crew.jobs, len(small) // _FEWEST_FOR_A_FORK)
+        if not self._may_fork or min(count, len(batches)) < 2:
+            return due
+        from goldenctl.generate import forks, making  # noqa: F401  Each process would load `making` again.
+
+        shares: list[list[Job]] = [[] for _ in range(min(count, len(batches)))]
+        for turn, batch in enumerate(batches):
+            shares[turn % len(shares)] += batch
+        left = {job.name: job for job in due}
+        with closing(forks.in_forks(self._made_alone, shares)) as results:
+            for made in filter(None, results):
+                self._results[made.name] = made
+                self._crew.progress.finish(made.name, _work_of([left.pop(made.name)]))
+        return list(left.values())
+
+    def _made_alone(self, job: Job) -> Made | None:
+        """None if another process is writing the case."""
+        run = Run(self._root, Crew(), self._force, self._debug)
+        run._build(job, wait=False)
+        return None if run._busy else run._results[job.name]
 
     def _build_batch(self, batch: list[Job]) -> None:
         for job in batch:
@@ -129,7 +171,7 @@ class Run:
             except BusyError:
                 self._busy.append(job)
                 return
-        self._crew.progress.finish(job.name, job.nbytes + _FIXED_WORK)
+        self._crew.progress.finish(job.name, _work_of([job]))
 
     @contextmanager
     def _reporting(self, made: Made) -> Iterator[Made]:

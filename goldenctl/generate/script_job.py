@@ -28,7 +28,7 @@ class ScriptJob:
 
     op = "script"
     nbytes = 0
-    is_quick = False
+    is_quick = runs_only_our_code = False
     case = error = None
 
     def __init__(self, name: str, registration: Registration, seed: int, pool: Pool) -> None:

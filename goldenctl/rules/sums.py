@@ -111,7 +111,7 @@ def _drift(panels: Panels, largest: Array, length: int, is_finite: bool, dtype: 
     step = spacing(np.asarray(largest), dtype)
     drifts = np.zeros((_BINADES, *step.shape))
     for panel in panels:
-        terms = panel.value if is_finite else finite(panel.value)
+        terms = np.ascontiguousarray(panel.value if is_finite else finite(panel.value))
         for binade, losses in enumerate(_losses_by_binade(terms, step[..., None])):
             # Losses in different lanes, or early and late in the sum, meet different ulps and do not cancel.
             drift = np.abs(_lane_sums(losses)).sum(axis=-1, dtype=float)
