@@ -88,6 +88,8 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     is_file = golden.is_file()
     folder = (case_around(golden) or golden.parent) if is_file else golden
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
+    if not case.marker and not all(os.path.lexists(folder / file) for file in found):  # clean has been here since
+        raise case.incomplete()
     if is_file:
         roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
         pairing = _pairing(case, _roles(case, (), options), ())

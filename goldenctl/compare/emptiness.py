@@ -43,7 +43,7 @@ def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
     if 2 * verdict.unjudged > size:
-        cause = f"{verdict.unjudged:,} of its {size:,} elements have no bound on their error"
+        cause = f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
     elif target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
         return None
     else:

@@ -136,7 +136,7 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged
         _record(result, tally, rule, target)
         result.message = tally.objection(rule, spec.size) or ""
         if result.unjudged:
-            result.notes.append(f"{result.unjudged:,} elements are unjudged: no bound on their error exists")
+            result.notes.append(f"{result.unjudged:,} elements are unjudged: no allowance can be derived for them")
         if target.verdict.ignored:
             result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
         if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,6 +19,8 @@ MOST_BYTES = 32 << 20
 _ENDING = "_st_test_cases"
 _SUFFIXES = (".json", ".csv")  # The first wins, since the C++ test reads it.
 _MATMULS = ("Matmul", "BatchMatmul", "MatmulVerify", "BatchMatmulVerify")
+_SEPARATORS = ",;\t"  # Excel writes the second where a comma is the decimal sign.
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 Cells = Mapping[str, Any]
 
 
@@ -92,14 +95,26 @@ def _of_json(text: str) -> Iterator[Entry]:
             yield Entry(index, f"row {index} ({row.get('case_name')})", partial(Row.read, row))
 
 
+def _lines_of(text: str) -> list[tuple[int, list[str]]]:
+    """Those that hold something, with their numbers. The separator is the one that sets the column input_shape apart."""
+    for separator in _SEPARATORS:
+        lines = enumerate(csv.reader(io.StringIO(text, newline=""), delimiter=separator), 1)
+        filled = [(number, [cell.strip() for cell in line]) for number, line in lines if "".join(line).strip()]
+        if filled and "input_shape" in map(str.lower, filled[0][1]):
+            if separator != "," and (cell := next(filter(_DECIMAL_COMMA.fullmatch, _cells_in(filled)), None)):
+                raise GoldenctlError(f"{cell!r} may be one number or two: write a point, or put a list in brackets")
+            return filled
+    raise GoldenctlError("its first row must name the columns, such as input_shape")
+
+
+def _cells_in(lines: list[tuple[int, list[str]]]) -> Iterator[str]:
+    return (cell for _, line in lines for cell in line)
+
+
 def _of_csv(text: str, operation: str) -> Iterator[Entry]:
     """PyPTO drops a row that is not enabled before it counts."""
-    lines = enumerate(csv.reader(io.StringIO(text, newline="")), 1)
-    filled = [(number, [cell.strip() for cell in line]) for number, line in lines if "".join(line).strip()]
-    header = filled[0][1] if filled else []
-    require(
-        "input_shape" in header, "its first row must name the columns, such as input_shape, with commas between them"
-    )
+    filled = _lines_of(text)
+    header = [name.lower() for name in filled[0][1]]
     rows = [(number, dict.fromkeys(header, "") | dict(zip(header, line, strict=False))) for number, line in filled[1:]]
     enabled = [(value_of(cells.get("case_index")), (number, cells)) for number, cells in rows if _is_enabled(cells)]
     for index, (number, cells) in enumerate(_in_order(enabled)):

@@ -55,10 +55,11 @@ class Row:
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Row":
         inputs, outputs = ([*map(Described.read, given[side])] for side in ("input_tensors", "output_tensors"))
-        return cls(inputs, outputs, {"view_shape": given.get("view_shape"), **(given.get("params") or {})})
+        columns = {"view_shape": given.get("view_shape"), **(given.get("params") or {})}
+        return cls(inputs, outputs, {name.lower(): value for name, value in columns.items()})
 
     def get(self, column: str, default: Any = REQUIRED) -> Any:
-        value = value_of(self.columns.get(column))
+        value = value_of(self.columns.get(column.lower()))
         if value is None and default is REQUIRED:
             raise GoldenctlError(f"the column {column} is missing or empty")
         return default if value is None else value

@@ -23,7 +23,7 @@ VERDICTS = {
 
 @pytest.fixture
 def old(tmp_path):
-    return Project(shutil.copytree(REPOSITORY / "tests/format_1", tmp_path / "old"))
+    return Project(shutil.copytree(REPOSITORY / "tests/store/format_1", tmp_path / "old"))
 
 
 def status(old, name, place=0, step=0):

@@ -10,7 +10,7 @@ import goldenctl
 from benchmarks.trials import as_torch
 from goldenctl.ops import builtin_operators
 from tests.helpers import SIZES_OF_TILES, passes, tree
-from tests.test_serving import CASES as SERVING_CASES
+from tests.ops.test_serving import CASES as SERVING_CASES
 
 
 def rotary(x, cos, sin):

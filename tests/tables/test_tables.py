@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -170,6 +171,8 @@ def test_every_operation_names_an_operator():
         lambda text: text.replace("\n", "\r").rstrip().encode(),
         lambda text: text.replace("row1", "第二行").encode("gbk"),
         lambda text: text.replace("[4, 8]", "[4，8]").replace("case_name,", "case_name , ").encode(),
+        lambda text: re.sub(r'"[^"]*"|,', lambda found: ";" if found[0] == "," else found[0], text).encode(),
+        lambda text: text.replace("input_", "Input_").encode(),
     ],
 )
 def test_a_csv_as_people_save_it_gives_the_same_cases(project, saved):
@@ -265,7 +268,8 @@ def test_a_catalog_names_tables_and_may_replace_a_row(project):
     ("name", "text", "words"),
     [
         ("Add.csv", "input_shape", "must be named"),
-        ("Add_st_test_cases.csv", "a;input_shape;b", "commas"),
+        ("Add_st_test_cases.csv", "a;shape;b", "must name the columns"),
+        ("Add_st_test_cases.csv", "input_shape;scalar\n[4];0,5", "one number or two"),
         ("Add_st_test_cases.json", "[1]", "test_cases"),
     ],
 )
