@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verdicts hunts docs
+.PHONY: demo test lint bench verdicts lines hunts docs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,6 +33,9 @@ bench: .venv/installed-dev
 
 verdicts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.verdicts $(if $(RECORDINGS),--recordings "$(RECORDINGS)")
+
+lines: .venv/installed-dev
+	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 5
 
 hunts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.hunts

@@ -13,20 +13,24 @@ from goldenctl.compare.findings.explain import LAST_RESORTS, PATTERNS, PATTERNS_
 from goldenctl.standards.choice import STANDARDS
 from tests.helpers import ENVIRONMENT, REPOSITORY
 
-PAGES = sorted((REPOSITORY / "docs").glob("*.md"))
-BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = sorted((REPOSITORY / "docs").rglob("*.md"))
+BLOCK = re.compile(r"^```(sh|python|toml|csv)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return str(page.relative_to(REPOSITORY))
 
 
 def text(name):
     return (REPOSITORY / "docs" / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [page.name for page in PAGES if BLOCK.search(text(page.name))])
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(text(page))], ids=name_of)
 def test_examples_run(project, page):
     """A block that starts with a file's name is that file. The others are run, in order."""
     for language, code in BLOCK.findall(text(page)):
         if named := re.match(r"# (\S+\.\w+)\n", code):
-            project.write(named[1], code)
+            project.write(named[1], code.removeprefix(named[0]) if language == "csv" else code)
         else:
             command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             done = subprocess.run(
@@ -35,7 +39,7 @@ def test_examples_run(project, page):
             assert done.returncode == 0, code + done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "README.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *REPOSITORY.glob("*.md")], ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page

@@ -117,7 +117,7 @@ def figures(output: OutputResult) -> list[str]:
             f"{value:g} {name}" if name.startswith("times") else f"{name} = {value:g}"
             for name, value in output.smallest_passing.items()
         )
-        lines.append(f"smallest tolerance that would pass: {' or '.join(settings)}")
+        lines.append(f"smallest setting that would pass: {' or '.join(settings)}")
     elif output.status == "fail" and output.allowance_used is not None:
-        lines.append("no tolerance of this standard would pass it")
+        lines.append("no setting of this standard would pass it")
     return lines

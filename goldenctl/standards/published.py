@@ -131,7 +131,7 @@ def _limits(subject: Subject, standard: str) -> _Limits:
     for limits in _LIMITS:
         if limits.dtype is dtype:
             return limits
-    raise GoldenctlError(f"the {standard} standard sets no tolerance for {dtype}")
+    raise GoldenctlError(f"the {standard} standard has no numbers for {dtype}")
 
 
 def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Rule:

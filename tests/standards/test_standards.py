@@ -211,7 +211,7 @@ def test_hf32_and_fp8_at_their_thresholds(dtype, t, floor, rtol, atol, cap, thre
 
 @pytest.mark.parametrize("standard", ["mixed", "mixed-ttk", "mere"])
 def test_a_dtype_that_a_table_lacks_is_refused(standard):
-    with pytest.raises(goldenctl.GoldenctlError, match="no tolerance for float64"):
+    with pytest.raises(goldenctl.GoldenctlError, match="no numbers for float64"):
         passes(np.ones(3), np.ones(3), standard=standard)
 
 
