@@ -103,7 +103,8 @@ def trials(formulas, case, dtype, most, seed):
     for mutant, results in (each for found in by_kind for each in itertools.islice(found, most)):
         started = time.perf_counter()
         finding = first_finding(goldenctl.judge(results, reference))
-        story = f"{case.name} {dtype} line {mutant.line}: {mutant.before[-60:]} -> {mutant.after} => {finding and (finding.line, finding.kind, finding.message)}"
+        said = finding and (finding.line, finding.kind, finding.message)
+        story = f"{case.name} {dtype} line {mutant.line}: {mutant.before[-60:]} -> {mutant.after} => {said}"
         took, found = time.perf_counter() - started, outcome(finding, mutant.line)
         there = (each for each in candidates if found == "wrong" and each.line == finding.line)
         if any(

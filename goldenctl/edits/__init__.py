@@ -9,6 +9,7 @@ from goldenctl.edits import (
     folds,
     formats,
     integers,
+    lines,
     masks,
     pairing,
     reading,
@@ -21,7 +22,13 @@ from goldenctl.edits.outline import Site
 Family = Callable[[Site], Iterable[Hypothesis]]
 
 # Nearly any edit can give zeros or NaN. These do so for a reason that lies in the inputs.
-OF_CONSTANT_RESULTS: tuple[Family, ...] = (folds.padding, formats.overflows, softmax.overflows, curves.overflows)
+OF_CONSTANT_RESULTS: tuple[Family, ...] = (
+    folds.padding,
+    formats.overflows,
+    softmax.overflows,
+    curves.overflows,
+    arithmetic.guards,
+)
 # A search tries each round at every site, and may stop after any round.
 ROUNDS: tuple[tuple[Family, ...], ...] = (
     (
@@ -46,6 +53,8 @@ ROUNDS: tuple[tuple[Family, ...], ...] = (
         formats.modes,
         reading.transposed,
         reading.skipped_calls,
+        lines.values_read,
+        lines.shared_constants,
         arrangement.axes,
         arrangement.pieces,
         arrangement.slices,
@@ -53,6 +62,7 @@ ROUNDS: tuple[tuple[Family, ...], ...] = (
     ),
     (
         sums.ranges,
+        folds.recurrences,
         arithmetic.factors,
         reading.inputs,
         integers.off_by_one,

@@ -6,7 +6,7 @@ from functools import partial
 
 from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand, with_item, with_op
 from goldenctl.edits.folds import TILES
-from goldenctl.edits.outline import Site, is_move
+from goldenctl.edits.outline import Site, is_move, is_per_row
 from goldenctl.edits.words import is_mean, number
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import moves, steps
@@ -46,7 +46,7 @@ def _again(place: int, node: Node) -> Node:
     return node.rebuilt([node, node.args[1]] if place else [node.args[0], node])
 
 
-def _filled(value: float) -> Change:
+def filled(value: float) -> Change:
     return lambda x: full(x.shape, value, x.dtype)
 
 
@@ -84,7 +84,7 @@ def _left_out_or_twice(site: Site) -> Iterator[Edit]:
     node = site.node
     for place, arg in enumerate(node.args):
         if scalar_of(arg) is None:
-            neutral = _filled(_NEUTRAL[node.op])
+            neutral = filled(_NEUTRAL[node.op])
             yield site.edit(f"{site.say(arg)} is left out of {site.say()}", on_operand(place, neutral))
             yield site.edit(f"{site.say(arg)} is applied twice in {site.say()}", partial(_again, place))
 
@@ -101,7 +101,7 @@ def _without_limits(node: Node) -> Node:
 
 def orders(site: Site) -> Iterator[Edit]:
     """Two steps that are done the other way round, as in (x + b) * g for x * g + b; or the two of a clamp, not at all."""
-    node = site.node
+    node = site.nodes[-1]  # The first pass of a loop may start from a constant.
     for place, arg in enumerate(node.args) if node.op in _NEUTRAL and not node.is_constant else ():
         inner = behind(arg, _CASTS)
         is_other = inner.op in _NEUTRAL and _NEUTRAL[inner.op] != _NEUTRAL[node.op] and inner.shape == node.shape
@@ -132,7 +132,9 @@ def _role(site: Site, value: float) -> str:
 
 
 def _constant_edit(site: Site, place: int, own: float, value: float) -> Edit:
-    node = site.node
+    node, made_at = site.node, site.node.args[place].place
+    if own == 0 and node.args[place].size > 1 and node.op in _NEUTRAL and made_at:
+        return site.edit(f"these zeros are {number(value)}", on_operand(place, filled(value)), place=made_at)
     if is_mean(node):
         words = "the sum is not divided by its count" if value == 1 else f"the mean divides by {value:.6g}, not {own:g}"
     elif value == _NEUTRAL.get(node.op):
@@ -145,7 +147,7 @@ def _constant_edit(site: Site, place: int, own: float, value: float) -> Edit:
         words = f"{_role(site, own)} is {number(value)}, not {number(own)}, in {site.say()}"
     kin = (own * own, -own, own - 1, own + 1, 2 * own, own / 2, *(own + -own % tile for tile in TILES))
     is_plain = value in kin or "/" in number(value) or float(f"{value:.{_PLAIN_DIGITS}g}") == value
-    changes = on_operand(place, _filled(value))
+    changes = on_operand(place, filled(value))
     return site.edit(words, changes, Odds.USUAL if is_plain else Odds.UNUSUAL)
 
 
@@ -156,7 +158,7 @@ def _guesses(op: str, own: float) -> list[float]:
         return [2 * own, own / 2, -own, *(_ROTARY_BASES if own >= min(_ROTARY_BASES) else ())]
     if op in ("multiply", "divide"):
         return [2 * own, 1, -own, own * own, *([own - 1, own + 1] if own == round(own) > 2 else [])]
-    return [2 * own, 0, -own, *([1000 * own] if abs(own) < _SMALL else [])]
+    return [2 * own, 0, -own, *([1000 * own, 10 * own, own / 10] if abs(own) < _SMALL else [])]
 
 
 def constants(site: Site) -> Iterator[Edit | Dial]:
@@ -171,11 +173,27 @@ def constants(site: Site) -> Iterator[Edit | Dial]:
         at = partial(_constant_edit, site, place, own)
         if not arg.dtype.is_float:
             yield from (at(value) for value in (own - 1, own + 1) if arg.dtype.min <= value <= arg.dtype.max)
+        elif node.op == "where" and is_per_row(node.args[0]) and node.place is None:
+            continue  # This is a built-in operator's special case, and no mask that its user knows of.
         elif node.op in ("where", "patch"):
             yield from (at(value) for value in dict.fromkeys((0, 1, -_LARGE, -math.inf, -own)) if value != own)
         elif math.isfinite(own):
             limits = (0, 1) if _is_epsilon(node, own) else (-math.inf, math.inf)
             yield Dial(at, own, _guesses(node.op, own), node.op == "divide" and place == 1, limits)
+
+
+def guards(site: Site) -> Iterator[Edit]:
+    """A special case, a floor or an epsilon keeps some rows from 0 / 0. A kernel may lack it."""
+    node = site.node
+    if node.is_constant or not node.dtype.is_float:
+        return
+    if node.op == "where" and is_per_row(node.args[0]):
+        for place in (place for place in (1, 2) if not node.args[place].is_constant):
+            words = f"there is no special case for {site.say(node.args[0])}, so that all rows are computed alike"
+            yield site.edit(words, partial(_kept, place))
+    for place, arg in enumerate(node.args):
+        if (value := scalar_of(arg)) is not None and _is_epsilon(node, value):
+            yield _constant_edit(site, place, value, 0)
 
 
 def scaled(factor: float) -> Change:

@@ -87,6 +87,15 @@ def _at_end(is_last: bool, node: Node) -> Node:
     return moves.patched(node.args[0], spans, node.args[1])
 
 
+def _moved_by(shift: int, node: Node) -> Node:
+    """Along each axis that has the room."""
+    (spans,) = node["places"]
+    moved = (range(span.start + shift, span.stop + shift, span.step) for span in spans)
+    pairs = zip(moved, spans, node.shape, strict=True)
+    fitting = tuple(new if new.start >= 0 and new[-1] < size else old for new, old, size in pairs)
+    return moves.patched(node.args[0], fitting, node.args[1])
+
+
 def pieces(site: Site) -> Iterator[Edit]:
     node = site.node
     if node.op != "patch" or node.is_constant:
@@ -103,6 +112,8 @@ def pieces(site: Site) -> Iterator[Edit]:
             yield site.edit(f"the padding {words}", partial(_padded_by, mode))
         for is_last, side in ((False, "after"), (True, "before")):
             yield site.edit(f"all the padding comes {side} the data", partial(_at_end, is_last))
+        for shift, more in ((1, "more"), (-1, "less")):
+            yield site.edit(f"there is one place {more} of padding before the data", partial(_moved_by, shift))
 
 
 def _from_the_start(axis: int, node: Node) -> Node:

@@ -167,7 +167,8 @@ def functions(site: Site) -> Iterator[Edit]:
 
 
 def overflows(site: Site) -> Iterator[Edit]:
-    for dtype in (FLOAT16, FLOAT32) if site.node.op == "tanh" else ():
+    # Where both fit, float32 is named, since what overflows it overflows float16 too.
+    for dtype in (FLOAT32, FLOAT16) if site.node.op == "tanh" else ():
         words = f"tanh(u) is made as (t - 1) / (t + 1), where t = exp(2u) overflows {dtype}"
         yield site.edit(words, partial(_overflowing_tanh, dtype))
 

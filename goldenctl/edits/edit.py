@@ -33,6 +33,7 @@ class Edit:
     fitted: int = 0  # how many numbers in it were read off the dump
     advice: str = ""  # a parameter of the case that makes this very edit
     is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
+    may_reshape: bool = False  # whether it changes the shapes of steps on purpose, and sees to their readers
 
     def applied(self, nodes: Sequence[Node]) -> dict[Node, Node]:
         """`nodes` is a whole graph, operands first. Gives the new version of each node that differs."""
@@ -51,7 +52,7 @@ class Edit:
                 continue
             rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
             new[node] = self.changes[node](rebuilt) if node in self.changes else rebuilt
-            if new[node].shape != node.shape:
+            if new[node].shape != node.shape and not self.may_reshape:
                 raise ValueError("this edit does not keep the step's shape")
         return new
 

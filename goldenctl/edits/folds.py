@@ -1,15 +1,16 @@
 """Reductions, scans and orders: of another kind, along another axis, or with padding among their terms."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, Odds, with_op, with_params
+from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_op, with_params
 from goldenctl.edits.outline import Outline, Site, spot_of
 from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
 from goldenctl.evaluation.patterns import behind, substituted
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, full
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules import PRIMITIVES
 
 _CONFUSED = {"sum": ("max",), "max": ("min", "sum"), "min": ("max",), "prod": ("sum",)}
@@ -67,7 +68,7 @@ def _other_axes(site: Site) -> Iterator[Edit]:
             is_of_softmax = any(is_softmax(reader) for fold in folds for reader in outline.readers[fold])
             text = f"the {'softmax' if is_of_softmax and len(folds) > 1 else _NAMES[node.op]} is taken {words}"
             if axes != own:
-                yield site.edit(text, _along(outline, folds, axes))
+                yield site.edit(text, _along(outline, folds, axes), may_reshape=True)
             if axes != own and _over(axes, node).size == node.size:
                 yield site.edit(text, dict.fromkeys(folds, partial(_in_its_place, axes)))
 
@@ -81,7 +82,8 @@ def reductions(site: Site) -> Iterator[Edit]:
         yield site.edit(f"it takes the {_NAMES[op]} of {terms}, not the {name}", with_op(op))
     if node.dtype.is_float and node.op != "prod":
         yield site.edit(f"it takes the mean of {terms}, not the {name}", lambda n: _averaged(with_op("sum")(n)))
-    yield site.edit(f"the {name} of {terms} is skipped", _along(site.outline, list(site.nodes), ()), Odds.UNUSUAL)
+    skipped = _along(site.outline, list(site.nodes), ())
+    yield site.edit(f"the {name} of {terms} is skipped", skipped, Odds.UNUSUAL, may_reshape=True)
     yield from _other_axes(site)
 
 
@@ -91,12 +93,27 @@ def _l1_norm(root: Node) -> Node:
     return substituted(root.args[0], total, total.rebuilt([magnitudes]))
 
 
+def _centred(total: Node) -> Node:
+    """The sum of the squares of x, once x has lost its mean."""
+    square = behind(total.args[0], UNSPOKEN)
+    x = square.args[0]
+    centred = x.then("subtract", _averaged(steps.reduce("sum", x, total["axes"], keepdims=True)))
+    return total.rebuilt([square.rebuilt([centred, centred])])
+
+
+def _sums_squares(node: Node) -> bool:
+    terms = behind(node.args[0], UNSPOKEN) if node.op == "sum" else node
+    return node.op == "sum" and terms.op == "multiply" and terms.args[0] is terms.args[1]
+
+
 def norms(site: Site) -> Iterator[Edit]:
     node, outline = site.node, site.outline
-    if node.op == "sqrt" and (total := behind(node.args[0], UNSPOKEN)).op == "sum":
-        terms = behind(total.args[0], UNSPOKEN)
-        if terms.op == "multiply" and terms.args[0] is terms.args[1]:
-            yield site.edit("the norm is the sum of magnitudes, not the root of the sum of squares", _l1_norm)
+    if node.op == "sqrt" and _sums_squares(behind(node.args[0], UNSPOKEN)):
+        yield site.edit("the norm is the sum of magnitudes, not the root of the sum of squares", _l1_norm)
+    if _sums_squares(node):
+        yield site.edit(
+            "the mean is subtracted before the squares are summed, as in a variance", _centred, Odds.UNUSUAL
+        )
     means = outline.descendants([node], lambda each: each.op in UNSPOKEN or is_mean(each)) if node.op == "sum" else []
     if any(reader.op == "subtract" for each in means[1:] for reader in outline.readers[each]):
         yield site.edit(f"the mean of {site.say(node.args[0])} is not subtracted", lambda n: full(n.shape, 0, n.dtype))
@@ -148,6 +165,20 @@ def scans(site: Site) -> Iterator[Edit]:
         yield site.edit("the scan runs along another axis", lambda n, axis=axis: steps.scan(n.op, n.args[0], axis))  # type: ignore[misc]
     for tile in (tile for tile in TILES if tile < node.shape[-1]):
         yield site.edit(f"the scan starts afresh every {tile} elements: the carry is lost", partial(_restarting, tile))
+
+
+def recurrences(site: Site) -> Iterator[Edit]:
+    """A loop that is worked out in chunks may start each from a state of zeros."""
+    nodes = site.nodes
+    if len(nodes) <= TILES[0] or PRIMITIVES[site.node.op].kind != "map":
+        return
+    for place, state in enumerate(nodes[2].args):
+        if nodes[1] not in ancestors([state], lambda node: node.args if node.number > nodes[1].number else ()):
+            continue
+        for tile, first in itertools.product((4, *TILES), (0, 1)):  # The first pass may have a site of its own.
+            if starts := nodes[tile - first :: tile]:
+                words = f"{site.say(state)} starts from zero again every {tile} passes: the state is not carried on"
+                yield site.edit(words, dict.fromkeys(starts, on_operand(place, lambda x: full(x.shape, 0, x.dtype))))
 
 
 def orders(site: Site) -> Iterator[Edit]:

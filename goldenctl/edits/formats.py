@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_op
-from goldenctl.edits.outline import Site, is_move
+from goldenctl.edits.outline import Site, is_move, line_of
 from goldenctl.graph import steps
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import finite
@@ -76,10 +76,6 @@ def _products(site: Site) -> Iterator[Edit]:
                 yield site.edit(words, changes, kind="precision", place=place, advice=advice)
 
 
-def _line_of(node: Node) -> object:
-    return node.place and (node.place.spot.listing, node.place.spot.line, node.place.is_gradient)
-
-
 def angles(site: Site) -> Iterator[Edit]:
     """The verdict grants an angle no 16-bit rounding, and its error is not slight."""
     node, outline = site.node, site.outline
@@ -98,7 +94,9 @@ def narrower(site: Site) -> Iterator[Edit]:
         return
     if node.op == "matmul":
         yield from _products(site)
-    steps_of_line = [each for each in outline.nodes if _line_of(each) == _line_of(node) and _is_computed(each)]
+    steps_of_line = [
+        each for each in outline.nodes if line_of(each.place) == line_of(node.place) and _is_computed(each)
+    ]
     steps_of_line = [each for each in steps_of_line if each.dtype.is_float]
     for dtype in (FLOAT16, BFLOAT16):
         if dtype.fraction >= outline.arithmetic.step_of(node).fraction:
@@ -113,8 +111,8 @@ def narrower(site: Site) -> Iterator[Edit]:
                 is_square = node.args.count(arg) > 1
                 words = f"{site.say(arg)} is rounded to {dtype} on its way into {site.say()}"
                 yield edit(words, partial(_of_operands, dtype, "rint") if is_square else changes, Odds.UNUSUAL)
-        if len(steps_of_line) > len(site.nodes) and outline.is_first("line", _line_of(node), dtype):
-            words = f"every step {'of this line ' * bool(node.place)}is done in {dtype}"
+        if len(steps_of_line) > len(site.nodes) and outline.is_first("line", line_of(node.place), dtype):
+            words = f"every step {'of this line ' if node.place else ''}is done in {dtype}"
             yield edit(words, dict.fromkeys(steps_of_line, partial(_throughout, dtype)))
 
 

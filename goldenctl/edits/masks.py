@@ -8,7 +8,8 @@ import numpy as np
 
 from goldenctl.edits.edit import Change, Edit, on_operand
 from goldenctl.edits.folds import TILES
-from goldenctl.edits.outline import Site
+from goldenctl.edits.outline import Site, is_per_row
+from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import constant, full, iota, scalar_of
 from goldenctl.graph.node import Node, ancestors
@@ -34,6 +35,8 @@ class _Mask:
 
 def _mask_of(site: Site) -> _Mask | None:
     node = site.node
+    if node.op == "where" and is_per_row(node.args[0]) and node.place is None:
+        return None
     if node.op == "where":
         fills = [scalar_of(arg) for arg in node.args[1:]]
         keeps_true = fills[0] is None or (fills[1] is not None and fills[1] < fills[0])
@@ -129,8 +132,9 @@ def moved(site: Site) -> Iterator[Edit]:
                 f"the condition {site.say(operand)} {words}", on_operand(mask.place, partial(mask.edited, change))
             )
         return
-    is_apart = operand.place and here and operand.place.spot.line != here.spot.line
-    made = f" (it is made at line {operand.place.spot.line})" if operand.place and is_apart else ""
+    origin = behind(operand, ("logical_not", "invert", "broadcast", "reshape")).place
+    is_apart = origin and here and origin.spot.line != here.spot.line
+    made = f" (it is made at line {origin.spot.line})" if origin and is_apart else ""
     for words, change in _changes(operand.shape, "key" if mask.is_of_scores else "column"):
         yield site.edit(f"the mask {words}{made}", on_operand(mask.place, partial(mask.edited, change)))
 

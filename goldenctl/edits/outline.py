@@ -21,6 +21,10 @@ def is_move(node: Node) -> bool:
     return PRIMITIVES[node.op].kind in ("move", "leaf")
 
 
+def is_per_row(node: Node) -> bool:
+    return node.shape[-1:] == (1,)
+
+
 def grouped(nodes: Iterable[Node], key: Callable[[Node], object]) -> list[list[Node]]:
     groups: dict[object, list[Node]] = {}
     for node in nodes:
@@ -30,6 +34,10 @@ def grouped(nodes: Iterable[Node], key: Callable[[Node], object]) -> list[list[N
 
 def spot_of(node: Node) -> object:
     return node.place and (node.place.spot, node.place.is_gradient)
+
+
+def line_of(place: Place | None) -> object:
+    return place and (place.spot.listing, place.spot.line, place.is_gradient)
 
 
 @dataclass(eq=False)

@@ -22,6 +22,7 @@ _MISREAD |= {
     for a, b in itertools.permutations(("int", "uint"))
 }
 _NEAREST = 4  # other tensors that an operand may be mistaken for
+_EARLIER = 2
 
 
 def _other_major(x: Node) -> Node:
@@ -142,6 +143,11 @@ def _nearest(site: Site, number: int) -> Node:
     return min(site.nodes, key=lambda node: abs(node.number - number))
 
 
+def _leaves_its_function(outline: Outline, node: Node) -> bool:
+    caller = node.place and node.place.caller
+    return node.op == "input" or any(each.place and each.place.caller is not caller for each in outline.readers[node])
+
+
 def other_operands(site: Site) -> Iterator[Edit]:
     node, outline = site.node, site.outline
     if node.is_constant or (is_move(node) and node.op not in ("slice", "gather")):
@@ -157,7 +163,11 @@ def other_operands(site: Site) -> Iterator[Edit]:
             and behind(each.node, ("retype",)) is not behind(arg, ("retype",))
             and (each.node not in later and not each.node.is_constant and each.ends_a_call)
         ]
-        for other in sorted(alike, key=lambda each: abs(each.node.number - node.number))[:_NEAREST]:
+        nearest = sorted(alike, key=lambda each: abs(each.node.number - node.number))
+        sources = set(ancestors([arg]))
+        # What an operand was made from may lie far back, as the input of a norm does.
+        earlier = [each for each in nearest if each.node in sources and _leaves_its_function(outline, each.node)]
+        for other in dict.fromkeys([*nearest[:_NEAREST], *earlier[:_EARLIER]]):
             distance = other.node.number - node.number
             rewired = {each: (each.args[place], _nearest(other, each.number + distance)) for each in site.nodes}
             words = f"{other.say()} is read in place of {site.say(arg)}, in {site.say()}"

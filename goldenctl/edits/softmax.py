@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import Dial, Edit, Odds
+from goldenctl.edits.edit import Change, Dial, Edit, Odds
 from goldenctl.edits.folds import TILES, from_tiles, in_tiles
 from goldenctl.edits.masks import causal
 from goldenctl.edits.outline import Outline, Site
 from goldenctl.edits.words import UNSPOKEN, is_softmax
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import steps
-from goldenctl.graph.leaves import constant
+from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import finite
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, DType
@@ -40,8 +40,7 @@ def _shifted_exp(scores: Node, softmax: Node) -> tuple[Node, Node]:
 
 
 def _unshifted(dtype: DType, softmax: Node) -> Node:
-    weights = _scores(softmax).then("exp")
-    held = steps.elementwise("cast", weights, dtype=dtype, mode="rint", saturate=False)
+    held = _held_in(dtype, _scores(softmax).then("exp"))
     return held.then("divide", _summed(held, softmax))
 
 
@@ -76,12 +75,30 @@ def _is_masked(outline: Outline, scores: Node) -> bool:
     return behind(scores, UNSPOKEN).op == "where" or bool((outline.sample(scores) == -math.inf).any())
 
 
+def _held_in(dtype: DType, node: Node) -> Node:
+    return steps.elementwise("cast", node, dtype=dtype, mode="rint", saturate=False)
+
+
+def _without_maximum(outline: Outline, shifted: Node, dtype: DType) -> dict[Node, Change]:
+    """For exp(x - max(x)) in any formula. The maximum is zero for all its readers, such as a log-sum-exp."""
+    top = behind(shifted.args[1], UNSPOKEN)
+    reached = outline.descendants([shifted], lambda node: node.op in UNSPOKEN or node.op == "exp")
+    changes: dict[Node, Change] = {node: partial(_held_in, dtype) for node in reached if node.op == "exp"}
+    return changes and changes | {top: lambda node: full(node.shape, 0, node.dtype)}
+
+
 def overflows(site: Site) -> Iterator[Edit]:
-    if is_softmax(site.node):
-        largest = np.abs(finite(site.outline.sample(_scores(site.node)))).max(initial=0)
-        for dtype in (dtype for dtype in (FLOAT16, FLOAT32) if largest > math.log(dtype.max) / 2):
-            words = f"the maximum is not subtracted, so that the exponential leaves the range of {dtype}"
+    node, outline = site.node, site.outline
+    is_shift = node.op == "subtract" and behind(node.args[1], UNSPOKEN).op == "max"
+    if not (is_shift or is_softmax(node)):
+        return
+    largest = np.abs(finite(outline.sample(node.args[0] if is_shift else _scores(node)))).max(initial=0)
+    for dtype in (dtype for dtype in (FLOAT32, FLOAT16) if largest > math.log(dtype.max) / 2):
+        words = f"the maximum is not subtracted, so that the exponential leaves the range of {dtype}"
+        if not is_shift:
             yield site.edit(words, partial(_unshifted, dtype))
+        elif changes := {k: v for each in site.nodes for k, v in _without_maximum(outline, each, dtype).items()}:
+            yield site.edit(words, changes, Odds.UNUSUAL)
 
 
 def slips(site: Site) -> Iterator[Edit | Dial]:

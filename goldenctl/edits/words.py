@@ -20,7 +20,7 @@ def number(value: float) -> str:
     text = f"{value:.6g}"
     for power, spelling in ((1, "1/{}"), (2, "1/sqrt({})")) if 1e-6 < value < 1 and len(text) > 6 else ():
         whole = round(value**-power)
-        if whole < 2**20 and abs(value**-power / whole - 1) < _EXACT_ENOUGH:
+        if whole <= 2**17 and abs(value**-power / whole - 1) < _EXACT_ENOUGH:
             return spelling.format(whole)
     return text
 

@@ -28,6 +28,8 @@ class Geometry:
     def of(cls, arrays: Arrays, keeps_rows: bool) -> "Geometry | None":
         """None unless rows are long, and every array is in row-major order. Only then are NumPy's results so too."""
         shape = np.broadcast(*arrays).shape
+        if 0 in shape:
+            return None
         padded = [
             (0,) * (len(shape) - x.ndim) + tuple(s * (n > 1) for s, n in zip(x.strides, x.shape, strict=True))
             for x in arrays

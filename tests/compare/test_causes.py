@@ -1,6 +1,7 @@
 """Findings that name a step of the formula, or the inputs on which it goes wrong. Kernels here are plain NumPy or PyTorch."""
 
 import inspect
+import runpy
 from collections import Counter
 from pathlib import Path
 
@@ -322,3 +323,64 @@ def test_slips_of_a_norm(draw):
     }
     for words, dump in dumps.items():
         assert words in said(dump, goldenctl.reference("layer_norm", x, gamma, beta))[0]
+
+
+MODEL = """
+import numpy as np
+
+def norm(x):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+
+def rotated(x):
+    return np.concatenate([-x[..., 8:], x[..., :8]], -1)
+
+def model(x, w, cos, sin):
+    h = norm(x)
+    k = h @ w
+    k = k * cos + rotated(k) * sin
+    scores = h @ k.swapaxes(-1, -2)
+    scores = 5 * np.tanh(scores / 5)
+    weights = np.exp(scores / 4)
+    mixed = (weights / weights.sum(-1, keepdims=True)) @ x
+    state, rows = np.zeros_like(x[:, 0]), []
+    for t in range(x.shape[1]):
+        state = state * cos[t] + mixed[:, t]
+        rows.append(state)
+    return np.stack(rows, 1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("k * cos + rotated(k) * sin", "k", "this line is skipped"),
+        ("k * cos + rotated(k) * sin", "k * sin + rotated(k) * cos", "are exchanged"),
+        ("cos + rotated(k) * sin", "np.roll(cos, 1, 0) + rotated(k) * np.roll(sin, 1, 0)", "one place too early"),
+        ("5 * np.tanh(scores / 5)", "3 * np.tanh(scores / 3)", "the constant 5 is 3"),
+        ("weights.sum(-1,", "weights.sum(-2,", "along axis 1"),
+        ("h @ w", "x @ w", "`x` is read in place of"),
+        ("(x * x).mean(-1,", "x.var(-1,", "the mean is subtracted"),
+        ("state * cos[t]", "state * cos[t] * (t % 8 > 0)", "every 8 passes"),
+        ("state * cos[t] + mixed[:, t]", "(state + mixed[:, t]) * cos[t]", "is applied before"),
+    ],
+)
+def test_slips_of_a_whole_line(project, draw, old, new, words):
+    inputs = draw(3, 20, 16, dtype=F32), draw(16, 16, dtype=F32), *draw(2, 20, 16, dtype=F32)
+    right = runpy.run_path(str(project.write("right.py", MODEL)))["model"]
+    wrong = runpy.run_path(str(project.write("wrong.py", MODEL.replace(old, new))))["model"]
+    finding = verdict(wrong(*inputs), goldenctl.reference(right, *inputs)).findings[0]
+    assert words in finding.message
+    assert old in finding.source
+
+
+def test_nan_alone_confirms_no_unrelated_edit(draw):
+    def log_softmax(x, w):
+        z = x @ w
+        z = z - z.max(-1, keepdims=True)
+        return z - np.log(np.exp(z).sum(-1, keepdims=True))
+
+    x, w = draw(16, 64, dtype=F32), draw(64, 24, dtype=F32)
+    x[3] *= 300
+    with np.errstate(all="ignore"):
+        dump = x @ w - np.log(np.exp(x @ w).sum(-1, keepdims=True))
+    assert "the maximum is not subtracted" in said(dump, goldenctl.reference(log_softmax, x, w))[0]

@@ -158,6 +158,7 @@ def test_what_cannot_be_a_loop_runs_in_numpy(loops_run, monkeypatch):
     assert_same(lambda x: x - x.sum(), x)
     assert_same(lambda x: x * np.arange(40), x)
     assert_same(lambda x: x + 1, x[::-1, ::2])
+    assert_same(lambda x, y: x + y, x[:0, :1], x.reshape(1, -1))
     assert loops_run == []
     monkeypatch.setattr(loops, "compiled", lambda _: None)
     assert_same(lambda x: x * 3, x)

@@ -35,7 +35,8 @@ def _rivals(cause: Cause) -> dict[str, Edit]:
     """By line: the edits that are as likely, and give the same dump."""
     found: dict[str, Edit] = {}
     for rival in (each for each in cause.rivals if each.odds <= cause.edit.odds):
-        if (line := _line(rival)) and line != _line(cause.edit):
+        is_said = cause.edit.words.startswith(f"{rival.words} (")  # as by a mask, which says where it is made
+        if (line := _line(rival)) and line != _line(cause.edit) and not is_said:
             found.setdefault(line, rival)
     return found
 

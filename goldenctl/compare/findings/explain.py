@@ -74,23 +74,25 @@ def _adds_to(pattern: Finding, cause: Cause) -> bool:
     return not cause.is_partial and (edit.odds is Odds.USUAL or bool(is_telling))
 
 
-def _lost_share(failure: Mismatches, kind: str) -> float:
+def _says_little(failure: Mismatches, kind: str) -> bool:
+    """Nearly any edit can give NaN, or one constant. Such a dump confirms only the edits that are about those."""
     survey = failure.survey
-    return (survey.nonfinite if kind == "nonfinite" else survey.count) / survey.size
+    if kind == "nonfinite":
+        return survey.nonfinite > _NEARLY_ALL * survey.count or bool(values.poisoned_inputs(failure))
+    return kind == "unwritten" or (kind == "saturated" and survey.count > _NEARLY_ALL * survey.size)
 
 
 def _by_the_formula(
     failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
 ) -> tuple[list[Finding], Edit | None]:
     kind = pattern[0].kind if pattern else ""
-    is_lost = kind in ("saturated", "nonfinite") and _lost_share(failure, kind) > _NEARLY_ALL
-    is_constant = kind == "unwritten" or is_lost or (kind == "nonfinite" and values.poisoned_inputs(failure))
-    cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if is_constant else ROUNDS)
+    cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS)
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
     shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)
     of_values = [Finding("range", shared)] if shared else []
     if cause is None:
-        notes += [CUT_SHORT_NOTE] * (is_cut_short and not pattern)
+        if is_cut_short and not pattern:
+            notes.append(CUT_SHORT_NOTE)
         return of_values + ([] if of_values and kind == "unwritten" else pattern), None
     if kind in ("scaled", "offset"):
         return with_law(failure, cause, pattern[0]), cause.edit
@@ -127,13 +129,15 @@ def explain(
     if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
         result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
     result.findings = result.findings or _first(LAST_RESORTS[1:] if are_indices else LAST_RESORTS, failure)
+    if are_indices and survey.count < survey.size and all(each.kind != "indices" for each in result.findings):
+        result.findings += _first(PATTERNS_OF_INDICES[-1:], failure)
     if survey.nonfinite and result.findings[0].kind == "unwritten":
         result.findings.append(Finding("nonfinite", values.nonfinite(failure) or ""))
     return edit
 
 
 def surveyed(judged: Judged, crew: Crew) -> Survey:
-    """Gives the result its error map, its histogram and the smallest tolerance that would pass."""
+    """Gives the result its error map, its histogram and the smallest setting that would pass."""
     assert judged.actual and judged.tally
     result, tally = judged.result, judged.tally
     survey = Survey(judged.target.against(judged.actual), judged.rule, crew)

@@ -111,6 +111,12 @@ def _longest_sum(failure: Mismatches) -> int | None:
     return max(*counts, *(node.args[0].size // node.size for node in nodes if node.op == "sum"), 0, 0)
 
 
+def _has_narrow_inputs(failure: Mismatches) -> bool:
+    """No kernel sums float32 data in 16 bits, though any noise may pass if it did."""
+    nodes = ancestors([failure.formula.tensor(failure.target.spec.name)]) if failure.formula else []
+    return any(node.op == "input" and node.dtype.bits <= 16 for node in nodes)
+
+
 def _by_a_narrow_format(failure: Mismatches) -> str | None:
     """Any noise has the size of some format's errors. So the dump's bits must show it, or a declaration must pass."""
     actual, golden, _ = failure.sample
@@ -123,6 +129,8 @@ def _by_a_narrow_format(failure: Mismatches) -> str | None:
         if not (least <= relative / narrow.roundoff <= most and is_likely):
             continue
         keys = {"result": [], "accumulator": ["accumulate"], "intermediate": ["compute", "accumulate"]}[role]
+        if not is_shown and not _has_narrow_inputs(failure):
+            keys = [key for key in keys if key != "accumulate"]
         key = declaration(failure, narrow, keys)
         if not key and role == "accumulator" and dtype is BFLOAT16 and (key := declaration(failure, dtype)):
             narrow = dtype
