@@ -92,15 +92,14 @@ def norm(x: Node, order: float, axes: Sequence[int], keepdims: bool = False) -> 
     if math.isinf(order):
         return reduce("max" if order > 0 else "min", magnitude, axes, keepdims)
     if order == 0:
-        return reduce(
-            "sum", retyped(elementwise("not_equal", x, constant(0, x.dtype), dtype=BOOL), x.dtype), axes, keepdims
-        )
+        is_counted = elementwise("not_equal", x, constant(0, x.dtype), dtype=BOOL)
+        return reduce("sum", retyped(is_counted, x.dtype), axes, keepdims)
     total = reduce("sum", power(x if order == 2 else magnitude, constant(order, x.dtype)), axes, keepdims)
     return power(total, constant(1 / order, x.dtype))
 
 
 def triangle(x: Node, offset: int, upper: bool) -> Node:
-    rows, columns = (x.shape * 2)[-2:]
+    rows, columns = (x.size, x.size) if x.ndim == 1 else x.shape[-2:]  # As in NumPy, a vector is every row of a square.
     edge = elementwise("add", reshape(iota(rows), (rows, 1)), constant(offset, INT64))
     kept = elementwise("greater_equal" if upper else "less_equal", iota(columns), edge, dtype=BOOL)
     return where(kept, x, constant(0, x.dtype))
@@ -123,19 +122,17 @@ def _contracted(a: Node, left: Labels, b: Node, right: Labels, wanted: Labels, d
     sizes = dict(zip([*left, *right], a.shape + b.shape, strict=True))
     if any(sizes[label] != size for label, size in zip(left, a.shape, strict=True)):
         raise ValueError(f"shapes {a.shape} and {b.shape} do not agree on the axes that they share")
-    batch, summed = (
-        [each for each in dict.fromkeys(left) if each in right and (each in wanted) == kept] for kept in (True, False)
-    )
+    shared = [label for label in dict.fromkeys(left) if label in right]
+    batch = [label for label in shared if label in wanted]
+    summed = [label for label in shared if label not in wanted]
     rows = [label for label in wanted if label in left and label not in right]
     columns = [label for label in wanted if label in right and label not in left]
 
-    def as_matrices(x: Node, labels: Labels, *groups: Labels) -> Node:
-        kept = [*batch, *groups[0], *groups[1]]
+    def as_matrices(x: Node, labels: Labels, down: Labels, across: Labels) -> Node:
+        kept = [*batch, *down, *across]
         ordered = _arranged(x if set(labels) <= set(kept) else retyped(x, dtype), labels, kept)
-        return reshape(
-            ordered,
-            [*(sizes[label] for label in batch), *(math.prod(map(sizes.__getitem__, group)) for group in groups)],
-        )
+        height, width = (math.prod(sizes[label] for label in group) for group in (down, across))
+        return reshape(ordered, [*(sizes[label] for label in batch), height, width])
 
     a, b = as_matrices(a, left, rows, summed), as_matrices(b, right, summed, columns)
     product = matmul(a, b, dtype) if summed else elementwise("multiply", retyped(a, dtype), retyped(b, dtype))

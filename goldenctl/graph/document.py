@@ -38,13 +38,11 @@ def _places_as_json(nodes: list[Node]) -> tuple[dict[Place | None, int | None], 
     places = dict.fromkeys(each for node in nodes if node.place for each in reversed(node.place.chain()))
     numbers: dict[Place | None, int | None] = {None: None, **{each: number for number, each in enumerate(places)}}
     listings = list(dict.fromkeys(each.spot.listing for each in places))
-    return numbers, {
-        "files": [[os.path.basename(each.file), each.lines] for each in listings],
-        "places": [
-            [listings.index(spot.listing), spot.line, spot.number, spot.columns, numbers[each.caller], each.is_gradient]
-            for each, spot in ((each, each.spot) for each in places)
-        ],
-    }
+    rows = []
+    for place in places:
+        spot, file = place.spot, listings.index(place.spot.listing)
+        rows.append([file, spot.line, spot.number, spot.columns, numbers[place.caller], place.is_gradient])
+    return numbers, {"files": [[os.path.basename(each.file), each.lines] for each in listings], "places": rows}
 
 
 def _places_from_json(document: Mapping[str, Any]) -> dict[int | None, Place | None]:

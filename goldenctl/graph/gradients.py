@@ -12,7 +12,8 @@ from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.steps import elementwise
 from goldenctl.tensors.dtypes import BOOL
 
-Rule = Callable[[Node, int, Node], Node | None]  # from a step, an operand's place and the step's gradient
+# From a step, an operand's place and the step's gradient: that operand's share of the gradient.
+Pullback = Callable[[Node, int, Node], Node | None]
 
 
 def _number(value: float, like: Node) -> Node:
@@ -60,12 +61,14 @@ def _of_quotient(node: Node, place: int, gradient: Node) -> Node:
 
 def _of_choice(node: Node, place: int, gradient: Node) -> Node:
     zero = _number(0, gradient)
-    return steps.where(node.args[0], *((gradient, zero) if place == 1 else (zero, gradient)))
+    chosen, other = (gradient, zero) if place == 1 else (zero, gradient)
+    return steps.where(node.args[0], chosen, other)
 
 
 def _of_product(node: Node, place: int, gradient: Node) -> Node:
     other = moves.moveaxis(node.args[1 - place], -1, -2)
-    return steps.matmul(*((other, gradient) if place else (gradient, other)), gradient.dtype)
+    left, right = (other, gradient) if place else (gradient, other)
+    return steps.matmul(left, right, gradient.dtype)
 
 
 def _of_patch(node: Node, place: int, gradient: Node) -> Node:
@@ -89,7 +92,7 @@ def _of_scatter(node: Node, place: int, gradient: Node) -> Node:
     return gradient if is_kept else indexing.put_along(gradient, node.args[1], _number(0, gradient), node["axis"])
 
 
-_RULES: dict[str, Rule] = {
+_PULLBACKS: dict[str, Pullback] = {
     **dict.fromkeys(("add", "broadcast", "retype", "narrow", "cast", "may_round", "unjudged"), lambda n, _, g: g),
     **dict.fromkeys(("rint", "floor", "ceil", "trunc", "sign"), lambda *_: None),
     **dict.fromkeys(("max", "min", "maximum", "minimum"), lambda n, place, g: _where_equal(n.args[place], n, g)),
@@ -120,7 +123,7 @@ def _summed_to(x: Node, gradient: Node) -> Node:
 
 
 def differentiated(x: Node, results: Sequence[Node], given: Sequence[Node]) -> Node:
-    """Raises KeyError for a step that has no rule."""
+    """Raises KeyError for a step that has no pullback."""
     moved = {x}
     nodes = ancestors(results)
     for node in nodes:
@@ -129,7 +132,7 @@ def differentiated(x: Node, results: Sequence[Node], given: Sequence[Node]) -> N
     gradients = dict(zip(results, given, strict=True))
     for node in (node for node in reversed(nodes) if node in gradients and node is not x):
         for place, arg in enumerate(node.args):
-            if arg in moved and (share := _RULES[node.op](node, place, gradients[node])):
+            if arg in moved and (share := _PULLBACKS[node.op](node, place, gradients[node])):
                 share = _summed_to(arg, share)
                 gradients[arg] = gradients[arg].then("add", share) if arg in gradients else share
     return gradients.get(x) or full(x.shape, 0, x.dtype)

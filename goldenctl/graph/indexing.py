@@ -17,9 +17,9 @@ def _checked(index: Node, size: int) -> Node:
     """Counted from the start. One that is out of range is an error when it is evaluated."""
     if index.dtype.kind != "int":
         raise IndexError(f"indices must be integers, not {index.dtype}")
-    return (
-        index if index.op == "index" and index["size"] == size else elementwise("index", index, dtype=INT64, size=size)
-    )
+    if index.op == "index" and index["size"] == size:
+        return index
+    return elementwise("index", index, dtype=INT64, size=size)
 
 
 def _shape_along(x: Node, index: Node, axis: int, length: int) -> Shape:

@@ -75,12 +75,16 @@ def _within(spans: Spans, written: Spans) -> Spans | None:
     return tuple(range(span.start - piece.start, span.stop - piece.start, span.step) for span, piece in pairs)
 
 
+def _is_one_write(x: Node) -> bool:
+    return x.op == "patch" and len(x.args) == 2
+
+
 def part(x: Node, spans: Spans) -> Node:
     """A slice. It looks through earlier writes, so that a loop which fills an array does not hang on all of it."""
     shape = tuple(map(len, spans))
     if 0 in shape:
         return full(shape, 0, x.dtype)
-    while x.op == "patch" and len(x.args) == 2 and spans != everything(x.shape):
+    while _is_one_write(x) and spans != everything(x.shape):
         if _are_apart(spans, x["hull"]):
             x = x["first"]
         elif _are_apart(spans, x["places"][0]):
@@ -111,7 +115,7 @@ def patched(x: Node, spans: Spans, new: Node) -> Node:
     if new.size == x.size:
         return new
     # `hull` holds every write since `first`.
-    first, earlier = (x["first"], x["hull"]) if x.op == "patch" and len(x.args) == 2 else (x, spans)
+    first, earlier = (x["first"], x["hull"]) if _is_one_write(x) else (x, spans)
     hull = tuple(
         range(min(one[0], other[0]), max(one[-1], other[-1]) + 1) for one, other in zip(spans, earlier, strict=True)
     )

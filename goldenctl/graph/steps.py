@@ -56,7 +56,8 @@ def where(condition: Node, chosen: Node, other: Node) -> Node:
 def matmul(a: Node, b: Node, dtype: DType) -> Node:
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
-    left, right = reshape(a, (1, a.size)) if a.ndim == 1 else a, reshape(b, (b.size, 1)) if b.ndim == 1 else b
+    left = reshape(a, (1, a.size)) if a.ndim == 1 else a
+    right = reshape(b, (b.size, 1)) if b.ndim == 1 else b
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     if not a.shape[-1]:

@@ -9,6 +9,7 @@ from goldenctl.graph.leaves import constant, full, iota
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
 from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.boxes import strides as strides_of
 from goldenctl.tensors.dtypes import INT64
 
 
@@ -21,7 +22,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def row_major(cls, shape: Shape) -> "Layout":
-        return cls(shape, _strides_of([max(size, 1) for size in shape]))
+        return cls(shape, strides_of(tuple(max(size, 1) for size in shape)))
 
     def extent(self) -> int:
         """The size of the least array that it fits in."""
@@ -49,19 +50,15 @@ class Layout(NamedTuple):
     @lru_cache(1024)  # noqa: B019
     def is_dense(self) -> bool:
         """Whether it covers an array of its own size, in some order."""
-        sizes = [size for size, _ in self.moving()]
-        has_no_gaps = [stride for _, stride in self.moving()] == list(_strides_of(sizes))
+        sizes = tuple(size for size, _ in self.moving())
+        has_no_gaps = [stride for _, stride in self.moving()] == list(strides_of(sizes))
         return has_no_gaps and not self.offset and math.prod(sizes) == math.prod(self.shape)
-
-
-def _strides_of(shape: list[int] | Shape) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _spans_in(shape: Shape, layout: Layout) -> moves.Spans | None:
     """The layout as a slice of an array of that shape, if it is one."""
     spans, left = [], layout.moving()
-    for size, unit in zip(shape, _strides_of(shape), strict=True):
+    for size, unit in zip(shape, strides_of(shape), strict=True):
         start, count, step = layout.offset // unit % size, 1, 1
         if left and size > 1 and left[0][1] % unit == 0:
             count, stride = left.pop(0)

@@ -5,12 +5,14 @@ import numpy as np
 from goldenctl.standards.pair import Pair
 from goldenctl.standards.rule import TIMES_THE_ALLOWANCE, Knob, Rule, Subject
 from goldenctl.tensors.boxes import runs
-from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
+from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.views import View
 
 _RUNS_SAMPLED, _RUN = 64, 256
 _MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
-_GAP = 256
+_GAP = 256  # Sizes this many times the next smaller one start a group of their own,
+_ONE_IN = 500  # unless fewer than one value in this many lies below them.
+_GOLDEN_RATIO = 0.6180339887498949  # Its multiples spread evenly, and fall in with no period of the tensor.
 
 
 def relative_tolerance(dtype: DType) -> float:
@@ -29,11 +31,11 @@ def typical_magnitude(golden: View) -> float:
         sample = golden.values().ravel()
     else:
         grid = runs(golden.shape, _RUN)
-        places = (np.arange(_RUNS_SAMPLED) * 0.6180339887498949 % 1 * len(grid)).astype(int)
+        places = (np.arange(_RUNS_SAMPLED) * _GOLDEN_RATIO % 1 * len(grid)).astype(int)
         sample = np.concatenate([golden.values(grid[int(place)]).ravel() for place in places])
     sizes = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0) & (sample > _MASK_BELOW)]))
     gaps = np.flatnonzero(sizes[1:] / _GAP > sizes[:-1]) + 1
-    gaps = gaps[gaps * 500 >= sizes.size]
+    gaps = gaps[gaps * _ONE_IN >= sizes.size]
     sizes = sizes[: gaps[0]] if gaps.size else sizes
     return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
 
@@ -41,8 +43,9 @@ def typical_magnitude(golden: View) -> float:
 def by_dtype(subject: Subject) -> Rule:
     dtype = subject.dtype
     relative = relative_tolerance(dtype)
-    # Sums behind an 8-bit result are still made in 16 bits or more. Subnormal values keep their one step.
-    floor = max(min(relative, 2.0**-6) * typical_magnitude(subject.golden), dtype.smallest * (dtype.bits <= 16))
+    of_sums = min(relative, relative_tolerance(BFLOAT16))  # Those behind an 8-bit result are made in 16 bits or more.
+    subnormal_step = dtype.smallest if dtype.bits <= 16 else 0.0
+    floor = max(of_sums * typical_magnitude(subject.golden), subnormal_step)
 
     def allowed(pair: Pair) -> Array:
         room = pair.magnitude()

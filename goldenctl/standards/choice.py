@@ -26,6 +26,12 @@ STANDARDS: dict[str, Callable[..., Rule]] = {
 _OWNERS = {key: name for name, build in STANDARDS.items() for key in list(inspect.signature(build).parameters)[1:]}
 
 
+def _check_setting(key: str, value: Any) -> None:
+    kind, noun = (numbers.Integral, "whole number") if key == "ulp" else (numbers.Real, "number")
+    if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
+        raise GoldenctlError(f"{key} must be a {noun} from 0 up, not {value!r}")
+
+
 @dataclass(frozen=True)
 class Choice:
     standard: str = "auto"
@@ -39,12 +45,12 @@ class Choice:
         for key, value in settings.items():
             if key not in _OWNERS:
                 raise unknown("setting", key, ["standard", *_OWNERS])
-            kind = numbers.Integral if key == "ulp" else numbers.Real
-            if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
-                raise GoldenctlError(f"{key} must be a {'whole ' * (key == 'ulp')}number from 0 up, not {value!r}")
+            _check_setting(key, value)
         if name is None and not settings:
             return None
-        name = str(_OWNERS[next(iter(settings))] if name is None else name).lower().replace("_", "-")
+        if name is None:
+            name = _OWNERS[next(iter(settings))]
+        name = str(name).lower().replace("_", "-")
         if name not in STANDARDS:
             raise unknown("standard", name, STANDARDS)
         for key in settings:

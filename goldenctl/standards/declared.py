@@ -20,10 +20,8 @@ class Declared:
         """`accumulate` is a dtype, or one followed by the word "tree"."""
         is_tree = isinstance(accumulate, str) and accumulate.strip().lower().endswith(_TREE)
         accumulate = str(accumulate).strip()[: -len(_TREE)] if is_tree else accumulate
-        steps, sums = (
-            None if each is None else checked(key, each, DType)
-            for key, each in (("compute", compute), ("accumulate", accumulate))
-        )
+        steps = None if compute is None else checked("compute", compute, DType)
+        sums = None if accumulate is None else checked("accumulate", accumulate, DType)
         sums = sums if sums and sums.is_float else None  # Integer sums are exact at any width.
         for key, dtype in (("compute", steps), ("accumulate", sums)):
             require(dtype is None or (dtype.is_float and dtype.bits >= 16), f"{key} must be a float of 16 bits or more")
@@ -32,8 +30,9 @@ class Declared:
         return cls(steps, sums, is_tree)
 
     def as_keys(self) -> dict[str, str]:
-        steps, sums = (
-            self.compute and self.compute.name,
-            self.accumulate and self.accumulate.name + _TREE * self.is_tree,
-        )
-        return {key: value for key, value in (("compute", steps), ("accumulate", sums)) if value}
+        keys = {}
+        if self.compute:
+            keys["compute"] = self.compute.name
+        if self.accumulate:
+            keys["accumulate"] = self.accumulate.name + (_TREE if self.is_tree else "")
+        return keys

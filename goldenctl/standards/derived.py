@@ -17,6 +17,7 @@ from goldenctl.tensors.rounding import spacing
 # Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
 # most half a step. No element's deviation counts as less.
 LEAST_DEVIATION = 0.5
+_JUST_FAILING = 1.001  # the least usage of an element beyond its room, where the quotient might round to 1
 
 
 def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[Pair], Array], pair: Pair) -> Array:
@@ -34,20 +35,15 @@ def by_interval(dtype: DType) -> Rule:
     def allowed(pair: Pair) -> Array:
         return intervals.toward(pair.stored(), pair.actual < pair.golden, dtype)
 
-    rule = Rule(
-        "auto", "derived per element", allowed, excuses=partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
-    )
+    excuses = partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
+    rule = Rule("auto", "derived per element", allowed, excuses=excuses)
     rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage))
     return rule
 
 
-def _values(pair: Pair) -> Array:
-    return pair.golden if pair.golden_dtype.is_float else pair.golden.astype(np.float64)
-
-
 def by_variance(dtype: DType, verdict: Verdict) -> Rule:
     def allowed(pair: Pair) -> Array:
-        room = allowance.toward(pair.stored(), pair.actual < pair.golden, _values(pair), dtype)
+        room = allowance.toward(pair.stored(), pair.actual < pair.golden, pair.float_golden(), dtype)
         if not verdict.flushes:
             return room
         is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
@@ -69,12 +65,15 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
         usage = error / np.maximum(scale, reach, out=scale)
         beyond: Any = np.flatnonzero(error > reach)
         if beyond.size:
-            few, beyond = (pair.at(beyond), beyond) if 8 * beyond.size < error.size else (pair, slice(None))
+            if 8 * beyond.size < error.size:  # Picking them out pays only while they are few.
+                few = pair.at(beyond)
+            else:
+                few, beyond = pair, slice(None)
             room, error = allowed(few), few.float_error()
             passing = error / np.maximum(room, scale[beyond])
             if verdict.flushes:
                 passing[few.actual == 0] = 0  # That is no noise.
-            usage[beyond] = np.where(error > room, np.maximum(error / room, 1.001), passing)
+            usage[beyond] = np.where(error > room, np.maximum(error / room, _JUST_FAILING), passing)
         return usage
 
     def squares(pair: Pair, usage: Array) -> float:

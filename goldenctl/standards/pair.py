@@ -55,8 +55,11 @@ class Pair:
     def float_error(self) -> Array:
         return self.error if self.golden_dtype.is_float else self.error.astype(np.float64)
 
+    def float_golden(self) -> Array:
+        return self.golden if self.golden_dtype.is_float else self.golden.astype(np.float64)
+
     def magnitude(self) -> Array:
-        return np.abs(self.golden if self.golden_dtype.is_float else self.golden.astype(np.float64))
+        return np.abs(self.float_golden())
 
     def at(self, index: Array) -> "Pair":
         """Some of the elements, in float64."""

@@ -24,6 +24,7 @@ class _Limits(NamedTuple):
     mere_threshold: float
 
 
+# These numbers are the standards' own. docs/checking.md says whose each standard is.
 _LIMITS = (
     _Limits(FLOAT16, 2**-10, 0.1, 2**-9, 2**-9, 0.1, 2**-10),
     _Limits(BFLOAT16, 2**-7, 0.1, 2**-6, 2**-6, 1, 2**-7),
@@ -33,6 +34,10 @@ _LIMITS = (
     _Limits(E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2),
 )
 _PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
+_MIXED_CAP_ULPS = 32
+_MERE_GUARD = 1e-7  # keeps the divisor from zero
+_MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
+_ALLCLOSE_RTOL = 1e-5  # NumPy's default
 
 
 def exact(subject: Subject) -> Rule:
@@ -59,9 +64,8 @@ def ulp(subject: Subject, ulp: int = 1) -> Rule:
             (pair.golden_codes, pair.golden_dtype, pair.golden),
         )
         places = (ordinals(codes if own is dtype else encode(values, dtype), dtype) for codes, own, values in sides)
-        is_outside = (
-            np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float) >= dtype.beyond
-        )  # Encoded, these would land a step away.
+        larger = np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float)
+        is_outside = larger >= dtype.beyond  # Encoded, these would land a step away.
         distance = integer_distance(*places).astype(np.float64)
         return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
 
@@ -81,7 +85,9 @@ def _linear(rtol: float, atol: float) -> Any:
 def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Rule:
     if subject.basis == "ranks":
         return auto(subject)
-    relative = rtol if rtol is not None else 1e-5 if subject.dtype.is_float else 0.0
+    usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
+    relative = usual if rtol is None else rtol
+    # A share that stands for a whole count must not lose an element to the rounding of the product.
     forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.golden.size * (1 + 2.0**-50))
     knobs = [
         Knob("atol", lambda pair: pair.float_error() - relative * pair.magnitude(), lambda _: forgiven),
@@ -156,7 +162,8 @@ def mixed(subject: Subject) -> Rule:
     limits = _limits(subject, "mixed")
 
     def cap(totals: Totals) -> float:
-        return max(limits.mixed_floor, 32 * float(spacing(np.array(totals.golden_at_max_error), limits.dtype)))
+        step = float(spacing(np.array(totals.golden_at_max_error), limits.dtype))
+        return max(limits.mixed_floor, _MIXED_CAP_ULPS * step)
 
     return _mixed("mixed", subject, limits.mixed_tolerance, limits.mixed_tolerance, cap)
 
@@ -173,9 +180,10 @@ def mere(subject: Subject) -> Rule:
     if not subject.dtype.is_float:
         return auto(subject)
     threshold = _limits(subject, "mere").mere_threshold
+    most = _MERE_MOST * threshold
 
     def relative(pair: Pair) -> Array:
-        return pair.error / (pair.magnitude() + 1e-7)
+        return pair.error / (pair.magnitude() + _MERE_GUARD)
 
     def objection(totals: Totals) -> str | None:
         mean = totals.counted / totals.size
@@ -183,11 +191,11 @@ def mere(subject: Subject) -> Rule:
 
     return Rule(
         "mere",
-        f"relative error below {threshold:.3g} on average and {10 * threshold:.3g} at most",
-        allowed=lambda pair: 10 * threshold * (pair.magnitude() + 1e-7),
-        measure=lambda pair: relative(pair) / math.nextafter(10 * threshold, 0),
+        f"relative error below {threshold:.3g} on average and {most:.3g} at most",
+        allowed=lambda pair: most * (pair.magnitude() + _MERE_GUARD),
+        measure=lambda pair: relative(pair) / math.nextafter(most, 0),
         counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
-        knobs=[Knob("T", lambda pair: relative(pair) / 10, floor=lambda totals: totals.counted / totals.size)],
+        knobs=[Knob("T", lambda pair: relative(pair) / _MERE_MOST, floor=lambda totals: totals.counted / totals.size)],
         is_published=True,
     )

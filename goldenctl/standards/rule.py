@@ -13,6 +13,7 @@ from goldenctl.tensors.views import View
 
 TIMES_THE_ALLOWANCE = "times the allowance"
 _MARGIN = 2.0**-10  # Ratios this near 1 are worked out again in float64.
+_LARGEST_USAGE = 1e30  # of finite values. It fits float32, where infinity stands for a mismatch.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Rule:
             if self.excuses:
                 matches |= self.excuses(few) & ~is_finite
             if not self.is_bitwise:
-                usage[index] = np.where(is_finite, np.minimum(self.usage(few), 1e30), 0)
+                usage[index] = np.where(is_finite, np.minimum(self.usage(few), _LARGEST_USAGE), 0)
             usage[index[~is_finite & ~matches]] = np.inf
             pair.error[index[matches]] = 0
             fatal = int(np.count_nonzero(~is_finite & ~matches))

@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.tensors.boxes import ceil_div
 from goldenctl.tensors.dtypes import Array
 
 # The checksum is XXH3-128 over the XXH3-128 digests of chunks of this size, so that threads can share it.
@@ -106,11 +107,12 @@ class FileBuffer:
         self._note(start, data)
 
     def _note(self, start: int, data: Array) -> None:
+        """Keeps the digest of each chunk that `data` covers whole."""
         if self._digests is None:
             return
         stop = start + data.size
-        last = -(-stop // CHUNK) if stop == self.nbytes else stop // CHUNK
-        for chunk in range(-(-start // CHUNK), last):
+        last = ceil_div(stop, CHUNK) if stop == self.nbytes else stop // CHUNK
+        for chunk in range(ceil_div(start, CHUNK), last):
             if self._is_new or chunk not in self._digests:
                 offset = chunk * CHUNK - start
                 self._digests[chunk] = xxhash.xxh3_128_digest(data[offset : offset + CHUNK].data)
@@ -121,7 +123,7 @@ class FileBuffer:
         if self._is_new and os.fstat(self._fd).st_size < self.nbytes:
             os.ftruncate(self._fd, self.nbytes)
         self._is_new = False
-        chunks = range(-(-self.nbytes // CHUNK))
+        chunks = range(ceil_div(self.nbytes, CHUNK))
         for chunk in chunks:
             if chunk not in self._digests:
                 self.get(chunk * CHUNK, min(8 * CHUNK, self.nbytes - chunk * CHUNK))

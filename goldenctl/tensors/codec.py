@@ -69,7 +69,7 @@ def encode(values: Array, dtype: DType) -> Array:
     else:
         codes = _encode_tabled(values, dtype) if dtype.table else _encode_binary(values, dtype)
     if not values.max(initial=0) <= np.inf:  # The sign and payload of a NaN depend on the CPU.
-        codes.view(f"u{codes.itemsize}")[np.isnan(values)] = dtype.nan or 0
+        bit_patterns(codes)[np.isnan(values)] = dtype.nan or 0
     return codes
 
 
@@ -153,7 +153,8 @@ def cast_codes(values: Array, dtype: DType, mode: Mode | None = None, saturate: 
     if saturate:
         rounded = np.nan_to_num(rounded).clip(dtype.min, dtype.max)
     elif mode in ("floor", "ceil", "trunc", "odd"):  # As in IEEE 754, rounding inwards cannot overflow.
-        low, high = -np.inf if mode == "floor" else dtype.min, np.inf if mode == "ceil" else dtype.max
+        low = -np.inf if mode == "floor" else dtype.min
+        high = np.inf if mode == "ceil" else dtype.max
         rounded = np.where(np.isfinite(exact), np.clip(rounded, low, high), exact)
     return encode(as_array(rounded), dtype)
 

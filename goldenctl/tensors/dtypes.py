@@ -105,7 +105,8 @@ def _hifloat8_value(code: int) -> float:
     for prefix, exponent_bits in (("11", 4), ("10", 3), ("01", 2), ("001", 1), ("0001", 0)):
         if body.startswith(prefix):
             field, mantissa = body[len(prefix) :][:exponent_bits], body[len(prefix) + exponent_bits :]
-            exponent = int("1" + field[1:], 2) * (-1 if field[0] == "1" else 1) if field else 0
+            magnitude = int("1" + field[1:], 2) if field else 0  # The field is a sign, and the bits after a hidden 1.
+            exponent = -magnitude if field.startswith("1") else magnitude
             return sign * 2.0**exponent * (1 + int(mantissa, 2) / 2 ** len(mantissa))
     return sign * 2.0 ** (int(body, 2) - 23)
 
@@ -169,12 +170,18 @@ def as_dtype(spelling: object) -> DType:
 
 def carrier(dtype: DType) -> np.dtype[Any]:
     """The NumPy type that holds a format's values while a formula is evaluated."""
-    return np.dtype(np.float64 if dtype.is_float else bool if dtype.kind == "bool" else dtype.storage)
+    return np.dtype(np.float64) if dtype.is_float else dtype.dtype
+
+
+def needs_ml_dtypes(dtype: DType) -> bool:
+    if dtype in (FLOAT16, HIFLOAT8):
+        return False
+    return not dtype.is_native or dtype.bits == 4
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     """NumPy's type, or else ml_dtypes'. float32 stands in for HF32 and HiFloat8, which neither has."""
-    if dtype in (FLOAT16, HIFLOAT8) or (dtype.is_native and dtype.bits > 4):
+    if not needs_ml_dtypes(dtype):
         return dtype.dtype
     import ml_dtypes  # slow to import, and most calls do without it
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.tensors.boxes import Shape, runs
+from goldenctl.tensors.boxes import Box, Shape, runs
 from goldenctl.tensors.buffers import Buffer, FileBuffer, PackedNibbles
 from goldenctl.tensors.dtypes import BFLOAT16, E5M2, FLOAT16, Array, DType, as_dtype
 from goldenctl.tensors.views import Dense, View
@@ -99,7 +99,7 @@ def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: Pa
     return as_dtype(stored)
 
 
-def exportable(view: View, box: tuple[slice, ...]) -> Array:
+def exportable(view: View, box: Box) -> Array:
     """Values in a type that any NumPy can load: float32 stands in for the formats that it lacks."""
     if view.dtype is FLOAT16:
         return view.read(box).view(np.float16)

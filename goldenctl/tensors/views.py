@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -102,7 +103,8 @@ class Dense(View):
             shape = (min(height, sizes[axis] - row), *sizes[axis + 1 :])
             span, rows = self._span(shape), slice(row, row + height)
             for outer in itertools.product(*map(range, sizes[:axis])):
-                yield ((*outer, rows), first + row * step + sum(map(int.__mul__, outer, self._strides)), shape, span)
+                outer_offset = sum(map(operator.mul, outer, self._strides))
+                yield (*outer, rows), first + outer_offset + row * step, shape, span
 
     def _get(self, start: int, count: int) -> Array:
         if self.dtype.bits == 4:
