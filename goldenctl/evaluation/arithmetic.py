@@ -47,6 +47,5 @@ def arithmetic_for(
     )
     is_default = declared.compute is None
     base = FLOAT64 if steps is FLOAT64 else FLOAT32
-    return Arithmetic(
-        steps, base, declared.accumulate or usual, declared.is_tree, is_default, is_default and not is_widened
-    )
+    accumulate, follows_dtypes = declared.accumulate or usual, is_default and not is_widened
+    return Arithmetic(steps, base, accumulate, declared.is_tree, is_default, follows_dtypes)

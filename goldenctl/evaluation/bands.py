@@ -42,21 +42,29 @@ def _keeps_matrices(node: Node) -> bool:
     return node.op in ("reshape", "broadcast") and node.shape[-2:] == node.args[0].shape[-2:] and node.ndim > 1
 
 
+def _is_large(node: Node) -> bool:
+    return node.ndim > 1 and min(node.shape[-2:]) >= FEWEST_ROWS
+
+
 def _is_per_row(node: Node) -> bool:
     return node.shape[-1:] in ((), (1,))
 
 
+def _hidden_by_choice(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
+    """A `where` step either keeps what an earlier one hid, or is a mask itself."""
+    condition, *branches = node.args
+    inner = next((known[each] for each in branches if each in known), None)
+    if inner and all(known.get(each) == inner or _constant(each) == inner.fill for each in branches):
+        return inner
+    is_certain = all(each.is_constant or not each.dtype.is_float for each in ancestors([condition]))
+    hides_one_side = [_constant(each) for each in branches].count(-math.inf) == 1
+    return _Hidden(node, -math.inf) if is_certain and _is_large(condition) and hides_one_side else None
+
+
 def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
-    first = known.get(node.args[0]) if node.args else None
     if node.op == "where":
-        condition, *branches = node.args
-        inner = next(filter(None, map(known.get, branches)), None)
-        if inner and all(known.get(each) == inner or _constant(each) == inner.fill for each in branches):
-            return inner
-        is_certain = all(each.is_constant or not each.dtype.is_float for each in ancestors([condition]))
-        is_large = condition.ndim > 1 and min(condition.shape[-2:]) >= FEWEST_ROWS
-        is_mask = is_certain and is_large
-        return _Hidden(node, -math.inf) if is_mask and [*map(_constant, branches)].count(-math.inf) == 1 else None
+        return _hidden_by_choice(node, known)
+    first = known.get(node.args[0]) if node.args else None
     if first is None or node.op in _SAME_VALUES or _keeps_matrices(node):
         return first
     if first.fill == -math.inf and node.op in ("exp", "exp2"):
@@ -97,15 +105,15 @@ def _with_hidden_values(product: Node) -> Node:
     return steps.where(is_kept, product, constant(math.nan, product.dtype))
 
 
-def _skips(node: Node, hidden: _Hidden | None) -> bool:
-    if hidden is None or _NEUTRAL.get(node.op) != hidden.fill:
+def _skips(node: Node, hidden: _Hidden) -> bool:
+    if _NEUTRAL.get(node.op) != hidden.fill:
         return False
     return node.op == "matmul" or node["axes"] == (node.ndim - 1,)
 
 
 def without_hidden_keys(roots: list[Node], crew: Crew) -> list[Node]:
     nodes = ancestors(roots)
-    if not any(node.op == "where" and node.ndim > 1 and min(node.shape[-2:]) >= FEWEST_ROWS for node in nodes):
+    if not any(node.op == "where" and _is_large(node) for node in nodes):
         return roots
     hidden: dict[Node, _Hidden] = {}
     for node in nodes:
@@ -115,7 +123,8 @@ def without_hidden_keys(roots: list[Node], crew: Crew) -> list[Node]:
 
     def remake(node: Node, args: list[Node]) -> Node:
         found = hidden.get(node.args[0]) if args else None
-        if not (found and _skips(node, found)) or (band := band_of(found.mask)).is_whole:
+        band = band_of(found.mask) if found and _skips(node, found) else None
+        if band is None or band.is_whole:
             return node.rebuilt(args)
         banded = node.rebuilt(args, band=band)
         return _with_hidden_values(banded) if node.op == "matmul" else banded

@@ -39,7 +39,8 @@ class Chain:
 
 
 def _evaluate(task: Task) -> Estimate:
-    return Estimate(*task.node["chain"].evaluate(*(array for x in task.operands() for array in (x.value, x.variance))))
+    arrays = [array for x in task.operands() for array in (x.value, x.variance)]
+    return Estimate(*task.node["chain"].evaluate(*arrays))
 
 
 PRIMITIVES["chain"] = Primitive("map", pointwise, _evaluate)
@@ -47,11 +48,8 @@ PRIMITIVES["chain"] = Primitive("map", pointwise, _evaluate)
 
 def _may_join(node: Node) -> bool:
     """Checking an index gives its ends as numbers, which no loop can do."""
-    return (
-        (PRIMITIVES[node.op].kind == "map" or node.op == "retype")
-        and node.op != "index"
-        and node.size >= fused.SMALLEST
-    )
+    is_elementwise = PRIMITIVES[node.op].kind == "map" or node.op == "retype"
+    return is_elementwise and node.op != "index" and node.size >= fused.SMALLEST
 
 
 def with_chains(roots: Sequence[Node], machine: Machine) -> dict[Node, Node]:
@@ -74,10 +72,8 @@ def with_chains(roots: Sequence[Node], machine: Machine) -> dict[Node, Node]:
     for node in nodes:
         if steps := members.get(node):
             operands = list(dict.fromkeys(arg for step in steps for arg in step.args if arg not in steps))
-            params = {"chain": Chain(steps, operands, machine)}
-            new[node] = new_node(
-                "chain", tuple(new[arg] for arg in operands), node.shape, node.dtype, params, node.place
-            )
+            args, params = tuple(new[arg] for arg in operands), {"chain": Chain(steps, operands, machine)}
+            new[node] = new_node("chain", args, node.shape, node.dtype, params, node.place)
         elif not _may_join(node):
             new[node] = node.rebuilt(new[arg] for arg in node.args)
     return {root: new[root] for root in roots}

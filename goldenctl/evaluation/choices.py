@@ -81,7 +81,8 @@ def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> lis
     """Marks each top-k whose order reaches no result, as in a router. Only its members can then be in doubt."""
     nodes = ancestors(results)
     sets = {node for node in nodes if node.op == "rank" and 1 < node.shape[-1] < node.args[0].shape[-1]}
-    for count in () if is_forgotten else {node.shape[-1] for node in sets}:
+    counts = set() if is_forgotten else {node.shape[-1] for node in sets}
+    for count in counts:
         ordered = ancestors(results, lambda node: () if _forgets_order(node, count) else node.args)  # noqa: B023
         sets -= {node for node in ordered if node.op == "rank" and node.shape[-1] == count}
     if not sets:

@@ -1,18 +1,18 @@
 """From a recorded formula to its goldens, their allowances and their verdicts."""
 
-import math
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from goldenctl.evaluation import tails
+from goldenctl.evaluation import ranks, tails
 from goldenctl.evaluation.arithmetic import Arithmetic, arithmetic_for
 from goldenctl.evaluation.ignoring import ignored_in
 from goldenctl.evaluation.kernel import FLUSHING
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.evaluation.outputs import Output, evaluate_outputs
+from goldenctl.evaluation.rms import rms_limit
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.tracing import Widths
 from goldenctl.graph.node import Graph, Node, ancestors, remade
@@ -21,26 +21,15 @@ from goldenctl.parallel import Crew
 from goldenctl.parameters import require
 from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.standards.declared import Declared
-from goldenctl.standards.derived import LEAST_DEVIATION
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors import allowance
-from goldenctl.tensors.boxes import Box, Shape, runs, volume
+from goldenctl.tensors.boxes import Box, Shape, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import InMemory, View
 
 Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
-
-# The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was
-# less for real GPU kernels. Twice the expected value leaves room for errors that the model takes as independent.
-RMS_LIMIT = 2.0
-# The mean of N squared errors exceeds 1 + 2√(t/N) + 2t/N with odds below exp(-t) (Laurent and Massart, 2000).
-_UNLIKELY = 14  # t, for odds of one in a million
-# An error that a whole row shares, such as that of a norm's scale, is a few bounded roundings and about half of the
-# variance. It takes the mean no further than this many independent errors would.
-_ERRORS_PER_SHARED = 8
-_SAMPLE = 256
 
 
 @dataclass(frozen=True)
@@ -57,9 +46,11 @@ class Formula:
     @classmethod
     def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":
         gradients, forward = graph.gradients, dict[str, Node]()
-        for name, result in results.items() if gradients else ():
-            (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
-            forward |= {name: marked} if marked is not result else {}
+        if gradients:
+            for name, result in results.items():
+                (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
+                if marked is not result:
+                    forward[name] = marked
         dtypes = {name: node.dtype for name, node in results.items()}
         asked = frozenset(node["name"] for node in ancestors(graph.asked) if node.op == "input")
         return cls(results, declared, ulps, dtypes, graph.stages, forward=forward, asked=asked)
@@ -96,7 +87,10 @@ class Derived:
 
     def write(self, box: Box, result: Outcome) -> None:
         self.golden.write(box, result.codes)
-        if result.words is None or not (estimated := int(np.count_nonzero(result.words))):
+        if result.words is None:
+            return
+        estimated = int(np.count_nonzero(result.words))
+        if not estimated:
             return
         is_uniform = result.is_uniform is not None and result.is_uniform.all()
         has_unjudged = not is_uniform and allowance.is_unjudged(result.words.max(keepdims=True), self.spec.dtype).any()
@@ -153,42 +147,14 @@ def in_memory(spec: TensorSpec) -> View:
     return InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype)
 
 
-def _distinct(golden: View, box: Box) -> int:
-    return len(set(golden.read(box).ravel().tolist()))
-
-
-def _rms_limit(output: Output, found: Derived) -> float:
-    """It widens where there are few independent errors: in a small output, in equal values, or in few rows."""
-    golden, count = found.golden, found.verdict.estimated
-    grid = runs(golden.shape, _SAMPLE)
-    count = min(count, max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1}))
-    if (shared := tails.fewest_shared(output.result)) is not None:
-        if len(golden.shape) > 1:  # Equal rows share their errors too.
-            axis = int(np.argmax(golden.shape[:-1]))
-            column = tuple(
-                slice(0, min(size, _SAMPLE) if each == axis else 1) for each, size in enumerate(golden.shape)
-            )
-            shared = min(shared, _distinct(golden, column)) if golden.shape[axis] > 1 else shared
-        count = min(count, _ERRORS_PER_SHARED * shared)
-    share = _UNLIKELY / max(count, 1)
-    by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
-    of_ulps = output.ulps / LEAST_DEVIATION + 0.1  # A native function may be that far off in every element.
-    return round(max(RMS_LIMIT, by_chance, of_ulps), 2)
-
-
 def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:
     """A lone function may run natively in the output's dtype, where devices promise 1 ulp at best."""
-    nodes = {name: formula.tensor(name) for name in found}
-    return [
-        Output(
-            nodes[name],
-            each.spec.dtype,
-            each.write,
-            each.write_ranks,
-            formula.ulps or int(bool(tails.lone_function(nodes[name]))),
-        )
-        for name, each in found.items()
-    ]
+    outputs = []
+    for name, each in found.items():
+        node = formula.tensor(name)
+        ulps = formula.ulps or (1 if tails.lone_function(node) else 0)
+        outputs.append(Output(node, each.spec.dtype, each.write, each.write_ranks, ulps))
+    return outputs
 
 
 def derive(
@@ -208,7 +174,7 @@ def derive(
             run([Wanted([mask], each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":
             each.verdict = _completed(each, output, formula, arithmetic)
-    for name, indices in tails.unordered({name: formula.tensor(name) for name in found}).items():
+    for name, indices in ranks.unordered({name: formula.tensor(name) for name in found}).items():
         if found[indices].verdict.basis == "ranks":
             found[name].verdict = replace(found[name].verdict, unordered_by=indices)
     return found, warnings
@@ -221,7 +187,7 @@ def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Ari
     return replace(
         found.verdict,
         deviations=output.deviations,
-        rms_limit=_rms_limit(output, found),
+        rms_limit=rms_limit(output, found.golden, found.verdict.estimated),
         flushes=is_native and arithmetic.is_default and output.dtype is FLOAT16,
         estimated=0 if has_large_jumps else found.verdict.estimated,
     )

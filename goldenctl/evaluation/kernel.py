@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from goldenctl.evaluation import choices, patterns
-from goldenctl.evaluation.arithmetic import Arithmetic, coarsest, halves
+from goldenctl.evaluation import choices, patterns, shares
+from goldenctl.evaluation.arithmetic import Arithmetic, coarsest
 from goldenctl.evaluation.shifts import without_errors_of_shifts
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
@@ -94,8 +94,9 @@ class Kernel:
         for x in operands:
             inherited |= x.sources
         is_new = node.dtype.is_float and node.op in (*_ROUNDED, "narrow", "may_round")
-        if PRIMITIVES[node.op].kind == "map" or node.op in ("reshape", "broadcast", "retype"):
-            return inherited | (1 << next(self._bits) if is_new and not inherited else 0)
+        is_elementwise = PRIMITIVES[node.op].kind == "map" or node.op in ("reshape", "broadcast", "retype")
+        if is_elementwise and inherited:
+            return inherited
         return 1 << next(self._bits) if is_new or inherited else 0
 
     def _leaf(self, node: Node) -> Forms:
@@ -103,11 +104,15 @@ class Kernel:
             return Forms(node, node)
         arithmetic, is_input = self.arithmetic, node.op == "input"
         entering = arithmetic.base if is_input and arithmetic.is_default else arithmetic.steps
-        is_held = entering.holds(node.dtype) if is_input else scalar_of(node) in (0, 1) or entering.bits == 64
+        if is_input:
+            is_held = entering.holds(node.dtype)
+        else:
+            is_held = scalar_of(node) in (0, 1) or entering.bits == 64
         read = node if is_held else node.then("may_round_exact", format=entering)
         if not is_input:
             return Forms(node, read, entering)
-        return Forms(node, read, node.dtype if is_held else entering, next(iter(halves([node.dtype])), None), True)
+        half = node.dtype if node.dtype.bits == 16 else None
+        return Forms(node, read, node.dtype if is_held else entering, half, has_data=True)
 
     def _carrying(self, node: Node, operands: list[Forms], places: tuple[int, ...]) -> Forms:
         if node.op == "retype" and node.args[0].dtype.bits == 16 and self.arithmetic.follows_dtypes:
@@ -128,10 +133,8 @@ class Kernel:
         if node.op == "may_round" and x.held and node["format"].holds(x.held):
             return Forms(x.stored, x.read, x.held)
         # A constant is compared as the formula has it.
-        as_written = [arg.is_constant and node.op in COMPARISONS for arg in node.args]
-        result = node.rebuilt(
-            each.stored if kept else each.read for each, kept in zip(operands, as_written, strict=True)
-        )
+        is_comparison, pairs = node.op in COMPARISONS, zip(node.args, operands, strict=True)
+        result = node.rebuilt(each.stored if is_comparison and arg.is_constant else each.read for arg, each in pairs)
         if node.op in ARITHMETIC and _are_related(operands):
             result = result.rebuilt(result.args, related=True)
         if node.op in ("narrow", "cast"):
@@ -214,7 +217,8 @@ class Kernel:
             args.append(_in_a_chain(x, step) if arg.op in ("add", "subtract") else x.read)
             source = patterns.behind(arg, ("reshape", "transpose", "slice", "retype", "narrow"))
             starts.append(self._start_variance(source.args[0].shape[-1]) if source.op == "matmul" else 0)
-        return args, {"starts": tuple(reversed(starts))} if any(starts) else {}
+        params = {"starts": tuple(reversed(starts))} if any(starts) else {}
+        return args, params
 
     def _start_variance(self, depth: int) -> float:
         """Per square of what an accumulator starts from, which is then in every partial sum."""
@@ -224,7 +228,7 @@ class Kernel:
 def _respelt(node: Node) -> Node:
     """The same value, spelt so that the rules see what its operands have in common."""
     if node.op in ("divide", "multiply") and "is_share" not in node.params:
-        return patterns.normalised(node)
+        return shares.normalised(node)
     if node.op in COMPARISONS:
         return choices.against_own_statistic(node)
     return choices.sorted_values(node) if choices.reads_own_order(node) else node

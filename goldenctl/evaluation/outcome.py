@@ -58,9 +58,10 @@ def _stored(
     reach *= margin.deviations
     if low is None or high is None:
         low, high = value - reach, value + reach
-    below, above = (
-        _float_distances(golden, low, high, dtype) if dtype.is_float else _integer_distances(value, low, high, dtype)
-    )
+    if dtype.is_float:
+        below, above = _float_distances(golden, low, high, dtype)
+    else:
+        below, above = _integer_distances(value, low, high, dtype)
     if has_ends or dtype.kind == "bool":  # A word adds one step at most, which may be too little after a jump.
         reach = np.fmax(np.add(below, above, dtype=float) / 2, np.maximum(below, above) - spacing(golden, dtype))
     reach = _stored_reach(reach, golden, value, (below, above), dtype, margin.ulps)
@@ -82,9 +83,9 @@ def _stored_reach(reach: Array, golden: Array, value: Array, distances: Ends, dt
     if not (reach.max() < FLOAT32.max / 2 and np.isfinite(golden).all()):
         # An infinite golden counts as the value after the largest. The cube unit saturates float16 in its place.
         saturates = (dtype is FLOAT16) & np.isfinite(value) & (reach > 0)
-        reach = np.where(
-            np.isfinite(golden), reach, np.fmax(np.maximum(*distances), spacing(golden, dtype) * saturates)
-        )
+        is_finite = np.isfinite(golden)
+        of_infinite = np.fmax(np.maximum(*distances), spacing(golden, dtype) * saturates)
+        reach = np.where(is_finite, reach, of_infinite)
         reach = np.fmin(reach, np.finfo(float_type).max / 2).astype(float_type)
     return reach
 

@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.evaluation import shortcuts, tails
+from goldenctl.evaluation import ranks, shortcuts, tails
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.bands import without_hidden_keys
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.outcome import Ends, Margin, Outcome, outcome
-from goldenctl.evaluation.patterns import with_patches_joined
-from goldenctl.evaluation.run import Wanted, run
+from goldenctl.evaluation.patches import with_patches_joined
+from goldenctl.evaluation.run import Wanted, deal_out, run
 from goldenctl.evaluation.settling import LoneMatmul
 from goldenctl.evaluation.uniformity import uniform_for
 from goldenctl.evaluation.walk import Observer, Walker
@@ -76,12 +76,14 @@ def _grouped(wanted: list[Wanted]) -> list[Wanted]:
     for each in wanted:
         groups.setdefault(each.nodes[0].shape, []).append(each)
 
-    def take(group: list[Wanted], box: Box, results: list[Estimate], walker: Walker) -> None:
-        found = iter(results)
-        for each in group:
-            each.take(box, [next(found) for _ in each.nodes], walker)
+    def together(group: list[Wanted]) -> Wanted:
+        def take(box: Box, results: list[Estimate], walker: Walker) -> None:
+            for each, own in deal_out(group, results):
+                each.take(box, own, walker)
 
-    return [Wanted([node for each in group for node in each.nodes], partial(take, group)) for group in groups.values()]
+        return Wanted([node for each in group for node in each.nodes], take)
+
+    return [together(group) for group in groups.values()]
 
 
 def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
@@ -108,25 +110,29 @@ def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
 
 
 def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
-    found = tails.table_of_ranks(output.result) if output.dtype.kind == "int" and centre.size else None
+    found = ranks.table_of_ranks(output.result) if output.dtype.kind == "int" and centre.size else None
     if found is None:
         return []
-    write_table = output.write_ranks(*found)
-    return [
-        Wanted(
-            [centre],
-            lambda box, results, _: output.write(box, outcome(Estimate(results[0].value), output.dtype, Margin())),
-        ),
-        Wanted([kernel.forms(found[0]).stored], lambda box, results, _: write_table(box, results[0].value)),
-    ]
+    places, axis = found
+    write_table = output.write_ranks(places, axis)
+
+    def take_indices(box: Box, results: list[Estimate], _: Walker) -> None:
+        output.write(box, outcome(Estimate(results[0].value), output.dtype, Margin()))
+
+    def take_places(box: Box, results: list[Estimate], _: Walker) -> None:
+        write_table(box, results[0].value)
+
+    return [Wanted([centre], take_indices), Wanted([kernel.forms(places).stored], take_places)]
 
 
 def _as_moved_codes(output: Output) -> Wanted | None:
     if not (root := shortcuts.moved_codes(output.result, output.dtype)):
         return None
-    return Wanted(
-        [root], lambda box, results, _: output.write(box, Outcome(results[0].value.view(output.dtype.storage)))
-    )
+
+    def take(box: Box, results: list[Estimate], _: Walker) -> None:
+        output.write(box, Outcome(results[0].value.view(output.dtype.storage)))
+
+    return Wanted([root], take)
 
 
 def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
@@ -137,7 +143,8 @@ def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
     small = replace(output, write=lambda _, table: tables.append(table))
     (centre,) = kernel.outputs([of_every_code], [output.dtype])
     run([_as_estimates(small, centre, kernel)], kernel.machine, crew)
-    (table,), output.has_jumps = tables, small.has_jumps
+    (table,) = tables
+    output.has_jumps = small.has_jumps
 
     def take(box: Box, results: list[Estimate], _: Walker) -> None:
         places = results[0].value.astype(np.intp)

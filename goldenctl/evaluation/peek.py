@@ -16,6 +16,7 @@ from goldenctl.tensors.boxes import BLOCK, Box, volume, whole
 from goldenctl.tensors.dtypes import carrier
 
 _MOST_KEPT = 16 * BLOCK  # elements of earlier results, so that a loop of questions does not start afresh each time
+_OVERHEAD = 256  # elements that each counts for beside its own, so that scalars do not pile up
 
 
 class Peeker:
@@ -33,14 +34,13 @@ class Peeker:
         if root in self._known:
             return self._known[root].read(whole(node.shape))
         made: deque[tuple[Node, Box, Estimate]] = deque(maxlen=64)
+
+        def observe(step: Node, box: Box, found: Estimate) -> None:
+            if step.size <= BLOCK:
+                made.append((step, box, found))
+
         wanted = Wanted([root], lambda box, found, _: result.write(box, found[0]))
-        run(
-            [wanted],
-            self._kernel.machine,
-            self._crew,
-            self._known,
-            lambda *found: made.append(found) if found[0].size <= BLOCK else None,
-        )
+        run([wanted], self._kernel.machine, self._crew, self._known, observe)
         for each in made:
             self._remember(*each)
         return result.read(whole(node.shape))
@@ -49,8 +49,8 @@ class Peeker:
         if PRIMITIVES[node.op].kind in ("map", "fold") and volume(box) == node.size <= BLOCK:
             self._known[node] = Stored(node)
             self._known[node].write(box, result)
-            self._kept += node.size + 256
+            self._kept += node.size + _OVERHEAD
             while self._kept > _MOST_KEPT:
                 oldest = next(iter(self._known))
-                self._kept -= oldest.size + 256
+                self._kept -= oldest.size + _OVERHEAD
                 del self._known[oldest]

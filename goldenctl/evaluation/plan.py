@@ -19,6 +19,8 @@ _PRODUCTS_PER_PASS = 24  # A matmul does this many multiplications in the time o
 _BESIDE_WEIGHTS = 4  # An operand of this many tiles is stored, if large weights would be prepared for each.
 _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
 _WORTH_STORING = 6  # what writing an element and reading it back costs
+_LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many times over.
+_OF_A_FOLD = 4  # the passes that a fold makes over its terms
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
 _FEWEST_TILES = 4  # A long stage is cut into at least this many, for the cores.
 _WORTH_SHARING = 64 * TILE  # the cost from which on a stage is long
@@ -56,8 +58,15 @@ def _own_passes(node: Node) -> float:
     if node.op == "chain":
         return len(node["chain"].steps)
     if node.op == "matmul":
-        return 4 + node.args[0].shape[-1] / _PRODUCTS_PER_PASS
-    return 4 * max(node.args[0].size / node.size, 1) if kind == "fold" else float(kind == "map")
+        return _OF_A_FOLD + node.args[0].shape[-1] / _PRODUCTS_PER_PASS
+    if kind == "fold":
+        return _OF_A_FOLD * max(node.args[0].size / node.size, 1)
+    return 1.0 if kind == "map" else 0.0
+
+
+def _read_per_element(node: Node, arg: Node) -> float:
+    ratio = arg.size / node.size
+    return ratio if PRIMITIVES[node.op].kind == "fold" else min(ratio, 1)
 
 
 def passes_to_make(result: Node) -> float:
@@ -93,24 +102,18 @@ class _Planner:
             small[a] = _BESIDE_WEIGHTS * LARGEST_TILE if b.size > LARGEST_TILE else LARGEST_TILE
         for node in self._nodes:
             args = () if node in known else node.args
-            shares = [
-                arg.size / node.size if PRIMITIVES[node.op].kind == "fold" else min(arg.size / node.size, 1)
-                for arg in args
-            ]
-            inherited = sum(
-                share * self._passes[arg] for arg, share in zip(args, shares, strict=True) if arg not in self._stored
-            )
+            inherited = sum(_read_per_element(node, arg) * self._passes[arg] for arg in args if arg not in self._stored)
             self._passes[node] = min(_own_passes(node) + inherited, 1e18) if args else 0
             if self._passes[node] and node.size <= small.get(node, -1):
                 self._stored.add(node)
             if not self._passes[node] and all(arg in self.plan.free for arg in args):
                 self.plan.free.add(node)
-            is_picked = PRIMITIVES[node.op].kind == "move"
-            below = (
-                0 if is_picked and not self._passes[arg] else arg.size if arg in self._stored else self._largest[arg]
-                for arg in args
-            )
-            self._largest[node] = max(node.size, *below, 0)
+            self._largest[node] = max([node.size, *(self._largest_behind(node, arg) for arg in args)])
+
+    def _largest_behind(self, node: Node, arg: Node) -> int:
+        if PRIMITIVES[node.op].kind == "move" and not self._passes[arg]:
+            return 0  # Only the part that is picked is read.
+        return arg.size if arg in self._stored else self._largest[arg]
 
     def choose(self, groups: Sequence[Sequence[Node]]) -> Plan:
         self.plan.outputs = [self._begin(group, place) for place, group in enumerate(groups)]
@@ -132,11 +135,9 @@ class _Planner:
         return self.plan
 
     def _is_worth_storing(self, node: Node, asked: float) -> bool:
-        return (
-            node.op != "broadcast"
-            and self._passes[node] * (asked / node.size - 1) > _WORTH_STORING
-            and asked > 1.25 * node.size
-        )
+        if node.op == "broadcast" or asked <= _LEAST_REPEATS * node.size:
+            return False
+        return self._passes[node] * (asked / node.size - 1) > _WORTH_STORING
 
     def _begin(self, roots: Sequence[Node], stage: object) -> Grid:
         grid = Grid(roots[0].shape, self._tile(roots))
@@ -154,9 +155,8 @@ class _Planner:
         for stage, demand in demands.items():
             for box in computed_boxes(node, demand.boxes):
                 for place, need, times, is_apart in self._needs(node, box):
-                    self._demand(
-                        node.args[place], (stage, node, place) if is_apart else stage, need, demand.times * times
-                    )
+                    asker = (stage, node, place) if is_apart else stage
+                    self._demand(node.args[place], asker, need, demand.times * times)
 
     def _needs(self, node: Node, box: Box) -> Iterator[tuple[int, Box, float, bool]]:
         """Typical boxes of the operands, how often each is needed, and whether in an evaluation of its own."""
@@ -216,7 +216,9 @@ class _Planner:
                 if node in roots:
                     trial.cost += times * (_reading_cost(node, box) - size)  # It is written in runs too.
                 needs = () if is_read else PRIMITIVES[node.op].needs(node, box)
-                for arg, need in ((arg, need) for arg, need in zip(node.args, needs, strict=False) if need is not None):
+                for arg, need in zip(node.args, needs, strict=False):
+                    if need is None:
+                        continue
                     if arg not in boxes:
                         heapq.heappush(pending, (-arg.number, arg))
                     merge(boxes.setdefault(arg, []), need)
@@ -244,10 +246,9 @@ def _is_better(half: _Trial, full: _Trial, size: int) -> bool:
 def _first_panel(box: Box, axes: Sequence[int]) -> Box:
     sides = list(box)
     for axis in axes:
-        length = sides[axis].stop - sides[axis].start
-        sides[axis] = slice(
-            sides[axis].start, sides[axis].start + min(ceil_div(length * TILE, volume(tuple(sides))), length)
-        )
+        start, length = sides[axis].start, sides[axis].stop - sides[axis].start
+        fitting = ceil_div(length * TILE, volume(tuple(sides)))
+        sides[axis] = slice(start, start + min(fitting, length))
     return tuple(sides)
 
 

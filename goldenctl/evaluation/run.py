@@ -1,6 +1,6 @@
 """Running a plan: its stages in order, and the tiles of each on as many threads as are idle."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +25,13 @@ class Wanted:
     take: Callable[[Box, list[Estimate], Walker], None]
 
 
+def deal_out(wanted: Sequence[Wanted], results: list[Estimate]) -> Iterator[tuple[Wanted, list[Estimate]]]:
+    """From the results of all their nodes in a row, each one's own."""
+    remaining = iter(results)
+    for each in wanted:
+        yield each, [next(remaining) for _ in each.nodes]
+
+
 def run(
     wanted: Sequence[Wanted],
     machine: Machine,
@@ -43,9 +50,9 @@ def run(
     walker = Walker(replace(machine, checkpoint=crew.checkpoint), stored, found.free if found else (), observe)
     if found is None:
         with np.errstate(all="ignore"):
-            results = iter(walker.evaluate([(node, whole(node.shape)) for each in wanted for node in each.nodes]))
-            for each in wanted:
-                each.take(whole(each.nodes[0].shape), [next(results) for _ in each.nodes], walker)
+            results = walker.evaluate([(node, whole(node.shape)) for each in wanted for node in each.nodes])
+            for each, own in deal_out(wanted, results):
+                each.take(whole(each.nodes[0].shape), own, walker)
         return
     tiles = sum(map(len, (*found.stages.values(), *found.outputs)))
 
@@ -57,9 +64,8 @@ def run(
     def run_stage(stage: Wanted, grid: Grid) -> None:
         crew.map(partial(on_tile, stage), grid)
 
-    last_readers = _last_readers(
-        [*([node] for node in found.stages), *(each.nodes for each in wanted)], found.stages, stored
-    )
+    turns = [*([node] for node in found.stages), *(each.nodes for each in wanted)]
+    last_readers = _last_readers(turns, found.stages, stored)
     try:
         for turn, (node, grid) in enumerate(found.stages.items()):
             result = Stored(node)

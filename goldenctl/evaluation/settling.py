@@ -31,10 +31,14 @@ _REPRODUCIBLE = (*MOVES, *_KEEPING_VALUES, *_EXACT)
 
 def _is_reproducible(node: Node) -> bool:
     """Whether its values are the same on every machine."""
-    return all(
-        each.op in _REPRODUCIBLE
-        for each in ancestors([node], lambda each: each.args if each.op in _REPRODUCIBLE else ())
-    )
+    reached = ancestors([node], lambda each: each.args if each.op in _REPRODUCIBLE else ())
+    return all(each.op in _REPRODUCIBLE for each in reached)
+
+
+def _is_short(operand: Node) -> bool:
+    """Whether its values have so few bits that a product of two is exact in float64."""
+    leaves = (each.dtype for each in ancestors([operand]) if each.op in ("input", "constant"))
+    return not operand.is_constant and all(dtype.bits <= (32 if dtype.is_float else 16) for dtype in leaves)
 
 
 @dataclass(frozen=True)
@@ -87,20 +91,13 @@ class LoneMatmul:
         left, right = (each or () for each in PRIMITIVES["matmul"].needs(self.product, box))
         depth = a.shape[-1]
         height = panel_height([left, right], depth, 16 * BLOCK)
-        are_short = not (a.is_constant or b.is_constant) and all(
-            each.dtype.bits <= (32 if each.dtype.is_float else 16)
-            for node in (a, b)
-            for each in ancestors([node])
-            if each.op in ("input", "constant")
-        )
+        are_short = _is_short(a) and _is_short(b)
         parts = []
         for start in range(0, depth, height):
             walker.machine.checkpoint()
             part = slice(start, min(start + height, depth))
-            of_a, of_b = (
-                _lines(a, with_axis(left, -1, part), False, walker),
-                _lines(b, with_axis(right, -2, part), True, walker),
-            )
+            of_a = _lines(a, with_axis(left, -1, part), are_columns=False, walker=walker)
+            of_b = _lines(b, with_axis(right, -2, part), are_columns=True, walker=walker)
             for (some,) in runs(rows.shape, max(BLOCK // 4 // height, 1)):
                 within = [each[some] for each in batch]
                 x, y = of_a(within, rows[some]), of_b(within, columns[some])

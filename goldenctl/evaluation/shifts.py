@@ -14,6 +14,7 @@ from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.rules.steps import COMPARISONS
 
 _BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
+_CANCELLED = 1e-6  # A smaller multiple is what the rounding of a constant, such as log2(e), leaves of none.
 _KEEPING = (*VIEWS, "retype", "narrow", "may_round", "unjudged")
 
 
@@ -32,16 +33,19 @@ class _Response:
             for shift in (*self.multiples, *other.multiples)
         }
         is_factor = self.is_factor if self.multiples else other.is_factor
-        return _Response(is_factor, {shift: each for shift, each in sums.items() if abs(each) > 1e-6})
+        return _Response(is_factor, {shift: each for shift, each in sums.items() if abs(each) > _CANCELLED})
 
 
 def _of_two(node: Node, a: _Response, b: _Response) -> _Response | None:
     are_factors = {each.is_factor for each in (a, b) if each.multiples}
-    sign, (left, right) = -1 if node.op in ("subtract", "divide") else 1, map(scalar_of, node.args)
+    sign = -1 if node.op in ("subtract", "divide") else 1
+    left, right = map(scalar_of, node.args)
     if node.op in ("multiply", "divide", "matmul") and are_factors == {True}:
         return a.plus(b, sign)
     if node.op in ("multiply", "divide") and are_factors == {False}:
-        return a.times(right**sign) if right else b.times(left) if left and sign > 0 else None
+        if right:
+            return a.times(right**sign)
+        return b.times(left) if left and sign > 0 else None
     if node.op in ("add", "subtract") and are_factors == {False}:
         return a.plus(b, sign)
     if node.op in ("add", "subtract") and are_factors == {True}:
@@ -89,14 +93,16 @@ def _cancelling(nodes: list[Node], results: Sequence[Node]) -> set[Node]:
         is_running = node.op == "maximum" and reaching and not any(each.is_factor for each in operands)
         if node.op == "max" or is_running:
             shifts[node], responses[node] = reaching, _Response(False, {node: 1.0})
-            leaked |= set() if is_running else reaching
+            if not is_running:
+                leaked |= reaching
         elif reaching and (found := _response(node, operands)):
             responses[node] = found
         elif not _is_untouched(node):
             leaked |= reaching
     leaked.update(*(responses.get(result, none).multiples for result in results))
     for shift in reversed(shifts):
-        leaked |= shifts[shift] if shift in leaked else set()
+        if shift in leaked:
+            leaked |= shifts[shift]
     return shifts.keys() - leaked
 
 

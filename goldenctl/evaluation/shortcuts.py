@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from goldenctl.evaluation.patterns import MOVES, moved_operands, with_patches_joined
+from goldenctl.evaluation.patches import with_patches_joined
+from goldenctl.evaluation.patterns import MOVES, moved_operands
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node, ancestors, make, rewritten
 from goldenctl.rules import PRIMITIVES
@@ -59,8 +60,10 @@ def over_every_code(result: Node) -> tuple[Node, Node] | None:
     every = leaves.of_input(x["name"], InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype))
 
     def change(node: Node) -> Node:
-        if node is x or not node.shape:
-            return every if node is x else node
+        if node is x:
+            return every
+        if not node.shape:
+            return node
         return make(node.op, node.args, every.shape, node.dtype, **node.params)
 
     return _codes_of(x), rewritten(result, change)

@@ -45,7 +45,8 @@ class Stored(ExitStack):
             return
         with self._lock:
             self._value = self._value or self._zeros(as_dtype(carrier(self._node.dtype)))
-            self._variance = self._variance or (None if result.variance is None else self._zeros(FLOAT64))
+            if result.variance is not None:
+                self._variance = self._variance or self._zeros(FLOAT64)
         self._value.write(box, result.value.astype(self._value.dtype.storage, copy=False))
         if self._variance and result.variance is not None:
             self._variance.write(box, result.variance)

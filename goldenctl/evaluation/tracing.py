@@ -6,12 +6,15 @@ import threading
 
 import numpy as np
 
+from goldenctl.evaluation.patterns import VIEWS
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.tensors.boxes import Box
 
 _SAMPLE = 1024
 _ROUNDINGS = ("may_round", "may_round_exact", "narrow")
+_NEVER_BLAMED = ("end", "unbounded", "patch", *VIEWS)
+_LEAST_GROWTH = 0.01
 
 
 class Widths:
@@ -25,10 +28,8 @@ class Widths:
         if result.variance is None:
             return
         places = np.linspace(0, result.value.size - 1, min(result.value.size, _SAMPLE)).astype(np.intp)
-        size, reach = (
-            np.abs(result.value.flat[places].astype(float)),
-            DEVIATIONS * np.sqrt(result.variance.flat[places]),
-        )
+        size = np.abs(result.value.flat[places].astype(float))
+        reach = DEVIATIONS * np.sqrt(result.variance.flat[places])
         typical = float(np.median(np.nan_to_num(size))) or (1.0 if not node.dtype.is_float else math.ulp(0))
         width = float(np.fmin(reach / np.fmax(size, typical), 1).mean())
         with self._lock:
@@ -40,17 +41,11 @@ class Widths:
         def growth(node: Node) -> tuple[float, int]:
             return self._widths[node] - max((self._widths.get(arg, 0) for arg in node.args), default=0), -node.number
 
-        steps = [
-            node
-            for node in self._widths
-            if node.op not in ("end", "unbounded", "transpose", "reshape", "slice", "broadcast", "patch")
-        ]
-        node = max(steps, key=growth, default=None)
-        if node is None or growth(node)[0] < 0.01:
+        node = max((node for node in self._widths if node.op not in _NEVER_BLAMED), key=growth, default=None)
+        if node is None or growth(node)[0] < _LEAST_GROWTH:
             return ""
-        name = (
-            f"the rounding to {node.params.get('format', node.dtype)}"
-            if node.op in _ROUNDINGS
-            else f"the step `{node.op}`"
-        )
+        if node.op in _ROUNDINGS:
+            name = f"the rounding to {node.params.get('format', node.dtype)}"
+        else:
+            name = f"the step `{node.op}`"
         return f"{name} at {os.path.basename(str(node.place.spot))}" if node.place else name

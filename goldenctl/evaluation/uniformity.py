@@ -14,6 +14,7 @@ from goldenctl.tensors.uniform import Uniform
 # Through these steps an error stays one share of the value, unless a step underflows or is exact.
 _KEEPING_SHARES = {"multiply", "divide", "sqrt", "negative", "absolute", "input", "constant", "retype", *VIEWS}
 _SAMPLE = 16
+_GRID = 256  # A share keeps 8 bits.
 
 
 def uniform_for(
@@ -32,9 +33,11 @@ def uniform_for(
         shares = deviations * np.sqrt(x.variances()) / np.abs(x.value)
     step = 2.0**-dtype.fraction
     shares = np.sort(shares[np.isfinite(shares)])
-    # Under one step, what matters is the side of the golden that the exact value lies on.
-    if not shares.size or not step <= (share := float(shares[shares.size // 2])) < 1:
+    if not shares.size:
+        return None
+    share = float(shares[shares.size // 2])
+    if not step <= share < 1:  # Under one step, what matters is the side of the golden that the exact value lies on.
         return None
     # A golden may be a step smaller than its exact value. Rounding up hides the last bits, which differ between CPUs.
     fraction, exponent = math.frexp(share * (1 + step))
-    return Uniform(share=math.ldexp(math.ceil(fraction * 256) / 256, exponent))
+    return Uniform(share=math.ldexp(math.ceil(fraction * _GRID) / _GRID, exponent))

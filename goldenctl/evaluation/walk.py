@@ -15,6 +15,8 @@ from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, relative_to, vol
 
 Request = tuple[Node, Box]
 Observer = Callable[[Node, Box, Estimate], None]
+# A box of a node, what it needs of its operands (None if it is recalled), and the operands that are made for it.
+_Step = tuple[Node, Box, Sequence[Box | None] | None, list[Node]]
 
 TILE = 4 * BLOCK  # Smaller tiles fit the cache better, but then threads queue for the interpreter lock.
 LARGEST_TILE = 8 * BLOCK
@@ -37,9 +39,10 @@ def merge(boxes: list[Box], new: Box) -> None:
 def is_streamed(node: Node, place: int, box: Box, free: Collection[Node]) -> bool:
     """Whether an operand is left for the rule to read in panels. `free` are those that cost nothing to make."""
     streamed = PRIMITIVES[node.op].streamed
-    return bool(
-        streamed and volume(box) > (TILE if node.args[place] in free else LARGEST_TILE) and place in streamed(node)
-    )
+    if streamed is None:
+        return False
+    largest = TILE if node.args[place] in free else LARGEST_TILE
+    return volume(box) > largest and place in streamed(node)
 
 
 @dataclass
@@ -92,10 +95,8 @@ class Walker:
                 return result.moved(itemgetter(relative_to(held, box)))
         return self.evaluate([(node, box)])[0]
 
-    def _backwards(
-        self, requests: Sequence[Request]
-    ) -> tuple[list[tuple[Node, Box, Sequence[Box | None] | None, list[Node]]], dict[Node, int]]:
-        """The steps, last first, each with the operands that it uses; and how many use each node."""
+    def _backwards(self, requests: Sequence[Request]) -> tuple[list[_Step], dict[Node, int]]:
+        """The steps, last first, and how many use each node."""
         demands: dict[Node, list[Box]] = {}
         readers: dict[Node, int] = {}
         pending: list[tuple[int, Node]] = []
@@ -110,7 +111,7 @@ class Walker:
 
         for request in requests:
             demand(*request)
-        steps: list[tuple[Node, Box, Sequence[Box | None] | None, list[Node]]] = []
+        steps: list[_Step] = []
         while pending:
             node = heapq.heappop(pending)[1]
             primitive = PRIMITIVES[node.op]

@@ -9,7 +9,7 @@ import numpy as np
 
 from goldenctl.fusing import Fused
 from goldenctl.rules.estimate import ANYTHING, DEVIATIONS, UNJUDGED, Machine, is_bounded, rounding, total, unit
-from goldenctl.tensors.dtypes import FLOAT16, Array, DType
+from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, Array, DType
 
 CHECKPOINTS = 8  # Partial sums are looked at this many times along a sum.
 WEAK = "a typical term of its sums is smaller than the allowance, so a dropped term could pass"
@@ -21,10 +21,12 @@ _CHANCE_SQUARE = 4
 _NO_SQUARE = 1e-300  # The squares of very small terms underflow before their sum's does.
 # Where terms share a sign, up to half of each one's deviation may be common to all.
 _COMMON_SHARE = 0.5
+_LEAST_SQUARABLE = 1e-150  # The square of float64's own least step would be zero.
+_DEVIATIONS_TO_SHOW = 2  # The test of the whole tensor allows this many.
 
 
 def is_narrow(dtype: DType) -> bool:
-    return dtype.fraction < 23
+    return dtype.fraction < FLOAT32.fraction
 
 
 @Fused
@@ -42,17 +44,16 @@ def random_walk(peak: Any, rss: Any, count: Any, machine: Machine) -> Any:
     # The squares of the partial sums average half the peak's, and a quarter of rss² between checkpoints.
     # In a tree, those of each level add up to rss², and to the peak's square near the root.
     levels = np.maximum(np.log2(count), _FEWEST_LEVELS)
-    squares = (
-        levels * (rss * rss + peak * peak / 2)
-        if machine.is_tree
-        else count * (peak * peak / 2 + rss * rss / 4) + rss * rss
-    )
+    if machine.is_tree:
+        squares = levels * (rss * rss + peak * peak / 2)
+    else:
+        squares = count * (peak * peak / 2 + rss * rss / 4) + rss * rss
     return squares * rounding(dtype)
 
 
 def underflows(rss: Array, count: Any, dtype: DType) -> Array:
     """Each term may lose what lies below the format's least step, but not more than it has."""
-    least = dtype.smallest / 2 if dtype is FLOAT16 else max(dtype.smallest_normal, 1e-150)
+    least = dtype.smallest / 2 if dtype is FLOAT16 else max(dtype.smallest_normal, _LEAST_SQUARABLE)
     return np.minimum(rss * rss, least * least * count) * (1 if dtype is FLOAT16 else count)
 
 
@@ -94,7 +95,7 @@ def overflowed(values: Array, variance: Array, base: DType) -> Array | None:
 
 def hides_a_term(own: Array, rss: Array, count: int) -> Array:
     """A term that is missing from every sum shows once it is some two deviations large."""
-    return (own * (2**2 * count) > rss * rss) & (rss > 0)
+    return (own * (_DEVIATIONS_TO_SHOW**2 * count) > rss * rss) & (rss > 0)
 
 
 def warn_if_weak(is_hidden: Array, machine: Machine) -> None:

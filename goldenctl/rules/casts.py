@@ -61,9 +61,10 @@ def _narrow(task: Task) -> Estimate:
     if x.variance is not None:
         # A kernel rounds in its own way if its error is of the size of a step, or if its steps are in this format.
         own = finite(x.square) * rounding(dtype)
-        variance = x.variance + (
-            np.maximum(variance, own) if task.node.params.get("is_step") else variance + np.minimum(x.variance, own)
-        )
+        if task.node.params.get("is_step"):
+            variance = x.variance + np.maximum(variance, own)
+        else:
+            variance = x.variance + (variance + np.minimum(x.variance, own))
     reach = np.abs(x.value) + x.reach()
     if not reach.max() <= dtype.max:  # Whether the kernel overflows hangs on whether it makes the cast.
         is_near = (reach > dtype.max) & np.isfinite(x.value) & (x.variances() < np.inf)

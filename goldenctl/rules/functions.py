@@ -51,9 +51,8 @@ class Function:
             variance = variance + np.square(absolute * share)
         bias = of_bias(self.bias(*values)) if self.bias and base.bits < 64 else None
         inner = np.square(self.inner(*values)) * rounding(step) if self.inner and step else None
-        return total(
-            variance, bias, inner, _half_overflow(result) if self.exact is special.sigmoid and step is FLOAT16 else None
-        )
+        may_overflow = self.exact is special.sigmoid and step is FLOAT16
+        return total(variance, bias, inner, _half_overflow(result) if may_overflow else None)
 
 
 def _half_overflow(sigmoid: Estimate) -> Array:

@@ -16,6 +16,7 @@ from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 Written = Callable[[Array, Array, np.ufunc | None], Array]  # an array after updates, which a function may combine
 _LONGEST_READ = 4 * BLOCK
 _WIDEST_GAP = BLOCK // 8  # elements that are cheaper to read through than to skip
+_BEYOND_ANY_AXIS = 2.0**40  # stands for an unbounded reach, and fits an int64
 _COMBINE: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -118,7 +119,8 @@ def _scatter(task: Task) -> Estimate:
     # What lands outside the box goes to one more place, which is then cut off.
     target: list[Array] = list(np.indices(new.value.shape, sparse=True))
     target[axis] = np.where((places >= 0) & (places < length), places, length)
-    at = (slice(None),) * axis + (target[axis].ravel(),) if places.size == places.shape[axis] else tuple(target)
+    before, is_one_line = (slice(None),) * axis, places.size == places.shape[axis]
+    at = (*before, target[axis].ravel()) if is_one_line else tuple(target)
     spare = [(0, int(each == axis)) for each in range(x.value.ndim)]
 
     def written(old: Array, values: Array, function: np.ufunc | None) -> Array:
@@ -127,7 +129,7 @@ def _scatter(task: Task) -> Estimate:
             function.at(array, at, values)
         else:
             array[at] = values
-        return array[(slice(None),) * axis + (slice(0, length),)]
+        return array[(*before, slice(0, length))]
 
     result = Estimate(written(x.value, new.value, _COMBINE.get(combine)))
     # Atomic updates come in any order, and each rounds a partial result in the array's own format.
@@ -139,15 +141,14 @@ def _scatter(task: Task) -> Estimate:
     if combine == "sum" and task.node.dtype.is_float:
         result.variance = total(result.variance, _of_sums(written, result, x, new, held, task.machine.base))
     if index.variance is not None and index.variance.any():
-        result.variance = result.variances() + np.where(
-            _within_reach(places, index.variance, axis, length), UNJUDGED, 0.0
-        )
+        may_be_written = _within_reach(places, index.variance, axis, length)
+        result.variance = result.variances() + np.where(may_be_written, UNJUDGED, 0.0)
     return result
 
 
 def _within_reach(places: Array, variance: Array, axis: int, length: int) -> Array:
     """The places along the axis that an index in doubt may mean."""
-    reach = np.rint(np.fmin(INDEX_DEVIATIONS * np.sqrt(variance), 2.0**40)).astype(np.int64)
+    reach = np.rint(np.fmin(INDEX_DEVIATIONS * np.sqrt(variance), _BEYOND_ANY_AXIS)).astype(np.int64)
     changes = np.zeros((*places.shape[:axis], length + 1, *places.shape[axis + 1 :]), np.int64)
     at: list[Array] = list(np.indices(places.shape, sparse=True))
     for end, sign in ((places - reach, 1), (places + reach + 1, -1)):

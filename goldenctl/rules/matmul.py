@@ -15,7 +15,7 @@ from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, fini
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
 from goldenctl.rules.spreads import LARGE, spread_products
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, volume
-from goldenctl.tensors.dtypes import Array, carrier
+from goldenctl.tensors.dtypes import FLOAT64, Array, carrier
 
 _SHORTEST_SEGMENT = 64
 _PANEL = 4 * BLOCK
@@ -92,14 +92,17 @@ class _Sums:
     of: dict[str, Array] = field(default_factory=dict)
 
     def add(self, name: str, part: Array | None) -> None:
-        if part is not None and name in self.of:
+        if part is None:
+            return
+        if name in self.of:
             self.of[name] += part
-        elif part is not None:
+        else:
             self.of[name] = part
 
     def add_inherited(self, a: Estimate, b: Estimate, machine: Machine, own: float = 0) -> None:
         """`own` is the accumulator's variance for each square, if the squares are wanted too."""
-        (of_a, doubt_a), (of_b, doubt_b) = _unbounded(a, b.value, True, machine), _unbounded(b, a.value, False, machine)
+        of_a, doubt_a = _unbounded(a, b.value, is_left=True, machine=machine)
+        of_b, doubt_b = _unbounded(b, a.value, is_left=False, machine=machine)
         self.add("doubt", total(doubt_a, doubt_b))
         if own or of_a is not None or of_b is not None:
             squares, inherited = spread_products(a.square, of_a, b.square, of_b, own)
@@ -120,12 +123,18 @@ class _Sums:
             self.add("lost", lost * a.value.mean(-1, keepdims=True))
 
 
+def _exact_type(largest: int) -> type[np.number[Any]]:
+    """BLAS is exact while no partial sum outgrows the mantissa."""
+    if largest <= 2**24:
+        return np.float32
+    return np.float64 if largest <= 2**53 else np.int64
+
+
 def _integer_product(task: Task) -> Estimate:
     sums = _Sums()
     for a, b in _panels(task, 2 * _PANEL):
         largest = a.value.shape[-1] * math.prod(max(int(x.value.max()), -int(x.value.min())) for x in (a, b))
-        # BLAS is exact while no partial sum outgrows the mantissa.
-        exact = np.float32 if largest <= 2**24 else np.float64 if largest <= 2**53 else np.int64
+        exact = _exact_type(largest)
         sums.add("value", (a.value.astype(exact) @ b.value.astype(exact)).astype(np.int64))
         sums.add_inherited(a, b, task.machine)
     value = sums.of["value"].astype(carrier(task.node.dtype))
@@ -136,11 +145,15 @@ class _Walk:
     """The partial sums of some rows and columns of a product."""
 
     def __init__(self, depth: int, rows: slice = _ALL, columns: slice = _ALL) -> None:
-        self._segment, self.place = max(ceil_div(depth, CHECKPOINTS), _SHORTEST_SEGMENT), (..., rows, columns)
+        self._segment = max(ceil_div(depth, CHECKPOINTS), _SHORTEST_SEGMENT)
+        self.place = (..., rows, columns)
         self.value = self._low = self._high = np.zeros(())
 
     def add(self, a: Array, b: Array) -> None:
-        a, b = a[..., self.place[1], :], np.ascontiguousarray(b[..., self.place[2]]) if self.place[2].step else b
+        _, rows, columns = self.place
+        a = a[..., rows, :]
+        if columns.step:
+            b = np.ascontiguousarray(b[..., columns])
         for first in range(0, a.shape[-1], self._segment):
             part = a[..., first : first + self._segment] @ b[..., first : first + self._segment, :]
             self.value = np.add(part, self.value, out=part)
@@ -225,9 +238,8 @@ def _variance(
     own = own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
     own += accumulation.underflows(rss, depth, machine.accumulate)
     variance = total(own, None if inherited is None else inherited * accumulation.lined_up(value, squares), bias)
-    return accumulation.guarded(value, variance, doubt, peak + 2 * rss, machine.base), accumulation.hides_a_term(
-        own, rss, depth
-    )
+    variance = accumulation.guarded(value, variance, doubt, peak + 2 * rss, machine.base)
+    return variance, accumulation.hides_a_term(own, rss, depth)
 
 
 def _float_product(task: Task) -> Estimate:
@@ -235,12 +247,11 @@ def _float_product(task: Task) -> Estimate:
     value = np.add(sums.of["value"], 0.0, out=sums.of["value"])
     if not np.isfinite(value).all():
         sums, peak = _summed(task, finite_only=True)
-    of = sums.of.get
-    of_shares = sums.of["of shares"] * np.square(sums.of["weighted"] / depth) if "of shares" in sums.of else None
-    bias = total(of_shares, of_bias(sums.of["lost"]) if "lost" in sums.of else None)
-    variance, is_hidden = _variance(
-        value, sums.of["squares"], peak, of("inherited"), bias, of("doubt"), depth, task.machine
-    )
+    of = sums.of
+    of_shares = of["of shares"] * np.square(of["weighted"] / depth) if "of shares" in of else None
+    bias = total(of_shares, of_bias(of["lost"]) if "lost" in of else None)
+    inherited, doubt = of.get("inherited"), of.get("doubt")
+    variance, is_hidden = _variance(value, of["squares"], peak, inherited, bias, doubt, depth, task.machine)
     accumulation.warn_if_weak(is_hidden, task.machine)
     return Estimate(value, variance)
 
@@ -262,13 +273,11 @@ def float64_error(node: Node, box: Box, result: Estimate, machine: Machine) -> A
     roundings = height + ceil_div(depth, height) + 2 * CHECKPOINTS
     per_square = own_variance(0.0, 1.0, depth, machine)
     # No partial sum is larger than √K rss.
-    return np.sqrt(result.variances() * (depth / per_square)) * (roundings * 2.0**-53)
+    return np.sqrt(result.variances() * (depth / per_square)) * (roundings * FLOAT64.roundoff)
 
 
-PRIMITIVES["matmul"] = Primitive(
-    "fold",
-    _needs,
-    lambda task: (_float_product if task.node.dtype.is_float else _integer_product)(task),
-    streamed=lambda _: {0: [-1], 1: [-2]},
-    values=_values,
-)
+def _matmul(task: Task) -> Estimate:
+    return _float_product(task) if task.node.dtype.is_float else _integer_product(task)
+
+
+PRIMITIVES["matmul"] = Primitive("fold", _needs, _matmul, streamed=lambda _: {0: [-1], 1: [-2]}, values=_values)

@@ -91,8 +91,11 @@ def _reshape_needs(node: Node, box: Box) -> list[Box]:
     old = node.args[0].shape
     if extents(box) == node.shape:
         return [whole(old)]
-    groups = axis_groups(old, node.shape)
-    return [tuple(side for was, now in groups for side in _covering(*_flat_ends(box[now], node.shape[now]), old[was]))]
+    sides = []
+    for was, now in axis_groups(old, node.shape):
+        first, last = _flat_ends(box[now], node.shape[now])
+        sides += _covering(first, last, old[was])
+    return [tuple(sides)]
 
 
 def _reshape(task: Task) -> Estimate:

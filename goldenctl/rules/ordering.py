@@ -8,9 +8,9 @@ import numpy as np
 from goldenctl.fusing import Fused
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, estimate, inherited_doubt, total
+from goldenctl.rules.panels import Panels, reduction
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
 from goldenctl.rules.steps import by_ends, without_negative_zero
-from goldenctl.rules.sums import Panels, reduction
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import Array, carrier
 

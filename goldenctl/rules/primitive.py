@@ -55,11 +55,9 @@ ONE = slice(0, 1)
 def aligned(operand: Node, box: Box) -> Box:
     """The box of an operand that broadcasts."""
     own = box[len(box) - operand.ndim :]
-    return (
-        tuple([ONE if size == 1 else side for side, size in zip(own, operand.shape, strict=True)])
-        if 1 in operand.shape
-        else own
-    )
+    if 1 not in operand.shape:
+        return own
+    return tuple([ONE if size == 1 else side for side, size in zip(own, operand.shape, strict=True)])
 
 
 def pointwise(node: Node, box: Box) -> list[Box]:

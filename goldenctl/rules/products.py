@@ -16,8 +16,8 @@ from goldenctl.rules.estimate import (
     rounding,
     total,
 )
+from goldenctl.rules.panels import Panels, reduction
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
-from goldenctl.rules.sums import Panels, reduction
 from goldenctl.tensors.codec import encode
 
 
@@ -49,9 +49,8 @@ class _Product:
         is_spoilt = overflows & (underflows | (np.abs(value) <= self._dtype.max))
         is_spoilt |= underflows & (power >= bottom) & (value != 0)
         variance += accumulation.underflows(np.abs(value), 1, self._dtype)
-        return Estimate(
-            value, np.where(is_spoilt & ~np.isnan(value), ANYTHING, np.where(np.isfinite(value), variance, 0))
-        )
+        variance = np.where(np.isfinite(value), variance, 0)
+        return Estimate(value, np.where(is_spoilt & ~np.isnan(value), ANYTHING, variance))
 
 
 def _prod(task: Task) -> Estimate:

@@ -4,13 +4,7 @@ import numpy as np
 
 from goldenctl.fusing import Fused, FusedScans
 from goldenctl.rules import accumulation
-from goldenctl.rules.estimate import (
-    Estimate,
-    Machine,
-    finite,
-    of_bias,
-    total,
-)
+from goldenctl.rules.estimate import Estimate, Machine, finite, of_bias, total
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
 from goldenctl.rules.sums import losses_of, split_doubt
 from goldenctl.tensors.codec import encode

@@ -204,14 +204,12 @@ def _evaluate(function: Callable[..., Array], carry: Carry, own: Callable[..., A
     result = estimate(function(*(x.value for x in operands)))
     if task.node.params.get("may_be_whole") and _are_small_and_whole(operands, result):
         return result
-    variance = total(
-        own(task, result, *operands), carry(task.node, result, *operands), underflow(result, task.machine.base)
-    )
+    added = own(task, result, *operands)
+    variance = total(added, carry(task.node, result, *operands), underflow(result, task.machine.base))
     is_known = is_bounded(variance)
     if not is_known:  # Most infinities are a mask's, and exact.
-        is_open = reduce(
-            np.logical_or, (x.variance != 0 for x in operands if x.variance is not None), variance < np.inf
-        )
+        in_doubt = (x.variance != 0 for x in operands if x.variance is not None)
+        is_open = reduce(np.logical_or, in_doubt, variance < np.inf)
         variance = np.where(is_open, variance, 0.0)
         is_known = is_bounded(variance)
     if not (is_known and all(x.variance is None or is_bounded(x.variance) for x in operands)):
@@ -248,6 +246,5 @@ _register("subtract", np.subtract, _carry_sum, _own_sum)
 _register("multiply", np.multiply, _carry_product, partial(_own_roundings, 1))
 _register("divide", np.divide, _carry_quotient, partial(_own_roundings, _ROUNDINGS_OF_A_DIVISION))
 for _name, _function in FUNCTIONS.items():
-    _register(
-        _name, _function.exact, _CARRIES.get(_name, partial(_carry_by_ends, _function)), partial(_own_of, _function)
-    )
+    _carry = _CARRIES.get(_name, partial(_carry_by_ends, _function))
+    _register(_name, _function.exact, _carry, partial(_own_of, _function))

@@ -39,9 +39,13 @@ def _is_large(left: Array, right: Array) -> bool:
 
 def _product(left: Array, right: Array) -> Array:
     """Of numbers that are not negative."""
-    if min(left.shape[-2], right.shape[-1]) >= _WORTH_NARROWING and (a := _narrowed(left)) and (b := _narrowed(right)):
-        return np.multiply(a[0] @ b[0], a[1] * b[1], dtype=np.float64)
-    return left @ right
+    is_worth_it = min(left.shape[-2], right.shape[-1]) >= _WORTH_NARROWING
+    of_left = _narrowed(left) if is_worth_it else None
+    of_right = _narrowed(right) if of_left else None
+    if not (of_left and of_right):
+        return left @ right
+    (a, factor_a), (b, factor_b) = of_left, of_right
+    return np.multiply(a @ b, factor_a * factor_b, dtype=np.float64)
 
 
 @Fused
@@ -68,6 +72,8 @@ def spread_products(
     """From two operands' squares and variances: the sums of the terms' squares, if `own`, and of their variances."""
     from_b = None if of_b is None else _product(a, of_b)
     if own and of_a is not None and _is_large(a, b):
-        squares, from_a = _as_one(a, of_a, b, own)
-        return squares, total(from_a, from_b)
-    return _product(a, b) if own else None, total(None if of_a is None else _product(of_a, b), from_b)
+        of_terms, from_a = _as_one(a, of_a, b, own)
+        return of_terms, total(from_a, from_b)
+    squares = _product(a, b) if own else None
+    inherited = total(None if of_a is None else _product(of_a, b), from_b)
+    return squares, inherited

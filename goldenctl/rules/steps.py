@@ -8,16 +8,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.fusing import as_array
-from goldenctl.rules.estimate import (
-    ANYTHING,
-    DEVIATIONS,
-    UNJUDGED,
-    Estimate,
-    estimate,
-    inherited_doubt,
-    is_bounded,
-    total,
-)
+from goldenctl.rules.estimate import ANYTHING, DEVIATIONS, UNJUDGED, Estimate, estimate, inherited_doubt, total
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import Array, carrier
@@ -65,7 +56,8 @@ def _sign(task: Task) -> Estimate:
     x = task.operand()
     if x.variance is None:
         return estimate(np.sign(x.value))
-    return estimate(np.sign(x.value), 2**2 * odds(x.value, x.variance) + inherited_doubt([x]))
+    jump = 2  # from -1 to 1
+    return estimate(np.sign(x.value), jump**2 * odds(x.value, x.variance) + inherited_doubt([x]))
 
 
 def _signbit(task: Task) -> Estimate:
@@ -128,9 +120,8 @@ def _where(task: Task) -> Estimate:
     if condition.variance is None or not condition.variance.any():
         return estimate(value, variance)
     gap = np.where(a.value == b.value, 0, np.subtract(a.value, b.value, dtype=float))
-    either = np.maximum(a.variances(), b.variances()) + np.where(
-        np.isfinite(gap), condition.variance * gap * gap, ANYTHING
-    )
+    larger = np.maximum(a.variances(), b.variances())
+    either = larger + np.where(np.isfinite(gap), condition.variance * gap * gap, ANYTHING)
     return estimate(value, np.where(condition.variance != 0, either, total(variance, 0.0)))
 
 
@@ -153,10 +144,9 @@ def _classify(function: np.ufunc, task: Task) -> Estimate:
     x = task.operand()
     if x.variance is None:
         return estimate(function(x.value))
-    return estimate(
-        function(x.value),
-        np.where(np.isnan(x.variance) | (np.isinf(x.variance) & ~np.isfinite(x.value)), _EVEN_ODDS, 0.0),
-    )
+    value = function(x.value)
+    is_open = np.isnan(x.variance) | (np.isinf(x.variance) & ~np.isfinite(x.value))
+    return estimate(value, np.where(is_open, _EVEN_ODDS, 0.0))
 
 
 def _scale(task: Task) -> Estimate:
@@ -195,55 +185,23 @@ def _whole_quotient(function: np.ufunc, task: Task) -> Estimate:
     return estimate(result.value, np.where(is_open, ANYTHING, np.where(is_even, 0.0, result.variances())))
 
 
-def _unjudged(task: Task) -> Estimate:
-    x, condition = task.operands()
-    is_marked = np.logical_or(condition.value, condition.variances() != 0)
-    return estimate(x.value, np.where(is_marked, ANYTHING, x.variances())) if is_marked.any() else x
-
-
-def _doubted(task: Task) -> Estimate:
-    """`x`, unjudged where the second operand is in doubt."""
-    x, other = task.operands()
-    return (
-        x if other.variance is None else estimate(x.value, x.variances() + np.where(other.variance != 0, UNJUDGED, 0.0))
-    )
-
-
-def _between(task: Task) -> Estimate:
-    """The first operand, which a kernel may have anywhere between the other two."""
-    x, *ends = task.operands()
-    values = [end.value for end in ends]
-    return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
-
-
-def _unbounded(task: Task) -> Estimate:
-    """The operand, certain wherever its error has a bound."""
-    x = task.operand()
-    return (
-        Estimate(x.value) if x.variance is None or is_bounded(x.variance) else estimate(x.value, inherited_doubt([x]))
-    )
-
-
-def _end(task: Task) -> Estimate:
-    return Estimate(task.operand().ends(task.node["deviations"])[task.node["side"]])
+def _each(rule: Callable[..., Estimate], *names: str, prefix: str = "") -> dict[str, Callable[[Task], Estimate]]:
+    """One rule for several of NumPy's functions."""
+    return {prefix + name: partial(rule, getattr(np, name)) for name in names}
 
 
 ROUNDINGS = ("rint", "floor", "ceil", "trunc")
 KINKS = ("maximum", "minimum", "fmax", "fmin")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _RULES: dict[str, Callable[[Task], Estimate]] = {
-    **{name: partial(_to_whole, getattr(np, name)) for name in ROUNDINGS},
-    **{name: partial(_kink, getattr(np, name)) for name in KINKS},
-    **{name: partial(_compare, getattr(np, name)) for name in COMPARISONS},
-    **{name: partial(_signed, getattr(np, name)) for name in ("negative", "absolute")},
-    **{
-        name: partial(_logical, getattr(np, name))
-        for name in ("logical_and", "logical_or", "logical_xor", "logical_not")
-    },
-    **{name: partial(_classify, getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
-    **{name: partial(_jumping, getattr(np, name)) for name in ("bitwise_and", "bitwise_or", "bitwise_xor", "invert")},
-    **{name: partial(_jumping, getattr(np, name)) for name in ("left_shift", "right_shift", "gcd")},
-    **{f"integer_{name}": partial(_jumping, getattr(np, name)) for name in ("floor_divide", "remainder", "fmod")},
+    **_each(_to_whole, *ROUNDINGS),
+    **_each(_kink, *KINKS),
+    **_each(_compare, *COMPARISONS),
+    **_each(_signed, "negative", "absolute"),
+    **_each(_logical, "logical_and", "logical_or", "logical_xor", "logical_not"),
+    **_each(_classify, "isnan", "isinf", "isfinite"),
+    **_each(_jumping, "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "gcd"),
+    **_each(_jumping, "floor_divide", "remainder", "fmod", prefix="integer_"),
     "integer_power": partial(_jumping, _integer_power),
     "power_of_two": partial(_jumping, lambda exponent: np.ldexp(1.0, exponent.clip(-2000, 2000).astype(np.int32))),
     "signbit": _signbit,
@@ -255,14 +213,5 @@ _RULES: dict[str, Callable[[Task], Estimate]] = {
     "where": _where,
     "scale": _scale,
     "exponent": _exponent,
-    "unjudged": _unjudged,
-    "doubted": _doubted,
-    "stage": Task.operand,  # Being a step of its own, it takes the value as later steps read it.
-    "certain": lambda task: Estimate(task.operand().value),
-    "between": _between,
-    "unbounded": _unbounded,
-    "end": _end,
 }
-# It only says what autograd's steps amount to, and is expanded before anything is evaluated.
-PRIMITIVES["gradient"] = Primitive("fold", pointwise, Task.operand)
 PRIMITIVES.update({name: Primitive("map", pointwise, rule) for name, rule in _RULES.items()})

@@ -1,26 +1,16 @@
 """Sums along axes."""
 
 import math
-from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from goldenctl.fusing import Fused
-from goldenctl.graph.node import Node
 from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
-from goldenctl.rules.estimate import (
-    Estimate,
-    Machine,
-    estimate,
-    finite,
-    is_bounded,
-    of_bias,
-    rounding,
-    total,
-)
-from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task
-from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, placed_in, runs
+from goldenctl.rules.estimate import Estimate, Machine, estimate, finite, is_bounded, of_bias, rounding, total
+from goldenctl.rules.panels import Panels, reduction
+from goldenctl.rules.primitive import PRIMITIVES, Task
+from goldenctl.tensors.boxes import ceil_div
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
@@ -30,43 +20,6 @@ _BINADES = 4  # A partial sum spends nearly all its time in its top few binades.
 _DRIFTING = 64  # Up to this many terms, a random walk's margin covers errors that line up.
 _SHORT = 16  # Up to this many terms, partial sums are simply taken to be as large as they can be.
 _SHORTEST_SEGMENT = 32
-
-
-def _reduction_needs(node: Node, box: Box) -> list[Box]:
-    if band := node.params.get("band"):
-        return [(*box[:-1], band.terms(box[-2]))]
-    sizes = node.args[0].shape
-    return [tuple(slice(0, sizes[axis]) if axis in node["axes"] else side for axis, side in enumerate(box))]
-
-
-def reduction(rule: Callable[[Task], Estimate], values: Callable[[Task], Array] | None = None) -> Primitive:
-    return Primitive("fold", _reduction_needs, rule, lambda node: {0: node["axes"]}, values=values)
-
-
-class Panels:
-    """A reduction's operand as [kept axes..., terms], handed out a panel of terms at a time."""
-
-    def __init__(self, task: Task) -> None:
-        self._task, self._axes, self.shape = task, task.node["axes"], extents(task.box)
-        (needed,) = _reduction_needs(task.node, task.box)
-        self._terms = tuple(needed[axis] for axis in self._axes)
-        sizes = extents(self._terms)
-        self.count = math.prod(sizes)
-        self._parts = runs(sizes, ceil_div(4 * BLOCK, math.prod(self.shape) * 64) * 64)  # so that lanes carry on
-        self._only: Estimate | None = None
-
-    def __iter__(self) -> Iterator[Estimate]:
-        for part in self._parts:
-            self._task.machine.checkpoint()
-            panel = self._only or self._read(part)
-            self._only = panel if len(self._parts) == 1 else None
-            yield panel
-
-    def _read(self, part: Box) -> Estimate:
-        sides = dict(zip(self._axes, placed_in(self._terms, part), strict=True))
-        x = self._task.read(0, tuple(sides.get(axis, side) for axis, side in enumerate(self._task.box)))
-        order = [*(axis for axis in range(len(self.shape)) if axis not in sides), *sides]
-        return x.moved(lambda array: array.transpose(order).reshape(*self.shape, -1))
 
 
 def losses_of(terms: Array, step: Array) -> Array:
@@ -116,9 +69,8 @@ def _drift(panels: Panels, largest: Array, length: int, is_finite: bool, dtype: 
             # Losses in different lanes, or early and late in the sum, meet different ulps and do not cancel.
             drift = np.abs(_lane_sums(losses)).sum(axis=-1, dtype=float)
             if not binade:
-                drift = np.maximum(
-                    drift, np.abs(np.add.reduceat(losses, np.arange(0, losses.shape[-1], length), -1)).sum(-1)
-                )
+                by_segment = np.add.reduceat(losses, np.arange(0, losses.shape[-1], length), -1)
+                drift = np.maximum(drift, np.abs(by_segment).sum(-1))
             if is_narrow(dtype):  # Take out what chance alone gives, which the random walk has counted.
                 drift = np.maximum(drift - math.sqrt(losses.shape[-1]), 0)
             drifts[binade] += drift / 2**binade
@@ -144,12 +96,12 @@ def _summed_variances(x: Estimate, squares: Array, machine: Machine) -> tuple[Ar
 
 
 def _integer_sum(task: Task, panels: Panels) -> Estimate:
-    parts = [
-        x.moved(lambda array: array.sum(-1, dtype=None if array.dtype.itemsize == 8 else np.int64)) for x in panels
-    ]
-    return estimate(
-        encode(np.asarray(total(*(x.value for x in parts))), task.node.dtype), total(*(x.variance for x in parts))
-    )
+    def summed(array: Array) -> Array:
+        return array.sum(-1, dtype=None if array.dtype.itemsize == 8 else np.int64)
+
+    parts = [x.moved(summed) for x in panels]
+    value = np.asarray(total(*(x.value for x in parts)))
+    return estimate(encode(value, task.node.dtype), total(*(x.variance for x in parts)))
 
 
 def _sum(task: Task) -> Estimate:
@@ -183,15 +135,13 @@ def _sum(task: Task) -> Estimate:
         peak = np.maximum(peak, np.abs(lanes).sum(axis=-1) / 2)
         variance = accumulation.random_walk(peak, rss, count, machine)
         if (count > _DRIFTING or is_narrow(machine.accumulate)) and not machine.is_tree:
-            variance = variance + of_bias(
-                _drift(panels, peak + rss, length, np.isfinite(value).all(), machine.accumulate)
-            )
+            drift = _drift(panels, peak + rss, length, np.isfinite(value).all(), machine.accumulate)
+            variance = variance + of_bias(drift)
     variance = variance + accumulation.underflows(rss, count, machine.accumulate)
     accumulation.warn_if_weak(accumulation.hides_a_term(variance, rss, count), machine)
     if inherited is not None:  # In a sum that normalises its own terms, whatever they have in common cancels.
-        variance = variance + inherited * (
-            1 if task.node.params.get("normalises") else accumulation.lined_up(value, squares)
-        )
+        factor = 1 if task.node.params.get("normalises") else accumulation.lined_up(value, squares)
+        variance = variance + inherited * factor
     variance = total(variance, None if lost is None else of_bias(lost[..., 0]))
     reach = np.minimum(peak + 2 * rss, math.sqrt(count) * rss)
     return estimate(value, accumulation.guarded(value, np.asarray(variance), doubt, reach, machine.base))

@@ -1,0 +1,64 @@
+"""The limit in the test of the whole tensor: how large the root mean square of its errors may be, in deviations."""
+
+import math
+
+import numpy as np
+
+from goldenctl.evaluation.outputs import Output
+from goldenctl.evaluation.patterns import MOVES, behind
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.rules import PRIMITIVES
+from goldenctl.standards.derived import LEAST_DEVIATION
+from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.views import View
+
+# The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was
+# less for real GPU kernels. Twice the expected value leaves room for errors that the model takes as independent.
+RMS_LIMIT = 2.0
+# The mean of N squared errors exceeds 1 + 2√(t/N) + 2t/N with odds below exp(-t) (Laurent and Massart, 2000).
+_UNLIKELY = 14  # t, for odds of one in a million
+# An error that a whole row shares, such as that of a norm's scale, is a few bounded roundings and about half of the
+# variance. It takes the mean no further than this many independent errors would.
+_ERRORS_PER_SHARED = 8
+_HEADROOM = 0.1  # so that a native function that is as far off as it may be does not sit on the limit
+_SAMPLE = 256
+
+
+def _fewest_shared(result: Node) -> int | None:
+    """The size of the smallest computed array that is spread over a larger one, such as a norm's scales."""
+    nodes = ancestors([result])
+    spread = (
+        arg
+        for node in nodes
+        if PRIMITIVES[node.op].kind == "map" or node.op == "broadcast"
+        for arg in node.args
+        if arg.size < node.size
+    )
+    computed = (arg for arg in spread if not arg.is_constant and behind(arg, (*MOVES, "retype")).op != "input")
+    return min((arg.size for arg in computed), default=None)
+
+
+def _distinct(golden: View, box: Box) -> int:
+    return len(set(golden.read(box).ravel().tolist()))
+
+
+def _independent_errors(result: Node, golden: View, estimated: int) -> int:
+    """There are few in a small output, in equal values, or in few rows."""
+    grid = runs(golden.shape, _SAMPLE)
+    count = min(estimated, max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1}))
+    shared = _fewest_shared(result)
+    if shared is None:
+        return count
+    if max(golden.shape[:-1], default=1) > 1:  # Equal rows share their errors too.
+        axis = int(np.argmax(golden.shape[:-1]))
+        column = tuple(slice(0, min(size, _SAMPLE) if each == axis else 1) for each, size in enumerate(golden.shape))
+        shared = min(shared, _distinct(golden, column))
+    return min(count, _ERRORS_PER_SHARED * shared)
+
+
+def rms_limit(output: Output, golden: View, estimated: int) -> float:
+    """It widens where there are few independent errors. `estimated` is the number of elements that count."""
+    share = _UNLIKELY / max(_independent_errors(output.result, golden, estimated), 1)
+    by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
+    of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
+    return round(max(RMS_LIMIT, by_chance, of_ulps), 2)
