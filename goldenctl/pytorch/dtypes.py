@@ -12,10 +12,9 @@ from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
 from goldenctl.recording.session import NoRuleError
 from goldenctl.tensors.codec import convert, encode
-from goldenctl.tensors.dtypes import BOOL, DTYPES, FLOAT32, INT8, INT64, Array, DType, as_dtype
+from goldenctl.tensors.dtypes import BOOL, DTYPES, E4M3, FLOAT32, INT8, INT64, Array, DType, as_dtype
 
-# Older versions of PyTorch give NaN where a cast to this format overflows.
-_E4M3 = as_dtype("float8_e4m3fn")
+# Older versions of PyTorch give NaN where a cast to E4M3 overflows.
 _CLAMPS_E4M3 = not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan()
 
 
@@ -28,8 +27,9 @@ def own_dtype(dtype: torch.dtype) -> DType:
 
 def nearest_held(dtype: DType) -> DType:
     """The dtype itself, or for one that PyTorch cannot compute with, one that holds its values."""
-    is_known = dtype.bits >= 8 and hasattr(torch, dtype.name)
-    return dtype if is_known else FLOAT32 if dtype.is_float else INT8
+    if dtype.bits >= 8 and hasattr(torch, dtype.name):
+        return dtype
+    return FLOAT32 if dtype.is_float else INT8
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -47,7 +47,7 @@ def stored_as(x: Node, dtype: DType) -> Node:
     """A computed float keeps its exact value in a narrower dtype, which centres its allowance best."""
     if x.dtype is dtype:
         return x
-    if dtype is _E4M3 and _CLAMPS_E4M3 and x.dtype.is_float and x.dtype.bits >= 16:
+    if dtype is E4M3 and _CLAMPS_E4M3 and x.dtype.is_float and x.dtype.bits >= 16:
         below_top = steps.elementwise("minimum", x, constant(dtype.max, x.dtype))
         x = steps.elementwise("maximum", below_top, constant(dtype.min, x.dtype))
     is_computed = not x.is_constant and behind(x, (*MOVES, "retype")).op != "input"
@@ -76,7 +76,6 @@ def with_bits_as(x: Node, dtype: DType) -> Node:
     if x.dtype.bits == wide:
         parts = steps.elementwise("right_shift", moves.reshape(codes, (-1, 1)), shifts)
     else:
-        parts = steps.reduce(
-            "sum", steps.elementwise("left_shift", moves.reshape(codes, (-1, shifts.size)), shifts), [1]
-        )
+        shifted = steps.elementwise("left_shift", moves.reshape(codes, (-1, shifts.size)), shifts)
+        parts = steps.reduce("sum", shifted, [1])
     return with_bits_as(steps.cast(moves.reshape(parts, (-1,)), DTYPES[f"uint{dtype.bits}"]), dtype)

@@ -9,7 +9,7 @@ from goldenctl.graph.node import Node
 from goldenctl.pytorch.dtypes import stored_as
 from goldenctl.pytorch.pointwise import operand, times
 from goldenctl.pytorch.shells import Shell
-from goldenctl.pytorch.table import RULES, rule
+from goldenctl.pytorch.table import LOWERINGS, lowering
 from goldenctl.recording.reducing import lines
 from goldenctl.tensors.dtypes import BOOL, INT64
 
@@ -21,12 +21,12 @@ def _axes(x: Node, dim: Any) -> list[int]:
     return [each % x.ndim for each in given] if x.ndim else []
 
 
-@rule("mm bmm mv dot vdot _int_mm")
+@lowering("mm bmm mv dot vdot _int_mm")
 def product(out: Shell, a: Node, b: Node, *_: Any) -> Node:
     return steps.matmul(a, b, out.dtype)
 
 
-@rule("addmm baddbmm addmv")
+@lowering("addmm baddbmm addmv")
 def added_product(out: Shell, start: Node, a: Node, b: Node, *_: Any, beta: Any = 1, alpha: Any = 1) -> Node:
     scaled = times(product(out, a, b), alpha, out)
     return steps.elementwise("add", scaled, operand(times(start, beta, out), out.dtype)) if beta else scaled
@@ -39,7 +39,7 @@ def _plan(x: Node, stride: list[int], padding: list[int], dilation: list[int], g
     return Convolution(stride, padding, dilation, groups)
 
 
-@rule("convolution")
+@lowering("convolution")
 def convolution(out: Shell, x: Node, weights: Node, bias: Node | None, *how: Any) -> Node:
     stride, padding, dilation, is_transposed, _, groups = how
     plan = _plan(x, stride, padding, dilation, groups)
@@ -47,7 +47,7 @@ def convolution(out: Shell, x: Node, weights: Node, bias: Node | None, *how: Any
     return y if bias is None else steps.elementwise("add", y, moves.reshape(bias, (-1, *[1] * (x.ndim - 2))))
 
 
-@rule("convolution_backward")
+@lowering("convolution_backward")
 def convolution_backward(_: Shell, grad: Node, x: Node, weights: Node, *how: Any) -> list[Node]:
     stride, padding, dilation, is_transposed, _, groups = how[1:-1]
     plan = _plan(x, stride, padding, dilation, groups)
@@ -79,22 +79,22 @@ def _arg_extreme(largest: bool, out: Shell, x: Node, dim: int | None = None, *_:
 
 def _extreme_and_place(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Any:
     if isinstance(dim, Node):
-        return RULES[f"{op}imum"](out, x, dim)
+        return LOWERINGS[f"{op}imum"](out, x, dim)
     value = _extreme(op, out, x, dim)
     return value if dim is None else [value, _arg_extreme(op == "max", out, x, dim)]
 
 
-@rule("mean")
+@lowering("mean")
 def mean(out: Shell, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
     return composites.mean(stored_as(x, out.dtype), _axes(x, dim))
 
 
-@rule("var")
+@lowering("var")
 def var(out: Shell, x: Node, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Node:
     return composites.variance(x, _axes(x, dim), 1 if correction is None else correction)
 
 
-@rule("linalg_vector_norm")
+@lowering("linalg_vector_norm")
 def norm(out: Shell, x: Node, order: float = 2, dim: Any = None, *_: Any, **__: Any) -> Node:
     return composites.norm(stored_as(x, out.dtype), order, _axes(x, dim))
 
@@ -103,22 +103,22 @@ def _scan(op: str, out: Shell, x: Node, dim: int, **_: Any) -> Node:
     return steps.scan(op, *lines(stored_as(x, out.dtype), dim))
 
 
-@rule("sort")
+@lowering("sort")
 def sort(out: Shell, x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     """Tokens are sorted by expert and then put back, and the order of equal integers makes no difference."""
     x, axis = lines(x, dim)
     return composites.top(x, axis, x.shape[axis], descending, bool(stable), is_undone=not x.dtype.is_float)
 
 
-@rule("topk")
+@lowering("topk")
 def topk(out: Shell, x: Node, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
     return composites.top(*lines(x, dim), k, largest, is_unordered=not is_sorted)
 
 
-RULES.update({name: partial(_accumulated, name) for name in ("sum", "prod")})
-RULES.update({name: partial(_scan, name) for name in ("cumsum", "cumprod")})
-RULES.update({name: partial(_extreme_and_place, name) for name in ("max", "min")})
-RULES.update(
+LOWERINGS.update({name: partial(_accumulated, name) for name in ("sum", "prod")})
+LOWERINGS.update({name: partial(_scan, name) for name in ("cumsum", "cumprod")})
+LOWERINGS.update({name: partial(_extreme_and_place, name) for name in ("max", "min")})
+LOWERINGS.update(
     amax=partial(_extreme, "max"),
     amin=partial(_extreme, "min"),
     any=partial(_any_or_all, "max"),

@@ -41,7 +41,8 @@ def _leaves(results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
         if (step := pending.pop()) is not None and step not in seen:
             seen.add(step)
             pending += [following for following, _ in step.next_functions]
-            yield from [step.variable] if hasattr(step, "variable") else []
+            if hasattr(step, "variable"):
+                yield step.variable
 
 
 def differentiate(func: Any, args: Any, kwargs: dict[str, Any], traced: Callable[[torch.Tensor], Traced]) -> Any:
@@ -53,10 +54,12 @@ def differentiate(func: Any, args: Any, kwargs: dict[str, Any], traced: Callable
     if graph is None or not all(isinstance(each, torch.Tensor) for each in (*results, *wanted)):
         return returned
     pairs = []
-    for result, gradient in zip(results, [None] * len(results) if given is None else _listed(given), strict=False):
+    incoming = [None] * len(results) if given is None else _listed(given)
+    for result, gradient in zip(results, incoming, strict=False):
         node = traced(result).node
         pairs += [node, full(node.shape, 1, node.dtype) if gradient is None else traced(gradient).node]
-    for x, gradient in zip(wanted, returned if is_returned else [each.grad for each in wanted], strict=True):
+    found = returned if is_returned else [each.grad for each in wanted]
+    for x, gradient in zip(wanted, found, strict=True):
         if isinstance(gradient, Traced):
             node = gradient.node
             graph.gradients[node] = make("gradient", [traced(x).node, *pairs], node.shape, node.dtype)

@@ -29,17 +29,20 @@ class Computed(float):
     def __neg__(self) -> "Computed":
         return Computed(-float(self), steps.elementwise("negative", self.node))
 
-    def _with(self, name: str, order: int, other: object) -> Any:
+    def _with(self, name: str, is_reflected: bool, other: object) -> Any:
         if not isinstance(other, int | float):
             return NotImplemented
-        nodes = [self.node, other.node if isinstance(other, Computed) else constant(other, FLOAT64)][::order]
-        value = getattr(operator, name)(*[float(self), float(other)][::order])
+        nodes = [self.node, other.node if isinstance(other, Computed) else constant(other, FLOAT64)]
+        values = [float(self), float(other)]
+        if is_reflected:
+            nodes, values = nodes[::-1], values[::-1]
+        value = getattr(operator, name)(*values)
         return Computed(value, composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes))
 
 
 for _name in _STEPS:
-    setattr(Computed, f"__{_name}__", partialmethod(Computed._with, _name, 1))
-    setattr(Computed, f"__r{_name}__", partialmethod(Computed._with, _name, -1))
+    setattr(Computed, f"__{_name}__", partialmethod(Computed._with, _name, False))
+    setattr(Computed, f"__r{_name}__", partialmethod(Computed._with, _name, True))
 
 
 def number_of(node: Node) -> Any:

@@ -53,11 +53,8 @@ class Outside:
         key, size = (tensor.device, storage.data_ptr(), storage.nbytes()), storage.nbytes() // tensor.element_size()
         if key not in self._memories:
             is_whole = place.is_dense() and tensor.numel() == size
-            whole = (
-                tensor.detach().permute(place.order())
-                if is_whole
-                else tensor.detach().as_strided(*Layout((size,), (1,)))
-            )
+            data = tensor.detach()
+            whole = data.permute(place.order()) if is_whole else data.as_strided(*Layout((size,), (1,)))
             self._memories[key] = Storage(self._leaf(whole, is_data=True))
         stand_in = Traced(self._memories[key], place, tensor.dtype)
         self._stand_ins[id(stand_in)] = tensor, stand_in  # While the tensor lives, no other gets its address.
@@ -88,7 +85,9 @@ class Outside:
 
     def remember(self, module: torch.nn.Module) -> None:
         """A module may replace its own attributes and buffers as it runs."""
-        for each in module.modules() if module not in self._modules else ():
+        if module in self._modules:
+            return
+        for each in module.modules():
             own = vars(each)
             self._modules.setdefault(each, own | {name: own[name].copy() for name in ("_buffers", "_parameters")})
 

@@ -10,7 +10,7 @@ from goldenctl.graph.steps import elementwise
 from goldenctl.pytorch.dtypes import number_as, stored_as
 from goldenctl.pytorch.numbers import node_of
 from goldenctl.pytorch.shells import Shell
-from goldenctl.pytorch.table import RULES, rule
+from goldenctl.pytorch.table import LOWERINGS, lowering
 from goldenctl.recording.promotion import promoted
 from goldenctl.tensors.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 
@@ -67,7 +67,7 @@ def _divided(name: str, out: Shell, a: Any, b: Any) -> Node:
     return composites.whole_division(name, operand(a, out.dtype, True), operand(b, out.dtype, True))
 
 
-@rule("div")
+@lowering("div")
 def div(out: Shell, a: Any, b: Any, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return _step("divide", out, a, b)
@@ -83,8 +83,8 @@ def _compare(name: str, _: Shell, a: Any, b: Any) -> Node:
     floats = [each for each in (a, b) if isinstance(each, Node) and each.dtype.is_float]
     if not floats and float not in (type(a), type(b)):
         return elementwise(name, *(x if isinstance(x, Node) else constant(x) for x in (a, b)), dtype=BOOL)
-    deciding = [each.dtype for each in [each for each in floats if each.shape] or floats] or [FLOAT32]
-    dtype = promoted(deciding[0], deciding[-1])
+    deciding = [each for each in floats if each.shape] or floats
+    dtype = promoted(deciding[0].dtype, deciding[-1].dtype) if deciding else FLOAT32
     return elementwise(name, filling(a, dtype), filling(b, dtype), dtype=BOOL)
 
 
@@ -100,17 +100,18 @@ def _whole(name: str, out: Shell, x: Node, decimals: int = 0) -> Node:
     if not decimals:
         return elementwise(name, x) if x.dtype.is_float else x
     there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
-    return _step(back, out, elementwise(name, _step(there, out, x, 10 ** abs(decimals))), 10 ** abs(decimals))
+    scale = 10 ** abs(decimals)
+    return _step(back, out, elementwise(name, _step(there, out, x, scale)), scale)
 
 
-@rule("sign sgn")
+@lowering("sign sgn")
 def sign(out: Shell, x: Node) -> Node:
     if not x.dtype.is_float:
         return x if x.dtype is BOOL else elementwise("sign", x)
     return steps.where(_classify("isnan", out, x), constant(0, x.dtype), elementwise("sign", x))
 
 
-@rule("clamp")
+@lowering("clamp")
 def clamp(out: Shell, x: Node, low: Any = None, high: Any = None) -> Node:
     x = operand(x, out.dtype)
     for name, limit in (("maximum", low), ("minimum", high)):
@@ -118,7 +119,7 @@ def clamp(out: Shell, x: Node, low: Any = None, high: Any = None) -> Node:
     return x
 
 
-@rule("arange")
+@lowering("arange")
 def arange(out: Shell, *numbers: Any, **_: Any) -> Node:
     start, _end, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     is_whole = not out.dtype.is_float or (start % 1 == 0 and step % 1 == 0)
@@ -134,29 +135,29 @@ def _full(out: Shell, value: Any) -> Node:
     return moves.broadcast(filling(value, out.dtype), out.shape)
 
 
-@rule("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
+@lowering("full full_like new_full fill scalar_tensor")
+def full(out: Shell, *given: Any, **_: Any) -> Node:
+    return _full(out, given[-1])
+
+
+@lowering("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
 def empty(out: Shell, *_: Any, **__: Any) -> Node:
     """What is never written may hold anything. An integer may be an index, so it stays a plain zero."""
     zero = constant(0, out.dtype)
     return moves.broadcast(zero.then("unjudged", constant(True)) if out.dtype.is_float else zero, out.shape)
 
 
-RULES.update({name: partial(_step, step) for name, step in _FUNCTIONS.items()})
-RULES.update({name: partial(_compare, step) for name, step in _COMPARISONS.items()})
-RULES.update({f"logical_{name}": partial(_logical, f"logical_{name}") for name in ("and", "or", "xor", "not")})
-RULES.update({f"bitwise_{name}": partial(_step, f"bitwise_{name}") for name in ("and", "or", "xor")})
-RULES.update({name: partial(_classify, name) for name in ("isnan", "isinf", "signbit")})
-RULES.update({name: partial(_whole, name) for name in ("floor", "ceil", "trunc")})
-RULES.update({name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")})
-RULES.update(dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda out, *_, **__: _full(out, 0)))
-RULES.update(dict.fromkeys(("ones", "ones_like", "new_ones"), lambda out, *_, **__: _full(out, 1)))
-RULES.update(
-    dict.fromkeys(
-        ("full", "full_like", "new_full", "fill", "scalar_tensor"), lambda out, *given, **_: _full(out, given[-1])
-    )
-)
-RULES.update(dict.fromkeys(("clone", "_to_copy"), lambda out, x, **_: stored_as(x, out.dtype)))
-RULES.update(
+LOWERINGS.update({name: partial(_step, step) for name, step in _FUNCTIONS.items()})
+LOWERINGS.update({name: partial(_compare, step) for name, step in _COMPARISONS.items()})
+LOWERINGS.update({f"logical_{name}": partial(_logical, f"logical_{name}") for name in ("and", "or", "xor", "not")})
+LOWERINGS.update({f"bitwise_{name}": partial(_step, f"bitwise_{name}") for name in ("and", "or", "xor")})
+LOWERINGS.update({name: partial(_classify, name) for name in ("isnan", "isinf", "signbit")})
+LOWERINGS.update({name: partial(_whole, name) for name in ("floor", "ceil", "trunc")})
+LOWERINGS.update({name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")})
+LOWERINGS.update(dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda out, *_, **__: _full(out, 0)))
+LOWERINGS.update(dict.fromkeys(("ones", "ones_like", "new_ones"), lambda out, *_, **__: _full(out, 1)))
+LOWERINGS.update(dict.fromkeys(("clone", "_to_copy"), lambda out, x, **_: stored_as(x, out.dtype)))
+LOWERINGS.update(
     add=partial(_sum, "add"),
     sub=partial(_sum, "subtract"),
     rsub=lambda out, a, b, alpha=1: _sum("subtract", out, b, a, alpha),

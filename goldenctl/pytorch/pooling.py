@@ -17,8 +17,10 @@ def _windows(
     each_axis = (list(each) * rank if len(each) == 1 else each for each in (size, stride or size, padding, dilation))
     for axis, (width, step, margin, gap) in enumerate(zip(*each_axis, strict=True), x.ndim - rank):
         length, reach = x.shape[axis], gap * (width - 1) + 1
-        count = (length + 2 * margin - reach + (step - 1) * ceil) // step + 1
-        count -= (count - 1) * step >= length + margin
+        rounding_up = step - 1 if ceil else 0
+        count = (length + 2 * margin - reach + rounding_up) // step + 1
+        if (count - 1) * step >= length + margin:  # No window starts in the padding at the end.
+            count -= 1
         widths = [0, 0] * (x.ndim - 1 - axis) + [margin, (count - 1) * step + reach - length - margin]
         places = torch.arange(count)[:, None] * step + torch.arange(width) * gap
         x = torch.constant_pad_nd(x, widths, fill).index_select(axis, places.flatten())
@@ -74,7 +76,8 @@ def _avg_pool(
 
 
 def _avg_pool_backward(rank: int, grad: Tensor, x: Tensor, *how: Any) -> Tensor:
-    (size, stride, padding, ceil, _, divisor), count = how, math.prod(x.shape[-rank:])
+    size, stride, padding, ceil, _, divisor = how
+    count = math.prod(x.shape[-rank:])
     shares = grad / (divisor or _pool_divisor(rank, x, *how[:-1]))
     places = _windows(_places(x, rank), rank, count, size, stride, padding, (1,), ceil)
     terms = shares[..., None].expand(*grad.shape, places.shape[-1]).flatten(-rank - 1)

@@ -20,14 +20,14 @@ from goldenctl.pytorch.gradients import Gradients
 from goldenctl.pytorch.outside import Outside
 from goldenctl.pytorch.shells import Shell, Shells, mapped, on_meta
 from goldenctl.pytorch.supplied import SUPPLIED
-from goldenctl.pytorch.table import COMPOSITIONS, RULES
+from goldenctl.pytorch.table import COMPOSITIONS, LOWERINGS
 from goldenctl.pytorch.tensor import Traced, layout_of
 from goldenctl.pytorch.variants import Variant, variant_of
+from goldenctl.recording.constants import LARGEST_TABLE
 from goldenctl.recording.session import certain_values
 
 __all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "pooling"]  # These modules fill the tables.
 
-_LARGEST_TABLE = 1 << 22
 _DEEPEST = 8  # A decomposition may call its own operator for each axis. Beyond that it is going in circles.
 _INEXACT_FOR_INTEGERS = ("upsample_bilinear2d", "upsample_bicubic2d")  # when broken down
 _ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
@@ -52,6 +52,10 @@ def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[Traced]:
     found: list[Traced] = []
     mapped([args, *kwargs.values()], found.append)
     return found
+
+
+def _node_of(tensor: Traced) -> Node:
+    return tensor.node
 
 
 def _result(node: Node, shell: Shell | None) -> Traced | None:
@@ -102,9 +106,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = self._by(COMPOSITIONS[variant.name], None, args, kwargs)
             if result is not NotImplemented:
                 return result
-        if variant.name in RULES and not variant.written:
-            return self._by_rule(func, variant, args, kwargs)
-        return self._without_rule(func, variant, args, kwargs)
+        if variant.name in LOWERINGS and not variant.written:
+            return self._by_lowering(func, variant, args, kwargs)
+        return self._without_lowering(func, variant, args, kwargs)
 
     def _by(self, formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if func is not None and self._open.count(func) > _DEEPEST:
@@ -148,22 +152,22 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             target.assign(result.node)
         return targets[0] if len(targets) == 1 else tuple(targets)
 
-    def _by_rule(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _by_lowering(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
         shells = self._shells(func, variant.is_pointwise, args, kwargs)
         first = next(filter(None, shells))
         if not first.dtype.is_float and self._are_float_tables(args, kwargs):
             # No kernel differs on which side of 3 a table's 3.0 lies.
             return self._natively(func, variant, args, kwargs)
-        options = {key: mapped(value, Traced.node.fget) for key, value in kwargs.items()}  # type: ignore[attr-defined]
-        found = RULES[variant.name](first, *mapped(args, Traced.node.fget), **options)  # type: ignore[attr-defined]
+        options = {key: mapped(value, _node_of) for key, value in kwargs.items()}
+        found = LOWERINGS[variant.name](first, *mapped(args, _node_of), **options)
         return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, shells))
 
     def _are_float_tables(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
         nodes = [each.node for each in _tensors_in(args, kwargs)]
-        are_tables = all(node.is_constant and node.size <= _LARGEST_TABLE for node in nodes)
+        are_tables = all(node.is_constant and node.size <= LARGEST_TABLE for node in nodes)
         return are_tables and any(node.dtype.is_float for node in nodes)
 
-    def _without_rule(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _without_lowering(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_in(args, kwargs)
         formula = decomposition_table.get(func) or getattr(func, "impl_aten", None)
         is_draw = variant.is_random and "dropout" not in variant.name and "rrelu" not in variant.name

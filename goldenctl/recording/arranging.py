@@ -21,12 +21,12 @@ from goldenctl.recording.ufuncs import unified
 from goldenctl.tensors.boxes import Shape
 
 
+def _is_sequence(given: Any) -> bool:
+    return np.ndim(given) > 0 or isinstance(given, tuple | list)
+
+
 def shape_from(given: Any) -> Shape:
-    return (
-        tuple(map(operator.index, given))
-        if np.ndim(given) or isinstance(given, tuple | list)
-        else (operator.index(given),)
-    )
+    return tuple(map(operator.index, given)) if _is_sequence(given) else (operator.index(given),)
 
 
 @implements("transpose", "permute_dims")
@@ -37,7 +37,8 @@ def transpose(a: Any, axes: Any = None) -> Recorded:
         lambda base: moves.transpose(base, order), lambda _, new: moves.transpose(new, np.argsort(order).tolist())
     )
     long_axes = [axis for axis in order if x.shape[axis] != 1]
-    return x.through(lens, long_axes == sorted(long_axes), long_axes == sorted(long_axes))
+    keeps_order = long_axes == sorted(long_axes)
+    return x.through(lens, is_ordered=keeps_order, is_contiguous=keeps_order)
 
 
 @implements("swapaxes")
@@ -71,11 +72,8 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
     new = moves.reshape(x.node, sizes)
     if not (x.is_contiguous or _only_splits(x.shape, new.shape)):
         return Recorded(new, is_ordered=False, twin=x)
-    return x.through(
-        Lens(lambda base: moves.reshape(base, new.shape), lambda base, flat: moves.reshape(flat, base.shape)),
-        True,
-        True,
-    )
+    lens = Lens(lambda base: moves.reshape(base, new.shape), lambda base, flat: moves.reshape(flat, base.shape))
+    return x.through(lens, is_ordered=True, is_contiguous=True)
 
 
 @implements("ravel")
@@ -151,10 +149,11 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Recorded
 def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Recorded]:
     x = lift(ary)
     axis = axis_in(axis, x.ndim)
-    if np.ndim(indices_or_sections) or isinstance(indices_or_sections, tuple | list):
+    if _is_sequence(indices_or_sections):
         cuts = [0, *shape_from(indices_or_sections), x.shape[axis]]
     else:
-        each, more = divmod(x.shape[axis], count := operator.index(indices_or_sections))
+        count = operator.index(indices_or_sections)
+        each, more = divmod(x.shape[axis], count)
         if is_even and more:
             raise ValueError("array split does not result in an equal division")
         cuts = [place * each + min(place, more) for place in range(count + 1)]
@@ -224,14 +223,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         return Recorded(moves.padded(node, widths, assigned_values(constant_values, x.format, 0)), x.is_ordered)
     for axis, pair in enumerate(widths):
         if mode == "constant":
-            fills = (
-                assigned_values(broadcast_to(constant_values, (x.ndim, 2))[axis, side], x.format, 0) for side in (0, 1)
-            )
-            before, after = (
-                moves.broadcast(fill, (*node.shape[:axis], width, *node.shape[axis + 1 :]))
-                for fill, width in zip(fills, pair, strict=True)
-            )
-            node = moves.concatenate([before, node, after], axis)
+            sides = []
+            for side, width in enumerate(pair):
+                fill = assigned_values(broadcast_to(constant_values, (x.ndim, 2))[axis, side], x.format, 0)
+                sides.append(moves.broadcast(fill, (*node.shape[:axis], width, *node.shape[axis + 1 :])))
+            node = moves.concatenate([sides[0], node, sides[1]], axis)
         elif any(pair):
             node = indexing.take(node, leaves.constant(np.pad(np.arange(x.shape[axis]), pair, mode)), axis)
     return Recorded(node, x.is_ordered)
@@ -239,12 +235,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
 
 @implements("take")
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Recorded:
-    x, places = ravel(a) if axis is None else lift(a), lift(indices)
-    axis = axis_in(axis or 0, x.ndim)
-    if mode != "raise":
-        places = (
-            places.astype("int64") % x.shape[axis] if mode == "wrap" else call("clip", places, 0, x.shape[axis] - 1)
-        )
+    x = ravel(a) if axis is None else lift(a)
+    places, axis = lift(indices), axis_in(axis or 0, x.ndim)
+    if mode == "wrap":
+        places = places.astype("int64") % x.shape[axis]
+    elif mode != "raise":
+        places = call("clip", places, 0, x.shape[axis] - 1)
     return Recorded(indexing.take(x.node, places.node, axis), is_scalar=True)
 
 

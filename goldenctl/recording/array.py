@@ -4,7 +4,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator
 from functools import partialmethod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -14,22 +14,18 @@ from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.node import Node
 from goldenctl.recording.memory import Lens, Memory
 from goldenctl.recording.promotion import named
+from goldenctl.recording.registry import Function, adding_to
 from goldenctl.recording.session import NoRuleError, certain_values, peek
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.codec import convert
 from goldenctl.tensors.dtypes import Array, DType, as_dtype, numpy_type
 
-Call = TypeVar("Call", bound=Callable[..., Any])
 _ROUNDING = ("sum", "cumsum", "prod", "cumprod", "mean", "var", "std", "dot")  # which on tables would add doubt
 CALLS: dict[str, Callable[..., Any]] = {}  # by the name of NumPy's function or ufunc
 
 
-def implements(*names: str) -> Callable[[Call], Call]:
-    def register(function: Call) -> Call:
-        CALLS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+def implements(*names: str) -> Callable[[Function], Function]:
+    return adding_to(CALLS, names)
 
 
 class Recorded(NDArrayOperatorsMixin):
@@ -172,9 +168,8 @@ class Recorded(NDArrayOperatorsMixin):
         return float(certain_values(self.node, "float()").item())
 
     def __int__(self) -> int:
-        return int(
-            certain_values(steps.elementwise("trunc", self.node) if self.format.is_float else self.node, "int()").item()
-        )
+        whole = steps.elementwise("trunc", self.node) if self.format.is_float else self.node
+        return int(certain_values(whole, "int()").item())
 
     def __index__(self) -> int:
         if self.format.kind != "int" or self.shape:
@@ -243,9 +238,8 @@ class Recorded(NDArrayOperatorsMixin):
 
     def astype(self, dtype: object, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> "Recorded":
         if not copy and named(dtype) is self.format:
-            return (
-                self if order == "K" or (order == "C" and self.is_contiguous) else Recorded(self.node, False, twin=self)
-            )
+            is_itself = order == "K" or (order == "C" and self.is_contiguous)
+            return self if is_itself else Recorded(self.node, is_ordered=False, twin=self)
         is_ordered = order == "C" or (order == "K" and self.is_ordered)
         return Recorded(steps.cast(self.node, named(dtype), skippable=True), is_ordered, self.is_scalar)
 
@@ -316,9 +310,8 @@ def lift(value: Any) -> Recorded:
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise NoRuleError(f"numpy's {type(value).__name__}")
     plain = np.asanyarray(value)
-    return Recorded(
-        leaves.constant(plain, as_dtype(plain.dtype)), plain.flags.c_contiguous, isinstance(value, np.generic)
-    )
+    node = leaves.constant(plain, as_dtype(plain.dtype))
+    return Recorded(node, plain.flags.c_contiguous, isinstance(value, np.generic))
 
 
 def node_as(value: Any, dtype: DType, rounds: bool = True) -> Node:

@@ -12,7 +12,7 @@ from goldenctl.recording.array import Recorded, implements, lift
 from goldenctl.recording.session import NoRuleError, is_recording
 from goldenctl.tensors.dtypes import Array
 
-_LARGEST_TABLE = 1 << 22
+LARGEST_TABLE = 1 << 22  # elements. A table is held whole, so a larger constant is recorded instead.
 
 
 def _leaves_of(value: Any) -> Iterator[Any]:
@@ -35,7 +35,7 @@ def are_tables(args: Any, kwargs: dict[str, Any]) -> bool:
         return False
     from_the_right = range(-max(each.ndim for each in given), 0)
     spread = (max(each.shape[axis] for each in given if -axis <= each.ndim) for axis in from_the_right)
-    return math.prod(spread) <= _LARGEST_TABLE and not any(map(_must_be_recorded, ancestors(nodes)))
+    return math.prod(spread) <= LARGEST_TABLE and not any(map(_must_be_recorded, ancestors(nodes)))
 
 
 @implements("plainly")
@@ -53,7 +53,8 @@ def plainly(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str
         if id(value) not in copies:
             copy = value.__array__(copy=True)
             copies[id(value)] = value, copy, copy.tobytes()
-        return copies[id(value)][1][()] if value.is_scalar else copies[id(value)][1]
+        _, copy, _ = copies[id(value)]
+        return copy[()] if value.is_scalar else copy
 
     def recorded(result: Any) -> Any:
         if type(result) in (list, tuple):

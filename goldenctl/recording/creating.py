@@ -65,9 +65,10 @@ def _contiguous(a: Any, dtype: object = None) -> Recorded:
     return x if x.is_contiguous else Recorded(x.node, twin=x)
 
 
+_FILLS = {"zeros": 0, "ones": 1, "empty": 0}
 _MAKERS: dict[str, Callable[..., Recorded]] = {
-    **{name: partial(_filled, int(name == "ones")) for name in ("zeros", "ones", "empty")},
-    **{f"{name}_like": partial(_filled_like, int(name == "ones")) for name in ("zeros", "ones", "empty")},
+    **{name: partial(_filled, value) for name, value in _FILLS.items()},
+    **{f"{name}_like": partial(_filled_like, value) for name, value in _FILLS.items()},
     "full": _full,
     "full_like": _full_like,
 }

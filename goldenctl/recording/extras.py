@@ -79,9 +79,8 @@ def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = T
 
 def stage(name: str, value: Value) -> Value:
     """Marks an intermediate, in a formula of NumPy or of PyTorch. If a kernel dumps it, it is judged too."""
-    require(
-        "/" not in relative_path("the name of a stage,", name), f"the name of the stage {name!r} must have no slash"
-    )
+    path = relative_path("the name of a stage,", name)
+    require("/" not in path, f"the name of the stage {name!r} must have no slash")
     graph = open_graph()
     if graph is None:
         return value

@@ -26,7 +26,9 @@ def axis_in(axis: Any, rank: int) -> int:
 
 
 def axes_in(axis: Any, rank: int) -> list[int]:
-    given = range(rank) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
+    if axis is None:
+        return list(range(rank))
+    given = axis if isinstance(axis, tuple | list | range) else [axis]
     axes = [axis_in(each, rank) for each in given]
     if len(set(axes)) < len(axes):
         raise ValueError("an axis is named twice")
@@ -100,7 +102,8 @@ def var(
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Recorded:
     node = _in_dtype(x, None, promotion.for_division)
     axes = axes_in(axis, node.ndim)
-    if (ord is not None and (len(axes) == 1) == (ord == "fro")) or ord == "nuc":
+    has_rule = ord not in ("fro", "nuc") if len(axes) == 1 else ord in (None, "fro")
+    if not has_rule:
         raise NoRuleError(f"norm with ord={ord!r} over {len(axes)} axes")
     return result_of(composites.norm(node, 2 if ord in (None, "fro") else ord, axes, keepdims), x)
 
@@ -134,16 +137,17 @@ def _arg_extreme(largest: bool, a: Any, axis: Any = None, *, keepdims: bool = Fa
 def diff(a: Any, n: int = 1, axis: int = -1) -> Recorded:
     x: Any = lift(a)
     before = (slice(None),) * axis_in(axis, x.ndim)
+    difference = np.not_equal if x.format is BOOL else np.subtract
     for _ in range(n):
-        x = (np.not_equal if x.format is BOOL else np.subtract)(x[(*before, slice(1, None))], x[(*before, slice(-1))])
+        x = difference(x[(*before, slice(1, None))], x[(*before, slice(-1))])
     return x
 
 
 def _contracted(operands: list[Any], labels: list[list[Hashable]], wanted: list[Hashable]) -> Recorded:
-    node = product(
-        lambda nodes, dtype: composites.einsum(list(zip(nodes, labels, strict=True)), wanted, dtype), *operands
-    )
-    return Recorded(node, is_ordered=False, is_scalar=True)
+    def contract(nodes: list[Node], dtype: DType) -> Node:
+        return composites.einsum(list(zip(nodes, labels, strict=True)), wanted, dtype)
+
+    return Recorded(product(contract, *operands), is_ordered=False, is_scalar=True)
 
 
 @implements("tensordot")
@@ -184,20 +188,20 @@ def einsum(subscripts: Any, *operands: Any, dtype: object = None, optimize: obje
     labels = [labels_of(text, lift(x).ndim) for text, x in zip(sides.split(","), operands, strict=True)]
     counts = Counter(label for each in labels for label in each)
     if not arrow:
-        result = "..." + "".join(
-            sorted(label for label, count in counts.items() if isinstance(label, str) and count == 1)
-        )
+        unrepeated = (label for label, count in counts.items() if isinstance(label, str) and count == 1)
+        result = "..." + "".join(sorted(unrepeated))
     wanted = labels_of(result, len(result.replace("...", "")) + sum(isinstance(label, int) for label in counts))
     found = _contracted(list(operands), labels, wanted)
     is_view = len(operands) == 1 and set(wanted) == set(counts) and wanted
-    return (
-        Recorded(as_stored(found.node, lift(operands[0]).format), False, twin=lift(operands[0])) if is_view else found
-    )
+    if not is_view:
+        return found
+    x = lift(operands[0])
+    return Recorded(as_stored(found.node, x.format), is_ordered=False, twin=x)
 
 
 CALLS.update(
     {name: partial(_accumulated, name) for name in ("sum", "prod")},
-    **{name: partial(_extreme, name[-3:]) for name in ("max", "amax", "min", "amin")},
+    **{name: partial(_extreme, name.removeprefix("a")) for name in ("max", "amax", "min", "amin")},
     **{name: partial(_scan, name) for name in ("cumsum", "cumprod", "cummax", "cummin")},
     any=partial(_any_or_all, "max"),
     all=partial(_any_or_all, "min"),

@@ -30,10 +30,13 @@ def nonzero(mask: Node, marks_gaps: bool = False) -> list[Node]:
         is_open = np.broadcast_to(found.variance != 0, mask.shape)
         doubts = is_open[found.value] * _SOME_DOUBT
         if marks_gaps and doubts.size:
-            doubts[np.searchsorted(np.flatnonzero(found.value), np.flatnonzero(is_open)).clip(0, doubts.size - 1)] = (
-                _SOME_DOUBT
-            )
+            following = np.searchsorted(np.flatnonzero(found.value), np.flatnonzero(is_open))
+            doubts[following.clip(0, doubts.size - 1)] = _SOME_DOUBT
     return [leaves.constant(places, INT64, doubts) for places in np.nonzero(found.value)]
+
+
+def _as_tuple(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
 
 
 def _entry(given: Any) -> Any:
@@ -49,8 +52,10 @@ def _entry(given: Any) -> Any:
         raise NoRuleError("indexing by a single truth value")
     if x.format.is_float:
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
-    if x.is_scalar and ((found := peek(x.node)).variance is None or not found.variance.any()):
-        return operator.index(found.value.item())
+    if x.is_scalar:
+        found = peek(x.node)
+        if found.variance is None or not found.variance.any():
+            return operator.index(found.value.item())
     return x.node
 
 
@@ -66,7 +71,7 @@ class Subscript:
 
     @classmethod
     def parse(cls, index: Any, shape: Shape) -> "Subscript":
-        entries = [_entry(each) for each in (index if isinstance(index, tuple) else (index,))]
+        entries = [_entry(each) for each in _as_tuple(index)]
         used = sum(_axes_used(entry) for entry in entries)
         gaps = [place for place, entry in enumerate(entries) if entry is ...]
         if used > len(shape) or len(gaps) > 1:
@@ -81,7 +86,8 @@ class Subscript:
         arrays, places = {}, []
         for entry in entries:
             own = shape[len(spans) : len(spans) + _axes_used(entry)]
-            places += [len(sizes)] if isinstance(entry, int | Node) else []
+            if isinstance(entry, int | Node):
+                places.append(len(sizes))
             if isinstance(entry, int):
                 if not -own[0] <= entry < own[0]:
                     raise IndexError(f"index {entry} is out of bounds for axis {len(spans)} with size {own[0]}")
@@ -106,10 +112,9 @@ class Subscript:
             lambda base, new: moves.patched(base, self.spans, moves.reshape(new, lengths)),
         )
         cut = [axis for axis, length in enumerate(lengths) if length != 1]
-        has_no_gaps = all(self.spans[axis].step == 1 for axis in cut) and (
-            not cut or lengths[cut[0] + 1 :] == x.shape[cut[0] + 1 :]
-        )
-        return x.through(lens, is_ordered=True, is_contiguous=has_no_gaps)
+        has_unit_steps = all(self.spans[axis].step == 1 for axis in cut)
+        has_whole_rows = not cut or lengths[cut[0] + 1 :] == x.shape[cut[0] + 1 :]
+        return x.through(lens, is_ordered=True, is_contiguous=has_unit_steps and has_whole_rows)
 
     def points(self, marks_gaps: bool = False) -> tuple[list[Node], list[int]]:
         """An array of indices for each indexed axis, and those axes."""
@@ -141,9 +146,7 @@ def getitem(x: Recorded, index: Any) -> Recorded:
     indices, axes = subscript.points(marks_gaps=True)
     taken = indexing.take_points(view.node, indices, axes)
     taken = moves.transpose(taken, subscript.order(taken.ndim - view.ndim + len(axes), taken.ndim))
-    is_in_doubt_scalar = any(
-        isinstance(each, Recorded) and each.is_scalar for each in (index if isinstance(index, tuple) else (index,))
-    )
+    is_in_doubt_scalar = any(isinstance(each, Recorded) and each.is_scalar for each in _as_tuple(index))
     is_view = is_in_doubt_scalar and taken.shape and not any(each.shape for each in indices)
     return Recorded(taken, is_ordered=False, is_scalar=True, twin=x if is_view else None)
 

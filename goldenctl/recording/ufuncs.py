@@ -43,9 +43,8 @@ _KINDS = {"bool": 0, "int": 1, "float": 2}
 
 
 def common_dtype(*operands: Any) -> DType:
-    return promotion.common(
-        (lift(each).format for each in operands if not is_number(each)), filter(is_number, operands)
-    )
+    dtypes = (lift(each).format for each in operands if not is_number(each))
+    return promotion.common(dtypes, filter(is_number, operands))
 
 
 def unified(*operands: Any, adjust: Callable[[DType], DType] = lambda dtype: dtype, rounds: bool = True) -> list[Node]:
@@ -60,8 +59,10 @@ def _numbers(dtype: DType) -> DType:
 
 def _arithmetic(name: str, on_truths: str | None, *operands: Any) -> Node:
     args = unified(*operands, adjust=promotion.for_arithmetic, rounds=False)
-    if name == "multiply" and (factors := [place for place, each in enumerate(operands) if common_dtype(each) is E8M0]):
-        return elementwise("scale", args[1 - factors[0]], args[factors[0]])  # Its values are powers of two.
+    if name == "multiply":
+        for place, each in enumerate(operands):
+            if common_dtype(each) is E8M0:  # Its values are powers of two.
+                return elementwise("scale", args[1 - place], args[place])
     if args[0].dtype is BOOL and not on_truths:
         raise TypeError(f"NumPy has no {name} for truth values")
     return elementwise(on_truths if on_truths and args[0].dtype is BOOL else name, *args)
@@ -69,6 +70,14 @@ def _arithmetic(name: str, on_truths: str | None, *operands: Any) -> Node:
 
 def _function(name: str, *operands: Any) -> Node:
     return elementwise(name, *unified(*operands, adjust=promotion.for_functions, rounds=False))
+
+
+def _kink(name: str, *operands: Any) -> Node:
+    return elementwise(name, *unified(*operands))
+
+
+def _quotient(a: Any, b: Any) -> Node:
+    return elementwise("divide", *unified(a, b, adjust=promotion.for_division, rounds=False))
 
 
 def _comparison(name: str, a: Any, b: Any) -> Node:
@@ -134,25 +143,21 @@ def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> No
     if dtype is BOOL:
         return steps.truth(contract([steps.cast(node, INT8) for node in nodes], INT64))
     dtype = promotion.for_products(dtype)
-    return contract(
-        [node if node.dtype.is_float == dtype.is_float else steps.retyped(node, dtype) for node in nodes], dtype
-    )
+    nodes = [node if node.dtype.is_float == dtype.is_float else steps.retyped(node, dtype) for node in nodes]
+    return contract(nodes, dtype)
 
 
 UFUNCS.update(
     {name: partial(_function, name) for name in FUNCTIONS},
     **{name: partial(_comparison, name) for name in COMPARISONS},
-    **{name: partial(lambda name, *operands: elementwise(name, *unified(*operands)), name) for name in KINKS},
+    **{name: partial(_kink, name) for name in KINKS},
     **{name: partial(_whole, name) for name in ("floor", "ceil", "trunc")},
     **{name: partial(_logical, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
     **{name: partial(_classify, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
     **{name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")},
     **{f"bitwise_{name}": partial(_bitwise, f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
     **{name: partial(_bitwise, name, None) for name in ("left_shift", "right_shift", "gcd")},
-    **dict.fromkeys(
-        ("divide", "true_divide"),
-        lambda *ab: elementwise("divide", *unified(*ab, adjust=promotion.for_division, rounds=False)),
-    ),
+    **dict.fromkeys(("divide", "true_divide"), _quotient),
     **dict.fromkeys(("deg2rad", "radians"), partial(_scaled_by, np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), partial(_scaled_by, 180 / np.pi)),
     **dict.fromkeys(("positive", "conjugate"), lambda x: lift(x).node),
@@ -193,9 +198,8 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **o
         a, b = map(lift, inputs)
         method, inputs = "__call__", (a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b)
     if name not in UFUNCS or method != "__call__" or other_targets or set(options) - {"dtype", "where", "casting"}:
-        raise NoRuleError(
-            name if method == "__call__" and not options else f"{name} with {', '.join(options) or method}"
-        )
+        is_plain = method == "__call__" and not options
+        raise NoRuleError(name if is_plain else f"{name} with {', '.join(options) or method}")
     if options.get("dtype") is not None:
         if name in COMPARISONS or name.startswith(("logical", "is")):
             raise NoRuleError(f"{name} with dtype")
@@ -247,7 +251,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         x = x.astype(FLOAT32)
     for function, limit in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
         if x.format.kind == "int" and type(limit) is int:  # A limit beyond the dtype's range is none.
-            limit = limit if (limit > x.format.min if function is np.maximum else limit < x.format.max) else None
+            is_beyond = limit <= x.format.min if function is np.maximum else limit >= x.format.max
+            limit = None if is_beyond else limit
         x = x if limit is None else function(x, limit)
     return result_of(x.node, x)
 
@@ -260,11 +265,8 @@ def round_half_even(a: Any, decimals: int = 0) -> Recorded:
     if not x.format.is_float:
         return Recorded(x.node, x.is_ordered, x.is_scalar, twin=x)
     if decimals:
-        return (
-            np.rint(x * 10.0**decimals) / 10.0**decimals
-            if decimals > 0
-            else np.rint(x / 10.0**-decimals) * 10.0**-decimals
-        )
+        scale = 10.0 ** abs(decimals)
+        return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
     return result_of(elementwise("rint", x.node), x)
 
 
@@ -272,9 +274,9 @@ def round_half_even(a: Any, decimals: int = 0) -> Recorded:
 def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Recorded:
     node = lift(x).node
     if node.dtype.is_float:
-        node = composites.nan_to_num(
-            node, nan, node.dtype.max if posinf is None else posinf, node.dtype.min if neginf is None else neginf
-        )
+        highest = node.dtype.max if posinf is None else posinf
+        lowest = node.dtype.min if neginf is None else neginf
+        node = composites.nan_to_num(node, nan, highest, lowest)
     return result_of(node, x)
 
 
