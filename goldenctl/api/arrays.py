@@ -13,6 +13,7 @@ from goldenctl.catalog.case import Case
 from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
 from goldenctl.compare.target import Target
+from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.derive import Formula, derive, in_memory
 from goldenctl.generate.evaluate import Evaluation, assess, evaluate
 from goldenctl.generate.formula import record
@@ -50,10 +51,10 @@ class Reference:
         wanted = own | {name: dump.dtype for name, dump in dumps.items() if dump.dtype in self.dtypes.get(name, ())}
         if not self.rederive or wanted == own:
             return self.targets
-        if (key := tuple(wanted.values())) not in self._rederived:
-            require(
-                self.inputs.are_unchanged(), "the reference's inputs have changed since: give it the result's out_dtype"
-            )
+        key = tuple(wanted.values())
+        if key not in self._rederived:
+            if not self.inputs.are_unchanged():
+                raise GoldenctlError("the reference's inputs have changed since: give it the result's out_dtype")
             self._rederived[key] = self.rederive(wanted)
         return self._rederived[key]
 
@@ -95,11 +96,12 @@ def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) 
 def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Case, dict[str, InMemory]]:
     dtypes = [each.dtype for each in given.values() if isinstance(each, InMemory)]
     own = next((each for each in dtypes if each.kind != "bool"), None)
-    dtype = as_dtype(keys.get("dtype") or own or (dtypes[0] if dtypes and len(dtypes) == len(given) else FLOAT32))
+    are_all_arrays = dtypes and len(dtypes) == len(given)
+    dtype = as_dtype(keys.get("dtype") or own or (dtypes[0] if are_all_arrays else FLOAT32))
     shapes = {name: getattr(each, "shape", ()) for name, each in given.items()}
     require(shapes or op.family == "creation", f"{op.name} needs its inputs")
-    table = {key: value for key, value in (op.infer(shapes, keys) if shapes else {}).items() if key in op.parameters}
-    table |= {**{key: value for key, value in keys.items() if value is not None}, "op": op, "dtype": dtype}
+    table = op.parameters_from(shapes, keys) | {key: value for key, value in keys.items() if value is not None}
+    table |= {"op": op, "dtype": dtype}
     described = {name: {"shape": shape} for name, shape in shapes.items()}
     case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
     require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
@@ -126,10 +128,11 @@ def reference(op: str | Callable[..., Any], /, *args: Any, jobs: int | None = No
 
 def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict[str, DType]:
     """`out_dtype` is for the results of its own kind, if there are any."""
-    alike = [name for name, node in results.items() if out_dtype and node.dtype.is_float == out_dtype.is_float]
-    return {
-        name: out_dtype if out_dtype and name in (alike or results) else node.dtype for name, node in results.items()
-    }
+    own = {name: node.dtype for name, node in results.items()}
+    if out_dtype is None:
+        return own
+    alike = [name for name, dtype in own.items() if dtype.is_float == out_dtype.is_float]
+    return own | dict.fromkeys(alike or own, out_dtype)
 
 
 def _of_function(
@@ -154,18 +157,17 @@ def _of_function(
     narrower = {
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
     }
-    found, name = evaluated(own), getattr(function, "__name__", type(function).__name__)
+    found = evaluated(own)
     nodes = ancestors(recorded.nodes_by_name().values())
-    inputs = Borrowed(node["view"] for node in nodes if node.op == "input")
     return Reference(
-        name,
-        found.targets,
-        found.warnings,
-        inputs,
-        found.formula,
-        narrower,
-        lambda dtypes: evaluated(dtypes).targets,
-        True,
+        name=getattr(function, "__name__", type(function).__name__),
+        targets=found.targets,
+        warnings=found.warnings,
+        inputs=Borrowed(node["view"] for node in nodes if node.op == "input"),
+        formula=found.formula,
+        dtypes=narrower,
+        rederive=lambda dtypes: evaluated(dtypes).targets,
+        is_of_function=True,
     )
 
 
@@ -197,10 +199,7 @@ def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula)
     for name, spec in case.outputs.items():
         if len(set(given)) > 1 and spec.dtype in given and case.signature.outputs[name].dtype is None:
             own = formula.results[name].dtype
-            is_promoted = (
-                case.op.family in (None, "elementwise")
-                and own.is_float
-                and own.bits <= max(32, *(each.bits for each in given))
-            )
+            widest = max(32, *(each.bits for each in given))
+            is_promoted = case.op.family in (None, "elementwise") and own.is_float and own.bits <= widest
             choices[name] = [own if is_promoted else spec.dtype, *given]
     return choices

@@ -132,8 +132,10 @@ def no_match(patterns: Sequence[str], names: Iterable[str], where: str) -> Golde
     if not patterns:
         return GoldenctlError(f"no case in {where} is selected")
     suites = {name.partition(".")[0] + ".*" for name in known}
-    bare = [name for name in known if patterns[0].strip("*").lower() in name.lower()][:3]
-    near = did_you_mean(patterns[0], [*suites, *known[:5000]], 3) or (f"; did you mean {bare[0]!r}?" if bare else "")
+    containing = [name for name in known if patterns[0].strip("*").lower() in name.lower()]
+    near = did_you_mean(patterns[0], [*suites, *known[:5000]], 3)
+    if containing and not near:
+        near = f"; did you mean {containing[0]!r}?"
     if any(map(os.path.exists, patterns[:100])):
         near = "; if the shell put a file name in place of a pattern, quote it or write -c=PATTERN" + near
     more = f" (nor {len(patterns) - 1} more of the patterns)" if len(patterns) > 1 else ""
@@ -142,8 +144,8 @@ def no_match(patterns: Sequence[str], names: Iterable[str], where: str) -> Golde
 
 def parse_selection(text: str) -> list[str]:
     """Filters, one a line; or the names in the output of `--gtest_list_tests`, less the disabled tests."""
-    lines = [line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).rstrip())]
-    lines = [line for line in lines if not line.startswith(_GTEST_BANNERS)]
+    uncommented = (re.sub(r"(^|\s)#.*", "", line).rstrip() for line in text.splitlines())
+    lines = [line for line in uncommented if line and not line.startswith(_GTEST_BANNERS)]
     if not any(line.endswith(".") and after[0] == " " for line, after in itertools.pairwise(lines)):
         return [line.strip() for line in lines]
     names, suite = [], ""

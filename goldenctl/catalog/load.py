@@ -26,6 +26,7 @@ MOST_CASES = 200_000
 MOST_BYTES = 32 << 20
 DEEPEST_INCLUDE = 32
 LOCAL = Path("cases.toml")
+_Entry = tuple[Path, str, Table, int]  # a case's file, name, keys and seed
 
 
 def shipped_catalog() -> Path:
@@ -67,7 +68,8 @@ class Catalog:
         for table in tables_at(path):
             other = known.get(table.test)
             require(not other or other.samefile(table.path), f"{table.path} and {other} are tables of the same test")
-            self.tables += [] if other else [(table, seed, defaults)]
+            if not other:
+                self.tables.append((table, seed, defaults))
 
     def describe(self) -> str:
         return "the shipped catalog" if self.is_shipped else str(self.path)
@@ -98,7 +100,7 @@ def _parse(path: Path) -> dict[str, Any]:
 class _Reader:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self.entries: list[tuple[Path, str, Table, int]] = []
+        self.entries: list[_Entry] = []
         self._seen: set[Path] = set()
         self._count = 0
 
@@ -153,6 +155,21 @@ class _Reader:
                 self.entries += [(path, *each, seed) for each in sweeps.expanded(f"{suite}.{name}", table)]
 
 
+def _add_cases(catalog: Catalog, entries: list[_Entry], overrides: Table, seed: int | None) -> None:
+    homes: dict[str, Path] = {}
+    for file, name, table, own_seed in entries:
+        with catalog.defining(file, name):
+            require(name not in homes, f"the name is already used in {homes.get(name)}")
+            homes[case_name(name)] = file
+            case_seed = own_seed if seed is None else seed
+            catalog.cases[name] = resolve(name, {**table, **overrides}, catalog.operator, file.parent, case_seed)
+    nested = [name for name in homes if "/" in name and family_of(name) == name]
+    for name in nested:
+        for outer in map(str, Path(name).parents):
+            with catalog.defining(homes[name], name):
+                require(outer not in homes, f"its folder would lie inside that of the case {outer}")
+
+
 def load_catalog(
     path: Path | None = None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
 ) -> Catalog:
@@ -162,7 +179,8 @@ def load_catalog(
     if is_shipped and not or_shipped:
         return Catalog()
     path = shipped_catalog() if is_shipped else path or LOCAL
-    reader = _Reader(catalog := Catalog(path, is_shipped))
+    catalog = Catalog(path, is_shipped)
+    reader = _Reader(catalog)
     if path.is_dir() or path.suffix.lower() in (".json", ".csv"):
         catalog.add_tables(path, 0, {})
     else:
@@ -170,16 +188,5 @@ def load_catalog(
     catalog.tables = [
         (table, own if seed is None else seed, {**keys, **overrides}) for table, own, keys in catalog.tables
     ]
-    homes: dict[str, Path] = {}
-    for file, name, table, own_seed in reader.entries:
-        with catalog.defining(file, name):
-            require(name not in homes, f"the name is already used in {homes.get(name)}")
-            homes[case_name(name)] = file
-            catalog.cases[name] = resolve(
-                name, {**table, **overrides}, catalog.operator, file.parent, own_seed if seed is None else seed
-            )
-    for name in (name for name in homes if "/" in name and family_of(name) == name):
-        for outer in (str(parent) for parent in Path(name).parents if str(parent) in homes):
-            with catalog.defining(homes[name], name):
-                raise GoldenctlError(f"its folder would lie inside that of the case {outer}")
+    _add_cases(catalog, reader.entries, overrides, seed)
     return catalog

@@ -15,14 +15,8 @@ from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.views import View
 
 RANGES = ("uniform", "normal", "integers", "signed")
-STRUCTURED = (
-    "permutation",
-    "distinct",
-    "points",
-    "cumulative",
-    "counts",
-    "lengths",
-)  # of integers that belong together
+# Of integers that belong together.
+STRUCTURED = ("permutation", "distinct", "points", "cumulative", "counts", "lengths")
 KINDS = (*RANGES, *STRUCTURED, "exponents", "fill", "values", "file", "scalar")
 _NUMBER = int | float
 _LONGEST_LIST = 1 << 27  # The values of a structured source are held in memory.
@@ -68,15 +62,12 @@ def view_of_file(file: FileBuffer, shape: Shape, dtype: DType) -> View:
     contents = read_contents(file, dtype)
     if len(contents.shape or ()) <= 1 and contents.nbytes == contents.dtype.nbytes(math.prod(shape)):
         return contents.flat().reshaped(shape)
-    held = (
-        f"shape {format_shape(contents.shape)}"
-        if contents.shape and contents.is_whole
-        else f"{contents.nbytes:,} bytes"
-    )
-    require(
-        contents.shape == shape and contents.is_whole, f"{file.path} has {held}, not {dtype}[{format_shape(shape)}]"
-    )
-    return contents.view()
+    if contents.shape == shape and contents.is_whole:
+        return contents.view()
+    held = f"{contents.nbytes:,} bytes"
+    if contents.shape and contents.is_whole:
+        held = f"shape {format_shape(contents.shape)}"
+    raise GoldenctlError(f"{file.path} has {held}, not {dtype}[{format_shape(shape)}]")
 
 
 def _file(key: str, given: Any, dtype: DType, shape: Shape, folder: Path) -> tuple[Path]:
@@ -147,7 +138,9 @@ def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType
         count, span = math.prod(shape), math.prod(high - low + 1 for low, high in ranges)
         require(count <= span < 2**62, f"{key}: there are {span:,} such points, and the tensor has {count:,} elements")
         return Source(kind, (ranges, along))
-    axis = None if along is None and kind == "distinct" else axis_of(-1 if along is None else along, len(shape))
+    if along is None and kind != "distinct":
+        along = -1
+    axis = None if along is None else axis_of(along, len(shape))
     count = math.prod(shape) if axis is None else shape[axis]
     held = count if kind in ("permutation", "distinct") else math.prod(shape)
     require(held <= _LONGEST_LIST, f"{key} takes at most {_LONGEST_LIST:,} elements")

@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from goldenctl.catalog.sources import KINDS
+from goldenctl.catalog.tensors import SIDES
 from goldenctl.errors import unknown
 from goldenctl.parameters import Table, checked, require, tables_in
 
-_SIDES = ("inputs", "extra_inputs", "outputs")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
 def merged(defaults: Table, own: Table) -> dict[str, Any]:
     """Keys override one by one, inside `inputs` and `outputs` too. A new source replaces the old one."""
     table = {**defaults, **own}
-    for side in _SIDES:
+    for side in SIDES:
         if side in defaults and side in own:
             table[side] = tables_in(side, defaults[side])
             for name, keys in tables_in(side, own[side]).items():
@@ -57,6 +57,19 @@ def as_glob(template: str) -> str:
     return _PLACEHOLDER.sub("*", template)
 
 
+def _with_value(table: Table, dotted_key: str, value: Any) -> Table:
+    first, *inner = dotted_key.split(".")
+    for part in reversed(inner):
+        value = {part: value}
+    if inner and first not in SIDES:
+        value = {**checked(first, table.get(first, {}), dict), **value}
+    return merged(table, {first: value})
+
+
+def _filled_in(template: str, values: Table) -> str:
+    return _PLACEHOLDER.sub(lambda found: _spelled(values[found[1]]), template)
+
+
 def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
     axes = sweep_axes(table)
     if not axes:
@@ -67,20 +80,10 @@ def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
         if key not in axes and key not in table:
             raise unknown("key in the name,", key, axes)
     for key, values in axes.items():
-        require(
-            key in named or len(values) == 1, f"sweep.{key} needs {{{key}}} in the name, or its cases would share one"
-        )
+        is_told_apart = key in named or len(values) == 1
+        require(is_told_apart, f"sweep.{key} needs {{{key}}} in the name, or its cases would share one")
     for combination in itertools.product(*axes.values()):
         chosen, case = dict(zip(axes, combination, strict=True)), table
         for key, value in chosen.items():
-            first, *inner = key.split(".")
-            for part in reversed(inner):
-                value = {part: value}
-            if inner and first not in _SIDES:
-                value = {**checked(first, case.get(first, {}), dict), **value}
-            case = merged(case, {first: value})
-        spelled = {key: _spelled(chosen.get(key, table.get(key))) for key in named}
-        yield (
-            "".join(spelled[part] if place % 2 else part for place, part in enumerate(_PLACEHOLDER.split(template))),
-            case,
-        )
+            case = _with_value(case, key, value)
+        yield _filled_in(template, {**table, **chosen}), case

@@ -15,6 +15,7 @@ from goldenctl.tensors.dtypes import DType, as_dtype
 from goldenctl.tensors.layouts import Layout, default_c0
 from goldenctl.tensors.spec import TensorSpec
 
+SIDES = ("inputs", "extra_inputs", "outputs")  # the keys of a case that hold its tensors
 MOST_AXES = 16
 MOST_ELEMENTS = 1 << 38
 _WIDEST_STRIP = 4096

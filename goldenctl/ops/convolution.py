@@ -51,9 +51,8 @@ def _tensors(
     batch, channels, *space = _in_order(shape, _TO_NCHW) if data_format == "nhwc" else shape
     require(channels % groups == out_channels % groups == 0, f"groups = {groups} must divide both counts of channels")
     window, places = _pair("kernel", kernel), []
-    for size, width, step, gap, border in zip(
-        space, window, _pair("stride", stride), _pair("dilation", dilation), _borders(padding), strict=True
-    ):
+    strides, gaps = _pair("stride", stride), _pair("dilation", dilation)
+    for size, width, step, gap, border in zip(space, window, strides, gaps, _borders(padding), strict=True):
         room = size + sum(border) - gap * (width - 1) - 1
         require(room >= 0, "the kernel, with its dilation, is larger than the padded input")
         places.append(room // step + 1)

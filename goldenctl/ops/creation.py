@@ -40,7 +40,9 @@ def _count(start: float, stop: float, step: float) -> int:
         "start, stop and step must be finite, and step cannot be 0",
     )
     is_whole = all(isinstance(each, int) for each in (start, stop, step))
-    return max(ceil_div(int(stop - start), int(step)) if is_whole else math.ceil(min((stop - start) / step, 2**62)), 0)
+    if is_whole:
+        return max(ceil_div(int(stop - start), int(step)), 0)
+    return max(math.ceil(min((stop - start) / step, 2**62)), 0)
 
 
 def _arange_tensors(stop: int | float, start: int | float = 0, step: int | float = 1) -> Signature:

@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.dependencies import Dependencies
+from goldenctl.ops.named_shapes import NamedShapes
 from goldenctl.ops.signature import Signature, Tensor
-from goldenctl.parameters import REQUIRED, Length, Parameter, Size, Sizes, parameters_of, require
+from goldenctl.parameters import REQUIRED, Length, Parameter, Size, parameters_of, require
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT32, as_dtype
 
@@ -88,8 +89,14 @@ class Operator:
     def parameters(self) -> dict[str, Parameter]:
         """The signature's parameters, and the formula's other arguments."""
         of_formula = {name: each for name, each in self.formula_arguments.items() if name not in self.input_names}
+        # The signature's come first, and win.
         merged = {**self.signature_arguments, **of_formula, **self.signature_arguments}
         return {name: parameter for name, parameter in merged.items() if name not in SUPPLIED}
+
+    def parameters_from(self, shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that follow from the shapes of the inputs."""
+        inferred = self.infer(shapes, given) if shapes else {}
+        return {key: value for key, value in inferred.items() if key in self.parameters}
 
     def tensor_names(self) -> tuple[list[str], list[str]]:
         """The inputs and outputs, for listings. They are read off the signature of a small case."""
@@ -143,21 +150,17 @@ def operator(
     takes: the kind of dtype that the operator is limited to.
     infer: parameters from the shapes of arrays, for `goldenctl.reference`.
     """
-    require(
-        (inputs is None and outputs is None) if signature else (inputs is not None and outputs),
-        "operator() needs either a signature function, or inputs= and outputs=",
-    )
-
-    require(
-        derived or not torch, "torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself"
-    )
+    is_described = (inputs is None and outputs is None) if signature else (inputs is not None and outputs)
+    require(is_described, "operator() needs either a signature function, or inputs= and outputs=")
+    if torch and not derived:
+        raise GoldenctlError("torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself")
 
     def declare(formula: Formula) -> Operator:
         names = tuple(name.split() if isinstance(name, str) else name or [formula.__name__])
         if signature:
             op = Operator(names, formula, signature)
         else:
-            named = _NamedShapes(inputs or {}, outputs or {}, split.split())
+            named = NamedShapes(inputs or {}, outputs or {}, split.split())
             op = Operator(names, formula, named.signature, named.parameters(), named.infer)
         op.infer, op.takes, op.default_dtype = infer or op.infer, takes, default_dtype
         op.ulps, op.compute, op.derived, op.torch = ulps, compute, derived, torch
@@ -166,51 +169,3 @@ def operator(
         return op
 
     return declare
-
-
-class _NamedShapes:
-    """A signature written as names of sizes. A name that starts with `*` stands for any number of axes."""
-
-    def __init__(self, inputs: Mapping[str, str | Tensor], outputs: Mapping[str, str | Tensor], split: list[str]):
-        self._inputs, self._outputs = (
-            {name: Tensor(given) if isinstance(given, str) else given for name, given in side.items()}
-            for side in (inputs, outputs)
-        )
-        self._split = [word.lstrip("*") for word in split]
-        for word in self._split:
-            is_everywhere = all(word in _words(t, bare=True) for t in self._outputs.values())
-            require(is_everywhere, f"split={word!r} must name an axis of every output")
-
-    def parameters(self) -> dict[str, Parameter]:
-        words = [word for t in (*self._inputs.values(), *self._outputs.values()) for word in _words(t)]
-        return {w.lstrip("*"): Parameter(Sizes if w[0] == "*" else Length) for w in words if not w.isdigit()}
-
-    def signature(self, **sizes: Any) -> Signature:
-        def concrete(tensor: Tensor) -> Tensor:
-            axes: list[tuple[int, str | None]] = []
-            for word in _words(tensor, bare=True):
-                given = int(word) if word.isdigit() else sizes[word]
-                for place, size in enumerate(given if isinstance(given, tuple) else [given]):
-                    label = f"{word}{place}" if isinstance(given, tuple) else word
-                    axes.append((size, label if word in self._split else None))
-            return replace(tensor, shape=tuple(size for size, _ in axes), axes=tuple(label for _, label in axes))
-
-        inputs, outputs = ({name: concrete(t) for name, t in side.items()} for side in (self._inputs, self._outputs))
-        return Signature(inputs, outputs)
-
-    def infer(self, shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
-        sizes: dict[str, Any] = {}
-        for name, shape in shapes.items():
-            words, rest = _words(self._inputs[name]) if name in self._inputs else [], list(shape)
-            for place, word in enumerate(words):
-                count = len(rest) - (len(words) - place - 1) if word[0] == "*" else 1
-                if not 0 <= count <= len(rest):
-                    raise GoldenctlError(f"{name} has shape {shape}, but its axes are {' '.join(words)!r}")
-                taken, rest = rest[:count], rest[count:]
-                sizes.setdefault(word.lstrip("*"), tuple(taken) if word[0] == "*" else taken[0])
-        return sizes
-
-
-def _words(tensor: Tensor, bare: bool = False) -> list[str]:
-    words = tensor.shape.split() if isinstance(tensor.shape, str) else map(str, tensor.shape)
-    return [word.lstrip("*") if bare else word for word in words]

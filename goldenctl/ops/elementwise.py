@@ -49,11 +49,11 @@ def broadcasting(result: DType | None = None, **sources: Source) -> Callable[...
 def wide(*operands: Any) -> list[Any]:
     """Integers in 64 bits, so that a result wraps only when it is stored. Where floats take part, they set the dtype."""
     floats = [x.format for x in operands if x.format.is_float]
-    whole = "uint64" if any(x.format is UINT64 for x in operands) else "int64"
-    return [
-        x if x.format.is_float else x.astype("float64" if FLOAT64 in floats else "float32" if floats else whole)
-        for x in operands
-    ]
+    if floats:
+        dtype = "float64" if FLOAT64 in floats else "float32"
+    else:
+        dtype = "uint64" if any(x.format is UINT64 for x in operands) else "int64"
+    return [x if x.format.is_float else x.astype(dtype) for x in operands]
 
 
 def _unary(names: str, function: Callable[[Any], Any], summary: str, source: Source = None, **how: Any) -> None:
@@ -64,10 +64,12 @@ def _unary(names: str, function: Callable[[Any], Any], summary: str, source: Sou
 def _binary(
     names: str, function: Callable[[Any, Any], Any], summary: str, x1: Source = None, x2: Source = None, **how: Any
 ) -> None:
-    signature, takes_truths = broadcasting(how.get("result"), x1=x1, x2=x2), how.pop("result", None) is BOOL
-    operator(signature, name=names, summary=summary, **how)(
-        lambda x1, x2: function(x1, x2) if takes_truths else function(*wide(x1, x2))
-    )
+    result = how.pop("result", None)
+
+    def formula(x1: Any, x2: Any) -> Any:
+        return function(x1, x2) if result is BOOL else function(*wide(x1, x2))
+
+    operator(broadcasting(result, x1=x1, x2=x2), name=names, summary=summary, **how)(formula)
 
 
 def _bytes_for(shape: Shape) -> Shape:
@@ -194,7 +196,10 @@ def round_to_even(x: Any, *, decimals: int = 0) -> Any:
     require(decimals > -19, "decimals must be above -19 for integers")
     x, step = wide(x)[0], 10 ** max(-decimals, 0)
     below, rest = x // step, x % step
-    return (below + ((2 * rest > step) | ((2 * rest == step) & (below % 2 == 1)))) * step if step > 1 else x
+    if step == 1:
+        return x
+    goes_up = (2 * rest > step) | ((2 * rest == step) & (below % 2 == 1))
+    return (below + goes_up) * step
 
 
 @operator(broadcasting(x1=None, x2=None), takes="float")
@@ -224,9 +229,8 @@ def _prelu_tensors(shapes: Mapping[str, Shape], shape: Sizes) -> Signature:
     channels = shape[1:2] or (1,)
     own = shapes.get("weight", channels)
     require(own in (channels, (1,), ()), f"weight must have one element, or the shape {list(channels)}")
-    return Signature(
-        {"x": Tensor(shape), "weight": Tensor(own, source={"uniform": (0.0625, 0.5)})}, {"y": Tensor(shape)}
-    )
+    weight = Tensor(own, source={"uniform": (0.0625, 0.5)})
+    return Signature({"x": Tensor(shape), "weight": weight}, {"y": Tensor(shape)})
 
 
 @operator(_prelu_tensors, takes="float")

@@ -100,14 +100,18 @@ def _grouped_tensors(
         "group_list": Tensor((groups,), INT64, {group_list_type: m - m // 8}),
     }
     if bias:
-        inputs["bias"] = Tensor((groups, n), INT32 if not dtype.is_float else FLOAT16 if dtype is FLOAT16 else FLOAT32)
+        of_floats = FLOAT16 if dtype is FLOAT16 else FLOAT32
+        inputs["bias"] = Tensor((groups, n), of_floats if dtype.is_float else INT32)
     if scale:
         inputs["scale"] = Tensor((groups, n), BFLOAT16 if out_dtype is BFLOAT16 else FLOAT32, _SCALES)
     if per_token_scale:
         inputs["per_token_scale"] = Tensor((m,), FLOAT32, _SCALES)
     is_scaled = scale or per_token_scale
     require(not (is_scaled and out_dtype and not out_dtype.is_float), "out_dtype must be a float if there is a scale")
-    usual = dtype if dtype.is_float and dtype.bits > 8 else FLOAT16 if dtype.is_float or is_scaled else INT32
+    if dtype.is_float:
+        usual = dtype if dtype.bits > 8 else FLOAT16
+    else:
+        usual = FLOAT16 if is_scaled else INT32
     return Signature(inputs, {"y": Tensor((m, n), out_dtype or usual)})
 
 
@@ -122,10 +126,9 @@ def _group_ends(group_list: Any, kind: GroupList, rows: int) -> list[int]:
     require(group_list.format.kind == "int", "group_list must have an integer dtype")
     ends = group_list.tolist() if kind == "cumulative" else list(itertools.accumulate(group_list.tolist()))
     is_rising = all(start <= end for start, end in itertools.pairwise([0, *ends]))
-    require(is_rising, f"group_list gives a group fewer than 0 rows; is group_list_type = {kind!r} right?")
-    require(
-        ends[-1] <= rows, f"group_list covers {ends[-1]} rows, and x has {rows}; is group_list_type = {kind!r} right?"
-    )
+    doubt = f"is group_list_type = {kind!r} right?"
+    require(is_rising, f"group_list gives a group fewer than 0 rows; {doubt}")
+    require(ends[-1] <= rows, f"group_list covers {ends[-1]} rows, and x has {rows}; {doubt}")
     return ends
 
 

@@ -26,7 +26,8 @@ def _file_of(module: object) -> str:
     names = vars(module) if isinstance(module, ModuleType) else {}
     if isinstance(names.get("__file__"), str):
         return names["__file__"]
-    return next(iter(vars(names["__path__"]).get("_path", ())), "") if hasattr(names.get("__path__"), "_path") else ""
+    folders = names.get("__path__")
+    return next(iter(vars(folders).get("_path", ())), "") if hasattr(folders, "_path") else ""
 
 
 def _users_modules() -> dict[str, ModuleType]:

@@ -32,9 +32,8 @@ def _in_range(index: Any, size: int) -> Any:
 def _gather_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) -> Signature:
     axis = axis_of(axis, len(shape))
     index = Tensor(index_shape, INT32, {"integers": (0, shape[axis] - 1)})
-    return Signature(
-        {"x": Tensor(shape), "index": index}, {"y": Tensor((*shape[:axis], *index_shape, *shape[axis + 1 :]))}
-    )
+    y = Tensor((*shape[:axis], *index_shape, *shape[axis + 1 :]))
+    return Signature({"x": Tensor(shape), "index": index}, {"y": y})
 
 
 @operator(_gather_tensors, name="gather take", infer=_infer_indexing)
@@ -116,10 +115,11 @@ def _infer_count(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str,
 def index_add(x: Any, index: Any, updates: Any, *, axis: int = 0, alpha: int | float = 1) -> Any:
     """x with alpha times each slice of updates added to the slice that index names, as torch.index_add."""
     require(x.format.is_float or alpha % 1 == 0, "alpha must be a whole number for integers")
-    terms = updates if alpha == 1 else updates * (alpha if x.format.is_float else np.int64(alpha))
-    return _written(
-        x, index.reshape([index.size if each == axis % x.ndim else 1 for each in range(x.ndim)]), terms, axis, "add"
-    )
+    terms = updates
+    if alpha != 1:
+        terms = updates * (alpha if x.format.is_float else np.int64(alpha))
+    along_axis = [index.size if each == axis % x.ndim else 1 for each in range(x.ndim)]
+    return _written(x, index.reshape(along_axis), terms, axis, "add")
 
 
 def _index_put_tensors(shape: Sizes, count: Length, axes: Size = Size(1), add: bool = False) -> Signature:
@@ -152,9 +152,8 @@ def _scatter_update_tensors(shapes: Mapping[str, Shape], shape: Sizes, index_sha
     count, slot_axes = math.prod(index_shape), min(len(shape) - 1, 2)
     usual = (*index_shape, *shape[slot_axes:])
     own = shapes.get("updates", usual)
-    require(
-        math.prod(own) == math.prod(usual), f"updates must hold {count} rows of the shape {list(shape[slot_axes:])}"
-    )
+    fits = math.prod(own) == math.prod(usual)
+    require(fits, f"updates must hold {count} rows of the shape {list(shape[slot_axes:])}")
     index = Tensor(index_shape, INT32, {"distinct": (0, math.prod(shape[:slot_axes]) - 1)})
     return Signature({"x": Tensor(shape), "index": index, "updates": Tensor(own)}, {"y": Tensor(shape)})
 

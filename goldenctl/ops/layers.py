@@ -20,11 +20,8 @@ def softmax(x: Any, *, axis: int = -1, out_dtype: DType | None = None) -> Any:
     """exp(x) / sum(exp(x)) along axis."""
     weights = np.exp(x - x.max(axis, keepdims=True))
     # Across rows, kernels such as PyTorch's park the weights in the output until their sum is known.
-    parked = (
-        goldenctl.may_round(weights, out_dtype)
-        if out_dtype and out_dtype.bits == 16 and axis % x.ndim < x.ndim - 1
-        else weights
-    )
+    may_park = out_dtype is not None and out_dtype.bits == 16 and axis % x.ndim < x.ndim - 1
+    parked = goldenctl.may_round(weights, out_dtype) if may_park else weights
     return parked / weights.sum(axis, keepdims=True)
 
 

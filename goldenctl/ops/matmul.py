@@ -14,6 +14,7 @@ from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.dtypes import E8M0, FLOAT16, FLOAT32, HF32, INT8, INT32, UINT64, DType
 
 _SIGNED_OUTPUT = 1 << 46  # Without this bit in a per-channel scale, the cube unit writes uint8 (asc-devkit).
+_KEPT_OF_SCALE = 0xFFFFE000  # the sign, the exponent and 10 bits of the fraction
 
 
 def _tensors(
@@ -51,15 +52,17 @@ def _tensors(
     if scale == "per_channel":
         flags = _SIGNED_OUTPUT if out_dtype is INT8 else 0
         inputs["scale"] = Tensor((n,), UINT64, {"uniform": (0.25, 2)}, bits_of=FLOAT32, flags=flags)
-    usual = FLOAT32 if mx else dtype if dtype.is_float else INT32 if scale is None else FLOAT16
-    c = Tensor((*leading, m, n), out_dtype or usual)
-    return Signature(inputs, {"c": c})
+    if dtype.is_float:
+        usual = FLOAT32 if mx else dtype
+    else:
+        usual = INT32 if scale is None else FLOAT16
+    return Signature(inputs, {"c": Tensor((*leading, m, n), out_dtype or usual)})
 
 
 def _infer(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
     a, b = shapes.get("a", ()), shapes.get("b", ())
     require(len(a) >= 2 and len(b) >= 2, "a and b must each have at least two axes")
-    m, k = a[:-3:-1] if given.get("transpose_a") else a[-2:]
+    m, k = (a[-1], a[-2]) if given.get("transpose_a") else a[-2:]
     n = b[-2] if given.get("transpose_b") else b[-1]
     found = {"m": m, "k": k, "n": n, "batch": np.broadcast_shapes(a[:-2], b[:-2])}
     scale = {"scale": "per_channel"} if "scale" in shapes else {}
@@ -75,7 +78,7 @@ def _block_scaled(rows: Any, scales: Any) -> Any:
 def cube_scale(scale: Any) -> Any:
     """The 19 bits that the cube unit keeps of a scale, given as floats or as the bits of float32."""
     bits = scale.astype(np.uint32) if scale.dtype.kind in "iu" else scale.astype(np.float32).view(np.uint32)
-    return (bits & np.uint32(0xFFFFE000)).view(np.float32)
+    return (bits & np.uint32(_KEPT_OF_SCALE)).view(np.float32)
 
 
 @operator(_tensors, infer=_infer)
@@ -127,14 +130,16 @@ def _chain_tensors(
     scale: float | Literal["per_channel"] | None = None,
 ) -> Signature:
     first = _tensors(dtype, None, FLOAT32, {}, m, k, n, transpose_a, transpose_b, scale=scale)
-    sizes, inner = (p, m) if w_first else (n, p), dtype if dtype.is_float else FLOAT16
+    sizes = (p, m) if w_first else (n, p)
+    inner = dtype if dtype.is_float else FLOAT16
     inputs = {**first.inputs, "w": Tensor(sizes[::-1] if transpose_w else sizes, inner)}
     return Signature(inputs, {"c": Tensor((p, n) if w_first else (m, p), out_dtype or inner)})
 
 
 def _infer_chain(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
     require(len(shapes.get("w", ())) == 2, "w must be a matrix")
-    return {**_infer(shapes, given), "p": shapes["w"][bool(given.get("w_first")) == bool(given.get("transpose_w"))]}
+    rows, columns = shapes["w"][::-1] if given.get("transpose_w") else shapes["w"]
+    return {**_infer(shapes, given), "p": rows if given.get("w_first") else columns}
 
 
 @operator(_chain_tensors, infer=_infer_chain)

@@ -157,13 +157,10 @@ def deinterleave(x1: Any, x2: Any = None) -> Any:
 
 def _bitcast_tensors(dtype: DType, out_dtype: DType | None, shape: Sizes) -> Signature:
     target = out_dtype or UINT8
-    require(
-        min(dtype.bits, target.bits) >= 8 and "bool" not in (dtype.kind, target.kind),
-        "bitcast takes numbers of 8 bits or more",
-    )
-    require(
-        shape and shape[-1] * dtype.bits % target.bits == 0, f"the last axis does not hold a whole number of {target}"
-    )
+    are_bytes = min(dtype.bits, target.bits) >= 8 and "bool" not in (dtype.kind, target.kind)
+    require(are_bytes, "bitcast takes numbers of 8 bits or more")
+    is_whole = shape and shape[-1] * dtype.bits % target.bits == 0
+    require(is_whole, f"the last axis does not hold a whole number of {target}")
     return Signature({"x": Tensor(shape)}, {"y": Tensor((*shape[:-1], shape[-1] * dtype.bits // target.bits), target)})
 
 
@@ -176,9 +173,8 @@ def bitcast(x: Any, *, out_dtype: DType) -> Any:
     if new < old:
         codes = codes[..., None] >> shifts
     elif new > old:
-        codes = (codes.reshape(*x.shape[:-1], x.shape[-1] // len(shifts), len(shifts)).astype(unsigned) << shifts).sum(
-            -1
-        )
+        groups = codes.reshape(*x.shape[:-1], x.shape[-1] // len(shifts), len(shifts))
+        codes = (groups.astype(unsigned) << shifts).sum(-1)
     return codes.astype(unsigned).reshape(*x.shape[:-1], x.shape[-1] * old // new).view(out_dtype)
 
 
@@ -189,7 +185,8 @@ def _trans_data_tensors(
     dtype: DType, shape: Sizes, to: Packing, groups: Size = Size(1), channels: Size | None = None
 ) -> Signature:
     """A depth axis, if there is one, goes before C1."""
-    require(len(shape) - (to == "nchw") in (4, 5), f"shape has too {'few' if len(shape) < 5 else 'many'} axes for {to}")
+    ranks = (5, 6) if to == "nchw" else (4, 5)
+    require(len(shape) in ranks, f"shape has too {'few' if len(shape) < 5 else 'many'} axes for {to}")
     if to == "nchw":
         batch, *depth, strips, height, width, c0 = shape
         kept = channels or strips * c0

@@ -171,7 +171,9 @@ def mx_quantize(
     is_lost = np.isnan(largest) if saturate else ~np.isfinite(largest)
     scale = np.where(is_lost, np.nan, np.ldexp(1.0, exponent))
     elements = goldenctl.cast(np.ldexp(blocks, -exponent[..., None]), out_dtype, mode, saturate=True)
-    lost = 0.0 if not saturate else out_dtype.max if out_dtype.nan is None else np.nan
+    lost = 0.0
+    if saturate:
+        lost = out_dtype.max if out_dtype.nan is None else np.nan
     elements = np.where(is_lost[..., None], lost, elements).reshape(*rows.shape[:-1], -1)
     y = np.moveaxis(elements[..., : rows.shape[-1]], -1, axis)
     return y, np.moveaxis(scale.reshape(*rows.shape[:-1], -1, 2), -2, axis)

@@ -32,10 +32,9 @@ def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
         require(not index or not isinstance(axis, tuple), "axis must be one axis, or left out for all")
         require(not (index and out_dtype and out_dtype.kind != "int"), "out_dtype must be an integer type")
         kept = [each for each in range(rank) if keepdims or each not in axes]
+        x = Tensor(shape, source=source_for(dtype, math.prod(valid[each] for each in axes)))
         y = Tensor(tuple(1 if each in axes else valid[each] for each in kept), out_dtype or (INT32 if index else None))
-        return Signature(
-            {"x": Tensor(shape, source=source_for(dtype, math.prod(valid[each] for each in axes)))}, {"y": y}
-        )
+        return Signature({"x": x}, {"y": y})
 
     return tensors
 
@@ -53,7 +52,10 @@ def _extreme_stands_out(dtype: DType, count: int) -> dict[str, Any] | None:
     if dtype.is_float:
         return {"normal": (0, 1)} if dtype.min < 0 else None
     top = min(dtype.max, 30_000)
-    return {"normal": (0, top / 4.3) if dtype.min < 0 else (top / 2, top / 8.6)} if dtype.bits > 4 and top > 1 else None
+    if dtype.bits <= 4 or top <= 1:
+        return None
+    # A normal source reaches 4.2 deviations, so these stay just inside the range.
+    return {"normal": (0, top / 4.3) if dtype.min < 0 else (top / 2, top / 8.6)}
 
 
 def _reduction(

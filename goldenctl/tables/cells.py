@@ -42,7 +42,9 @@ def value_of(given: Any) -> Any:
 
 def list_of(given: Any) -> list[Any]:
     value = value_of(given)
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def lists_of(given: Any) -> list[Any]:

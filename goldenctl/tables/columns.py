@@ -109,10 +109,8 @@ def clip_limit(side: str, of_number: int, of_tensor: int) -> Reader:
             return None
         is_given = are_numbers and (kind <= 2 or kind == of_number) and row.get(f"{side}_value", None) is not None
         open_end = -math.inf if side == "min" else math.inf
-        return {
-            "scalar": held_in(as_number(row.get(f"{side}_value")) if is_given else open_end, dtype),
-            "dtype": dtype.name,
-        }
+        limit = as_number(row.get(f"{side}_value")) if is_given else open_end
+        return {"scalar": held_in(limit, dtype), "dtype": dtype.name}
 
     return read
 
@@ -144,7 +142,8 @@ def with_scales_across_axis(row: Row) -> Inputs:
     axis = axis_of(column("axis", -1)(row), len(x.shape))
     has_zero_points = is_true(row.get("use_zero_points", False)) or row.outputs[0].dtype.name == "uint8"
     inputs = {"x": x}
-    for name, each in zip(("scale", "zero_point")[: 1 + has_zero_points], others, strict=False):
+    names = ("scale", "zero_point") if has_zero_points else ("scale",)
+    for name, each in zip(names, others, strict=False):
         is_short = len(each.shape) == len(x.shape) - 1
         inputs[name] = replace(each, shape=(*each.shape[:axis], 1, *each.shape[axis:])) if is_short else each
     return inputs

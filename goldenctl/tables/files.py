@@ -13,12 +13,11 @@ from typing import Any
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.parameters import require
 from goldenctl.tables.cells import list_of, lists_of, value_of
-from goldenctl.tables.rows import Row
+from goldenctl.tables.rows import MATMULS, Row
 
 MOST_BYTES = 32 << 20
 _ENDING = "_st_test_cases"
 _SUFFIXES = (".json", ".csv")  # The first wins, since the C++ test reads it.
-_MATMULS = ("Matmul", "BatchMatmul", "MatmulVerify", "BatchMatmulVerify")
 _SEPARATORS = ",;\t"  # Excel writes the second where a comma is the decimal sign.
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 Cells = Mapping[str, Any]
@@ -158,17 +157,10 @@ def _of_matmul(cells: Cells, a: Cells, b: Cells) -> Cells:
         is_shaped = shape is not None and len(shape) > 1 and shape[0]
         return _described(name, shape if is_shaped else [1, 1], dtype, (is_shaped and ends) or [neutral] * 2)
 
-    columns = {
-        **fixpipe,
-        "transA": a["need_trans"],
-        "transB": b["need_trans"],
-        "scale_tensors": further(
-            "scale_tensor", fixpipe.get("scale_shape"), "uint64", fixpipe.get("scale_tensor_range"), 1
-        ),
-        "bias_tensors": further(
-            "bias_tensor", bias.get("bias_shape"), bias.get("bias_dtype", "fp16"), bias.get("bias_range"), 0
-        ),
-    }
+    scale = further("scale_tensor", fixpipe.get("scale_shape"), "uint64", fixpipe.get("scale_tensor_range"), 1)
+    offset = further("bias_tensor", bias.get("bias_shape"), bias.get("bias_dtype", "fp16"), bias.get("bias_range"), 0)
+    columns = {**fixpipe, "transA": a["need_trans"], "transB": b["need_trans"]}
+    columns |= {"scale_tensors": scale, "bias_tensors": offset}
     if chain:
         how = chain.get("input_range", [-1, 1]), chain["input_format"], chain["is_trans"]
         columns["l0c2l1_tensor"] = _described("l0c2l1_tensor", chain["input_shape"], chain["input_dtype"], *how)
@@ -178,5 +170,5 @@ def _of_matmul(cells: Cells, a: Cells, b: Cells) -> Cells:
 
 def _from_cells(cells: Cells, operation: str) -> Row:
     inputs, outputs = _tensors(cells, "input"), _tensors(cells, "output")
-    more = _of_matmul(cells, inputs[0], inputs[1]) if operation in _MATMULS else {}
+    more = _of_matmul(cells, inputs[0], inputs[1]) if operation in MATMULS else {}
     return Row.read({"input_tensors": inputs, "output_tensors": outputs, "params": {**cells, **more}})

@@ -8,7 +8,7 @@ from goldenctl.parameters import Table
 from goldenctl.tables import columns
 from goldenctl.tables.cells import is_true
 from goldenctl.tables.columns import Inputs, Reader, choice, column, first, flag, own_scalar, scalar, several
-from goldenctl.tables.rows import Described, Row
+from goldenctl.tables.rows import MATMULS, Described, Row
 
 SourceFor = Callable[[Row, Described], Table | None]
 
@@ -77,7 +77,7 @@ OPERATIONS = {
     **{name: _as(op) for name, op in (_LOGICAL | _WITH_TWINS).items()},
     **{f"{name}s": _as(op, scalars={"x2": scalar()}) for name, op in _WITH_TWINS.items()},
     **{name: _as(op, axis=first("dims"), keepdims=flag("keepDim", True)) for name, op in _REDUCTIONS.items()},
-    **dict.fromkeys(("Matmul", "BatchMatmul", "MatmulVerify", "BatchMatmulVerify"), _MATMUL),
+    **dict.fromkeys(MATMULS, _MATMUL),
     "ArgSort": _as("argsort", axis=first("dims"), descending=flag("descending")),
     "Axpy": _as("axpy", alpha=columns.alpha),
     "Cast": _as("cast", mode=choice("mode", _ROUNDINGS, 0)),

@@ -18,6 +18,7 @@ from goldenctl.tensors.spec import TensorSpec
 
 _FURTHER_INPUTS = ("scale_tensors", "bias_tensors", "l0c2l1_tensor")
 _SCALE_BITS = "scale_tensor"  # It holds the bits of float32.
+_BITS_OF_ONE = 0x3F800000
 
 
 def _named_inputs(operation: Operation, op: Operator, row: Row) -> Inputs:
@@ -45,7 +46,7 @@ def _input_keys(tensor: Described, op: Operator, source: Table | None) -> Table:
 
 def _extra_keys(tensor: Described, op: Operator) -> Table:
     if tensor.name == _SCALE_BITS:  # No scale is asked for, so it holds ones.
-        return _input_keys(tensor, op, {"fill": 0x3F800000})
+        return _input_keys(tensor, op, {"fill": _BITS_OF_ONE})
     return _input_keys(tensor, op, None)
 
 
@@ -66,7 +67,7 @@ def case_keys(name: str, row: Row) -> dict[str, Any]:
     written = [*row.inputs, *filter(None, map(row.tensor, _FURTHER_INPUTS))]
     used = {each.name for each in tensors.values()}
     shapes = {ours: each.shape for ours, each in tensors.items()} | dict.fromkeys(scalars, ())
-    sizes = {key: value for key, value in (op.infer(shapes, keys) if shapes else {}).items() if key in op.parameters}
+    sizes = op.parameters_from(shapes, keys)
     data = (each.dtype for ours, each in tensors.items() if ours not in ("condition", "index"))
     dtype = tensors["x"].dtype if "x" in tensors else next(data, row.outputs[0].dtype)
     return {

@@ -55,7 +55,8 @@ def whole_range(tensor: Described) -> tuple[int, int]:
     low, high = _range(tensor)
     if low == high or (low, high) == (-1, 1):  # The latter would give nothing but zeros.
         return int(low), int(high)
-    first, last = math.floor(low) + 1 if low < 0 else int(low), math.ceil(high) - 1 if high > 0 else int(high)
+    first = math.floor(low) + 1 if low < 0 else int(low)
+    last = math.ceil(high) - 1 if high > 0 else int(high)
     return min(first, last), last
 
 
