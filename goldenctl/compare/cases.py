@@ -69,9 +69,11 @@ def _stage_dumps(case: GoldenCase, pairing: Pairing, out: Path, options: Options
 
 
 def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
+    """The file under its tensor's name, unless another output has that name."""
     named = {name: spec.file for name, spec in case.config.outputs.items()} if case.config else {}
-    bare = {file if tensor_name(file) in named else tensor_name(file): file}
-    return {name: each for name, each in named.items() if each == file} or bare
+    if described := {name: each for name, each in named.items() if each == file}:
+        return described
+    return {file if tensor_name(file) in named else tensor_name(file): file}
 
 
 def _question(case: GoldenCase, files: list[str], options: Options) -> OutputResult:
@@ -82,7 +84,7 @@ def _question(case: GoldenCase, files: list[str], options: Options) -> OutputRes
     return unjudged("", GoldenctlError(message), options)
 
 
-def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
+def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[GoldenCase, Roles, Pairing]:
     if not golden.exists():
         raise BadGoldenError(f"the golden is incomplete: {golden} is missing; run gen")
     is_file = golden.is_file()
@@ -92,10 +94,13 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
         raise case.incomplete()
     if is_file:
         roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
-        pairing = _pairing(case, _roles(case, (), options), ())
-    else:
-        roles = _roles(case, found, options)
-        pairing = _pairing(case, roles, found)
+        return case, roles, _pairing(case, _roles(case, (), options), ())
+    roles = _roles(case, found, options)
+    return case, roles, _pairing(case, roles, found)
+
+
+def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
+    case, roles, pairing = _open_case(golden, found, options)
     due = _due(case, roles, pairing, out, options)
     if len(due) > 1 and out.is_file():
         raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
@@ -111,12 +116,13 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
         return path
 
     described = {name: file for name, file in due.items() if case.config and name in case.config.outputs}
-    stages = _stage_dumps(case, pairing, out, options) if described and not is_file else {}
-    # The outputs of one formula explain each other. Other files may be many, and are opened one at a time.
-    sittings = [described, *({name: file} for name, file in due.items() if name not in described)]
     results = []
-    for files in filter(None, sittings):
-        results += Sitting(case, dump_of, options, crew).judge(files, stages if files is described else {})
+    if described:  # The outputs of one formula explain each other.
+        stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
+        results += Sitting(case, dump_of, options, crew).judge(described, stages)
+    for name, file in due.items():
+        if name not in described:  # Other files may be many, and are opened one at a time.
+            results += Sitting(case, dump_of, options, crew).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
         results.append(_question(case, left, options))
     if strays := _strays(case, found, results):

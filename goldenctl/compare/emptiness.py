@@ -1,19 +1,35 @@
 """How wide an allowance is. Where it is so wide that a pass would mean nothing, the output is an error."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from goldenctl.compare.scan import Zeros, zeros_would_pass
+from goldenctl.compare.scan import Comparison, merge, tally_block
 from goldenctl.compare.target import Target
 from goldenctl.standards.auto import auto
 from goldenctl.standards.derived import widest
 from goldenctl.standards.rule import Rule, Subject
-from goldenctl.tensors.boxes import BLOCK, ceil_div, runs
+from goldenctl.standards.verdict import Verdict
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs
+from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
 
-_STRETCH, _STRETCHES = 1024, 4
+_STRETCH, _STRETCHES = 1024, 4  # the elements in each part of a sample, and its parts
+_GLANCE = 256  # elements
+_MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
+
+
+class Zeros(View):
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
+
+    def read(self, box: Box) -> Array:
+        return np.zeros(extents(box), self.dtype.storage)
+
+    def reshaped(self, shape: Shape) -> View:
+        return Zeros(self.dtype, shape)
 
 
 def allowance_width(target: Target) -> float | None:
@@ -38,22 +54,42 @@ def is_all_zeros(golden: View) -> bool:
     return not any(golden.values(box).any() for box in boxes)
 
 
+def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
+    """Stops at the first sign that they would not, which is nearly always in the first few elements."""
+    golden = comparison.golden
+    if golden.dtype.min > 0:
+        return False
+    walked, boxes = replace(comparison, actual=Zeros(golden.dtype, golden.shape)).blocks()
+    if not comparison.has_ranks:
+        glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+        if glance.fatal or glance.mismatches > rule.forgiven:
+            return False
+    parts, wrong = [], 0
+    for box in boxes:
+        parts.append(tally_block(rule, walked.pair(box), lambda within: within))
+        wrong += parts[-1].mismatches
+        if parts[-1].fatal or wrong > rule.forgiven:
+            return False
+    return merge(parts).objection(rule, golden.size) is None
+
+
 def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
-    """The rest of a sentence that starts with the output's name."""
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
-    if 2 * verdict.unjudged > size:
-        cause = f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
-    elif target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
+    if verdict.unjudged > _MOST_UNJUDGED * size:
+        return f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
+    if target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
         return None
-    else:
-        with np.errstate(all="ignore"):
-            are_zeros_right = zeros_would_pass(
-                target.against(golden), rule or auto(Subject(golden, golden.dtype, verdict))
-            )
-        if not are_zeros_right or is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
-            return None
-        cause = "its allowance is so wide that a dump of zeros would pass"
+    with np.errstate(all="ignore"):
+        rule = rule or auto(Subject(golden, golden.dtype, verdict))
+        would_pass = zeros_would_pass(target.against(golden), rule)
+    if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
+        return "its allowance is so wide that a dump of zeros would pass"
+    return None
+
+
+def cannot_be_judged(cause: str, verdict: Verdict) -> str:
+    """The rest of a sentence that starts with the output's name."""
     if verdict.grew_at:
         advice = 'use milder inputs, split the formula, or set compute = "float32" if the kernel works in that'
         return f"cannot be judged: {cause}. The allowance grew most at {verdict.grew_at}; {advice}"

@@ -98,9 +98,8 @@ class Sitting:
             else:
                 dump, target = self._bare(name, golden_file, file, opened)
             judged = judge_output(dump, target, self._options.choice, self._crew)
-            if (
-                judged.result.bitwise_match
-            ):  # This verdict does not rest on the allowance, which can wait with the inputs.
+            if judged.result.bitwise_match:
+                # This verdict does not rest on the allowance, which can wait with the inputs.
                 opened = {golden_file: opened[golden_file]}
         finally:
             self._verify(opened)
@@ -125,11 +124,11 @@ class Sitting:
         for name, path in paths.items():
             file = self._open(name, path)
             dtype = self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.nbytes)
-            judged.append(stages.judge_stage(formula, name, read_contents(file, dtype), self._crew, self._stack))
-            if judged[-1].result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(path):
-                judged[-1].result.notes.append(
-                    f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise"
-                )
+            stage = stages.judge_stage(formula, name, read_contents(file, dtype), self._crew, self._stack)
+            if stage.result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(path):
+                note = f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise"
+                stage.result.notes.append(note)
+            judged.append(stage)
         return stages.without_unjudgeable(judged, outputs)
 
     def _settled(self, result: OutputResult) -> OutputResult:
@@ -154,7 +153,7 @@ class Sitting:
             marked = self._stages(stages, judged) if stages else []
             if self._options.explains and any(each.result.status == "fail" for each in (*marked, *judged)):
                 self._explain([*marked, *judged])
-            return [self._settled(each) for each in (*(each.result for each in marked), *results)]
+            return [self._settled(each) for each in [stage.result for stage in marked] + results]
 
     def _explain(self, judged: list[Judged]) -> None:
         from goldenctl.compare.findings.chain import explain_case  # Passing runs do not load the diagnosis.

@@ -21,7 +21,7 @@ from goldenctl.store.documents import read_document
 from goldenctl.store.folder import CaseFolder
 from goldenctl.store.root import Root, walk
 
-_QUICK_BYTES = 1 << 20
+_QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one thread.
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,15 @@ def check_paths(out: Path, golden: Path, selection: Selection, options: Options,
     chosen = [name for name in (*places, *orphans) if name in wanted and (shard is None or name in shard)]
     due = [name for name in chosen if name in places and (not selection.only_present or places[name].out.exists())]
     results = _check_all({name: places[name] for name in due}, Root(golden), options, crew)
-    for name in filter(set(orphans).__contains__, chosen):
+    for name in set(orphans).intersection(chosen):
         message = f"{out / name} holds dumps, but {golden} has no golden for it; run gen"
         results[name] = CaseResult(name, [OutputResult("", message=message)])
     report = Report([results[name] for name in sorted(results)], left_out=len(chosen) - len(results))
-    if not results:
+    if not places and not results:
+        report.error = f"nothing was compared: {golden} holds no case"
+    elif not results:
         cause = f"no selected case has a folder in {out}" if chosen else f"no case in {golden} is selected"
-        report.error = f"nothing was compared: {cause if places else f'{golden} holds no case'}"
+        report.error = f"nothing was compared: {cause}"
     return report
 
 
@@ -150,5 +152,6 @@ def _check_all(places: dict[str, Place], root: Root, options: Options, crew: Cre
             crew.progress.finish(name, sizes[name] + 1)
 
     large = sorted((name for name in places if sizes[name] > _QUICK_BYTES), key=lambda name: -sizes[name])
-    crew.map(check, [*([name] for name in large), [name for name in places if sizes[name] <= _QUICK_BYTES]])
+    quick = [name for name in places if sizes[name] <= _QUICK_BYTES]
+    crew.map(check, [*([name] for name in large), quick])
     return results

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from goldenctl.evaluation.derive import Formula
 
 
+_DEEPEST_CASE = 4  # levels below its root at which a journal is looked for
+
+
 class BadGoldenError(GoldenctlError):
     pass
 
@@ -30,7 +33,8 @@ class BadGoldenError(GoldenctlError):
 def _is_ours(path: Path) -> bool:
     """While a script runs, its folder holds no record; its journal is in the root, some levels up."""
     real = path.resolve()
-    journaled = (Root(root).is_being_written(str(real.relative_to(root))) for root in real.parents[:4])
+    roots = real.parents[:_DEEPEST_CASE]
+    journaled = (Root(root).is_being_written(str(real.relative_to(root))) for root in roots)
     return any(journaled) or CaseFolder(path).is_claimed()
 
 
@@ -54,8 +58,8 @@ class GoldenCase:
             raise
         if marker is None and (_is_ours(path) or (case.config and case.config.is_ours)):
             raise case.incomplete()
-        if marker and (case.config or CONFIG in marker.files):
-            case.verify([CONFIG] if CONFIG in marker.files or (case.config and case.config.is_ours) else [])
+        if marker and (CONFIG in marker.files or (case.config and case.config.is_ours)):
+            case.verify([CONFIG])
         return case
 
     def incomplete(self) -> BadGoldenError:
@@ -111,7 +115,8 @@ class GoldenCase:
         spec, verdict = config.outputs[name], config.verdicts[name]
         golden = self.view(spec, stack, opened)
         table = self.view(verdict.table, stack, opened) if verdict.table else None
-        table = UniformWords(verdict.uniform, golden) if verdict.uniform else table
+        if verdict.uniform:
+            table = UniformWords(verdict.uniform, golden)
         return Target(spec, golden, verdict, table, config.check, config.parameters)
 
     def formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
@@ -128,7 +133,8 @@ class GoldenCase:
         nodes = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
         if not {*config.outputs, *config.stages} <= set(nodes):
             raise self.altered(FORMULA)
-        results, stages = ({name: nodes[name] for name in names} for names in (config.outputs, config.stages))
+        results = {name: nodes[name] for name in config.outputs}
+        stages = {name: nodes[name] for name in config.stages}
         dtypes = {name: spec.dtype for name, spec in config.outputs.items()}
         forward = {name: node for name in results if (node := nodes.get(f"{name}/forward"))}
         return Formula(results, config.declared, config.ulps, dtypes, stages, forward=forward)

@@ -51,9 +51,8 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
     def is_listed(owner: str, name: str) -> bool:
         if owner not in listed:
             marker = _marker(root / owner)
-            listed[owner] = {
-                str(Path(owner, part)) for file in (marker.files if marker else ()) for part in Path(file).parents
-            }
+            files = marker.files if marker else ()
+            listed[owner] = {str(Path(owner, part)) for file in files for part in Path(file).parents}
         return name in listed[owner]
 
     left_out = next(iter(Root(root).places_of([apart])), None)
@@ -62,14 +61,15 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
         files = sorted(file for file in found.files if is_tensor_file(file) and not is_ignored(file))
         if _is_marked(root, found, bool(files)):
             owner, marked[name] = name, found
-        elif (owner is None or (is_index(name) and not is_listed(owner, name))) and (files or owner):
+        elif owner is None:
+            owner = name if files else None
+        elif is_index(name) and not is_listed(owner, name):
             owner = name
         # A few files at the top must not swallow the cases beside them.
         owners[name] = None if name == TOP and name not in marked else owner
         if owners[name] is None:  # A link that leads nowhere may stand for a case.
-            links = (
-                os.path.normpath(f"{name}/{file}") for file in found.files.difference(files) if not is_ignored(file)
-            )
+            others = (file for file in found.files.difference(files) if not is_ignored(file))
+            links = (os.path.normpath(f"{name}/{file}") for file in others)
             cases.update((link, []) for link in links if _is_lost(root / link))
         if owner and (files or name in marked):
             inside = "" if owner == name else os.path.relpath(name, owner)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goldenctl.compare.emptiness import allowance_width, why_unjudgeable
+from goldenctl.compare.emptiness import allowance_width, cannot_be_judged, why_unjudgeable, zeros_would_pass
 from goldenctl.compare.results import OutputResult
-from goldenctl.compare.scan import Tally, scan, zeros_would_pass
+from goldenctl.compare.scan import Comparison, Tally, scan
 from goldenctl.compare.target import Target
 from goldenctl.compare.unordered import InRankOrder
 from goldenctl.errors import GoldenctlError
@@ -15,10 +15,13 @@ from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
 from goldenctl.standards.rule import Rule, Subject
 from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.layouts import NZ_ROWS
 from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
 
-_WIDE = 0.5
+_WIDE = 0.5  # of the output's size. It only adds a note.
 WIDE_NOTE = 'the allowance is over half of the output; if the kernel works in float32, set compute = "float32"'
 DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a rule for its dtype"
 
@@ -26,13 +29,13 @@ DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a ru
 def arrange(dump: Contents, target: Target) -> View | None:
     """The dump in the golden's shape; None if its size or shape is wrong."""
     spec = target.spec
-    for shape in filter(lambda each: each is not None, (spec.shape, spec.padded_shape)):
-        assert shape is not None
+    if not dump.is_whole:
+        return None
+    shapes = [spec.shape] if spec.padded_shape is None else [spec.shape, spec.padded_shape]
+    for shape in shapes:
         stored = spec.stored_shape(shape)
-        fractal = (*stored[:-2], stored[-2] // 16, 16, stored[-1]) if spec.c0 else None
+        fractal = (*stored[:-2], stored[-2] // NZ_ROWS, NZ_ROWS, stored[-1]) if spec.c0 else None
         is_flat = len(dump.shape or ()) <= 1 or (dump.shape in (stored, fractal) and not dump.fortran)
-        if not dump.is_whole:
-            continue
         if dump.shape == shape:
             view = dump.view()
         elif is_flat and dump.nbytes == dump.dtype.nbytes(math.prod(stored)):
@@ -108,20 +111,17 @@ class Judged:
 
 
 def judge_output(dump: Contents, target: Target, choice: Choice | None, crew: Crew) -> Judged:
+    choice = choice.over(target.check) if choice else target.check or Choice()
     with np.errstate(all="ignore"):
-        return _judge(dump, target, choice.over(target.check) if choice else target.check or Choice(), crew)
+        return _judge(dump, target, choice, crew)
 
 
 def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged:
-    spec = target.spec
-    if not spec.size and target.is_bare:
+    if not target.spec.size and target.is_bare:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
     subject = _subject(dump, target)
     rule = choice.rule(subject)
-    result = OutputResult(spec.name, "fail", choice.standard, rule.description, shape=spec.shape, elements=spec.size)
-    result.dtype, result.dump_dtype = spec.dtype.name, dump.dtype.name
-    if dump.dtype.tag != spec.dtype.tag:
-        result.notes.append(f"the dump is {dump.dtype} and the golden {spec.dtype}: their values are compared")
+    result = _before_values(dump, target.spec, choice.standard, rule)
     if rule.standard == "auto":
         result.unjudged = target.verdict.unjudged
         if subject.basis == "dtype" and rule.knobs:
@@ -129,25 +129,44 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged
     actual, tally = arrange(dump, target), None
     if actual is None:
         result.message = _wrong_size(dump, target)
-    elif spec.size:
+    elif target.spec.size:
         actual = target.concerning(actual)
-        comparison = target.against(actual)
-        tally = scan(comparison, rule, crew)
-        _record(result, tally, rule, target)
-        result.message = tally.objection(rule, spec.size) or ""
-        if result.unjudged:
-            result.notes.append(f"{result.unjudged:,} elements are unjudged: no allowance can be derived for them")
-        if target.verdict.ignored:
-            result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
-        if choice.standard == "auto" and not result.message and (reason := why_unjudgeable(target, rule)):
-            result.status, result.message = "error", reason
-            return Judged(result, dump, target, subject, rule, actual, tally)
-        if not result.message and (result.allowance_width or 0) > _WIDE and spec.dtype.is_float and spec.dtype.bits > 8:
-            result.notes.append(WIDE_NOTE)
-        if (choice.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
-            result.notes.append(f"an all-zero dump would pass too: {choice.standard} is too loose for this golden")
-        result.samples = [comparison.sample(place, rule) for place in tally.first]
-        result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
+        tally = _judge_values(result, target.against(actual), target, rule, crew)
     if not result.message:
         result.status = "pass"
     return Judged(result, dump, target, subject, rule, actual, tally)
+
+
+def _before_values(dump: Contents, spec: TensorSpec, standard: str, rule: Rule) -> OutputResult:
+    """It fails until it is shown to pass."""
+    result = OutputResult(spec.name, "fail", standard, rule.description, shape=spec.shape, elements=spec.size)
+    result.dtype, result.dump_dtype = spec.dtype.name, dump.dtype.name
+    if dump.dtype.tag != spec.dtype.tag:
+        result.notes.append(f"the dump is {dump.dtype} and the golden {spec.dtype}: their values are compared")
+    return result
+
+
+def _judge_values(result: OutputResult, comparison: Comparison, target: Target, rule: Rule, crew: Crew) -> Tally:
+    """Leaves the result without a message only if the values pass."""
+    tally = scan(comparison, rule, crew)
+    _record(result, tally, rule, target)
+    result.message = tally.objection(rule, result.elements) or ""
+    if result.unjudged:
+        result.notes.append(f"{result.unjudged:,} elements are unjudged: no allowance can be derived for them")
+    if target.verdict.ignored:
+        result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
+    if result.standard == "auto" and not result.message and (cause := why_unjudgeable(target, rule)):
+        result.status, result.message = "error", cannot_be_judged(cause, target.verdict)
+        return tally
+    _note_looseness(result, comparison, target.spec.dtype, rule)
+    result.samples = [comparison.sample(place, rule) for place in tally.first]
+    result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
+    return tally
+
+
+def _note_looseness(result: OutputResult, comparison: Comparison, dtype: DType, rule: Rule) -> None:
+    is_wide = (result.allowance_width or 0) > _WIDE and dtype.is_float and dtype.bits > 8
+    if is_wide and not result.message:
+        result.notes.append(WIDE_NOTE)
+    if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
+        result.notes.append(f"an all-zero dump would pass too: {result.standard} is too loose for this golden")

@@ -11,6 +11,7 @@ from goldenctl.store.folder import CaseFolder
 from goldenctl.tensors.buffers import file_checksum
 
 _DUMP_SUFFIXES = ("", "_out", "_npu", "_actual")
+_MOST_LISTED = 8
 
 
 class MissingDumpError(GoldenctlError):
@@ -27,7 +28,8 @@ def dump_names(tensor: str, golden_file: str) -> list[str]:
 def case_around(file: Path) -> Path | None:
     """The nearest folder above a file that is marked as a case's. Scripts put files in subfolders."""
     folder = os.path.abspath(file)
-    while folder != (folder := os.path.dirname(folder)):
+    while folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
         if any(os.access(os.path.join(folder, name), os.F_OK) for name in (MARKER, RECORD)):
             return Path(folder)
     return None
@@ -62,9 +64,10 @@ class Pairing:
             return True
         real = dump.resolve()
         copied = case_around(real)
-        marker, name = copied and CaseFolder(copied).marker(), copied and os.path.relpath(real, copied)
-        if marker and name in marker.files and marker.files[name]["xxh3"] == file_checksum(dump):
-            return True
+        if copied and (marker := CaseFolder(copied).marker()):
+            recorded = marker.files.get(os.path.relpath(real, copied))
+            if recorded and recorded["xxh3"] == file_checksum(dump):
+                return True
         original = golden.with_name(dump.name)
         if not original.is_file() or dump.parent.samefile(golden.parent):
             return False
@@ -98,4 +101,5 @@ class Pairing:
 
 def listed(names: Iterable[str]) -> str:
     every = list(names)
-    return ", ".join(every[:8]) + (f" and {len(every) - 8} more" if len(every) > 8 else "")
+    more = f" and {len(every) - _MOST_LISTED} more" if len(every) > _MOST_LISTED else ""
+    return ", ".join(every[:_MOST_LISTED]) + more

@@ -18,6 +18,7 @@ from goldenctl.tensors.dtypes import Array
 Runs = list[slice]
 _TILE_SIDES = (8, 16, 32, 64, 128, 256, 512)
 _MOST_BOXES = 64
+_MOST_PRODUCTS = 3**5  # An axis is whole, one stretch or its runs, so this covers five axes.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ def _axis_text(axis: int, rank: int, runs: Runs) -> str:
     places = _listed([_span(run) for run in runs[:4]], len(runs))
     if pitch := _pitch(runs):
         places = f"{_span(runs[0])}, {_span(runs[1])}, ... {_span(runs[-1])} (every {pitch})"
-    noun = noun if is_one else "indices" if noun == "index" else noun + "s"
+    if not is_one:
+        noun = "indices" if noun == "index" else noun + "s"
     return f"{noun} {places}" + (f" of axis {axis}" if rank - axis > 2 else "")
 
 
@@ -122,31 +124,35 @@ def _tiles(survey: Survey) -> Iterator[Region]:
             boxes = [tuple(map(slice, starts[each].tolist(), stops[each].tolist())) for each in _some(touched)]
             places = _listed([f"[{_span(rows)}, {_span(columns)}]" for rows, columns in boxes[:4]], len(touched))
             cost = 4 + len(touched) * (1 + math.log(ceil_div(matrix[0], height) * ceil_div(matrix[1], width)))
-            text = f"tile{'s' * (len(touched) > 1)} {places}"
+            text = f"tiles {places}" if len(touched) > 1 else f"tile {places}"
             yield Region(text, int((stops - starts).prod(axis=1).sum()), cost, boxes, matrix)
 
 
+def _products(survey: Survey) -> Iterator[Region]:
+    choices = []
+    for counts, step, size in zip(survey.along, survey.bins, survey.shape, strict=True):
+        runs = _runs(counts > 0, step, size)
+        hull = [slice(runs[0].start, runs[-1].stop)]
+        choices.append([None, *(each for each in (hull, runs) if each != [slice(0, size)])])
+    for combination in itertools.islice(itertools.product(*choices), 1, _MOST_PRODUCTS):  # The first is everything.
+        yield _product(survey.shape, {axis: runs for axis, runs in enumerate(combination) if runs})
+
+
+def _comb(survey: Survey) -> Iterator[Region]:
+    """Flat places at even steps."""
+    pitch = int(np.gcd.reduce(np.diff(survey.examples)))
+    if pitch > 1 and survey.size % pitch == 0 and survey.count > 3:
+        start = survey.first % pitch
+        comb = _product((survey.size // pitch, pitch), {1: [slice(start, start + 1)]})
+        text = f"flat elements {start}, {start + pitch}, ... (every {pitch})"
+        yield replace(comb, text=text, cost=comb.cost + 20, tail="")
+
+
 def _candidates(survey: Survey) -> Iterator[Region]:
-    shape = survey.shape
-    touched = [
-        _runs(counts > 0, step, size) for counts, step, size in zip(survey.along, survey.bins, shape, strict=True)
-    ]
-    choices = [
-        [None, *(each for each in ([slice(runs[0].start, runs[-1].stop)], runs) if each != [slice(0, size)])]
-        for runs, size in zip(touched, shape, strict=True)
-    ]
-    for combination in itertools.islice(itertools.product(*choices), 1, 243):
-        yield _product(shape, {axis: runs for axis, runs in enumerate(combination) if runs})
+    yield from _products(survey)
+    yield from _comb(survey)
     stretch = _product((survey.size,), {0: [slice(survey.first, survey.last + 1)]})
-    if (pitch := int(np.gcd.reduce(np.diff(survey.examples)))) > 1 and survey.size % pitch == 0 and survey.count > 3:
-        comb = _product((survey.size // pitch, pitch), {1: [slice(survey.first % pitch, survey.first % pitch + 1)]})
-        yield replace(
-            comb,
-            text=f"flat elements {survey.first % pitch}, {survey.first % pitch + pitch}, ... (every {pitch})",
-            cost=comb.cost + 20,
-            tail="",
-        )
-    if len(shape) > 1:
+    if len(survey.shape) > 1:
         yield replace(stretch, text=f"flat {stretch.text}", cost=stretch.cost + 1)
         yield from _cross(survey)
         yield from _tiles(survey)

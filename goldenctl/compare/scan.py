@@ -13,12 +13,11 @@ from goldenctl.parallel import Crew
 from goldenctl.standards.pair import Pair
 from goldenctl.standards.rule import Rule, Totals
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
-from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import View
 
 SAMPLES = 10
-_GLANCE = 256
 Result = TypeVar("Result")
 
 
@@ -76,10 +75,9 @@ class Comparison:
         first, last = (np.take_along_axis(table[..., end], chosen, -1) for end in (0, 1))
         rank = np.arange(chosen.shape[-1])
         wrong = is_outside | (rank < first) | (rank > last)
-        order = np.argsort(np.where(wrong, -1 - rank, chosen), kind="stable")
-        repeats = (
-            np.diff(np.take_along_axis(np.where(wrong, -1 - rank, chosen), order, -1), prepend=-1 - len(rank)) == 0
-        )
+        distinct = np.where(wrong, -1 - rank, chosen)  # What is wrong already must not count as a repeat.
+        order = np.argsort(distinct, kind="stable")
+        repeats = np.diff(np.take_along_axis(distinct, order, -1), prepend=-1 - len(rank)) == 0
         np.put_along_axis(repeats, order, repeats.copy(), -1)
         wrong |= repeats
         return wrong[..., 0] if axis is None else np.moveaxis(wrong, -1, axis)
@@ -89,9 +87,8 @@ class Comparison:
         if len(box) <= 1:
             return within + (box[0].start if box else 0)
         coordinates = np.unravel_index(within, extents(box))
-        return np.ravel_multi_index(
-            [each + side.start for each, side in zip(coordinates, box, strict=True)], self.shape
-        )
+        shifted = [each + side.start for each, side in zip(coordinates, box, strict=True)]
+        return np.ravel_multi_index(shifted, self.shape)
 
     def each_block(self, crew: Crew, work: Callable[[Pair, Callable[[Array], Array]], Result]) -> list[Result]:
         """`work` gets each pair, and a function from places in it to places in the tensor."""
@@ -130,12 +127,12 @@ class Tally:
 
     def objection(self, rule: Rule, size: int) -> str | None:
         """Why the tensor fails, if it does."""
-        if self.fatal or self.mismatches > rule.forgiven:
-            forgiven = (
-                f" ({rule.forgiven:,} may, but not by NaN or infinity)" if self.mismatches <= rule.forgiven else ""
-            )
+        verb = "differs" if self.mismatches == 1 else "differ"
+        if self.mismatches > rule.forgiven:
+            return f"{self.mismatches:,} of {size:,} elements {verb}"
+        if self.fatal:
             return (
-                f"{self.mismatches:,} of {size:,} elements {'differs' if self.mismatches == 1 else 'differ'}{forgiven}"
+                f"{self.mismatches:,} of {size:,} elements {verb} ({rule.forgiven:,} may, but not by NaN or infinity)"
             )
         return rule.objection(self.totals(size))
 
@@ -183,36 +180,3 @@ def _nan_largest(error: float) -> tuple[bool, float]:
 
 def scan(comparison: Comparison, rule: Rule, crew: Crew) -> Tally:
     return merge(comparison.each_block(crew, lambda pair, places: tally_block(rule, pair, places)))
-
-
-def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
-    """Stops at the first sign that they would not, which is nearly always in the first few elements."""
-    golden, size = comparison.golden, comparison.golden.size
-    if golden.dtype.min > 0:
-        return False
-    zeros = Comparison(
-        Zeros(golden.dtype, golden.shape), golden, comparison.table, comparison.has_ranks, comparison.rank_axis
-    )
-    walked, boxes = zeros.blocks()
-    if not comparison.has_ranks:
-        glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
-        if glance.fatal or glance.mismatches > rule.forgiven:
-            return False
-    parts, wrong = [], 0
-    for box in boxes:
-        parts.append(tally_block(rule, walked.pair(box), lambda within: within))
-        wrong += parts[-1].mismatches
-        if parts[-1].fatal or wrong > rule.forgiven:
-            return False
-    return merge(parts).objection(rule, size) is None
-
-
-class Zeros(View):
-    def __init__(self, dtype: DType, shape: Shape) -> None:
-        self.dtype, self.shape = dtype, shape
-
-    def read(self, box: Box) -> Array:
-        return np.zeros(extents(box), self.dtype.storage)
-
-    def reshaped(self, shape: Shape) -> View:
-        return Zeros(self.dtype, shape)

@@ -31,6 +31,7 @@ def judge_stage(formula: Formula, name: str, dump: Contents, crew: Crew, stack: 
 
 def without_unjudgeable(stages: list[Judged], outputs: list[Judged]) -> list[Judged]:
     """A stage is there to help. One that the verdict cannot tell anything of must not spoil the case."""
-    for each in (each for each in stages if each.result.status == "error" and outputs):
-        outputs[0].result.notes.append(f"the stage {each.result.name} {each.result.message.partition('. ')[0]}")
+    for result in (each.result for each in stages):
+        if result.status == "error" and outputs:
+            outputs[0].result.notes.append(f"the stage {result.name} {result.message.partition('. ')[0]}")
     return [each for each in stages if each.result.status != "error"]

@@ -19,6 +19,7 @@ _MOST_BINS = 1 << 18
 _MAP_ROWS, _MAP_COLUMNS = 32, 64
 _PER_BLOCK = 64  # wrong elements that are kept from each block
 _LEVELS = 1 << 15  # Sizes are counted by the top 16 bits of their float32.
+_INFINITE_LEVEL = 0x7F80  # those bits of infinity
 _HISTOGRAM_EDGES = (0, 0.25, 0.5, 1, 2, 4, 16, 256, 65536)
 
 
@@ -39,7 +40,7 @@ def _levels(sizes: Array) -> Array:
 
 
 def _level_sizes() -> Array:
-    return (np.arange(0x7F81, dtype=np.uint32) << np.uint32(16)).view(np.float32).astype(float)
+    return (np.arange(_INFINITE_LEVEL + 1, dtype=np.uint32) << np.uint32(16)).view(np.float32).astype(float)
 
 
 class Survey:
@@ -50,9 +51,8 @@ class Survey:
         self.count, self.first, self.last = 0, self.size, -1
         # Wrong elements at each index of each axis; long axes are counted in bins.
         self.bins = [_power_of_two_from(size / _MOST_BINS) for size in self.shape]
-        self.along = [
-            np.zeros(ceil_div(size, step), np.int64) for size, step in zip(self.shape, self.bins, strict=True)
-        ]
+        lengths = map(ceil_div, self.shape, self.bins)
+        self.along = [np.zeros(length, np.int64) for length in lengths]
         # And in each cell of the tensor seen as a matrix.
         area = _power_of_two_from(self.size / _MOST_BINS)
         height = min(_power_of_two_from(max(area**0.5, area / self.columns)), _power_of_two_from(self.rows))
@@ -99,9 +99,8 @@ class Survey:
         return wrong[np.linspace(0, wrong.size - 1, min(wrong.size, most)).astype(np.intp)]
 
     def smallest_passing(self, totals: Totals) -> dict[str, float]:
-        found = {
-            knob.name: _least(knob, counts, totals) for knob, counts in zip(self._rule.knobs, self._needs, strict=True)
-        }
+        needs = zip(self._rule.knobs, self._needs, strict=True)
+        found = {knob.name: _least(knob, counts, totals) for knob, counts in needs}
         return {name: value for name, value in found.items() if value < math.inf}
 
     def histogram(self) -> list[tuple[str, int]]:
@@ -120,9 +119,8 @@ class Survey:
             counts, peaks = np.add.reduceat(counts, starts, axis), np.maximum.reduceat(peaks, starts, axis)
             sizes.append(np.diff(starts * side, append=length))
         caption = f"{rows:,} x {columns:,}" + (", leading axes as rows" if len(self.shape) > 2 else "")
-        return ErrorMap(
-            (counts / np.outer(*sizes)).tolist(), peaks.tolist(), steps[0] * height, steps[1] * width, caption
-        )
+        shares = counts / np.outer(*sizes)
+        return ErrorMap(shares.tolist(), peaks.tolist(), steps[0] * height, steps[1] * width, caption)
 
 
 def _least(knob: Knob, counts: Array, totals: Totals) -> float:

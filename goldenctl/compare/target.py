@@ -55,7 +55,6 @@ class _Concerning(View):
         codes, is_ignored = self._base.read(box), self._words.read(box) == IGNORED
         if not is_ignored.any():
             return codes
-        is_alike = self._instead.dtype is self.dtype
-        return np.where(
-            is_ignored, self._instead.read(box) if is_alike else encode(self._instead.values(box), self.dtype), codes
-        )
+        if self._instead.dtype is self.dtype:
+            return np.where(is_ignored, self._instead.read(box), codes)
+        return np.where(is_ignored, encode(self._instead.values(box), self.dtype), codes)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from goldenctl.catalog.case import Case
-from goldenctl.compare.emptiness import is_all_zeros, why_unjudgeable
+from goldenctl.compare.emptiness import cannot_be_judged, is_all_zeros, why_unjudgeable
 from goldenctl.compare.target import Target
 from goldenctl.evaluation.derive import Create, Derived, Formula, derive, step_that_grew
 from goldenctl.evaluation.outcome import Outcome
@@ -39,14 +39,13 @@ def _plain(view: View) -> Array:
     return np.array(view.values(), wide)
 
 
-def _on_plain_slab(case: Case, inputs: Mapping[str, View], slab: Box) -> dict[str, Node]:
-    slabs = Slabs(case.signature)
+def _on_plain_slab(case: Case, inputs: Mapping[str, View], slabs: Slabs, slab: Box) -> dict[str, Node]:
     inputs = {**inputs, **{name: scalar_view(each) for name, each in case.scalars.items()}}
     arrays = {
         name: _plain(inputs[name].window(slabs.box(tensor, slab))) for name, tensor in case.signature.inputs.items()
     }
     with np.errstate(all="ignore"):
-        return call_formula(case, arrays, slab)
+        return call_formula(case, arrays, slabs, slab)
 
 
 def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> dict[str, Derived]:
@@ -55,7 +54,7 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
     grid = slabs.grid()
 
     def run(slab: Box) -> None:
-        for name, result in _on_plain_slab(case, inputs, slab).items():
+        for name, result in _on_plain_slab(case, inputs, slabs, slab).items():
             with np.errstate(all="ignore"):
                 codes = encode(peek(result).value, case.outputs[name].dtype)
             found[name].write(slabs.box(case.signature.outputs[name], slab), Outcome(codes))
@@ -63,9 +62,8 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
 
     crew.map(run, grid)
     if len(grid) > 1:
-        check_split(
-            case, {name: each.golden for name, each in found.items()}, partial(_on_plain_slab, case, inputs), None
-        )
+        goldens = {name: each.golden for name, each in found.items()}
+        check_split(case, slabs, goldens, partial(_on_plain_slab, case, inputs, slabs), None)
     return found
 
 
@@ -74,10 +72,10 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
     targets, void, unjudgeable = {}, [], []
     for name, each in found.items():
         target = Target(each.spec, each.golden, each.verdict, each.table)
-        if why_unjudgeable(target):
+        if cause := why_unjudgeable(target):
             grew_at = step_that_grew(formula, name, crew) if formula else ""
             target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))
-            unjudgeable.append(f"{name} {why_unjudgeable(target)}")
+            unjudgeable.append(f"{name} {cannot_be_judged(cause, target.verdict)}")
             warnings.append(unjudgeable[-1])
             void.append(name)
         elif each.verdict.unjudged:
@@ -95,10 +93,13 @@ def evaluate(
     """`formula` is the case's, if it has been recorded already."""
     if not case.op.derived:
         return assess(None, _underived(case, inputs, create, crew), [], crew)
-    formula, work = formula or record(case, inputs, crew), sum(spec.nbytes for spec in case.specs)
-    found, warnings = derive(
-        formula, case.outputs, create, crew, lambda share: crew.progress.advance(case.name, int(share * work))
-    )
+    formula = formula or record(case, inputs, crew)
+    work = sum(spec.nbytes for spec in case.specs)
+
+    def advance(share: float) -> None:
+        crew.progress.advance(case.name, int(share * work))
+
+    found, warnings = derive(formula, case.outputs, create, crew, advance)
     goldens = {name: each.golden for name, each in found.items()}
-    check_split(case, goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
+    check_split(case, Slabs(case.signature), goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
     return assess(formula, found, sorted(warnings), crew)

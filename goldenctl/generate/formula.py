@@ -29,9 +29,11 @@ def _call_for(case: Case) -> Call:
     return torch_call(stream_key(case.seed, case.name)) if case.op.torch else NumpyCall()
 
 
-def call_formula(case: Case, inputs: Mapping[str, Any], slab: Box, call: Call | None = None) -> dict[str, Node]:
+def call_formula(
+    case: Case, inputs: Mapping[str, Any], slabs: Slabs, slab: Box, call: Call | None = None
+) -> dict[str, Node]:
     """On the inputs of one slab, which may be the whole case. They are plain arrays, or nodes for `call`."""
-    op, slabs = case.op, Slabs(case.signature)
+    op = case.op
     dtypes = {"dtype": case.dtype, "out_dtype": case.out_dtype, "accumulate": case.accumulator}
     offered = {**case.parameters, **dtypes, "slab": slabs.named(slab)}
     arguments = {name: offered[name] for name in op.formula_arguments if name in offered and name not in op.input_names}
@@ -76,10 +78,9 @@ def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None 
     with call.session(), recording(provisional, crew, has_lines=not case.op.family) as graph:
         parts = {}
         for name, tensor in case.signature.inputs.items():
-            parts[name] = moves.part(
-                nodes[name], tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))
-            )
-        results = call_formula(case, parts, slab, call)
+            spans = tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))
+            parts[name] = moves.part(nodes[name], spans)
+        results = call_formula(case, parts, slabs, slab, call)
     for name in graph.stages:
         require(name not in inputs, f"the stage {name!r} has the name of an input")
     return replace(Formula.recorded(results, graph, case.declared, case.op.ulps), dtypes=dtypes)

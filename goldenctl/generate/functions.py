@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Protocol
@@ -110,6 +110,12 @@ def _named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, 
     yield from trees.named_results(named).items()
 
 
+def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
+    """For each input, its name as Python spells it: `xs[0]` for `xs.0`."""
+    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
+    return {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
+
+
 def record_function(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], declared: Declared, crew: Crew
 ) -> Formula:
@@ -122,15 +128,16 @@ def record_function(
             stand_ins[id(value)] = call.argument(value)
         return stand_ins[id(value)]
 
+    owner = getattr(function, "__self__", function)  # It may be a module, with weights.
     with call.session():
-        call.argument(getattr(function, "__self__", function))  # It may be a module.
+        call.argument(owner)
         args, kwargs = trees.changed((args, dict(kwargs)), stand_in)
         before = [(name, x, node) for name, x in _named_arguments(function, args, kwargs) if (node := call.node(x))]
         with recording(arithmetic_for(declared, ancestors(node for *_, node in before), [], []), crew) as graph:
             with as_users_code(), call.running():
                 returned = trees.named_results(function(*args, **kwargs))
             results = {name: node_of(call, each) for name, each in returned.items()}
-            weights: Any = getattr(getattr(function, "__self__", function), "named_parameters", tuple)()
+            weights = owner.named_parameters() if hasattr(owner, "named_parameters") else ()
             named = [(name, node) for name, x, node in before] + [(name, node_of(call, x)) for name, x in weights]
             after = dict(_named_arguments(function, args, kwargs))
             for name, x, node in before:
@@ -139,6 +146,4 @@ def record_function(
                     results[f"{name} (changed)" if name in results else name] = new
     if not results:
         raise GoldenctlError("the function returned no tensor, and changed none of its arguments")
-    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
-    labels = {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
-    return replace(Formula.recorded(results, graph, declared), labels=labels)
+    return replace(Formula.recorded(results, graph, declared), labels=_labels(named))

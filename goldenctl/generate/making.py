@@ -31,15 +31,23 @@ class Drawn:
     has_probes: bool = False
 
 
+def _poison_unread(case: Case, formula: Formula, inputs: Mapping[str, View], crew: Crew) -> None:
+    results = [*formula.results.values(), *formula.stages.values()]
+    for x in ancestors(results):
+        if x.op == "input" and case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
+            poison(results, x, inputs[x["name"]], crew)
+
+
 def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: Crew) -> Drawn:
     views = {name: Probed(view) for name, view in inputs.items()}
-    recorded = [record(case, views, crew)]
+    recorded = [record(case, views, crew)]  # All are kept, since screening tells them apart by identity.
     far_reaching = place(case, recorded[0], views) if with_probes else set()
     is_steered = any(views[name].probes for name in recorded[0].asked)
 
     def current() -> Formula:
         """A formula that asked for values takes its course anew."""
-        recorded.extend([record(case, views, crew)] if is_steered else [])
+        if is_steered:
+            recorded.append(record(case, views, crew))
         return recorded[-1]
 
     if any(view.probes for view in views.values()):
@@ -52,10 +60,8 @@ def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: 
     for view in views.values():
         view.commit(crew)
     formula = current()
-    results = [*formula.results.values(), *formula.stages.values()]
-    for x in (node for node in ancestors(results) if node.op == "input" and not case.op.mostly_moves):
-        if case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
-            poison(results, x, inputs[x["name"]], crew)
+    if not case.op.mostly_moves:
+        _poison_unread(case, formula, inputs, crew)
     return Drawn(inputs, formula, has_probes)
 
 
@@ -84,13 +90,10 @@ def make(
         on_inputs()
         result = evaluate(case, drawn.inputs, create, crew, drawn.formula)
         is_spoilt = result.void or any(target.verdict.unjudged for target in result.targets.values())
+        may_be_chance = any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)
         if drawn.has_probes and case.regime == MIXED and is_spoilt:
             with_probes = False  # They were screened on a corner only.
-        elif (
-            may_redraw
-            and draw + 1 < _MOST_DRAWS
-            and any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)
-        ):
+        elif may_redraw and may_be_chance and draw + 1 < _MOST_DRAWS:
             draw += 1
         else:
             return drawn, result

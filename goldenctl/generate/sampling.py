@@ -94,7 +94,7 @@ def _table(source: Source, dtype: DType) -> Array:
     if not _draws_integers(source, dtype):
         return _floats(source, dtype, np.arange(_TABLE, dtype=np.uint16))[:, None]
     span = _span(source, dtype)
-    digits = 4 if span**4 <= _TABLE // 8 else 2 if span**2 <= _TABLE // 8 else 1
+    digits = next((count for count in (4, 2) if span**count <= _TABLE // 8), 1)
     every = np.arange(span**digits, dtype=np.uint64)[:, None]
     codes = _integers(source, dtype, every // (span ** np.arange(digits)[::-1]).astype(np.uint64) % np.uint64(span))
     return codes.take((2 * np.arange(_TABLE) + 1) * span**digits // (2 * _TABLE), axis=0)
@@ -138,7 +138,11 @@ def edge_values(dtype: DType) -> list[float]:
     ties = [0.5, 1.5, 2.5, *(1 + odd * 2.0**-bits for bits in (4, 8, 11, 24) for odd in (1, 3) if 2.0**-bits >= step)]
     sizes = [0.0, dtype.smallest, dtype.smallest_normal - dtype.smallest, dtype.smallest_normal, 1.0, dtype.max, *ties]
     values = [value for size in sizes for value in (size, -size) if value >= dtype.min]
-    return values + [math.inf, -math.inf] * (dtype.inf is not None) + [math.nan] * (dtype.nan is not None)
+    if dtype.inf is not None:
+        values += [math.inf, -math.inf]
+    if dtype.nan is not None:
+        values.append(math.nan)
+    return values
 
 
 def _overrides(given: Input, dtype: DType, key: int) -> tuple[Array, Array]:
@@ -169,9 +173,10 @@ def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
         return codes
     values = decode(codes, own)
     finite = values[np.isfinite(values)]
-    odd_ones = [values[~np.isfinite(values)], finite[finite != np.rint(finite)] if own.is_float else finite[:0]]
+    nonfinite = np.unique(values[~np.isfinite(values)])
+    fractional = finite[finite != np.rint(finite)] if own.is_float else finite[:0]
     extremes = [finite.min(), finite.max()] if finite.size else []
-    for value in (*extremes, *np.unique(odd_ones[0]), *odd_ones[1][:1]):
+    for value in (*extremes, *nonfinite, *fractional[:1]):
         check_value(what, value.item(), dtype)
     return encode(values, dtype)
 
@@ -220,9 +225,10 @@ def fill(target: View, given: Input, key: int, crew: Crew) -> None:
             codes, start = read(box), flat_start(box, target.shape)
             codes = _with_ties(codes, start, dtype, given.ties_of) if given.ties_of else codes
         if overrides:
-            inside = slice(*np.searchsorted(overrides[0], (start, start + codes.size)))
+            places, chosen = overrides
+            inside = slice(*np.searchsorted(places, (start, start + codes.size)))
             codes = codes.copy()
-            codes[overrides[0][inside] - start] = overrides[1][inside]
+            codes[places[inside] - start] = chosen[inside]
         if given.bits_of:
             codes = bit_patterns(codes).astype(given.spec.dtype.storage)
             codes |= codes.dtype.type(given.flags)

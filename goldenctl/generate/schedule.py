@@ -183,4 +183,6 @@ class Run:
             if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
                 raise GoldenctlError(f"cannot write to {self._root.path}: {error.strerror}") from error
             made.status = "refused" if isinstance(error, RefusedError | PermissionError) else "failed"
-            made.error, made.output = explain(error), traceback.format_exc() if self._debug else made.output
+            made.error = explain(error)
+            if self._debug:
+                made.output = traceback.format_exc()

@@ -5,6 +5,7 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from typing import Any
 
 from goldenctl import watching
 from goldenctl.errors import GoldenctlError
@@ -76,7 +77,7 @@ class ScriptJob:
     def build(self, root: Root, crew: Crew, made: Made) -> None:
         folder, script = root.folder(self.name), self._script
         if script.error:
-            if MARKER in ([] if root.obstacle(self.name) else folder.owned()):
+            if not root.obstacle(self.name) and MARKER in folder.owned():
                 folder.remove([MARKER])
             made.output = script.output
             raise GoldenctlError(f"{script.path} cannot be imported: {script.error}")
@@ -100,15 +101,19 @@ class ScriptJob:
         if "error" in reply:
             made.output = reply["output"]
             raise GoldenctlError(reply["error"])
+        self._publish(root, groups, reply, started)
+        made.nbytes += sum(each["size"] for stamps in groups.values() for each in stamps.values())
+
+    def _publish(self, root: Root, groups: dict[str, dict[str, Stamp]], reply: dict[str, Any], started_ns: int) -> None:
+        path = self._script.path
         for name, stamps in reversed(groups.items()):  # the parent last
             marker = Marker(self._key, stamps, "script", self._registration.version)
             if name == self.name:
-                marker.reads = stamp_script_reads(script.path, self._pool.folders, reply["reads"], started)
-                marker.variables = watching.digests(reply["variables"], self._pool.environment, script.path.parent)
+                marker.reads = stamp_script_reads(path, self._pool.folders, reply["reads"], started_ns)
+                marker.variables = watching.digests(reply["variables"], self._pool.environment, path.parent)
                 marker.sources = root.places_of(reply["reads"])
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
             root.folder(name).publish(marker)
-            made.nbytes += sum(each["size"] for each in marker.files.values())
 
     def _claim(self, root: Root, has_indices: bool) -> dict[str, dict[str, Stamp]]:
         """Records what the script wrote. The folder of each index is a case of its own."""

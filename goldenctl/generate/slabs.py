@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from goldenctl.ops.signature import Signature, Tensor
 from goldenctl.tensors.boxes import BLOCK, Box, Grid, Shape, ceil_div, whole
 
-_USUAL = 2 * BLOCK
+_USUAL = 2 * BLOCK  # elements in a slab of the largest tensor
 
 
 def _axes(tensor: Tensor) -> list[tuple[int, str | None]]:
@@ -50,14 +50,17 @@ class Slabs:
                 if (length, label) in axes
             )
             group = self._group(label)
-            steps[label] = min(length * _USUAL // max(largest, 1), length) // group * group or 1
+            fitting = min(length * _USUAL // max(largest, 1), length)
+            steps[label] = fitting // group * group or 1
         return Grid(tuple(self._lengths.values()), tuple(steps.values()))
 
     def thin_ones(self) -> Iterator[Box]:
         """Along each label in turn, the thinnest slab at the start, in the middle and at the end."""
         for place, (label, length) in enumerate(self._lengths.items()):
             group = self._group(label)
-            for start in sorted({0, length // group // 2 * group, length - group}) if group < length else ():
+            if group >= length:
+                continue
+            for start in sorted({0, length // group // 2 * group, length - group}):
                 yield (*self.whole[:place], slice(start, start + group), *self.whole[place + 1 :])
 
     def _group(self, label: str) -> int:

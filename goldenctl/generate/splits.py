@@ -17,6 +17,7 @@ from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
 
 _NOISE = 1e-9  # of the largest value: more than float64 differs by between two orders of work
+_ONE_TIE_IN = 1000  # elements. The odd near tie may fall either way.
 
 
 def _stays_inside(case: Case, formula: Formula, slabs: Slabs, slab: Box) -> bool:
@@ -32,14 +33,17 @@ def _agrees(golden: View, box: Box, result: Node) -> bool:
         new = convert(np.asarray(peek(result).value), golden.dtype).astype(float)
         step = spacing(old, golden.dtype) if golden.dtype.is_float else 0
         is_far = np.abs(old - new) > step + _NOISE * np.abs(old[np.isfinite(old)]).max(initial=0)
-    return bool(np.count_nonzero(is_far) <= old.size / 1000)  # The odd near tie may fall either way.
+    return bool(np.count_nonzero(is_far) <= old.size / _ONE_TIE_IN)
 
 
 def check_split(
-    case: Case, goldens: Mapping[str, View], on_slab: Callable[[Box], Mapping[str, Node]], formula: Formula | None
+    case: Case,
+    slabs: Slabs,
+    goldens: Mapping[str, View],
+    on_slab: Callable[[Box], Mapping[str, Node]],
+    formula: Formula | None,
 ) -> None:
     """Where the graph cannot show that a thin slab reads only its own inputs, the formula is run on that slab alone."""
-    slabs = Slabs(case.signature)
     for slab in slabs.thin_ones():
         if formula and _stays_inside(case, formula, slabs, slab):
             continue
@@ -47,10 +51,8 @@ def check_split(
             results = on_slab(slab)
         except GoldenctlError:  # It may need more rows than one. That costs nothing where the whole was recorded.
             continue
-        if not all(
-            _agrees(goldens[name], slabs.box(tensor, slab), results[name])
-            for name, tensor in case.signature.outputs.items()
-        ):
+        outputs = case.signature.outputs.items()
+        if not all(_agrees(goldens[name], slabs.box(tensor, slab), results[name]) for name, tensor in outputs):
             raise GoldenctlError(
                 f"{case.op.name} gives other results in other slabs: its rows are not independent along split"
             )

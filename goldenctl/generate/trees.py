@@ -14,7 +14,9 @@ def _children(tree: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(tree))
     if is_dataclass(tree) and not isinstance(tree, type) and not type(tree).__module__.startswith(f"{_PACKAGE}."):
         return {each.name: getattr(tree, each.name, None) for each in fields(tree)}
-    return vars(tree) if isinstance(tree, SimpleNamespace) else tree if isinstance(tree, Mapping) else None
+    if isinstance(tree, SimpleNamespace):
+        return vars(tree)
+    return tree if isinstance(tree, Mapping) else None
 
 
 def leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

@@ -36,9 +36,8 @@ class Workload:
     sources: list[str]
     jobs: list[Job] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # patterns that were allowed to match nothing
-    broken: list[Made] = field(
-        default_factory=list
-    )  # scripts and tables that may hold wanted cases, but cannot be read
+    # Scripts and tables that may hold wanted cases, but cannot be read.
+    broken: list[Made] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     spared: frozenset[str] = frozenset()  # files below the root that any case of the catalog reads
 
@@ -71,6 +70,11 @@ def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
     if folders:
         sources.append(f"the scripts in {folders[0]}" + (f" and {len(folders) - 1} more" if len(folders) > 1 else ""))
     return sources
+
+
+def _catalog_jobs(catalog: Catalog, wanted: Filter) -> list[Job]:
+    source = "shipped" if catalog.is_shipped else str(catalog.path)
+    return [CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted]
 
 
 def _row_jobs(work: Workload, catalog: Catalog, wanted: Filter, script_for: Callable[[str], Job | None]) -> list[Job]:
@@ -145,17 +149,14 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
         names = [*catalog.cases, *catalog.mistakes, *registered, *tabled]
         wanted = Filter(request.patterns, request.exclude, names)
         _check_mistakes(work, catalog, wanted, shard)
-        source = "shipped" if catalog.is_shipped else str(catalog.path)
-        work.jobs += [
-            CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted
-        ]
+        work.jobs += _catalog_jobs(catalog, wanted)
         rows = _row_jobs(work, catalog, wanted, script_for) if tabled else []
         work.jobs += [job for job in rows if job.name in wanted]
         names += [job.name for job in rows]
         chosen, used = _script_cases(wanted, {name: each for name, each in registered.items() if name not in tabled})
-        work.jobs += [
-            ScriptJob(case_name(name), each, seed, pool) for name, each in chosen.items() if name not in catalog.cases
-        ]
+        for name, registration in chosen.items():
+            if name not in catalog.cases:
+                work.jobs.append(ScriptJob(case_name(name), registration, seed, pool))
         work.unknown = [pattern for pattern in wanted.unmatched(names) if pattern not in used]
         _note_broken(work, scripts, wanted, chosen)
         if (work.unknown or not work.jobs) and not (request.allow_unknown or work.broken):

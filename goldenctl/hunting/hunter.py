@@ -66,13 +66,15 @@ class Hunter:
             outcome = self._trial(case)
             if outcome.kind == "skipped":
                 result.skipped += 1
-                reason = reason if outcome.message == UNSUITED else outcome.message
+                if outcome.message != UNSUITED:
+                    reason = outcome.message
                 continue
             result.trials += 1
             on_trial()
             if result.trials == 1 and not outcome.has_failed:
                 first, outcome = outcome, self._run(case)
-                result.notes += [VARYING_NOTE] * (outcome.kind == "pass" and outcome.digest != first.digest)
+                if outcome.kind == "pass" and outcome.digest != first.digest:
+                    result.notes.append(VARYING_NOTE)
                 if outcome.has_failed:
                     return case, _as_race(outcome)
             if outcome.has_failed:
@@ -83,7 +85,8 @@ class Hunter:
 
     def _record(self, case: Case, outcome: Outcome) -> None:
         result = self.result
-        result.status, result.message = "missing" if outcome.kind == "missing" else "fail", outcome.message
+        result.status = "missing" if outcome.kind == "missing" else "fail"
+        result.message = outcome.message
         result.failure, result.toml = outcome, as_toml(case)
         keys = {slot.key for slot in variants.sizes_of(case) if not slot.tensor}
         result.changes = {
@@ -148,7 +151,6 @@ def _with_findings(smallest: Outcome, first: Outcome) -> Outcome:
     if smallest.checked and first.checked and first.findings:
         for output, earlier in zip(smallest.checked.outputs, first.checked.outputs, strict=False):
             is_named = any(each.kind in ("step", "terms") for each in output.findings)
-            output.findings = (
-                output.findings if is_named or output.status != "fail" else earlier.findings or output.findings
-            )
+            if output.status == "fail" and earlier.findings and not is_named:
+                output.findings = earlier.findings
     return smallest

@@ -29,9 +29,11 @@ class Outcome:
     @property
     def way(self) -> object:
         """Two trials fail in the same way if this is equal."""
+        if self.kind == "crash":
+            return self.kind, self.message
         wrong = [each for each in self.checked.outputs if each.status == "fail"] if self.checked else []
         is_finite = all((each.max_abs_error or 0) < float("inf") for each in wrong)
-        return self.kind, self.message if self.kind == "crash" else (wrong[:1] and wrong[0].name, is_finite)
+        return self.kind, wrong[0].name if wrong else None, is_finite
 
 
 @dataclass

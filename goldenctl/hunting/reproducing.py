@@ -30,8 +30,7 @@ def as_toml(case: Case) -> str:
     top: dict[str, Any] = {"seed": case.seed}
     if not case.op.family:
         dependencies = case.op.dependencies
-        top["plugins"] = [
-            os.path.abspath(dependencies.plugin if dependencies else case.op.formula.__code__.co_filename)
-        ]
+        plugin = dependencies.plugin if dependencies else case.op.formula.__code__.co_filename
+        top["plugins"] = [os.path.abspath(plugin)]
     suite, _, name = case.name.partition(".")
     return tomlkit.dumps({**top, "suite": {suite: {"cases": {name: table}}}})

@@ -31,6 +31,15 @@ def _plain(value: float) -> Iterator[float]:
     return (each for each in dict.fromkeys(rounded) if each != value)
 
 
+def _differing(case: Case, ordinary: Case, crew: Crew) -> dict[Element, float]:
+    usual, found = _values(ordinary, crew), {}
+    for name, values in _values(case, crew).items():
+        places = np.flatnonzero(values != usual[name])[:_MOST_DIFFERING]
+        for place, value in zip(places.tolist(), values[places].tolist(), strict=True):
+            found[name, place] = value
+    return found
+
+
 class Shrinker:
     """`fails` runs the kernel on a case. `case` is always the smallest that has failed so far."""
 
@@ -49,7 +58,9 @@ class Shrinker:
         return False
 
     def single_regime(self) -> None:
-        others = REGIME_NAMES[1:] if self.case.regime == MIXED else [ORDINARY] * (self.case.regime != ORDINARY)
+        if self.case.regime == ORDINARY:
+            return
+        others = REGIME_NAMES[1:] if self.case.regime == MIXED else [ORDINARY]
         self.regime = next((each for each in others if self._take_keys(self.case, regime=each)), self.regime)
 
     def sizes(self) -> None:
@@ -61,7 +72,10 @@ class Shrinker:
             low, high = min(_PLAIN_SIZES[-1], own), own
             while high - low > max(high // 8, 1) or (own < 2**10 and high - low > 1):
                 middle = (low + high) // 2
-                low, high = (low, middle) if self._take(with_size(self.case, slot, middle)) else (middle, high)
+                if self._take(with_size(self.case, slot, middle)):
+                    high = middle
+                else:
+                    low = middle
 
     def _take_set(self, start: Case, chosen: Mapping[Element, float]) -> bool:
         inputs: dict[str, Any] = {}
@@ -76,13 +90,11 @@ class Shrinker:
                 keys = list(chosen)
                 pieces = [keys[len(keys) * turn // parts : len(keys) * (turn + 1) // parts] for turn in range(parts)]
                 rests = ([key for key in keys if key not in gone] for gone in map(set, pieces) if parts > 2)
-                kept = next(
-                    (each for each in (*pieces, *rests) if self._take_set(start, {key: chosen[key] for key in each})),
-                    None,
-                )
+                subsets = ({key: chosen[key] for key in each} for each in (*pieces, *rests))
+                kept = next((each for each in subsets if self._take_set(start, each)), None)
                 if kept is None:
                     break
-                chosen = {key: chosen[key] for key in kept}
+                chosen = kept
         return chosen
 
     def values(self) -> None:
@@ -90,25 +102,26 @@ class Shrinker:
         named = self.case
         if named.regime == ORDINARY or elements(named) > _MOST_COMPARED:
             return
-        start, chosen = varied(named, regime=ORDINARY), dict[Element, float]()
-        usual = _values(start, self._crew)
-        for name, values in _values(named, self._crew).items():
-            places = np.flatnonzero(values != usual[name])[:_MOST_DIFFERING]
-            chosen |= {
-                (name, place): value for place, value in zip(places.tolist(), values[places].tolist(), strict=True)
-            }
+        start = varied(named, regime=ORDINARY)
+        chosen = _differing(named, start, self._crew)
         try:
             chosen = self._fewest(start, chosen) if chosen and self._take_set(start, chosen) else {}
         finally:
             is_readable = sum(len(each.overrides) for each in self.case.inputs.values()) <= _MOST_SET
-            self.case = self.case if is_readable else named
-        self.regime = "poisoned" if chosen and np.isnan(list(chosen.values())).all() else self.regime
-        for key, value in list(chosen.items())[:_MOST_ROUNDED] if is_readable else ():
+            if not is_readable:
+                self.case = named
+        if chosen and np.isnan(list(chosen.values())).all():
+            self.regime = "poisoned"
+        if not is_readable:
+            return
+        for key, value in list(chosen.items())[:_MOST_ROUNDED]:
             chosen[key] = next((each for each in _plain(value) if self._take_set(start, {**chosen, key: each})), value)
 
     def backgrounds(self) -> None:
         """Ones in place of random values, where those play no part."""
-        for name, given in self.case.inputs.items() if self.case.regime == ORDINARY else ():
+        if self.case.regime != ORDINARY:
+            return
+        for name, given in self.case.inputs.items():
             is_random = given.source.is_default and given.source.kind in ("uniform", "normal", "integers")
             if is_random and (self.case.op.family or given.source.args[0] <= 1 <= given.source.args[1]):
                 self._take_keys(self.case, inputs={name: {"fill": 1}})

@@ -13,7 +13,7 @@ from goldenctl.catalog.case import Case
 from goldenctl.catalog.resolve import resolve
 from goldenctl.catalog.sources import MIXED, REGIME_NAMES
 from goldenctl.catalog.sweeps import merged
-from goldenctl.compare.scan import Zeros
+from goldenctl.compare.emptiness import Zeros
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.plan import passes_to_make
 from goldenctl.generate.formula import record
@@ -123,7 +123,8 @@ def _largest_size(case: Case, slot: Slot, crew: Crew) -> float:
     """A size that the formula loops over in Python stays small."""
     own = sizes_of(case)[slot]
     larger = with_size(case, slot, 2 * own + 2)
-    return max(2 * own, _LONGEST_LOOP) if larger and _work(larger, crew)[1] > _work(case, crew)[1] + own else math.inf
+    is_looped = larger and _work(larger, crew)[1] > _work(case, crew)[1] + own
+    return max(2 * own, _LONGEST_LOOP) if is_looped else math.inf
 
 
 def _telling_sizes(own: int, per_block: int) -> list[int]:
@@ -136,10 +137,8 @@ def _telling_sizes(own: int, per_block: int) -> list[int]:
 def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
     """Each trial is about one size. The others stay as they are, or shrink if the trial would be too large."""
     largest = {slot: _largest_size(case, slot, crew) for slot in sizes_of(case) if shows_in_inputs(case, slot)}
-    sizes, limit = (
-        {slot: size for slot, size in sizes_of(case).items() if slot in largest},
-        max(2 * elements(case), _LEAST_LIMIT),
-    )
+    sizes = {slot: size for slot, size in sizes_of(case).items() if slot in largest}
+    limit = max(2 * elements(case), _LEAST_LIMIT)
     most_work = max(2 * _work(case, crew)[0], _PASSES_PER_ELEMENT * _LEAST_LIMIT)
     lists = [
         [(slot, size) for size in _telling_sizes(own, 256 // case.dtype.bits) if size <= largest[slot]]

@@ -18,7 +18,7 @@ from goldenctl.tensors.dtypes import DType
 _OF_THE_FIRST, _OF_THE_OTHERS = 4, 16
 _LONGEST_LINE = 8 * BLOCK
 _LINEAR = (*MOVES, "add", "subtract", "negative", "sum", "cumsum", "retype", "narrow", "may_round", "scatter")
-_FARTHEST = 4.2  # deviations of a normal source
+_FARTHEST = 4.2  # deviations that a normal source reaches: see `_normal_knots` in generate/sampling.py
 _FOR_ELEMENTS = ("zeros", *["large"] * 8, *["ends"] * 6, *["tiny"] * 2, *["ties"] * 4, *["rounding"] * 6)
 _FOR_LINES = ("outliers", "zeros", "ends", "ends", "negative", "offset", "tiny", "ties", "offset", "large", "positive")
 
@@ -65,7 +65,9 @@ def _first_steps(nodes: Sequence[Node], x: Node) -> tuple[set[str], set[str]]:
         if places := [place for place, arg in enumerate(node.args) if arg in reached]:
             reached.add(node)
             is_linear = node.op in _LINEAR or (node.op in ("multiply", "matmul") and len(places) == 1)
-            bends |= set() if is_linear or (node.op == "divide" and places == [0]) else {node.op}
+            is_dividend = node.op == "divide" and places == [0]
+            if not (is_linear or is_dividend):
+                bends.add(node.op)
         if any(arg in near and PRIMITIVES[arg.op].kind != "fold" for arg in node.args):
             near.add(node)
     return {node.op for node in near}, bends
@@ -104,7 +106,8 @@ def _suits(name: str, view: Probed) -> bool:
 def _mixture(view: Probed, names: Sequence[str], share: int, skipped: int) -> Iterator[Probe]:
     """The probes take early lines, where a small corner of each result shows what they do. Line 0 stays ordinary."""
     count = view.lines.count
-    names = [name for name in names if _suits(name, view)][: max(count // share, count >= 2 * _OF_THE_FIRST)]
+    room = max(count // share, 1 if count >= 2 * _OF_THE_FIRST else 0)
+    names = [name for name in names if _suits(name, view)][:room]
     start = 1 + skipped if skipped + len(names) < count else 1
     return (Probe(name, start + place, names[:place].count(name)) for place, name in enumerate(names))
 
@@ -122,7 +125,9 @@ def _narrower(dtype: DType, formula: Formula) -> DType | None:
 def _lines(x: Node, spanned: set[int], has_folds: bool) -> tuple[Lines, bool]:
     """Also says whether each line reaches all of a result, as a token does through attention."""
     lines = Lines(x.shape, tuple(sorted(spanned)) if has_folds else ())
-    return (Lines(x.shape, (x.ndim - 1,)), True) if lines.count == 1 and x.size > 1 else (lines, False)
+    if lines.count == 1 and x.size > 1:
+        return Lines(x.shape, (x.ndim - 1,)), True
+    return lines, False
 
 
 def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]:
@@ -133,11 +138,10 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
     far_reaching, taken, is_first = set(), 0, True
     for name, view in views.items():
         x = by_name.get(name)
-        if (
-            not (x and (domain := _domain(case, name)))
-            or _is_index(nodes, x)
-            or (name in formula.asked and not x.dtype.is_float)
-        ):
+        domain = _domain(case, name) if x else None
+        if not (x and domain):
+            continue
+        if _is_index(nodes, x) or (name in formula.asked and not x.dtype.is_float):
             continue
         near, bends = _first_steps(nodes, x)
         has_folds = any(PRIMITIVES[op].kind == "fold" for op in near)
@@ -145,14 +149,17 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
         view.domain, view.narrower = domain, _narrower(view.dtype, formula)
         # Weights and gains stay ordinary. Integer ones do not, since the ends of two ranges must meet in a product.
         is_peer = view.lines.length == 1 and x.size >= largest
-        if not (is_first or is_peer or not (x.dtype.is_float or is_far_reaching)):
+        if not (is_first or is_peer) and (x.dtype.is_float or is_far_reaching):
             continue
         if case.regime != MIXED:
             is_wanted = (is_first or not x.dtype.is_float) and (case.regime != "masked" or {"max", "exp"} <= bends)
-            view.probes = [Probe(case.regime, None)] * (is_wanted and _suits(case.regime, view))
+            view.probes = [Probe(case.regime, None)] if is_wanted and _suits(case.regime, view) else []
         elif view.lines.length <= _LONGEST_LINE and not (is_far_reaching and view.lines.count > largest):
             share = _OF_THE_FIRST if is_first else _OF_THE_OTHERS
-            view.probes = list(_mixture(view, _in_order(view, near, bends), share, taken * is_peer))
-        far_reaching |= {name} if is_far_reaching and view.probes else set()
-        taken, is_first = taken + len(view.probes), is_first and not x.dtype.is_float and not view.probes
+            view.probes = list(_mixture(view, _in_order(view, near, bends), share, taken if is_peer else 0))
+        if is_far_reaching and view.probes:
+            far_reaching.add(name)
+        taken += len(view.probes)
+        if x.dtype.is_float or view.probes:
+            is_first = False
     return far_reaching

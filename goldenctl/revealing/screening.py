@@ -19,7 +19,7 @@ from goldenctl.revealing.regimes import REGIMES
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.rules.primitive import Task
-from goldenctl.tensors.boxes import Box, Shape, overlap, volume, whole
+from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, overlap, volume, whole
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
 _ROWS, _COLUMNS = 12, 128  # of a corner, which holds what the first lines of the inputs give
@@ -33,10 +33,11 @@ _CASTS = ("cast", "narrow")
 
 
 def _corner(shape: Shape) -> Box:
-    sizes, rows = [min(size, _COLUMNS) for size in shape[-1:]], _ROWS if shape[-1:] >= (_COLUMNS,) else 4 * _ROWS
+    sizes = [min(size, _COLUMNS) for size in shape[-1:]]
+    rows = _ROWS if sizes == [_COLUMNS] else 4 * _ROWS
     for size in reversed(shape[:-1]):
         sizes.insert(0, min(size, rows))
-        rows = -(-rows // size)
+        rows = ceil_div(rows, size)
     return whole(tuple(sizes))
 
 
@@ -67,11 +68,9 @@ class _Watcher(Walker):
             return result.value
         if node.dtype.kind == "int" and primitive.values:
             return primitive.values(replace(task, read=lambda *at: Estimate(task.read(*at).value.astype(float))))
-        return (
-            np.abs(task.operand().value.astype(float))
-            if node.dtype.kind == "int" and node.op in ("absolute", "negative")
-            else None
-        )
+        if node.dtype.kind == "int" and node.op in ("absolute", "negative"):
+            return np.abs(task.operand().value.astype(float))
+        return None
 
     def step(self, task: Task) -> Estimate:
         result = super().step(task)
@@ -117,29 +116,28 @@ class _Corners:
     def look(self, with_typical: bool) -> _Look:
         watcher, typical = _Watcher(self._kernel.machine, {}, exempt=self._exempt), []
         with np.errstate(all="ignore"):
-            for (node, box), result, dtype in zip(
-                self.requests, watcher.evaluate(self.requests), self._dtypes, strict=True
-            ):
+            results = watcher.evaluate(self.requests)
+            for (node, box), result, dtype in zip(self.requests, results, self._dtypes, strict=True):
                 if (is_useless := _is_useless(result, dtype)).any():
                     watcher.troubles.append((node, box, is_useless))
                 if with_typical:
-                    typical.append(
-                        [np.median(np.abs(result.value.astype(float))), np.median(np.sqrt(result.variances()))]
-                    )
+                    size = np.median(np.abs(result.value.astype(float)))
+                    typical.append([size, np.median(np.sqrt(result.variances()))])
         return _Look(watcher.troubles, np.array(typical))
+
+
+def _likeness(node: Node) -> object:
+    """What tells the same step in two recordings."""
+    return node.op, node.shape, node.place and node.place.spot.line
 
 
 def _new_troubles(look: _Look, ordinary: _Look) -> Iterator[tuple[Node, Box]]:
     """Some of the elements that only the probes have put in trouble."""
     for node, box, is_bad in look.troubles:
         for other, other_box, was_bad in ordinary.troubles:
-            is_same = (other.op, other.shape, other.place and other.place.spot.line) == (
-                node.op,
-                node.shape,
-                node.place and node.place.spot.line,
-            )
-            is_bad = is_bad & ~was_bad if is_same and other_box == box else is_bad
-        places = np.argwhere(np.broadcast_to(is_bad, [side.stop - side.start for side in box]))
+            if _likeness(other) == _likeness(node) and other_box == box:
+                is_bad = is_bad & ~was_bad
+        places = np.argwhere(np.broadcast_to(is_bad, extents(box)))
         if is_bad.ndim > 1 and len(places) > _MOST_BLAMED:  # The first of each row stands for the row.
             places = places[np.diff(places[:, :-1], axis=0, prepend=-1).any(1)]
         for index in places[np.linspace(0, len(places) - 1, min(len(places), _MOST_BLAMED)).astype(int)].tolist():
@@ -183,10 +181,13 @@ def screen(
 
     def corners() -> _Corners:
         formula = current()
-        return known.get(id(formula)) or known.setdefault(id(formula), _Corners(formula, has_own_dtypes))
+        if id(formula) not in known:
+            known[id(formula)] = _Corners(formula, has_own_dtypes)
+        return known[id(formula)]
 
     ordinary = None
-    for _ in range(_MOST_ROUNDS if corners().is_affordable() else 0):
+    rounds = _MOST_ROUNDS if corners().is_affordable() else 0
+    for _ in range(rounds):
         look = corners().look(bool(may_blunt))
         if not (look.troubles or may_blunt):
             return
