@@ -91,7 +91,10 @@ def install(current: Callable[[], Listener | None]) -> None:
 def digests(names: Iterable[str], environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Variables may hold secrets, so only digests are kept. `folder` is where the code that read them lies."""
     found = {}
-    for name in sorted(set(names) - set(_SET_BY_SHELLS) if EVERY_VARIABLE in names else names):
+    watched = set(names)
+    if EVERY_VARIABLE in watched:
+        watched -= set(_SET_BY_SHELLS)
+    for name in sorted(watched):
         import hashlib  # Most runs watch no variable.
 
         value: object = environment.get(name)
@@ -107,4 +110,6 @@ def first_changed(recorded: Mapping[str, str], environment: Mapping[str, str], f
     """In words, the first of the recorded variables that is not what it was."""
     now = digests(recorded, environment, folder)
     name = next((name for name in now if now[name] != recorded[name]), None)
-    return name and (f"the {name[1:]}" if name.startswith("=") else f"the environment variable {name}")
+    if not name:
+        return None
+    return f"the {name[1:]}" if name.startswith("=") else f"the environment variable {name}"

@@ -8,4 +8,6 @@ Patterns = str | Sequence[str] | None
 
 
 def as_list(given: Patterns) -> list[str] | None:
-    return None if given is None else [given] if isinstance(given, str) else list(given)
+    if given is None:
+        return None
+    return [given] if isinstance(given, str) else list(given)

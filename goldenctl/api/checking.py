@@ -15,7 +15,9 @@ from goldenctl.tensors.dtypes import DType, as_dtype
 
 def dtypes_by_name(dtype: object) -> dict[str, DType]:
     """From one dtype for all files, or a mapping from file names, in which "" stands for the others."""
-    given = dtype if isinstance(dtype, Mapping) else {} if dtype is None else {"": dtype}
+    if dtype is None:
+        return {}
+    given = dtype if isinstance(dtype, Mapping) else {"": dtype}
     return {name: as_dtype(each) for name, each in given.items()}
 
 

@@ -79,9 +79,8 @@ def gen(
     inputs: str | None = None,
 ) -> list[Made]:
     """Writes the selected cases, as `goldenctl gen` does. Raises GoldenctlError if any could not be made."""
-    results = run_gen(
-        _request(patterns, exclude, catalog, scripts, seed, shard, inputs, allow_unknown), Path(output), jobs, force
-    )
+    request = _request(patterns, exclude, catalog, scripts, seed, shard, inputs, allow_unknown)
+    results = run_gen(request, Path(output), jobs, force)
     if any(each.error for each in results):
         raise GenerationError(results)
     return results
@@ -106,8 +105,8 @@ def list_operators(patterns: Patterns = None, catalog: PathLike | None = None) -
     """The built-in operators and the catalog's plugins."""
     operators = load_catalog(None if catalog is None else Path(catalog), or_shipped=False).operators
     wanted = Filter(as_list(patterns), (), operators)
-    for pattern in wanted.unmatched(operators):
-        raise unknown("op", pattern, operators)
+    if unmatched := wanted.unmatched(operators):
+        raise unknown("op", unmatched[0], operators)
     return list(dict.fromkeys(op for name, op in operators.items() if name in wanted))
 
 

@@ -125,12 +125,10 @@ class HuntResult(str):
 
 
 def settings_of(trials: int, seed: int | None, shapes: bool, timeout: float | None) -> Settings:
-    require(
-        timeout is None or 0 < checked("timeout", timeout, int | float) < 1e7, "timeout must be a number of seconds"
-    )
-    return Settings(
-        checked("trials", trials, Size), None if seed is None else checked("seed", seed, int), shapes, timeout
-    )
+    if timeout is not None:
+        require(0 < checked("timeout", timeout, int | float) < 1e7, "timeout must be a number of seconds")
+    trials = checked("trials", trials, Size)
+    return Settings(trials, None if seed is None else checked("seed", seed, int), shapes, timeout)
 
 
 def case_of(op: str | Operator, keys: Mapping[str, Any], seed: int = 0) -> Case:
@@ -183,9 +181,8 @@ def hunt_command(
         with workload(request, Root(Path(folder, "golden")), crew) as work:
             cases = [job.case for job in work.jobs if job.case]
         results += [Hunt(job.name, "error", message=job.error) for job in work.jobs if job.error]
-        results += [
-            Hunt(each.name, "error", message=each.error or "") for each in work.broken if not each.name.endswith(".py")
-        ]
+        broken_tables = [each for each in work.broken if not each.name.endswith(".py")]
+        results += [Hunt(each.name, "error", message=each.error or "") for each in broken_tables]
         require(cases or results, "hunt needs a case of the catalog: a script's inputs cannot be varied")
         progress.total = len(cases) * settings.trials
         for case in cases:

@@ -58,13 +58,33 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
     for name, dump in dumps.items():
         own = expected.targets[name].spec.dtype
         if dump.dtype in expected.dtypes[name]:
-            notes[name] = (
-                f"the result is {dump.dtype}, narrower than the function's {own}, so it is judged in {dump.dtype}"
-            )
+            narrower = dump.dtype
+            notes[name] = f"the result is {narrower}, narrower than the function's {own}, so it is judged in {narrower}"
         elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
             dumps[name] = _rounded_to(dump, own)
             notes[name] = f"the result is {dump.dtype}, wider than the function's {own}, so it is rounded to {own}"
     return notes
+
+
+def _dumps(
+    actual: Any, name: str, outputs: Collection[str], stages: Collection[str]
+) -> tuple[dict[str, Contents], dict[str, Contents]]:
+    """Those of all the outputs, and those of the stages that were given."""
+    arrays = dict(_by_name(actual, outputs))
+    of_stages = {stage: _contents(arrays.pop(stage)) for stage in stages if stage in arrays}
+    require(outputs, "there is nothing to compare")
+    listed = ", ".join(map(str, outputs))
+    optional = f", and for any of the stages {', '.join(stages)}" if stages else ""
+    require(set(arrays) == set(outputs), f"{name} has the outputs {listed}: give one array for each{optional}")
+    return {output: _contents(arrays[output]) for output in outputs}, of_stages
+
+
+def _in_rank_order(dumps: Mapping[str, Contents], targets: Mapping[str, Target]) -> dict[str, Contents]:
+    ordered = dict(dumps)
+    for name, target in targets.items():
+        if indices := target.verdict.unordered_by:
+            ordered[name] = in_rank_order(dumps[name], target, dumps[indices], targets[indices])
+    return ordered
 
 
 def judge(
@@ -83,28 +103,17 @@ def judge(
     choice = Choice.parse({"standard": standard, **settings})
     is_derived = isinstance(expected, Reference)
     name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
-    results = dict(_by_name(actual, goldens))
     marked = expected.formula.stages if is_derived and expected.formula else {}
-    stages = {each: _contents(results.pop(each)) for each in marked if each in results}
-    require(goldens, "there is nothing to compare")
-    listed, optional = ", ".join(map(str, goldens)), f", and for any of the stages {', '.join(marked)}" * bool(marked)
-    require(set(results) == set(goldens), f"{name} has the outputs {listed}: give one array for each{optional}")
-    dumps = {output: _contents(results[output]) for output in goldens}
+    dumps, stages = _dumps(actual, name, goldens, marked)
     with np.errstate(all="ignore"):
         notes = _for_function(dumps, expected) if is_derived and expected.is_of_function else {}
     if is_derived:
         targets = expected.targets_for(dumps)
     else:
-        targets = {
-            each: bare_target(str(each), _contents(golden), dumps[each], None) for each, golden in goldens.items()
-        }
-    ordered = {
-        each: in_rank_order(dumps[each], target, dumps[indices], targets[indices])
-        for each, target in targets.items()
-        if (indices := target.verdict.unordered_by)
-    }
+        targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in goldens}
+    dumps = _in_rank_order(dumps, targets)
     with crew_of(jobs) as crew, ExitStack() as stack:
-        outputs = [judge_output(ordered.get(each, dumps[each]), targets[each], choice, crew) for each in targets]
+        outputs = [judge_output(dumps[each], targets[each], choice, crew) for each in targets]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
         formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
@@ -115,9 +124,11 @@ def judge(
             from goldenctl.compare.findings.chain import explain_case  # Passing runs do not load the diagnosis.
 
             explain_case(outputs, formula, crew)
-    for output in (each.result for each in outputs):
-        output.notes += [notes[output.name]] if output.name in notes else []
-    return Report([CaseResult(name, [each.result for each in outputs])])
+    results = [each.result for each in outputs]
+    for result in results:
+        if result.name in notes:
+            result.notes.append(notes[result.name])
+    return Report([CaseResult(name, results)])
 
 
 def _formula(expected: Reference, targets: Mapping[str, Target]) -> Formula | None:
@@ -136,6 +147,5 @@ def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, *
     __tracebackhide__ = True  # pytest then points at the caller.
     report = judge(actual, expected, standard=standard, **settings)
     if not report.passed:
-        raise (CannotJudgeError if report.exit_status == 2 else AssertionError)(
-            terminal.render(report, Screen(width=100))
-        )
+        error = CannotJudgeError if report.exit_status == 2 else AssertionError
+        raise error(terminal.render(report, Screen(width=100)))

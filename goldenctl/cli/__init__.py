@@ -3,6 +3,7 @@
 import gc
 import sys
 
+INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 _OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python's 700 is far too eager.
 
 
@@ -17,7 +18,8 @@ def main() -> None:
     """The one error boundary. Everything slow to import is imported inside it."""
     arguments, command = sys.argv[1:], []
     if "hunt" in arguments[:2] and "--" in arguments:  # What follows is not ours to read.
-        arguments, command = arguments[: arguments.index("--")], arguments[arguments.index("--") + 1 :]
+        dashes = arguments.index("--")
+        arguments, command = arguments[:dashes], arguments[dashes + 1 :]
     debug = "--debug" in arguments
     try:
         gc.disable()  # Imports make many objects and no garbage.
@@ -25,7 +27,7 @@ def main() -> None:
 
         run([argument for argument in arguments if argument != "--debug"], debug, command)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
     except Exception as error:
         if debug:
             raise

@@ -61,7 +61,8 @@ def run(arguments: list[str], debug: bool, command: list[str]) -> None:
             setattr(sys, name, Path(os.devnull).open("r+"))  # noqa: SIM115
         elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:  # Each takes typer a while to read.
+    asked = [name for name in arguments[:1] if name in COMMANDS]
+    for name in asked or COMMANDS:  # Each takes typer a while to read.
         app.command(name)(COMMANDS[name])
     app(
         normalised(arguments),

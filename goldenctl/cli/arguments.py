@@ -79,9 +79,9 @@ def normalised(arguments: list[str]) -> list[str]:
 
 def report_files(arguments: list[str]) -> list[tuple[str, Path]]:
     """The view and the path of each report that is asked for, even on a command line that does not parse."""
-    words = [
-        word for argument in arguments for word in (argument.split("=", 1) if argument.startswith("--") else [argument])
-    ]
+    words = []
+    for argument in arguments:
+        words += argument.split("=", 1) if argument.startswith("--") else [argument]
     return [(VIEWS[option], Path(file)) for option, file in itertools.pairwise(words) if option in VIEWS]
 
 

@@ -17,6 +17,25 @@ _MOST_ERRORS_TOLD = 10
 _STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."
 
 
+def _printed_views(files: dict[str, Path], as_json: bool) -> list[str]:
+    """Those that go to standard output, in place of the text for people."""
+    printed = [view for view, path in files.items() if path == reports.STDOUT]
+    if not as_json:
+        return printed
+    if printed not in ([], ["as_json"]):
+        raise GoldenctlError("two reports would go to standard output")
+    return ["as_json"]
+
+
+def _tell_errors(report: Report) -> None:
+    if report.error:
+        tell(report.error, "error")
+        return
+    errors = [(case, output) for case in report.cases for output in case.outputs if output.status == "error"]
+    for case, output in errors[:_MOST_ERRORS_TOLD]:
+        tell(f"{case.name}: {output.message}", "error")
+
+
 def check(
     out: Annotated[Path, Argument(metavar="OUT", help="The dumps: a root, one case's folder, or a file.")],
     golden: Annotated[Path, Argument(metavar="GOLDEN", help="The goldens, likewise.")],
@@ -70,11 +89,11 @@ def check(
 
     collect_garbage_again()
     files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
-    printed = [view for view, path in files.items() if path == reports.STDOUT] or (["as_json"] if as_json else [])
-    if as_json and printed != ["as_json"]:
-        raise GoldenctlError("two reports would go to standard output")
-    mapped = [out / text.partition("=")[2] for text in dumps or ()]
-    for moved in reports.make_way(files, [out, golden, *mapped, *([Path(cases_from)] if cases_from else ())]):
+    printed = _printed_views(files, as_json)
+    read = [out, golden, *(out / text.partition("=")[2] for text in dumps or ())]
+    if cases_from:
+        read.append(Path(cases_from))
+    for moved in reports.make_way(files, read):
         tell(moved, "warning")
     try:
         with progress_bar("checking") as progress:
@@ -101,7 +120,8 @@ def check(
                 eps=eps,
             )
     except Exception as error:
-        reports.save(report := Report([], error=explain(error)), files)
+        report = Report([], error=explain(error))
+        reports.save(report, files)
         for view in printed:
             write(reports.render(view, report))
         raise
@@ -109,11 +129,7 @@ def check(
         write(reports.render(view, report))
     if report.cases and not printed:
         write(terminal.render(report, screen_of(sys.stdout), verbose))
-    errors = [
-        f"{case.name}: {each.message}" for case in report.cases for each in case.outputs if each.status == "error"
-    ]
     if printed or not sys.stdout.isatty() or report.error:
-        for line in [report.error] if report.error else errors[:_MOST_ERRORS_TOLD]:
-            tell(line, "error")
+        _tell_errors(report)
     reports.save(report, files)
     raise Exit(report.exit_status)

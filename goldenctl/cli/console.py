@@ -64,9 +64,10 @@ def _draw(label: str, progress: Progress, finished: threading.Event) -> None:
 def progress_bar(label: str, quiet: bool = False) -> Iterator[Progress]:
     """A bar on a terminal once the work proves long; in a log, a line now and then."""
     progress, finished = Progress(), threading.Event()
-    watcher = threading.Thread(
-        target=(lambda *_: None) if quiet else _draw, args=(label, progress, finished), daemon=True
-    )
+    if quiet:
+        yield progress
+        return
+    watcher = threading.Thread(target=_draw, args=(label, progress, finished), daemon=True)
     watcher.start()
     try:
         yield progress

@@ -16,6 +16,8 @@ from goldenctl.report.text import counted
 if TYPE_CHECKING:
     from goldenctl.generate.workload import Workload
 
+_EXIT_STATUSES = {"built": 0, "fresh": 0, "failed": 1, "refused": 2}
+
 
 def _say_sources(work: "Workload", quiet: bool = False) -> None:
     if not quiet:
@@ -67,7 +69,7 @@ def gen(
             tell(f"{made.name}: {made.error}" + "".join(f"\n    {line}" for line in made.output.splitlines()), "error")
     if not quiet:
         write(made_lines(results, str(output), time.perf_counter() - started, screen_of(sys.stdout)))
-    raise Exit(max(({"failed": 1, "refused": 2}.get(made.status, 0) for made in results), default=0))
+    raise Exit(max((_EXIT_STATUSES[made.status] for made in results), default=0))
 
 
 def list_cases(
@@ -101,13 +103,13 @@ def list_cases(
     wanted, screen = given.selection(patterns, cases, cases_from), screen_of(sys.stdout)
     if ops:
         operators = list_operators(wanted, catalog)
-        write(
-            dumps([*map(listings.operator_data, operators)]) if as_json else listings.operator_lines(operators, screen)
-        )
+        if as_json:
+            write(dumps([*map(listings.operator_data, operators)]))
+        else:
+            write(listings.operator_lines(operators, screen))
         return
-    work, listed = run_list(
-        Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime), output
-    )
+    request = Request(wanted, exclude or (), catalog, scripts or (), seed, shard, allow_unknown, regime)
+    work, listed = run_list(request, output)
     _say_sources(work)
     for error in [*(each.error for each in work.broken), *(job.error for job in work.jobs)]:
         if error:

@@ -6,12 +6,10 @@ from typing import Annotated
 
 from typer import Context, Exit, Option
 
+from goldenctl.cli import INTERRUPTED, collect_garbage_again
 from goldenctl.cli import arguments as given
-from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.errors import GoldenctlError
-
-_INTERRUPTED = 130
 
 
 def hunt(
@@ -52,6 +50,7 @@ def hunt(
     with progress_bar("hunting") as progress:
         results = hunt_command(request, words, context.obj["environment"], settings, progress)
     write(hunts.render_json(results) if as_json else hunts.render(results, screen_of(sys.stdout)))
-    for each in (each for each in results if each.status == "error" and (as_json or not sys.stdout.isatty())):
-        tell(f"{each.name}: {each.message}", "error")
-    raise Exit(_INTERRUPTED if results[-1].is_interrupted else hunts.exit_status(results))
+    for each in results:
+        if each.status == "error" and (as_json or not sys.stdout.isatty()):
+            tell(f"{each.name}: {each.message}", "error")
+    raise Exit(INTERRUPTED if results[-1].is_interrupted else hunts.exit_status(results))

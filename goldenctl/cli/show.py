@@ -15,15 +15,27 @@ from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.report.files import move_beside
 
 if TYPE_CHECKING:
+    from goldenctl.tensors.spec import TensorSpec
     from goldenctl.tensors.views import View
 
 _MOST_SHOWN = 1 << 16
 
 
-def _export(view: "View", file: Path) -> None:
+def _chosen(every: "list[tuple[TensorSpec, View]]", names: list[str]) -> "list[tuple[TensorSpec, View]]":
+    known = {each for spec, _ in every for each in (spec.name, spec.file)}
+    for name in names:
+        if name not in known:
+            raise unknown("tensor", name, (spec.name for spec, _ in every))
+    return [(spec, view) for spec, view in every if not names or spec.name in names or spec.file in names]
+
+
+def _export(view: "View", source: Path, file: Path) -> None:
     """A file that is there already is kept, unless the export would give the same bytes."""
     from goldenctl.tensors.npy import write_npy
 
+    if file.exists() and file.samefile(source):
+        raise GoldenctlError(f"{file} is the file that is being read")
+    file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.{os.getpid()}.part")
     try:
         write_npy(view, draft)
@@ -32,6 +44,7 @@ def _export(view: "View", file: Path) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+    tell(f"wrote {file}")
 
 
 def show(
@@ -70,36 +83,26 @@ def show(
     path = Path(case) if Path(case).exists() else output / case
     if not path.exists():
         raise no_match([case], (found.name for found in walk(output) if found.is_marked), str(output))
-    options = Options(
-        dtypes=dtypes_by_name(given.assignments("--dtype", dtype, bare=True)), shape=given.parse_shape(shape)
-    )
+    dtypes = dtypes_by_name(given.assignments("--dtype", dtype, bare=True))
+    options = Options(dtypes=dtypes, shape=given.parse_shape(shape))
     screen, lines, data = screen_of(sys.stdout), [], []
     for name in altered_files(path):
         tell(f"{name} was altered or removed since gen wrote it; run gen again", "warning")
     with opened_tensors(path, options) as every:
-        for name in set(names or ()) - {each for spec, _ in every for each in (spec.name, spec.file)}:
-            raise unknown("tensor", name, (spec.name for spec, _ in every))
-        tensors = [(spec, view) for spec, view in every if not names or spec.name in names or spec.file in names]
+        tensors = _chosen(every, names or [])
         if npy and is_npy(npy) and len(tensors) > 1:
             raise GoldenctlError(f"{npy} can hold one tensor: name it, or give a folder")
         for spec, view in tensors:
-            figures, box = (statistics(view, spec.name, spec.describe(), spec.file), parse_slice(part, spec.shape))
+            figures = statistics(view, spec.name, spec.describe(), spec.file)
+            box = parse_slice(part, spec.shape)
             if volume(box) > _MOST_SHOWN:
                 raise GoldenctlError(f"--slice selects more than {_MOST_SHOWN:,} elements: export them with --npy")
             values, place = view.values(box), ", ".join(f"{side.start}:{side.stop}" for side in box)
             data.append({**vars(figures), "slice": place, "values": values.tolist()})
             text = np.array2string(values.squeeze(), screen.width - 2, 5, threshold=_MOST_SHOWN)
-            lines += [
-                *statistics_line(figures, screen),
-                f"  [{place}] =",
-                *(f"  {row}" for row in text.splitlines()),
-                "",
-            ]
+            rows = [f"  {row}" for row in text.splitlines()]
+            lines += [*statistics_line(figures, screen), f"  [{place}] =", *rows, ""]
             if npy:
                 file = npy if is_npy(npy) else npy / f"{Path(spec.name).name}.npy"
-                if file.exists() and file.samefile(path if path.is_file() else path / spec.file):
-                    raise GoldenctlError(f"{file} is the file that is being read")
-                file.parent.mkdir(parents=True, exist_ok=True)
-                _export(view, file)
-                tell(f"wrote {file}")
+                _export(view, path if path.is_file() else path / spec.file, file)
     write(dumps(data) if as_json else lines[:-1])

@@ -48,6 +48,5 @@ def render(report: Report) -> str:
         {"name": case.name, "passed": case.passed, "status": case.status, "outputs": [*map(of_output, case.outputs)]}
         for case in report.cases
     ]
-    return dumps(
-        {"format": FORMAT, "passed": report.passed, "error": report.error or None, "summary": summary, "cases": cases}
-    )
+    heading = {"format": FORMAT, "passed": report.passed, "error": report.error or None}
+    return dumps({**heading, "summary": summary, "cases": cases})

@@ -26,6 +26,16 @@ _SHADES = 6
 _WIDEST_SCALE = 1e9  # from the least error that has its own shade to the largest
 _LINES_AROUND = 30
 _WITHIN = 4  # the histogram's classes that pass
+_CASE_HEADINGS = (
+    "result",
+    "case",
+    "output",
+    "wrong",
+    "largest error",
+    "allowance used",
+    "allowance / output",
+    "remarks",
+)
 
 
 def _text(text: str) -> str:
@@ -44,8 +54,9 @@ def _shade(size: float, least: float, most: float) -> int:
 
 
 def _legend(least: float, most: float, has_nonfinite: bool) -> str:
-    tops = [f"≤{number(least * (most / least) ** ((shade + 1) / _SHADES), 2)}" for shade in range(_SHADES)]
-    labels = [*tops, *["NaN or infinity"] * has_nonfinite]
+    labels = [f"≤{number(least * (most / least) ** ((shade + 1) / _SHADES), 2)}" for shade in range(_SHADES)]
+    if has_nonfinite:
+        labels.append("NaN or infinity")
     return "".join(f'<span><i class="shade{shade}"></i>{label}</span>' for shade, label in enumerate(labels))
 
 
@@ -72,7 +83,8 @@ def _listing(finding: Finding) -> str:
     for line, text in finding.listing.items():
         if finding.line and abs(line - finding.line) <= _LINES_AROUND:
             row = f"{line:>4}  {_text(text)}"
-            lines += [""] * bool(previous and line > previous + 1)
+            if previous and line > previous + 1:
+                lines.append("")
             lines.append(f"<mark>{row}</mark>" if line == finding.line else row)
             previous = line
     return '<pre class="formula">' + "\n".join(lines) + "</pre>" if lines else ""
@@ -121,9 +133,9 @@ def _case_rows(place: int, case: CaseResult) -> str:
     name = _text(case.name) if case.passed else f'<a href="#case-{place}">{_text(case.name)}</a>'
     rows = []
     for output in case.outputs:
-        remarks = (
-            [finding.kind for finding in output.findings] or output.notes or ["bitwise equal"] * output.bitwise_match
-        )
+        remarks = [finding.kind for finding in output.findings] or output.notes
+        if not remarks and output.bitwise_match:
+            remarks = ["bitwise equal"]
         numbers = (
             f"{output.mismatches:,}",
             number(output.max_abs_error),
@@ -144,9 +156,7 @@ def render(report: Report) -> str:
         for place, case in cases
         if not case.passed
     )
-    headings = _row(
-        ["result", "case", "output", "wrong", "largest error", "allowance used", "allowance / output", "remarks"], "th"
-    )
+    headings = _row(_CASE_HEADINGS, "th")
     rows = "\n".join(_case_rows(place, case) for place, case in cases)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">

@@ -5,7 +5,7 @@ from typing import Any
 
 from goldenctl.hunting.outcome import Hunt
 from goldenctl.report import as_json, terminal
-from goldenctl.report.text import Screen, counted, failures
+from goldenctl.report.text import EXIT_WORDS, Screen, counted, failures
 
 _STYLES = {"pass": "green", "error": "yellow"}
 
@@ -28,25 +28,22 @@ def _lines(hunt: Hunt, screen: Screen) -> list[str]:
         return lines
     if failure.kind != "wrong":
         lines += screen.wrap(failure.message, 2, "bold")
-    for output in failures(failure.checked) if failure.checked and failure.kind != "missing" else ():
-        lines += terminal.output_lines(output, screen)
+    if failure.checked and failure.kind != "missing":
+        for output in failures(failure.checked):
+            lines += terminal.output_lines(output, screen)
     if failure.output:
         lines += ["", "  The kernel's output:", *(screen.paint(f"    {line}") for line in failure.output.splitlines())]
-    return [
-        *lines,
-        "",
-        "  This catalog reproduces it:",
-        "",
-        *(screen.paint(line) for line in hunt.toml.splitlines()),
-        "",
-    ]
+    catalog = [screen.paint(line) for line in hunt.toml.splitlines()]
+    return [*lines, "", "  This catalog reproduces it:", "", *catalog, ""]
 
 
 def render(hunts: Sequence[Hunt], screen: Screen) -> str:
     lines = [line for hunt in hunts for line in _lines(hunt, screen)]
-    word = ("PASSED", "FAILED", "ERROR")[exit_status(hunts)]
-    total = f"{word}: {sum(each.passed for each in hunts):,} of {counted(len(hunts), 'case')} passed"
-    return "\n".join([*lines, *[screen.paint(total, "bold")] * (len(hunts) > 1)])
+    if len(hunts) > 1:
+        passed = sum(each.passed for each in hunts)
+        total = f"{EXIT_WORDS[exit_status(hunts)]}: {passed:,} of {counted(len(hunts), 'case')} passed"
+        lines.append(screen.paint(total, "bold"))
+    return "\n".join(lines)
 
 
 def _as_data(hunt: Hunt) -> dict[str, Any]:

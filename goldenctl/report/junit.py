@@ -18,16 +18,15 @@ def _counts(cases: list[CaseResult]) -> dict[str, str]:
 
 
 def _add_case(suite: ElementTree.Element, case: CaseResult) -> None:
-    name = printable(case.name.partition(".")[2] if suite.get("name") != "goldenctl" else case.name)
-    element = ElementTree.SubElement(
-        suite, "testcase", classname=suite.get("name", ""), name=name, time=f"{case.seconds:.3f}"
-    )
+    classname = suite.get("name", "")
+    name = printable(case.name if classname == "goldenctl" else case.name.partition(".")[2])
+    element = ElementTree.SubElement(suite, "testcase", classname=classname, name=name, time=f"{case.seconds:.3f}")
     if not case.passed:
         output = next(output for output in failures(case) if output.status == case.status)
         first = output.findings[0] if output.findings else Finding(case.status, output.message)
-        kind, message = first.kind, f"{location(first)}: {first.message}" if first.file else first.message
+        message = f"{location(first)}: {first.message}" if first.file else first.message
         problem = ElementTree.SubElement(element, "error" if case.status == "error" else "failure")
-        problem.attrib.update(type=kind, message=printable(message))
+        problem.attrib.update(type=first.kind, message=printable(message))
         problem.text = "\n".join(failure_lines(case, Screen(width=120)))  # GitLab shows only this.
     elif notes := [note for output in case.outputs for note in output.notes]:
         ElementTree.SubElement(element, "system-out").text = printable("\n".join(notes))
@@ -42,9 +41,8 @@ def render(report: Report) -> str:
         suites[suite if suite and rest and rest not in ("bin", "npy") else "goldenctl"].append(case)
     root = ElementTree.Element("testsuites", {"name": "goldenctl", **_counts(cases)})
     for name, members in suites.items():
-        element = ElementTree.SubElement(
-            root, "testsuite", {"name": printable(name), **_counts(members), "skipped": "0"}
-        )
+        attributes = {"name": printable(name), **_counts(members), "skipped": "0"}
+        element = ElementTree.SubElement(root, "testsuite", attributes)
         for case in members:
             _add_case(element, case)
     ElementTree.indent(root)

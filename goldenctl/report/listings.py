@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from goldenctl.tensors.spec import TensorSpec
 
 _MOST_LINES = 100
+_NAME_COLUMN = 19  # after the state and the size
 _STATE_STYLES = {"fresh": "green", "stale": "yellow", "missing": "dim"}
 
 
@@ -23,16 +24,13 @@ def _first_lines(lines: list[str]) -> list[str]:
 
 
 def made_lines(results: "Sequence[Made]", root: str, seconds: float, screen: Screen) -> list[str]:
-    built = [each for each in results if each.status == "built"]
-    lines = [
-        f"{screen.paint('built', 'green')} {size_text(each.nbytes):>9}  {screen.paint(each.name)}" for each in built
-    ]
+    built, word = [each for each in results if each.status == "built"], screen.paint("built", "green")
+    lines = [f"{word} {size_text(each.nbytes):>9}  {screen.paint(each.name)}" for each in built]
     counts = Counter(each.status for each in results)
     problems = "".join(f", {counts[status]:,} {status}" for status in ("failed", "refused") if counts[status])
     size = size_text(sum(each.nbytes for each in results))
-    summary = (
-        f"{counts['built']:,} built, {counts['fresh']:,} already fresh{problems}: {size} in {root}, {seconds:.2f} s"
-    )
+    cases = f"{counts['built']:,} built, {counts['fresh']:,} already fresh{problems}"
+    summary = f"{cases}: {size} in {root}, {seconds:.2f} s"
     return [*_first_lines(lines), screen.paint(summary, "bold")]
 
 
@@ -51,11 +49,14 @@ def listed_lines(cases: "Sequence[Listed]", screen: Screen) -> list[str]:
         detail += f"; stale because {case.reason}" if case.reason else ""
         state = screen.paint(f"{case.state:<7}", _STATE_STYLES[case.state])
         rows.append((f"{state} {size_text(case.nbytes) if case.nbytes else '-':>9}  ", case.name, detail))
-    fits = not screen.is_terminal or all(21 + width + len(detail) <= screen.width for _, _, detail in rows)
+    room = screen.width - (_NAME_COLUMN + width + 2)
+    fits = not screen.is_terminal or all(len(detail) <= room for _, _, detail in rows)
     lines = []
     for start, name, detail in rows:
-        lines.append(start + screen.paint(f"{name:<{width}}  {detail}" if fits else name))
-        lines += [] if fits else screen.wrap(detail, 19, "dim")
+        if fits:
+            lines.append(start + screen.paint(f"{name:<{width}}  {detail}"))
+        else:
+            lines += [start + screen.paint(name), *screen.wrap(detail, _NAME_COLUMN, "dim")]
     states = ", ".join(f"{count:,} {state}" for state, count in sorted(Counter(case.state for case in cases).items()))
     total = size_text(sum(case.nbytes for case in cases))
     return [*lines, screen.paint(f"{counted(len(cases), 'case')}, {total}: {states or 'none'}", "bold")]
@@ -83,7 +84,9 @@ def cleaned_lines(results: "Sequence[Cleaned]", dry_run: bool, screen: Screen) -
 def _default(value: Any) -> str:
     if value is REQUIRED:
         return ""
-    return "?" if value in (None, ()) else "=" + (str(value).lower() if isinstance(value, bool) else str(value))
+    if value in (None, ()):
+        return "?"
+    return "=" + (str(value).lower() if isinstance(value, bool) else str(value))
 
 
 def operator_data(op: "Operator") -> dict[str, Any]:
@@ -103,11 +106,11 @@ def operator_lines(operators: "Iterable[Operator]", screen: Screen) -> list[str]
     lines, family = [], None
     for op in map(operator_data, operators):
         if op["family"] != family:
-            lines += ["", screen.paint(family := op["family"], "bold")]
+            family = op["family"]
+            lines += ["", screen.paint(family, "bold")]
+        tensors = f"{', '.join(op['inputs'])} -> {', '.join(op['outputs'])}"
         lines += screen.wrap(f"{', '.join([op['name'], *op['aliases']])}: {op['summary']}", 2, "cyan")
-        lines += screen.wrap(
-            f"{', '.join(op['inputs'])} -> {', '.join(op['outputs'])}; {' '.join(op['parameters'])}", 6
-        )
+        lines += screen.wrap(f"{tensors}; {' '.join(op['parameters'])}", 6)
     return [*lines[1:], "", "A parameter with ? is optional; one with = has that default."]
 
 

@@ -23,6 +23,7 @@ from goldenctl.tensors.boxes import ceil_div, format_shape
 MOST_DETAILED = 10
 MOST_PASSES_LISTED = 100
 _MAP_LINES = 8
+_SCREENFUL = 24  # After more lines than this, the verdict has scrolled away.
 _STYLES = {"pass": "green", "fail": "red", "missing": "yellow", "error": "yellow"}
 
 
@@ -35,11 +36,22 @@ def _samples_table(output: OutputResult, screen: Screen) -> list[str]:
     for heading in ("", *SAMPLE_HEADINGS):
         table.add_column(heading, justify="left" if heading in ("", "index") else "right", no_wrap=True)
     assert output.worst
-    for place, sample in enumerate([output.worst, *output.samples]):
-        table.add_row(*map(Text, (("worst", "first", "")[min(place, 2)], *sample_cells(sample, output.dtype))))
-    console = Console(file=(page := io.StringIO()), width=1000, color_system="standard" if screen.has_colour else None)
+    table.add_row(*map(Text, ("worst", *sample_cells(output.worst, output.dtype))))
+    for place, sample in enumerate(output.samples):
+        label = "first" if place == 0 else ""
+        table.add_row(*map(Text, (label, *sample_cells(sample, output.dtype))))
+    page = io.StringIO()
+    console = Console(file=page, width=1000, color_system="standard" if screen.has_colour else None)
     console.print(table)
     return ["  " + line.rstrip() for line in page.getvalue().splitlines()]
+
+
+def _mark(share: float) -> str:
+    if share == 0:
+        return "."
+    if share < 0.1:
+        return ":"
+    return "+" if share < 0.9 else "#"
 
 
 def _map_lines(errors: ErrorMap, screen: Screen) -> list[str]:
@@ -47,7 +59,7 @@ def _map_lines(errors: ErrorMap, screen: Screen) -> list[str]:
     lines = screen.wrap(f"errors over {errors.caption}  (. none  : few  + many  # nearly all)", 4, "dim")
     for first in range(0, len(errors.shares), step):
         shares = [sum(column) / len(column) for column in zip(*errors.shares[first : first + step], strict=True)]
-        marks = "".join("." if share == 0 else ":" if share < 0.1 else "+" if share < 0.9 else "#" for share in shares)
+        marks = "".join(map(_mark, shares))
         lines.append(f"    {first * errors.cell_rows:>8} {marks}")
     return lines
 
@@ -77,7 +89,9 @@ def output_lines(output: OutputResult, screen: Screen) -> list[str]:
 def failure_lines(case: CaseResult, screen: Screen) -> list[str]:
     lines = [f"{screen.paint(case.status.upper(), 'bold', _STYLES[case.status])} {screen.paint(case.name, 'bold')}"]
     for turn, output in enumerate(failures(case)):
-        lines += [""] * bool(turn and len(lines) > 2) + output_lines(output, screen)
+        if turn and len(lines) > 2:
+            lines.append("")
+        lines += output_lines(output, screen)
     return lines
 
 
@@ -99,15 +113,14 @@ def _row(label: str, cases: list[CaseResult], screen: Screen) -> str:
 def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
     passes = [case for case in report.cases if case.passed]
     groups = defaultdict(list)
+    lists_each = verbose or len(passes) <= MOST_PASSES_LISTED
     for case in passes:
-        groups[
-            case.name if verbose or len(passes) <= MOST_PASSES_LISTED else f"{case.name.partition('.')[0]}.*"
-        ].append(case)
+        suite = case.name.partition(".")[0]
+        groups[case.name if lists_each else f"{suite}.*"].append(case)
     lines = [screen.paint(f"{'used':>10} {'allowance':>9} {'max error':>9} case", "dim")]
-    for label, cases in groups.items():
-        lines.append(
-            _row(cases[0].name if len(cases) == 1 else f"{label} ({counted(len(cases), 'case')})", cases, screen)
-        )
+    for pattern, cases in groups.items():
+        label = cases[0].name if len(cases) == 1 else f"{pattern} ({counted(len(cases), 'case')})"
+        lines.append(_row(label, cases, screen))
     lines += [_row(case.name, [case], screen) for case in report.cases if not case.passed]
     return lines
 
@@ -127,8 +140,8 @@ def _notes(report: Report, screen: Screen) -> list[str]:
 
 def render(report: Report, screen: Screen, verbose: bool = False) -> str:
     word, counts = verdict(report)
-    first, *rest = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
-    lines = [first, *rest]
+    heading = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
+    lines = list(heading)
     failed = [case for case in report.cases if not case.passed]
     # A wrong value says more than a missing file does.
     failed.sort(key=lambda case: case.status == "missing")
@@ -141,6 +154,6 @@ def render(report: Report, screen: Screen, verbose: bool = False) -> str:
         lines += ["", *_table(report, screen, verbose)]
     if notes := _notes(report, screen):
         lines += ["", *notes]
-    if len(lines) > 24:
-        lines += ["", first, *rest]
+    if len(lines) > _SCREENFUL:
+        lines += ["", *heading]
     return "\n".join(lines)

@@ -10,6 +10,8 @@ from goldenctl.compare.results import CaseResult, Finding, OutputResult, Report,
 # Control characters, and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _COLOURS = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+EXIT_WORDS = ("PASSED", "FAILED", "ERROR")  # by exit status
+_DIGITS = {"float64": 17, "float32": 9, "hf32": 9}  # They tell any two values apart, as 6 do in narrower formats.
 
 
 def printable(text: str) -> str:
@@ -39,12 +41,16 @@ def counted(count: int, noun: str) -> str:
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+    if value is None:
+        return "-"
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
 
 
 def percent(share: float | None) -> str:
-    if share is None or share > 9.99:
-        return "-" if share is None else ">999%"
+    if share is None:
+        return "-"
+    if share > 9.99:
+        return ">999%"
     return f"{share:.0%}" if share >= 0.01 or share == 0 else "<1%"
 
 
@@ -66,14 +72,14 @@ SAMPLE_HEADINGS = ("index", "actual", "expected", "error", "allowed")
 
 
 def sample_cells(sample: Sample, dtype: str) -> tuple[str, ...]:
-    digits = 17 if dtype == "float64" else 9 if dtype in ("float32", "hf32") else 6
+    digits = _DIGITS.get(dtype, 6)
     values = (number(sample.actual, digits), number(sample.expected, digits))
     return (str(list(sample.index)), *values, number(sample.error), number(sample.allowed))
 
 
 def verdict(report: Report) -> tuple[str, str]:
     """One word, and the counts behind it."""
-    word = ("PASSED", "FAILED", "ERROR")[report.exit_status]
+    word = EXIT_WORDS[report.exit_status]
     if not report.cases:
         return word, report.error
     parts = [f"{report.count('pass'):,} of {counted(len(report.cases), 'case')} passed"]
@@ -81,10 +87,10 @@ def verdict(report: Report) -> tuple[str, str]:
         "failed": report.count("fail"),
         "missing": report.count("missing"),
         "could not be judged": report.count("error"),
+        "bitwise equal": sum(case.bitwise_match for case in report.cases),
+        "equal in value": sum(case.value_match for case in report.cases),
+        "left out, not present": report.left_out,
     }
-    others["bitwise equal"] = sum(case.bitwise_match for case in report.cases)
-    others["equal in value"] = sum(case.value_match for case in report.cases)
-    others["left out, not present"] = report.left_out
     return word, ", ".join(parts + [f"{count:,} {what}" for what, count in others.items() if count])
 
 

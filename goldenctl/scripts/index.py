@@ -108,7 +108,8 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
         seen_libraries.update(reply["libraries"])
         reads = stamp_script_reads(path, folders, reply["reads"], started)
         variables = watching.digests(reply["variables"], pool.environment, path.parent)
-        imported.append(script := Script(path, reply["names"], reads, reply["libraries"], variables))
+        script = Script(path, reply["names"], reads, reply["libraries"], variables)
+        imported.append(script)
         return script
 
     scripts = crew.map(load, _scripts_in(folders))

@@ -62,7 +62,8 @@ class Pool:
         with self._lock:
             fitting = [worker for worker in self._idle if worker.libraries.issubset(libraries)]
             if fitting:
-                self._idle.remove(worker := max(fitting, key=lambda worker: len(worker.libraries)))
+                worker = max(fitting, key=lambda each: len(each.libraries))
+                self._idle.remove(worker)
                 return worker
         command = [sys.executable, "-c", _START, str(Path(__file__).parents[2])]
         pipe, environment = subprocess.PIPE, self.environment

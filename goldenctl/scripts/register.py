@@ -21,6 +21,10 @@ class GoldenRegInfo:
 REGISTRATIONS: list[tuple[str, str, GoldenRegInfo]] = []
 
 
+def last_registered(name: str) -> GoldenRegInfo | None:
+    return next((info for each, _, info in reversed(REGISTRATIONS) if each == name), None)
+
+
 class GoldenRegister:
     @classmethod
     def reg_golden_func(
@@ -33,9 +37,8 @@ class GoldenRegister:
             for name in [case_names] if isinstance(case_names, str) else case_names:
                 if not (isinstance(name, str) and isinstance(version, int) and isinstance(timeout, int | float | None)):
                     raise TypeError(f"cannot register {name!r} with version={version!r} and timeout={timeout!r}")
-                REGISTRATIONS.append(
-                    (names.case_name(name), frame.f_code.co_filename, GoldenRegInfo(func, version, timeout))
-                )
+                info = GoldenRegInfo(func, version, timeout)
+                REGISTRATIONS.append((names.case_name(name), frame.f_code.co_filename, info))
             return func
 
         return register
@@ -45,8 +48,7 @@ class GoldenRegister:
         name = case_name.replace("*", "").removesuffix("/")
         parent, _, last = name.rpartition("/")
         index = int(last) if parent and last.isdigit() else None
-        wanted = name if index is None else parent
-        return next((info for each, _, info in reversed(REGISTRATIONS) if each == wanted), None), index
+        return last_registered(name if index is None else parent), index
 
     @classmethod
     def get_golden_func_num(cls) -> int:

@@ -120,7 +120,7 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     _import(Path(request["script"]), request["folders"])
     reply: dict[str, Any] = {}
     if case:
-        info = next((info for name, _, info in reversed(register.REGISTRATIONS) if name == case["registered"]), None)
+        info = register.last_registered(case["registered"])
         index = {} if case["index"] is None else {"case_index": case["index"]}
         seeder.seed(case["seed"])
         if info is None:

@@ -121,6 +121,10 @@ def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> T
     return TensorSpec(name, shape, dtype, relative_path("bin_file", tensor["bin_file"]), c0, padded, layout)
 
 
+def _specs(tensors: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    return {name: _spec(name, tensor, details.get(name, {})) for name, tensor in tensors.items()}
+
+
 def _uniform(numbers: Mapping[str, Any]) -> Uniform:
     return Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
 
@@ -143,13 +147,8 @@ def read_config(folder: Path) -> Config | None:
     own = ours(document)
     try:
         require(document, "it is not a JSON object")
-        inputs, outputs = (
-            {
-                name: _spec(name, tensor, own.get(side, {}).get(name, {}))
-                for name, tensor in document.get(key, {}).items()
-            }
-            for key, side in (("inputs", "inputs"), ("golden_outputs", "outputs"))
-        )
+        inputs = _specs(document.get("inputs", {}), own.get("inputs", {}))
+        outputs = _specs(document.get("golden_outputs", {}), own.get("outputs", {}))
         return Config(
             str(document.get("name") or folder.name),
             inputs,

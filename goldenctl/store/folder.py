@@ -21,6 +21,7 @@ from goldenctl.tensors.buffers import file_checksum
 
 Origin = Literal["shipped", "catalog", "script"]
 INCOMPLETE = "it is incomplete"
+_PUBLISHED = ("key", "origin", "files", "reads", "children", "variables", "sources")  # of a marker's fields
 
 
 @dataclass
@@ -87,9 +88,7 @@ class CaseFolder:
         return marker
 
     def publish(self, marker: Marker) -> None:
-        own = {
-            key: getattr(marker, key) for key in ("key", "origin", "files", "reads", "children", "variables", "sources")
-        }
+        own = {key: getattr(marker, key) for key in _PUBLISHED}
         document = {"version": marker.version, "timestamp": marker.timestamp, "goldenctl": {"format": FORMAT, **own}}
         publish(self.path / MARKER, document)
 

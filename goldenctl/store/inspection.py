@@ -1,4 +1,4 @@
-"""Looking inside tensors: which a path holds, their statistics, and slices of them."""
+"""Looking inside tensors: their statistics, and slices of them."""
 
 import math
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from goldenctl.tensors.boxes import Box, Shape, runs
 from goldenctl.tensors.views import View
 
 _SHOWN = (6, 8)  # rows and columns, unless a slice is given
+_SHOWN_OF_VECTOR = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
     mean = spread = 0.0
     for box in runs(view.shape):
         values = view.values(box).ravel()
-        zeros, nans = (zeros + int(np.count_nonzero(values == 0)), nans + int(np.count_nonzero(np.isnan(values))))
+        zeros += int(np.count_nonzero(values == 0))
+        nans += int(np.count_nonzero(np.isnan(values)))
         finite = values[np.isfinite(values)]
         if finite.size:
             lows.append(finite.min().item())
@@ -49,20 +51,28 @@ def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
     return Statistics(name, tensor, file, low, high, centre, std, zeros, nans, view.size - count - nans)
 
 
+def _span(part: str, size: int) -> range:
+    """Empty if `part` is neither start:stop nor an index in range."""
+    try:
+        ends = [int(end) if end.strip() else None for end in part.split(":")]
+        if len(ends) == 2:
+            return range(size)[slice(*ends)]
+        place = range(size)[int(part)]
+    except (ValueError, IndexError):
+        return range(0)
+    return range(place, place + 1)
+
+
 def parse_slice(text: str | None, shape: Shape) -> Box:
     """`3, 0:4, -8:` as in NumPy, without steps. Axes that are left out show their first few elements."""
     parts = [part.strip() for part in text.strip("[] ").split(",")] if text else []
     if len(parts) > len(shape):
         raise GoldenctlError(f"--slice {text} has more axes than the shape {list(shape)}")
-    shown = [*[1] * len(shape), *_SHOWN][-len(shape) :] if len(shape) != 1 else [16]
+    shown = [_SHOWN_OF_VECTOR] if len(shape) == 1 else [1] * (len(shape) - 2) + list(_SHOWN)
     box = []
     for axis, size in enumerate(shape):
         part = parts[axis] if axis < len(parts) else f":{shown[axis]}"
-        try:
-            ends = [int(end) if end.strip() else None for end in part.split(":")]
-            span = range(size)[slice(*ends)] if len(ends) == 2 else range(place := range(size)[int(part)], place + 1)
-        except (ValueError, IndexError):
-            span = range(0)
+        span = _span(part, size)
         if not span:
             raise GoldenctlError(
                 f"--slice: {part!r} selects nothing on axis {axis}, of size {size}; write start:stop or an index"

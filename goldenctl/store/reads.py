@@ -24,7 +24,6 @@ def stamp_reads(folder: Path, reads: Iterable[str], started_ns: int) -> dict[str
 
 def changed_read(folder: Path, marker: Marker, environment: Mapping[str, str]) -> str | None:
     """Why the case is stale, if something that its code read has changed."""
-    changed = first_change(folder, marker.reads, marker) or watching.first_changed(
-        marker.variables, environment, folder
-    )
+    changed = first_change(folder, marker.reads, marker)
+    changed = changed or watching.first_changed(marker.variables, environment, folder)
     return changed and f"{changed} changed"

@@ -122,9 +122,8 @@ class Root:
         *parents, last = name.split("/")
         for part in parents:
             target.mkdir(exist_ok=True)
-            target = next(
-                path for path in numbered(target / part) if not os.path.lexists(path) or _is_real_folder(path)
-            )
+            usable = (path for path in numbered(target / part) if not os.path.lexists(path) or _is_real_folder(path))
+            target = next(usable)
         target.mkdir(exist_ok=True)
         target = next(path for path in numbered(target / last) if not os.path.lexists(path))
         os.rename(self.path / name, target)
