@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+_MOST_LISTED = 30
+_A_SLIP = 0.85  # A word this like a known one was mistyped. Any other may come from another library.
+
 
 class GoldenctlError(Exception):
     """The command cannot run as asked. The message names the cause."""
@@ -47,20 +50,20 @@ class Mistakes:
             raise MistakesError(self.messages)
 
 
-def did_you_mean(word: str, known: Iterable[str], count: int = 1) -> str:
+def did_you_mean(word: str, known: Iterable[str], count: int = 1, cutoff: float = 0.5) -> str:
     """A clause that offers the known words nearest to `word`, or nothing if none is near."""
     from difflib import get_close_matches
 
     by_lower = {name.lower(): name for name in known}
-    near = [by_lower[name] for name in get_close_matches(word.lower(), by_lower, count, cutoff=0.5)]
+    near = [by_lower[name] for name in get_close_matches(word.lower(), by_lower, count, cutoff)]
     return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
 def unknown(what: str, word: object, known: Iterable[str]) -> GoldenctlError:
     names = list(known)
     hint = did_you_mean(str(word), names)
-    if not hint and 0 < len(names) <= 30:
-        hint = f"; choose from {', '.join(names)}"
+    if 0 < len(names) <= _MOST_LISTED and not did_you_mean(str(word), names, cutoff=_A_SLIP):
+        hint += f"{' Or' if hint else ';'} choose from {', '.join(names)}"
     return GoldenctlError(f"unknown {what} {word!r}{hint}")
 
 

@@ -73,7 +73,12 @@ def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> 
     names = op.names_for(len(positional))
     require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
     given = dict(zip(names, positional, strict=False))
-    named = [name for name, value in keys.items() if is_array(value) or (name in names and name not in op.parameters)]
+
+    def is_input(name: str, value: Any) -> bool:
+        """A parameter may have an input's name, to say that the case has that input."""
+        return is_array(value) or (name in names and (name not in op.parameters or isinstance(value, list | tuple)))
+
+    named = [name for name, value in keys.items() if is_input(name, value)]
     given |= {name: keys.pop(name) for name in named}
     return {
         name: each if type(each) in (int, float) else from_array(each)

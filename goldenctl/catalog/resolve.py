@@ -30,6 +30,8 @@ def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType 
     for key, parameter in op.parameters.items():
         with mistakes.noted():
             require(key in table or parameter.default is not REQUIRED, f"{key} is missing")
+            is_data = key in op.input_names and parameter.kind is bool and isinstance(table.get(key), list | tuple)
+            require(not is_data, f"{key} must be true or false; give its shape or values under inputs.{key}")
             parameters[key] = checked(key, table[key], parameter.kind) if key in table else parameter.default
     with mistakes.noted():
         dtype = checked("dtype", table.get("dtype", op.default_dtype), DType)

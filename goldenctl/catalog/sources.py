@@ -126,6 +126,8 @@ def _exponents(key: str, given: Any, dtype: DType) -> tuple[int, int]:
 def _whole_range(key: str, given: Any, dtype: DType) -> tuple[int, int]:
     low, high = _range(key, "integers", given, dtype)
     require(max(-low, high) < 2**62, f"{key} must lie within ±2^62")
+    is_exact = not dtype.is_float or max(-low, high) <= 2 ** (dtype.fraction + 1)
+    require(is_exact, f"{key}: {dtype} does not hold every whole number from {low} to {high}")
     return low, high
 
 

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+import numpy as np
+
 from goldenctl.graph.gradients import differentiated
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.places import Place
+from goldenctl.rules import PRIMITIVES
 
 Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.
 ELEMENTS = "<elements>"  # In words that are a whole sentence, this stands for the elements that the edit explains.
@@ -19,6 +22,16 @@ class Odds(IntEnum):
     USUAL = 0
     UNUSUAL = 1
     VAGUE = 2  # It could stand at many steps, as a factor can.
+
+
+def _is_consistent(old: Node, rebuilt: Node, new: Node) -> bool:
+    """An edit may change a step's shape. A reader must then be made anew, or broadcast its operands."""
+    pairs = zip(old.args, rebuilt.args, strict=True)
+    reshaped = [now for was, now in pairs if now.shape != was.shape]
+    if not reshaped or new.op != old.op or new.shape != old.shape:
+        return True
+    broadcasts = PRIMITIVES[new.op].kind == "map" or new.op == "broadcast"
+    return broadcasts and np.broadcast_shapes(new.shape, *(arg.shape for arg in reshaped)) == new.shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +46,6 @@ class Edit:
     fitted: int = 0  # how many numbers in it were read off the dump
     advice: str = ""  # a parameter of the case that makes this very edit
     is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
-    may_reshape: bool = False  # whether it changes the shapes of steps on purpose, and sees to their readers
 
     def applied(self, nodes: Sequence[Node]) -> dict[Node, Node]:
         """`nodes` is a whole graph, operands first. Gives the new version of each node that differs."""
@@ -52,8 +64,8 @@ class Edit:
                 continue
             rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
             new[node] = self.changes[node](rebuilt) if node in self.changes else rebuilt
-            if new[node].shape != node.shape and not self.may_reshape:
-                raise ValueError("this edit does not keep the step's shape")
+            if not _is_consistent(node, rebuilt, new[node]):
+                raise ValueError("this edit gives a step an operand of a shape that it cannot take")
         return new
 
 

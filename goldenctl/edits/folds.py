@@ -68,7 +68,7 @@ def _other_axes(site: Site) -> Iterator[Edit]:
             is_of_softmax = any(is_softmax(reader) for fold in folds for reader in outline.readers[fold])
             text = f"the {'softmax' if is_of_softmax and len(folds) > 1 else _NAMES[node.op]} is taken {words}"
             if axes != own:
-                yield site.edit(text, _along(outline, folds, axes), may_reshape=True)
+                yield site.edit(text, _along(outline, folds, axes))
             if axes != own and _over(axes, node).size == node.size:
                 yield site.edit(text, dict.fromkeys(folds, partial(_in_its_place, axes)))
 
@@ -83,7 +83,7 @@ def reductions(site: Site) -> Iterator[Edit]:
     if node.dtype.is_float and node.op != "prod":
         yield site.edit(f"it takes the mean of {terms}, not the {name}", lambda n: _averaged(with_op("sum")(n)))
     skipped = _along(site.outline, list(site.nodes), ())
-    yield site.edit(f"the {name} of {terms} is skipped", skipped, Odds.UNUSUAL, may_reshape=True)
+    yield site.edit(f"the {name} of {terms} is skipped", skipped, Odds.UNUSUAL)
     yield from _other_axes(site)
 
 

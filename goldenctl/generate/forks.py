@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, TypeVar
 
@@ -17,6 +18,11 @@ def _serve(work: Callable[[Item], Result], items: Sequence[Item], answers: Conne
             answers.send(work(item))
     finally:
         os._exit(0)
+
+
+def _reap(child: int) -> None:
+    with suppress(ChildProcessError):  # The system does it, if whoever started us ignores SIGCHLD.
+        os.waitpid(child, 0)
 
 
 def in_forks(work: Callable[[Item], Result], shares: Sequence[Sequence[Item]]) -> Generator[Result, None, None]:
@@ -41,10 +47,11 @@ def in_forks(work: Callable[[Item], Result], shares: Sequence[Sequence[Item]]) -
                 try:
                     yield ready.recv()
                 except (EOFError, OSError):
-                    os.waitpid(children.pop(ready), 0)
+                    _reap(children.pop(ready))
     finally:
         for reader, child in children.items():
             reader.close()
-            os.kill(child, signal.SIGINT)
+            with suppress(ProcessLookupError):
+                os.kill(child, signal.SIGINT)
         for child in children.values():
-            os.waitpid(child, 0)
+            _reap(child)

@@ -26,7 +26,8 @@ def as_toml(case: Case) -> str:
     table = _plain({**case.table, "op": case.op.name, "regime": case.regime})
     for name, given in case.inputs.items():
         if given.source.kind == "file":
-            table["inputs"][name]["file"] = os.path.abspath(given.source.args[0])
+            side = "extra_inputs" if name in table.get("extra_inputs", {}) else "inputs"
+            table[side][name]["file"] = os.path.abspath(given.source.args[0])
     top: dict[str, Any] = {"seed": case.seed}
     if not case.op.family:
         dependencies = case.op.dependencies

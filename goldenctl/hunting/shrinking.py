@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.catalog.case import Case
-from goldenctl.catalog.sources import MIXED, ORDINARY, REGIME_NAMES
+from goldenctl.catalog.sources import MIXED, ORDINARY, REGIME_NAMES, Source
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.derive import in_memory
 from goldenctl.generate.making import draw_inputs
@@ -38,6 +38,10 @@ def _differing(case: Case, ordinary: Case, crew: Crew) -> dict[Element, float]:
         for place, value in zip(places.tolist(), values[places].tolist(), strict=True):
             found[name, place] = value
     return found
+
+
+def _may_be_one(source: Source) -> bool:
+    return source.kind == "normal" or source.args[0] <= 1 <= source.args[1]
 
 
 class Shrinker:
@@ -123,5 +127,5 @@ class Shrinker:
             return
         for name, given in self.case.inputs.items():
             is_random = given.source.is_default and given.source.kind in ("uniform", "normal", "integers")
-            if is_random and (self.case.op.family or given.source.args[0] <= 1 <= given.source.args[1]):
+            if is_random and (self.case.op.family or _may_be_one(given.source)):
                 self._take_keys(self.case, inputs={name: {"fill": 1}})

@@ -18,6 +18,7 @@ from goldenctl.tensors.dtypes import BOOL, FLOAT32, INT32, INT64
 
 Window = tuple[int, ...] | None
 CacheLayout = Literal["bnbsh", "bnnbsd"]
+_NO_LIMIT = 1 << 40  # wider than any window, and safe to add to a place
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,11 @@ class _Band:
     def of(cls, causal: bool, window: Window) -> "_Band":
         is_valid = window is None or len(window) == 1 or (len(window) == 2 and sum(window) >= 0)
         require(is_valid, "window must be a number of earlier keys, or [earlier, later] with a sum of 0 or more")
-        before, after = (*(window or ()), None, None)[:2]
+        require(
+            -1 not in (window or ()),
+            "window: -1 means no limit in some libraries and an offset in others; for no limit, write a large number",
+        )
+        before, after = (*(min(each, _NO_LIMIT) for each in window or ()), None, None)[:2]
         return cls(before, min(after or 0, 0) if causal else after)
 
     def conditions(self, keys: Any, places: Any) -> list[Any]:
@@ -41,8 +46,9 @@ class _Band:
 
 def _may_not_be_finite(q: Any, k: Any) -> Any:
     """Of each row's scores. Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score."""
-    of_q, of_k = (np.abs(x).max(axes, keepdims=True).astype("float64") for x, axes in ((q, -1), (k, (-2, -1))))
-    return ~(of_q * of_k < max(FLOAT32.max, q.format.max) / q.shape[-1])
+    largest_keys = np.abs(k).max(-2, keepdims=True).astype("float64")
+    largest_score = (np.abs(q).astype("float64") * largest_keys).sum(-1, keepdims=True)
+    return ~(largest_score < max(FLOAT32.max, q.format.max))
 
 
 def _attend(
@@ -240,7 +246,7 @@ def paged_attention(
             k, v = (np.zeros_like(cache[:1]) for cache in caches)
         # What lies past the length is not used, even where it is NaN.
         keys, places = np.arange(k.shape[2], like=q), np.arange(q_len, like=q)[:, None] + (length - q_len)
-        k, v = (np.where(keys[:, None] < length, each, 0) for each in (k, v))
+        k, v = (np.where(keys[:, None] < kv_lengths[row], each, 0) for each in (k, v))
         visible = reduce(np.logical_and, [keys < length, *_Band.of(causal, window).conditions(keys, places)])
         results.append(_attend(q[row : row + 1], k, v, scale, visible, has_key=visible.any(-1, keepdims=True)))
     out, log_sum = (np.concatenate(parts) for parts in zip(*results, strict=True))

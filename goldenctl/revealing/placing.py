@@ -1,11 +1,12 @@
 """Which regimes suit an input's place in the graph, and which of its lines take them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.sources import MIXED, RANGES, default_source
 from goldenctl.evaluation.derive import Formula
-from goldenctl.evaluation.patterns import MOVES
+from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.evaluation.walk import demanded_boxes
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.revealing.probes import Domain, Lines, Probe, Probed
@@ -86,7 +87,9 @@ def _in_order(view: Probed, near: set[str], bends: set[str]) -> list[str]:
         one_sign = "positive" if "min" in near else "negative"
         first = ("zeros", "ties") if "absolute" in near else (one_sign, "ties", "zeros")
     elif "subtract" in near and near & {"sum", "max"}:
-        first = ("offset", "outliers")
+        first = ("offset", "outliers", "tiny") if "sqrt" in bends else ("offset", "outliers")
+    elif {"multiply", "sum"} <= near and "sqrt" in bends:  # A norm's epsilon shows only on a tiny row.
+        first = ("outliers", "tiny")
     rest = list(_FOR_LINES)
     for name in first:
         rest.remove(name)
@@ -130,12 +133,23 @@ def _lines(x: Node, spanned: set[int], has_folds: bool) -> tuple[Lines, bool]:
     return lines, False
 
 
+def _addends(nodes: Sequence[Node], x: Node) -> set[str]:
+    """The other inputs of its shape that an input is added to, as a residual is before a norm."""
+    found = set()
+    for node in nodes:
+        operands = [behind(arg, ("retype", "narrow")) for arg in node.args] if node.op in ("add", "subtract") else []
+        if x in operands:
+            found |= {each["name"] for each in operands if each.op == "input" and each.shape == x.shape}
+    return found - {x["name"]}
+
+
 def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]:
     """Gives the views their probes. Returns the inputs in which a probe may reach all of a result."""
     results = [node for node in formula.results.values() if node.size]
     nodes, spanned, largest = ancestors(results), _spanned(results), max((node.size for node in results), default=0)
     by_name = {node["name"]: node for node in nodes if node.op == "input" and node.size}
     far_reaching, taken, is_first = set(), 0, True
+    shared: dict[str, list[Probe]] = {}  # A sum is small, or of one sign, only if all its terms are.
     for name, view in views.items():
         x = by_name.get(name)
         domain = _domain(case, name) if x else None
@@ -149,9 +163,11 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
         view.domain, view.narrower = domain, _narrower(view.dtype, formula)
         # Weights and gains stay ordinary. Integer ones do not, since the ends of two ranges must meet in a product.
         is_peer = view.lines.length == 1 and x.size >= largest
-        if not (is_first or is_peer) and (x.dtype.is_float or is_far_reaching):
+        if not (is_first or is_peer or name in shared) and (x.dtype.is_float or is_far_reaching):
             continue
-        if case.regime != MIXED:
+        if name in shared:
+            view.probes = [replace(probe) for probe in shared[name] if _suits(probe.regime, view)]
+        elif case.regime != MIXED:
             is_wanted = (is_first or not x.dtype.is_float) and (case.regime != "masked" or {"max", "exp"} <= bends)
             view.probes = [Probe(case.regime, None)] if is_wanted and _suits(case.regime, view) else []
         elif view.lines.length <= _LONGEST_LINE and not (is_far_reaching and view.lines.count > largest):
@@ -159,6 +175,9 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
             view.probes = list(_mixture(view, _in_order(view, near, bends), share, taken if is_peer else 0))
         if is_far_reaching and view.probes:
             far_reaching.add(name)
+        if is_first and x.dtype.is_float and view.lines.length > 1:
+            mild = [probe for probe in view.probes if not REGIMES[probe.regime].is_harsh]
+            shared = dict.fromkeys(_addends(nodes, x), mild)
         taken += len(view.probes)
         if x.dtype.is_float or view.probes:
             is_first = False

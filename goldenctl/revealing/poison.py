@@ -1,14 +1,14 @@
 """NaN in the elements that a formula never reads, such as the pages past a length, so that a kernel cannot use them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.evaluation.run import Wanted, run
-from goldenctl.graph import moves
-from goldenctl.graph.leaves import iota
+from goldenctl.graph import moves, steps
+from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node, ancestors, make
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import Estimate, Machine
@@ -19,6 +19,7 @@ from goldenctl.tensors.views import View
 
 _MOST_ELEMENTS = 1 << 28  # One byte is held for each.
 _SAME_PLACES = ("retype", "narrow", "cast", "may_round")
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def _takes_all(gather: Node) -> bool:
@@ -28,8 +29,19 @@ def _takes_all(gather: Node) -> bool:
     return is_for_every_line and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
 
 
+def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:
+    """Whether a `where` drops elements by the values of integer inputs. A kernel may apply any other mask by arithmetic."""
+    if node.op != "where" or sum(arg in places for arg in node.args[1:]) != 1:
+        return False
+    inputs = [each for each in ancestors(node.args[:1]) if each.op == "input"]
+    is_compared = behind(node.args[0], (*VIEWS, "logical_not", "invert")).op in _ORDERS
+    return is_compared and bool(inputs) and all(each.dtype.kind == "int" for each in inputs)
+
+
 def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
-    """For each part of `x` that a step computes with, its flat places. None if they are surely all of it."""
+    """For each part of `x` that a step computes with, its flat places, or `x.size` for none.
+
+    None if they are surely all of it."""
     nodes = ancestors(results)
     places = {x: moves.reshape(iota(x.size, is_lazy=True), x.shape)}
     ends: dict[Node, None] = {}
@@ -40,10 +52,15 @@ def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
         if is_moved:
             args = places[node.args[0]], *node.args[1:]
             places[node] = args[0] if node.op in _SAME_PLACES else make(node.op, args, node.shape, INT64, **node.params)
+        elif _is_past_a_length(node, places):
+            nowhere = moves.broadcast(constant(x.size, INT64), node.shape)
+            places[node] = steps.where(node.args[0], *(places.get(arg, nowhere) for arg in node.args[1:]))
         else:
             ends |= dict.fromkeys(arg for arg in node.args if arg in places)
     ends |= dict.fromkeys(node for node in results if node in places)
-    picking = [node for node in places if node.op == "slice" or (node.op == "gather" and not _takes_all(node))]
+    picking = [
+        node for node in places if node.op in ("slice", "where") or (node.op == "gather" and not _takes_all(node))
+    ]
     is_whole = any(set(picking).isdisjoint(ancestors([end])) for end in ends)
     are_parts = all(node.op == "slice" for node in picking) and len({node.args[0] for node in picking}) == 1
     if is_whole or (are_parts and sum(node.size for node in picking) == x.size):
@@ -52,13 +69,13 @@ def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
 
 
 def _unread(parts: Sequence[Node], size: int, crew: Crew) -> Array:
-    is_unread = np.ones(size, bool)
+    is_unread = np.ones(size + 1, bool)
 
     def mark(_: Box, found: list[Estimate], __: object) -> None:
         is_unread[found[0].value.ravel()] = False
 
     run([Wanted([part], mark) for part in parts], Machine(), crew)
-    return is_unread
+    return is_unread[:size]
 
 
 def poison(results: Sequence[Node], x: Node, view: View, crew: Crew) -> None:

@@ -61,8 +61,10 @@ def _offset(block: Block, by: float) -> Array:
 
 
 def _one_sign(sign: int, block: Block) -> Array:
+    """In every other line, the last float is the nearest to zero. A kernel that drops its tail then misses the extreme."""
     gap = block.scale / 16 if block.dtype.is_float else 1
-    return sign * np.minimum(np.abs(block.values) + gap, block.scale)
+    is_nearest = (block.place == block.length - 1) & (block.turn % 2 == 0) & block.dtype.is_float
+    return sign * np.where(is_nearest, gap / 2, np.minimum(np.abs(block.values) + gap, block.scale))
 
 
 def _ties(block: Block, _: float) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,8 @@ _ONE_SIGN = 1 / 4  # v² / (K rss²) is 0.56 for products of uniform positive nu
 
 
 def _terms(node: Node, box: Box) -> slice:
-    return node["band"].terms(box[-2]) if "band" in node.params else slice(0, node.args[0].shape[-1])
+    band = node.params.get("band")
+    return band.terms(box[-2]) if band else slice(0, node.args[0].shape[-1])
 
 
 def _depth(task: Task) -> int:
@@ -246,6 +247,8 @@ def _float_product(task: Task) -> Estimate:
     depth, (sums, peak) = _depth(task), _summed(task)
     value = np.add(sums.of["value"], 0.0, out=sums.of["value"])
     if not np.isfinite(value).all():
+        if task.node.params.get("band") and np.isinf(value).any():  # A hidden term may turn it into NaN.
+            return _float_product(replace(task, node=task.node.rebuilt(task.node.args, band=None)))
         sums, peak = _summed(task, finite_only=True)
     of = sums.of
     of_shares = of["of shares"] * np.square(of["weighted"] / depth) if "of shares" in of else None

@@ -87,6 +87,8 @@ def _order(x: Estimate, node: Node) -> _Order:
     if rows.variance is not None:
         ends = [_keys(end, node) for end in rows.ends()]
         best, worst = np.minimum(*ends), np.maximum(*ends)
+        if (may_be_anything := np.isnan(rows.variance)).any():  # even a value that is infinite here
+            best[may_be_anything], worst[may_be_anything] = _INT64.min, _INT64.max
     last_place = worst.min(-1) if count == 1 else np.partition(worst, count - 1)[:, count - 1]
     near = _true_ones(best <= last_place[:, None])
     candidates = np.take_along_axis(near, np.argsort(np.take_along_axis(keys, near, -1), kind="stable"), -1)

@@ -168,7 +168,7 @@ def underflow(result: Estimate, dtype: DType, flushes: bool = False) -> Array | 
         return np.minimum(result.square, (dtype.smallest / 2) ** 2) / 3
     if dtype.bits == 64:
         return (result.value != 0) * _TINIEST
-    return np.minimum(result.square, dtype.smallest_normal**2) * of_bias(1.0)
+    return np.minimum(result.square, dtype.smallest_normal**2) * of_bias(1.0) + (result.value != 0) * _TINIEST
 
 
 def _own_sum(task: Task, result: Estimate, a: Estimate, b: Estimate) -> Array:

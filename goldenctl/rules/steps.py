@@ -62,7 +62,10 @@ def _sign(task: Task) -> Estimate:
 
 def _signbit(task: Task) -> Estimate:
     x = task.operand()
-    return estimate(np.signbit(x.value), None if x.variance is None else odds(x.value, x.variance))
+    if x.variance is None:
+        return estimate(np.signbit(x.value))
+    is_nan = np.isnan(x.value)  # The sign of a computed NaN differs between CPUs and between compilers.
+    return estimate(np.signbit(x.value) & ~is_nan, np.where(is_nan, _EVEN_ODDS, odds(x.value, x.variance)))
 
 
 def _kink(function: np.ufunc, task: Task) -> Estimate:

@@ -88,7 +88,7 @@ def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, ma
     usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
     relative = usual if rtol is None else rtol
     # A share that stands for a whole count must not lose an element to the rounding of the product.
-    forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.golden.size * (1 + 2.0**-50))
+    forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.size * (1 + 2.0**-50))
     knobs = [
         Knob("atol", lambda pair: pair.float_error() - relative * pair.magnitude(), lambda _: forgiven),
         Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),
@@ -101,7 +101,7 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
     """PyPTO's resultCmp, which works in float32."""
     if subject.basis == "ranks":
         return auto(subject)
-    size = np.float32(subject.golden.size)
+    size = np.float32(subject.size)
     precision: Any = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
 
     def need(pair: Pair) -> Array:
@@ -141,7 +141,7 @@ def _limits(subject: Subject, standard: str) -> _Limits:
 
 
 def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Rule:
-    forgiven = subject.golden.size // 100
+    forgiven = subject.size // 100
 
     def objection(totals: Totals) -> str | None:
         if totals.max_error > cap(totals):
@@ -186,7 +186,7 @@ def mere(subject: Subject) -> Rule:
         return pair.error / (pair.magnitude() + _MERE_GUARD)
 
     def objection(totals: Totals) -> str | None:
-        mean = totals.counted / totals.size
+        mean = totals.counted / max(subject.size, 1)
         return None if mean < threshold else f"the mean relative error, {mean:.6g}, is not below {threshold:.6g}"
 
     return Rule(
@@ -196,6 +196,12 @@ def mere(subject: Subject) -> Rule:
         measure=lambda pair: relative(pair) / math.nextafter(most, 0),
         counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
-        knobs=[Knob("T", lambda pair: relative(pair) / _MERE_MOST, floor=lambda totals: totals.counted / totals.size)],
+        knobs=[
+            Knob(
+                "T",
+                lambda pair: relative(pair) / _MERE_MOST,
+                floor=lambda totals: totals.counted / max(subject.size, 1),
+            )
+        ],
         is_published=True,
     )

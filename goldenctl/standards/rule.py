@@ -29,6 +29,11 @@ class Subject:
     def basis(self) -> Basis:
         return self.verdict.basis
 
+    @property
+    def size(self) -> int:
+        """Ignored elements always match, and must not add to the share that a standard forgives."""
+        return self.golden.size - self.verdict.ignored
+
 
 @dataclass(frozen=True)
 class Totals:

@@ -13,6 +13,7 @@ from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
 
 _NEARLY = 16  # between two words: four stored steps of the reach, which are at most 6% of it
+_FURTHER_STEPS = 3  # the low bits of a word
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,20 @@ class Uniform:
         return reach if self.steps == 1 else reach * (self.steps or self.share)
 
     def words(self, golden: Array, dtype: DType) -> Array:
-        words = allowance.words_of(self.reach(golden, dtype), dtype)
-        # The golden does not tell on which side the exact value lay, so a share has the further step on both.
-        return words if self.steps else allowance.with_steps(words, golden != 0, golden != 0)
+        reach = self.reach(golden, dtype)
+        words = allowance.words_of(reach, dtype)
+        if self.steps:
+            return words
+        # The golden does not tell on which side the exact value lay, so the reach is rounded to the nearest step.
+        steps = reach / spacing(golden, dtype)
+        rounds_up = np.rint(steps) > steps
+        return allowance.with_steps(words, rounds_up, rounds_up)
 
     def in_place_of(self, words: Array, golden: Array, dtype: DType) -> tuple[Array, Array]:
         """Its own words wherever they serve for those given, and where that is."""
         own = self.words(golden, dtype)
-        serves = own == words if self.steps else (own >= words) & (own - words < _NEARLY)
+        widest = own | _FURTHER_STEPS
+        serves = own == words if self.steps else (widest >= words) & (widest - words < _NEARLY)
         return np.where(serves, own, words), serves
 
 

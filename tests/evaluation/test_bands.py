@@ -49,6 +49,7 @@ def test_the_verdict_is_that_of_the_whole_matrix(cuts, monkeypatch, mask, dtype)
 def test_a_hidden_value_that_is_not_finite_still_spoils_its_column(cuts):
     (q, k, v), visible = inputs(), torch.from_numpy(MASKS["causal"])
     v[0, -1, 3], v[1, -2, 5] = torch.nan, torch.inf
+    v[0, 1, 7], v[0, -1, 7] = torch.inf, torch.inf
     golden = goldenctl.reference(attention, q, k, v, visible).golden
     assert cuts
     expected = attention(q.double(), k.double(), v.double(), visible).float().numpy()

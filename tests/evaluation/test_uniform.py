@@ -50,7 +50,7 @@ def test_one_odd_element_brings_the_whole_file_back(project):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_number_is_never_narrower_and_at_most_a_step_wider(monkeypatch, dtype):
+def test_the_number_is_within_a_step_of_the_file_and_no_wider_on_average(monkeypatch, dtype):
     arrays = np.random.default_rng(0).uniform(0.5, 4, (3, 50, 40)).astype(TYPES[dtype])
     short = goldenctl.reference(lambda x, y, z: x * y / z, *arrays)
     monkeypatch.setattr(outputs, "uniform_for", lambda *_: None)
@@ -61,6 +61,7 @@ def test_the_number_is_never_narrower_and_at_most_a_step_wider(monkeypatch, dtyp
     def wrong(steps, reference):
         return verdict(stepped(long.golden, steps), reference, explain=False).mismatches
 
-    for steps in range(1, 12):
-        assert wrong(steps - 2 if steps > 2 else 0, long) <= wrong(steps, short) <= wrong(steps, long)
-    assert wrong(11, short) == 2000
+    of_short, of_long = ([wrong(steps, each) for steps in range(13)] for each in (short, long))
+    assert all(of_long[steps - 1] <= of_short[steps] <= of_long[steps + 1] for steps in range(1, 12))
+    assert sum(of_short) == pytest.approx(sum(of_long), rel=0.02)
+    assert of_short[-1] == 2000

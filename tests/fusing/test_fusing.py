@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+import goldenctl
 from goldenctl.fusing import Fused, FusedScans, fused, loops
 from goldenctl.fusing.program import Program
 
@@ -189,3 +190,13 @@ def test_gen_writes_the_same_bytes_with_loops(project, request, dtype):
         assert json.loads((other / "config.json").read_text()) == json.loads(config.read_text())
         for file in (*config.parent.glob("*.bin"), *config.parent.glob("*.allow")):
             assert (other / file.name).read_bytes() == file.read_bytes(), file
+
+
+def test_the_sign_of_a_computed_nan_reaches_no_golden(request):
+    def formula(x, y):
+        return np.copysign(y, -np.sqrt(x) + y)
+
+    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 20, 40)).astype(np.float32)
+    plain = goldenctl.reference(formula, x, y).golden
+    request.getfixturevalue("loops_run")
+    assert goldenctl.reference(formula, x, y).golden.tobytes() == plain.tobytes()

@@ -154,9 +154,14 @@ def test_a_sum_of_ignored_elements_cannot_be_judged():
 def test_pages_past_a_length_hold_poison(project):
     case = case_of(project, "paged_attention", PAGED)
     table, lengths = case.inputs["block_table"], case.inputs["kv_lengths"]
-    used = {page for pages, length in zip(table.tolist(), lengths, strict=True) for page in pages[: -(-length // 4)]}
+    is_used = np.zeros((22, 4), bool)
+    for pages, length in zip(table, lengths, strict=True):
+        for key in range(length):
+            is_used[pages[key // 4], key % 4] = True
     assert len(set(table.ravel())) == table.size
-    assert [bool(np.isnan(page).any()) for page in case.inputs["v_cache"]] == [page not in used for page in range(22)]
+    is_nan = np.isnan(case.inputs["v_cache"])
+    assert is_nan[~is_used].all()
+    assert not is_nan[is_used].any()
 
 
 def test_a_sequence_may_be_empty():
@@ -180,3 +185,35 @@ def test_a_sequence_may_be_empty():
 def test_mistakes_are_named(project, op, keys, words):
     with pytest.raises(GoldenctlError, match=words):
         case_of(project, op, keys)
+
+
+def test_either_of_two_tied_groups_may_be_chosen():
+    x = np.float32([[3, 0, 3, 1, -1, -2]] * 2 + [[3, 0, 2, 1, -1, -2]] * 6)
+    reference = goldenctl.reference("moe_gating", x, k=2, groups=3, k_groups=1)
+    weights, indices = (each.copy() for each in reference.outputs.values())
+    indices[:2] = [[0, 1], [2, 3]]
+    assert goldenctl.judge((weights, indices), reference)
+    indices[2] = [2, 3]
+    assert not goldenctl.judge((weights, indices), reference)
+
+
+@pytest.mark.parametrize("gap", [120, 500, 740])
+def test_scores_that_underflow_float32_tie(gap):
+    x = np.float32([[0, 0, 8000, 8000 - gap]])
+    assert goldenctl.judge((np.float32([[1, 0]]), np.int32([[2, 0]])), goldenctl.reference("moe_gating", x, k=2))
+
+
+def test_a_window_may_have_no_limit_on_one_side():
+    q, k, v = np.random.default_rng(0).uniform(-1, 1, (3, 1, 1, 16, 8)).astype(np.float32)
+    huge, wide = (goldenctl.reference("attention", q, k, v, window=(4, later)) for later in (2**63 - 1, 16))
+    np.testing.assert_array_equal(huge.golden, wide.golden)
+    with pytest.raises(goldenctl.GoldenctlError, match="no limit"):
+        goldenctl.reference("attention", q, k, v, window=(4, -1))
+
+
+@pytest.mark.parametrize("standard", ["pypto", "mixed", "mere"])
+def test_ignored_rows_add_nothing_to_what_a_standard_forgives(standard):
+    x, weight = np.ones((4096, 8), np.float32), np.ones((1, 8, 4), np.float32)
+    reference = goldenctl.reference("grouped_matmul", x, weight, np.array([2]))
+    assert goldenctl.judge(reference.golden, reference, standard=standard)
+    assert not goldenctl.judge(reference.golden + np.float32(0.009), reference, standard=standard)

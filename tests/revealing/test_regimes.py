@@ -149,3 +149,26 @@ def test_rows_with_no_key_are_zeros():
         assert not goldenctl.judge(
             np.where(np.arange(6)[:, None] < 4, stray, reference.golden).astype(np.float32), reference
         )
+
+
+def test_the_tail_of_a_last_page_is_poisoned(project):
+    case = project.case('op = "paged_attention", batch = 3, heads = 2, head_dim = 8, kv_len = 40, block_size = 16')
+    table, values = case.inputs["block_table"], case.inputs["v_cache"]
+    for row, length in enumerate(case.inputs["kv_lengths"]):
+        is_nan = np.isnan(values[table[row]]).reshape(48, -1)
+        np.testing.assert_array_equal(is_nan.all(1), np.arange(48) >= length)
+        assert not is_nan[:length].any()
+    assert np.isfinite(case.outputs["out"]).all()
+
+
+@pytest.mark.parametrize("op", ["rms_norm", "add_rms_norm", "layer_norm"])
+def test_a_small_norm_has_a_row_on_which_its_epsilon_shows(project, op):
+    inputs = project.case(f'op = "{op}", dtype = "bfloat16", shape = [16, 256]').inputs
+    rows = sum(x.astype(float) for x in inputs.values() if x.ndim == 2)
+    mean_squares = np.square(rows).mean(-1)
+    assert ((mean_squares > 0) & (mean_squares < 1e-5)).any()
+
+
+def test_some_row_has_its_maximum_in_the_last_column(project):
+    x = project.case('op = "reduce_max", axis = -1, shape = [8, 1025]').inputs["x"]
+    assert 1024 in x.argmax(-1)

@@ -78,7 +78,7 @@ def _says_little(failure: Mismatches, kind: str) -> bool:
     """Nearly any edit can give NaN, or one constant. Such a dump confirms only the edits that are about those."""
     survey = failure.survey
     if kind == "nonfinite":
-        return survey.nonfinite > _NEARLY_ALL * survey.count or bool(values.poisoned_inputs(failure))
+        return survey.nonfinite > _NEARLY_ALL * survey.count
     return kind == "unwritten" or (kind == "saturated" and survey.count > _NEARLY_ALL * survey.size)
 
 
@@ -86,7 +86,9 @@ def _by_the_formula(
     failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
 ) -> tuple[list[Finding], Edit | None]:
     kind = pattern[0].kind if pattern else ""
-    cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS)
+    cause, is_cut_short = None, False
+    if not (kind == "nonfinite" and values.poisoned_inputs(failure)):  # The pattern has the cause of that.
+        cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS)
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
     shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)
     of_values = [Finding("range", shared)] if shared else []

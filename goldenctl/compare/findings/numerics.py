@@ -112,7 +112,7 @@ def _longest_sum(failure: Mismatches) -> int | None:
 
 
 def _has_narrow_inputs(failure: Mismatches) -> bool:
-    """No kernel sums float32 data in 16 bits, though any noise may pass if it did."""
+    """No kernel adds float32 data term by term in 16 bits, though most noise would pass if it did."""
     nodes = ancestors([failure.formula.tensor(failure.target.spec.name)]) if failure.formula else []
     return any(node.op == "input" and node.dtype.bits <= 16 for node in nodes)
 
@@ -129,9 +129,9 @@ def _by_a_narrow_format(failure: Mismatches) -> str | None:
         if not (least <= relative / narrow.roundoff <= most and is_likely):
             continue
         keys = {"result": [], "accumulator": ["accumulate"], "intermediate": ["compute", "accumulate"]}[role]
-        if not is_shown and not _has_narrow_inputs(failure):
-            keys = [key for key in keys if key != "accumulate"]
         key = declaration(failure, narrow, keys)
+        if key == f'accumulate = "{narrow}"' and not (is_shown or _has_narrow_inputs(failure)):
+            continue
         if not key and role == "accumulator" and dtype is BFLOAT16 and (key := declaration(failure, dtype)):
             narrow = dtype
         what = (
