@@ -101,7 +101,9 @@ def layout(evidence: Evidence) -> str | None:
     spec = evidence.target.spec
     if len(spec.shape) < 2:
         return None
-    for c0 in dict.fromkeys((None, default_c0(evidence.dump.dtype), NZ_ROWS, 8, 32, 64, 4)):
+    # One column of fractals is only a padded matrix, which is likelier than an unusual c0.
+    unusual = [c0 for c0 in (NZ_ROWS, 8, 32, 64, 4) if c0 < spec.shape[-1]]
+    for c0 in dict.fromkeys((None, default_c0(evidence.dump.dtype), *unusual)):
         other = replace(spec, c0=c0)
         elements = _elements(evidence, other.stored_size(spec.shape))
         if c0 != spec.c0 and elements and evidence.fits(other.arrange(elements, spec.shape)):
