@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import xxhash
@@ -32,8 +32,12 @@ def _translate(pattern: str) -> str:
     return fnmatch.translate(pattern.replace("[", "[[]"))
 
 
+def _matcher(pattern: str) -> Callable[[str], object]:
+    return re.compile(_translate(pattern)).match
+
+
 def matches(pattern: str, name: str) -> bool:
-    return re.match(_translate(pattern), _normal(name)) is not None
+    return _matcher(pattern)(_normal(name)) is not None
 
 
 class Patterns:
@@ -60,7 +64,7 @@ class Patterns:
         start = _literal_start(glob)
         starts = (_literal_start(pattern) for pattern in self.all if not is_literal(pattern))
         overlaps = any(start.startswith(other) or other.startswith(start) for other in starts)
-        return overlaps or any(matches(glob, name) for name in self._names)
+        return overlaps or any(map(_matcher(glob), self._names))
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ class Filter:
             pattern
             for pattern in self.wanted
             if pattern.removesuffix("/") not in forms
-            and (is_literal(pattern) or not any(map(re.compile(_translate(pattern)).match, forms)))
+            and (is_literal(pattern) or not any(map(_matcher(pattern), forms)))
         ]
 
 
