@@ -33,6 +33,10 @@ def _count_into(counts: Array, bins: Array) -> None:
     counts[low : low + found.size] += found
 
 
+def _spread(places: Array, most: int) -> Array:
+    return places[np.linspace(0, places.size - 1, min(places.size, most)).astype(np.intp)]
+
+
 def _levels(sizes: Array) -> Array:
     """How many sizes are at each level, rounding up. NaN and negative sizes count as 0."""
     bits = np.fmax(sizes.astype(np.float32), np.float32(0)).view(np.uint32) & np.uint32(0x7FFFFFFF)
@@ -61,11 +65,13 @@ class Survey:
         self.peaks = np.zeros(self.cells.shape)
         self.codes: set[int] = set()  # of wrong elements, but never more than two from a block
         self.nonfinite = self.nans = 0  # where the golden is finite
+        self._finite: list[Array] = []
         self._usage = np.zeros(_LEVELS, np.int64)
         self._needs = [np.zeros(_LEVELS, np.int64) for _ in rule.knobs]
         self._rule, self._lock = rule, threading.Lock()
         kept = comparison.each_block(crew, self._add)
         self.examples = np.sort(np.concatenate(kept))  # flat places of some wrong elements, from all over
+        self.finite_examples = np.sort(np.concatenate(self._finite))  # of those that are finite in the dump
 
     def _add(self, pair: Pair, places: Callable[[Array], Array]) -> Array:
         usage, _, fatal = self._rule.judge(pair.decode())
@@ -80,7 +86,9 @@ class Survey:
         starts = np.flatnonzero(np.diff(cells, prepend=-1))
         errors = np.nan_to_num(pair.float_error()[within], nan=np.inf, posinf=np.inf)
         peaks = np.maximum.reduceat(errors, starts) if wrong.size else errors
+        most = max(_PER_BLOCK, 4096 * usage.size // self.size)
         with self._lock:
+            self._finite.append(_spread(wrong[np.isfinite(pair.actual[within])] if fatal else wrong, most))
             for counts, part in zip([self._usage, *self._needs], [used, *needs], strict=True):
                 counts += part
             if wrong.size:
@@ -95,8 +103,7 @@ class Survey:
                 stray = pair.actual[within][np.isfinite(pair.golden[within])]
                 self.nonfinite += int(np.count_nonzero(~np.isfinite(stray)))
                 self.nans += int(np.count_nonzero(np.isnan(stray)))
-        most = max(_PER_BLOCK, 4096 * usage.size // self.size)
-        return wrong[np.linspace(0, wrong.size - 1, min(wrong.size, most)).astype(np.intp)]
+        return _spread(wrong, most)
 
     def smallest_passing(self, totals: Totals) -> dict[str, float]:
         needs = zip(self._rule.knobs, self._needs, strict=True)

@@ -156,7 +156,10 @@ def scans(site: Site) -> Iterator[Edit]:
         return
     yield site.edit("the scan is skipped", lambda n: n.args[0])
     yield site.edit("the scan is done twice", lambda n: n.rebuilt([n]))
-    yield site.edit("the scan leaves out each element's own term", _exclusive)
+    exclusive = "the scan leaves out each element's own term"
+    yield site.edit(exclusive, _exclusive)
+    if node.op == "cumsum":  # The same values, with the rounding of the inclusive sums in them.
+        yield site.edit(exclusive, lambda n: n.then("subtract", n.args[0]))
     yield site.edit("the scan runs from the end", lambda n: _flipped(n.rebuilt([_flipped(n.args[0])])))
     for op in ("cumsum", "cumprod", "cummax"):
         if op != node.op:

@@ -9,6 +9,7 @@ from goldenctl.edits.arithmetic import filled
 from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand
 from goldenctl.edits.outline import Outline, Site, line_of
 from goldenctl.edits.words import number
+from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors, rewritten
@@ -60,6 +61,12 @@ def _is_alike(one: Node, two: Node) -> bool:
     return one.shape == two.shape and one.dtype.is_float == two.dtype.is_float
 
 
+def _are_two_inputs(one: Node, two: Node) -> bool:
+    """Then it is plainer to say that the inputs themselves are exchanged."""
+    sources = {behind(each, (*VIEWS, "gather")) for each in (one, two)}
+    return len(sources) == 2 and all(each.op == "input" for each in sources)
+
+
 def _ends_a_line(outline: Outline, node: Node) -> bool:
     line = _Line(node)
     return node is outline.result or not any(line.holds(reader) for reader in outline.readers[node])
@@ -89,7 +96,8 @@ def values_read(site: Site) -> Iterator[Edit]:
     for (first, one), (second, two) in itertools.combinations(enumerate(values), 2):
         if _is_alike(one, two):
             words = f"{site.say(one)} and {site.say(two)} are exchanged in this line"
-            yield site.edit(words, partial(_exchanged, first, second))
+            odds = Odds.UNUSUAL if _are_two_inputs(one, two) else Odds.USUAL
+            yield site.edit(words, partial(_exchanged, first, second), odds)
     yield from _tables_shifted(site, values)
 
 

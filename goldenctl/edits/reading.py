@@ -126,7 +126,9 @@ def inputs(site: Site) -> Iterator[Edit]:
         )
     if len(site.nodes) == 2:
         one, two = site.nodes
-        yield edit(f"{site.say(one)} and {site.say(two)} are exchanged", {one: _constantly(two), two: _constantly(one)})
+        yield site.edit(
+            f"{site.say(one)} and {site.say(two)} are exchanged", {one: _constantly(two), two: _constantly(one)}
+        )
     for other in outline.sites:
         is_alike = other.node.op == "input" and (other.node.size, len(other.nodes)) == (x.size, len(site.nodes))
         if not is_alike or other.node is x or other.node.dtype.is_float != x.dtype.is_float:
@@ -136,7 +138,7 @@ def inputs(site: Site) -> Iterator[Edit]:
         yield edit(f"{other.say()} is read in place of {site.say()}", taken)
         if other.node.number > x.number:
             given = {b: _constantly(moves.reshape(a, b.shape)) for a, b in pairs}
-            yield edit(f"{site.say()} and {other.say()} are exchanged", taken | given)
+            yield site.edit(f"{site.say()} and {other.say()} are exchanged", taken | given)
 
 
 def _nearest(site: Site, number: int) -> Node:

@@ -384,3 +384,33 @@ def test_nan_alone_confirms_no_unrelated_edit(draw):
     with np.errstate(all="ignore"):
         dump = x @ w - np.log(np.exp(x @ w).sum(-1, keepdims=True))
     assert "the maximum is not subtracted" in said(dump, goldenctl.reference(log_softmax, x, w))[0]
+
+
+def test_a_few_finite_elements_among_nan_still_name_the_step(draw):
+    def causal(q, k, v, normalise=softmax):
+        is_seen = np.tri(len(q), dtype=bool)
+        return normalise(np.where(is_seen, q @ k.T, -np.inf)) @ v
+
+    inputs = [draw(96, 32) for _ in "qkv"]
+    with np.errstate(invalid="ignore"):
+        dump = causal(*(x.astype(F32) for x in inputs), normalise=lambda x: x).astype(F16)
+    assert np.isfinite(dump).sum() == 32
+    assert "is skipped" in said(dump, goldenctl.reference(causal, *inputs))[0]
+
+
+def test_two_inputs_that_are_exchanged_are_named(draw):
+    def decode(q, keys, values, pages):
+        k, v = keys[pages], values[pages]
+        return softmax(q @ k.T) @ v
+
+    q, keys, values, pages = draw(8, 32), draw(60, 32), draw(60, 32), np.arange(0, 60, 2)
+    dump = decode(*(x.astype(F32) for x in (q, values, keys)), pages).astype(F16)
+    (finding,) = verdict(dump, goldenctl.reference(decode, q, keys, values, pages)).findings
+    assert "`keys` and `values` are exchanged" in finding.message
+    assert finding.line == line_of(decode, "keys[pages]")
+
+
+def test_an_exclusive_scan_that_is_made_by_subtraction(draw):
+    x = draw(4, 1000)
+    dump = x.cumsum(-1, dtype=F32).astype(F16) - x
+    assert "own term" in said(dump, goldenctl.reference("cumsum", x))[0]

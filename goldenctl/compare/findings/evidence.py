@@ -24,6 +24,7 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
 _GLANCE = 256
+_FEWEST_CLUES = 16  # wrong elements. No edit gives so many finite values by chance.
 _SIGNIFICANT = 3.0  # nats that a region must save
 # From the dump's values, the golden's and the room around each, to where the hypothesis holds.
 Test = Callable[[Array, Array, Array], Array]
@@ -145,9 +146,18 @@ class Mismatches(Evidence):
         """Flat places of wrong elements. If no single one is wrong, any serve."""
         return self.survey.examples if self.survey.count else np.linspace(0, self.survey.size - 1, 16).astype(int)
 
+    @property
+    def has_finite_clues(self) -> bool:
+        return self.survey.finite_examples.size >= _FEWEST_CLUES
+
+    @property
+    def clues(self) -> Array:
+        """The examples that an edit is fitted to. Nearly any edit can give NaN, so finite ones say more."""
+        return self.survey.finite_examples if self.has_finite_clues else self.examples
+
     @cached_property
     def middle_example(self) -> int:
-        return int(self.examples[self.examples.size // 2])
+        return int(self.clues[self.clues.size // 2])
 
     def where(self) -> str:
         return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"

@@ -78,7 +78,7 @@ def _says_little(failure: Mismatches, kind: str) -> bool:
     """Nearly any edit can give NaN, or one constant. Such a dump confirms only the edits that are about those."""
     survey = failure.survey
     if kind == "nonfinite":
-        return survey.nonfinite > _NEARLY_ALL * survey.count
+        return survey.nonfinite > _NEARLY_ALL * survey.count and not failure.has_finite_clues
     return kind == "unwritten" or (kind == "saturated" and survey.count > _NEARLY_ALL * survey.size)
 
 

@@ -166,9 +166,7 @@ def spanned(span: Span, sampled: Sampled, outline: Outline) -> Iterator[Edit]:
     found: Iterable[tuple[range, int]]
     if _is_last_sum(outline, span.total):
         # Under a causal mask, only the last rows have all the terms.
-        places = (
-            {sampled.failure.middle_example, int(sampled.failure.examples[-1])} if count <= _MOST_TERMS // 4 else ()
-        )
+        places = {sampled.failure.middle_example, int(sampled.failure.clues[-1])} if count <= _MOST_TERMS // 4 else ()
         found = dict.fromkeys(each for place in sorted(places) for each in _by_terms(span, sampled, place))
     elif outline.sample(span.total).size >= _FEWEST_SUMS:
         found = _by_effects(span, sampled)

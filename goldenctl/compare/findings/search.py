@@ -88,13 +88,13 @@ class Search:
         """Where even one box is costly, the first wrong rows are taken, since a causal mask makes those cheap."""
         failure = self._failure
         is_costly = work_for(self._result, failure.box_around(failure.middle_example, *self._size)) > _COSTLY
-        return self._sampled([failure.examples[0] if is_costly else failure.middle_example])
+        return self._sampled([failure.clues[0] if is_costly else failure.middle_example])
 
     @cached_property
     def _wide(self) -> Sampled:
         """Wrong elements from both ends, and places that may well be right."""
         failure = self._failure
-        return self._sampled([failure.middle_example, *failure.examples[[0, -1]], 0, failure.survey.size - 1])
+        return self._sampled([failure.middle_example, *failure.clues[[0, -1]], 0, failure.survey.size - 1])
 
     def _edits(self, hypothesis: Hypothesis, outline: Outline) -> Iterable[Edit]:
         if isinstance(hypothesis, Dial):
