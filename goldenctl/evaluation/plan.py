@@ -22,6 +22,7 @@ _WORTH_STORING = 6  # what writing an element and reading it back costs
 _LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many times over.
 _OF_A_FOLD = 4  # the passes that a fold makes over its terms
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
+_LARGEST_TILE_OF_CODES = 4 * LARGEST_TILE  # Codes that are only moved have neither float64 values nor variances.
 _FEWEST_TILES = 4  # A long stage is cut into at least this many, for the cores.
 _WORTH_SHARING = 64 * TILE  # the cost from which on a stage is long
 _FOR_THE_CORES = 1.1  # Each such cut is worth this much more work.
@@ -180,12 +181,14 @@ class _Planner:
         shape = tuple(max(size, 1) for size in roots[0].shape)
         if max(self._largest[root] for root in roots) <= TILE:
             return shape
+        are_codes = all(not self._passes[root] and not root.dtype.is_float and root.dtype.bits <= 32 for root in roots)
+        most_held = _LARGEST_TILE_OF_CODES if are_codes else LARGEST_TILE
         best = self._try(roots, shape)
         while best.touched > TILE:
             trials = [trial for tile in _halves(best.tile) if (trial := self._try(roots, tile)).tile]
             least = min((trial.cost for trial in trials), default=0)
             half = next((trial for trial in trials if trial.cost <= least * 1.001), None)  # Outer axes first.
-            if half is None or not _is_better(half, best, roots[0].size):
+            if half is None or not _is_better(half, best, roots[0].size, most_held):
                 break
             best = half
         return best.tile
@@ -233,9 +236,9 @@ def _halves(tile: Shape) -> Iterator[Shape]:
             yield (*tile[:axis], ceil_div(size, 2), *tile[axis + 1 :])
 
 
-def _is_better(half: _Trial, full: _Trial, size: int) -> bool:
+def _is_better(half: _Trial, full: _Trial, size: int, most_held: int) -> bool:
     is_cheap = half.cost <= full.cost * _SLIGHT
-    if full.held > LARGEST_TILE:
+    if full.held > most_held:
         return is_cheap or half.held < full.held
     is_too_few = size < _FEWEST_TILES * math.prod(full.tile) and full.cost > _WORTH_SHARING
     if is_too_few and half.cost <= full.cost * _FOR_THE_CORES:

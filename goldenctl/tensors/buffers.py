@@ -108,9 +108,9 @@ class FileBuffer:
 
     def _note(self, start: int, data: Array) -> None:
         """Keeps the digest of each chunk that `data` covers whole."""
-        if self._digests is None:
-            return
         stop = start + data.size
+        if self._digests is None or (data.size < CHUNK and stop < self.nbytes):
+            return
         last = ceil_div(stop, CHUNK) if stop == self.nbytes else stop // CHUNK
         for chunk in range(ceil_div(start, CHUNK), last):
             if self._is_new or chunk not in self._digests:

@@ -70,14 +70,17 @@ class Dense(View):
         return codes
 
     def write(self, box: Box, codes: Array) -> None:
+        codes = np.asarray(codes, self._storage, order="C")
         with self._lock:  # Gaps and half bytes are read and written back.
             if self._span(codes.shape) == codes.size:
                 self._put(flat_start(box, self.shape), codes.reshape(-1))
                 return
             for place, start, shape, span in self._runs(box):
-                run = np.empty(span, self._storage) if span == math.prod(shape) else self._get(start, span)
-                self._pick(run, shape)[...] = codes[place]
-                self._put(start, run)
+                run = part = codes[place]
+                if span > part.size:
+                    run = self._get(start, span)
+                    self._pick(run, shape)[...] = part
+                self._put(start, run.reshape(-1))
 
     def _span(self, sizes: Shape) -> int:
         """Elements from the first of a box to its last. `sizes` are those of the trailing axes."""
@@ -119,7 +122,7 @@ class Dense(View):
         return self.buffer.get(self.skip + start // 2, (start + count + 1) // 2 - start // 2)
 
     def _put(self, start: int, codes: Array) -> None:
-        data = np.ascontiguousarray(codes).view(np.uint8)
+        data = codes.view(np.uint8)
         if self.dtype.bits == 4:
             before = self._get(start - 1, 1) if start % 2 else data[:0]
             after = self._get(start + data.size, 1) if (start + data.size) % 2 else data[:0]
