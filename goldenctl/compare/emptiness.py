@@ -8,8 +8,8 @@ import numpy as np
 from goldenctl.compare.scan import Comparison, merge, tally_block
 from goldenctl.compare.target import Target
 from goldenctl.standards.auto import auto
+from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.derived import widest
-from goldenctl.standards.rule import Rule, Subject
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs
 from goldenctl.tensors.dtypes import Array, DType
@@ -54,26 +54,26 @@ def is_all_zeros(golden: View) -> bool:
     return not any(golden.values(box).any() for box in boxes)
 
 
-def zeros_would_pass(comparison: Comparison, rule: Rule) -> bool:
+def zeros_would_pass(comparison: Comparison, criterion: Criterion) -> bool:
     """Stops at the first sign that they would not, which is nearly always in the first few elements."""
     golden = comparison.golden
     if golden.dtype.min > 0:
         return False
     walked, boxes = replace(comparison, actual=Zeros(golden.dtype, golden.shape)).blocks()
     if not comparison.has_ranks:
-        glance = tally_block(rule, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
-        if glance.fatal or glance.mismatches > rule.forgiven:
+        glance = tally_block(criterion, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+        if glance.fatal or glance.mismatches > criterion.forgiven:
             return False
     parts, wrong = [], 0
     for box in boxes:
-        parts.append(tally_block(rule, walked.pair(box), lambda within: within))
+        parts.append(tally_block(criterion, walked.pair(box), lambda within: within))
         wrong += parts[-1].mismatches
-        if parts[-1].fatal or wrong > rule.forgiven:
+        if parts[-1].fatal or wrong > criterion.forgiven:
             return False
-    return merge(parts).objection(rule, golden.size) is None
+    return merge(parts).objection(criterion, golden.size) is None
 
 
-def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
+def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str | None:
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
     if verdict.unjudged > _MOST_UNJUDGED * size:
@@ -81,8 +81,8 @@ def why_unjudgeable(target: Target, rule: Rule | None = None) -> str | None:
     if target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
         return None
     with np.errstate(all="ignore"):
-        rule = rule or auto(Subject(golden, golden.dtype, verdict))
-        would_pass = zeros_would_pass(target.against(golden), rule)
+        criterion = criterion or auto(Subject(golden, golden.dtype, verdict))
+        would_pass = zeros_would_pass(target.against(golden), criterion)
     if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
         return "its allowance is so wide that a dump of zeros would pass"
     return None

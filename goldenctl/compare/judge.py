@@ -13,7 +13,7 @@ from goldenctl.compare.unordered import InRankOrder
 from goldenctl.errors import GoldenctlError
 from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
-from goldenctl.standards.rule import Rule, Subject
+from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.layouts import NZ_ROWS
@@ -73,15 +73,15 @@ def _wrong_size(dump: Contents, target: Target) -> str:
     return f"wrong size: the dump has {dump.nbytes:,} bytes, and {wanted} has {needed:,}"
 
 
-def _record(result: OutputResult, tally: Tally, rule: Rule, target: Target) -> None:
+def _record(result: OutputResult, tally: Tally, criterion: Criterion, target: Target) -> None:
     result.mismatches, result.bitwise_match = tally.mismatches, tally.is_identical
     result.value_match = not tally.is_identical and tally.max_error == 0 and not result.unjudged
     result.max_abs_error, result.mean_abs_error = tally.max_error, tally.total_error / result.elements
-    result.allowance_used = tally.usage if rule.knobs else None
-    if rule.standard == "auto":
+    result.allowance_used = tally.usage if criterion.knobs else None
+    if criterion.standard == "auto":
         result.allowance_width = allowance_width(target)
-    if rule.rms and target.verdict.estimated:
-        result.rms_error, result.rms_limit = rule.rms(tally.totals(result.elements)), target.verdict.rms_limit
+    if criterion.rms and target.verdict.estimated:
+        result.rms_error, result.rms_limit = criterion.rms(tally.totals(result.elements)), target.verdict.rms_limit
         result.allowance_used = max(tally.usage, result.rms_error / result.rms_limit)
 
 
@@ -105,7 +105,7 @@ class Judged:
     dump: Contents
     target: Target
     subject: Subject
-    rule: Rule
+    criterion: Criterion
     actual: View | None  # None for a dump of the wrong size
     tally: Tally | None
 
@@ -120,53 +120,55 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged
     if not target.spec.size and target.is_bare:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
     subject = _subject(dump, target)
-    rule = choice.rule(subject)
-    result = _before_values(dump, target.spec, choice.standard, rule)
-    if rule.standard == "auto":
+    criterion = choice.criterion(subject)
+    result = _before_values(dump, target.spec, choice.standard, criterion)
+    if criterion.standard == "auto":
         result.unjudged = target.verdict.unjudged
-        if subject.basis == "dtype" and rule.knobs:
+        if subject.basis == "dtype" and criterion.knobs:
             result.notes.append(DTYPE_RULE_NOTE)
     actual, tally = arrange(dump, target), None
     if actual is None:
         result.message = _wrong_size(dump, target)
     elif target.spec.size:
         actual = target.concerning(actual)
-        tally = _judge_values(result, target.against(actual), target, rule, crew)
+        tally = _judge_values(result, target.against(actual), target, criterion, crew)
     if not result.message:
         result.status = "pass"
-    return Judged(result, dump, target, subject, rule, actual, tally)
+    return Judged(result, dump, target, subject, criterion, actual, tally)
 
 
-def _before_values(dump: Contents, spec: TensorSpec, standard: str, rule: Rule) -> OutputResult:
+def _before_values(dump: Contents, spec: TensorSpec, standard: str, criterion: Criterion) -> OutputResult:
     """It fails until it is shown to pass."""
-    result = OutputResult(spec.name, "fail", standard, rule.description, shape=spec.shape, elements=spec.size)
+    result = OutputResult(spec.name, "fail", standard, criterion.description, shape=spec.shape, elements=spec.size)
     result.dtype, result.dump_dtype = spec.dtype.name, dump.dtype.name
     if dump.dtype.tag != spec.dtype.tag:
         result.notes.append(f"the dump is {dump.dtype} and the golden {spec.dtype}: their values are compared")
     return result
 
 
-def _judge_values(result: OutputResult, comparison: Comparison, target: Target, rule: Rule, crew: Crew) -> Tally:
+def _judge_values(
+    result: OutputResult, comparison: Comparison, target: Target, criterion: Criterion, crew: Crew
+) -> Tally:
     """Leaves the result without a message only if the values pass."""
-    tally = scan(comparison, rule, crew)
-    _record(result, tally, rule, target)
-    result.message = tally.objection(rule, result.elements) or ""
+    tally = scan(comparison, criterion, crew)
+    _record(result, tally, criterion, target)
+    result.message = tally.objection(criterion, result.elements) or ""
     if result.unjudged:
         result.notes.append(f"{result.unjudged:,} elements are unjudged: no allowance can be derived for them")
     if target.verdict.ignored:
         result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
-    if result.standard == "auto" and not result.message and (cause := why_unjudgeable(target, rule)):
+    if result.standard == "auto" and not result.message and (cause := why_unjudgeable(target, criterion)):
         result.status, result.message = "error", cannot_be_judged(cause, target.verdict)
         return tally
-    _note_looseness(result, comparison, target.spec.dtype, rule)
-    result.samples = [comparison.sample(place, rule) for place in tally.first]
-    result.worst = comparison.sample(tally.worst, rule) if tally.mismatches else None
+    _note_looseness(result, comparison, target.spec.dtype, criterion)
+    result.samples = [comparison.sample(place, criterion) for place in tally.first]
+    result.worst = comparison.sample(tally.worst, criterion) if tally.mismatches else None
     return tally
 
 
-def _note_looseness(result: OutputResult, comparison: Comparison, dtype: DType, rule: Rule) -> None:
+def _note_looseness(result: OutputResult, comparison: Comparison, dtype: DType, criterion: Criterion) -> None:
     is_wide = (result.allowance_width or 0) > _WIDE and dtype.is_float and dtype.bits > 8
     if is_wide and not result.message:
         result.notes.append(WIDE_NOTE)
-    if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, rule):
+    if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, criterion):
         result.notes.append(f"an all-zero dump would pass too: {result.standard} is too loose for this golden")

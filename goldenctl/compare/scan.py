@@ -10,8 +10,8 @@ import numpy as np
 
 from goldenctl.compare.results import Sample
 from goldenctl.parallel import Crew
+from goldenctl.standards.criterion import Criterion, Totals
 from goldenctl.standards.pair import Pair
-from goldenctl.standards.rule import Rule, Totals
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.uniform import UniformWords
@@ -100,10 +100,10 @@ class Comparison:
 
         return crew.map(on_block, boxes)
 
-    def sample(self, place: int, rule: Rule) -> Sample:
+    def sample(self, place: int, criterion: Criterion) -> Sample:
         index = tuple(map(int, np.unravel_index(place, self.shape)))
         pair = self.pair(tuple(slice(each, each + 1) for each in index)).at(np.zeros(1, np.intp))
-        numbers = (pair.actual, pair.golden, pair.error, rule.allowed(pair))
+        numbers = (pair.actual, pair.golden, pair.error, criterion.allowed(pair))
         return Sample(index, *(np.ravel(each).tolist()[0] for each in numbers))
 
 
@@ -125,28 +125,26 @@ class Tally:
     def totals(self, size: int) -> Totals:
         return Totals(size, self.max_error, self.golden_at_max_error, self.counted)
 
-    def objection(self, rule: Rule, size: int) -> str | None:
+    def objection(self, criterion: Criterion, size: int) -> str | None:
         """Why the tensor fails, if it does."""
         verb = "differs" if self.mismatches == 1 else "differ"
-        if self.mismatches > rule.forgiven:
+        if self.mismatches > criterion.forgiven:
             return f"{self.mismatches:,} of {size:,} elements {verb}"
         if self.fatal:
-            return (
-                f"{self.mismatches:,} of {size:,} elements {verb} ({rule.forgiven:,} may, but not by NaN or infinity)"
-            )
-        return rule.objection(self.totals(size))
+            return f"{self.mismatches:,} of {size:,} elements {verb} ({criterion.forgiven:,} may, but not by NaN or infinity)"
+        return criterion.objection(self.totals(size))
 
 
-def tally_block(rule: Rule, pair: Pair, places: Callable[[Array], Array]) -> Tally:
+def tally_block(criterion: Criterion, pair: Pair, places: Callable[[Array], Array]) -> Tally:
     if pair.is_identical():
         return Tally()
-    usage, most, fatal = rule.judge(pair.decode())
+    usage, most, fatal = criterion.judge(pair.decode())
     error = pair.error
     largest = int(error.argmax())
     tally = Tally(False, fatal=fatal, usage=most, golden_at_max_error=float(pair.golden[largest]))
     tally.max_error = error[largest : largest + 1].tolist()[0]
     tally.total_error = float(np.einsum("i->", error) if error.dtype.kind == "f" else error.sum(dtype=float))
-    tally.counted = rule.counts(pair, usage) if rule.counts else 0
+    tally.counted = criterion.counts(pair, usage) if criterion.counts else 0
     if most > 1:
         is_wrong = usage > 1
         tally.mismatches = int(np.count_nonzero(is_wrong))
@@ -178,5 +176,5 @@ def _nan_largest(error: float) -> tuple[bool, float]:
     return math.isnan(error), 0 if math.isnan(error) else error
 
 
-def scan(comparison: Comparison, rule: Rule, crew: Crew) -> Tally:
-    return merge(comparison.each_block(crew, lambda pair, places: tally_block(rule, pair, places)))
+def scan(comparison: Comparison, criterion: Criterion, crew: Crew) -> Tally:
+    return merge(comparison.each_block(crew, lambda pair, places: tally_block(criterion, pair, places)))

@@ -9,8 +9,8 @@ import numpy as np
 from goldenctl.compare.results import ErrorMap
 from goldenctl.compare.scan import Comparison
 from goldenctl.parallel import Crew
+from goldenctl.standards.criterion import Criterion, Knob, Totals
 from goldenctl.standards.pair import Pair
-from goldenctl.standards.rule import Knob, Rule, Totals
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.codec import bit_patterns
 from goldenctl.tensors.dtypes import Array
@@ -48,7 +48,7 @@ def _level_sizes() -> Array:
 
 
 class Survey:
-    def __init__(self, comparison: Comparison, rule: Rule, crew: Crew) -> None:
+    def __init__(self, comparison: Comparison, criterion: Criterion, crew: Crew) -> None:
         self.shape: Shape = comparison.shape or (1,)
         self.size, self.columns = math.prod(self.shape), self.shape[-1]
         self.rows = self.size // self.columns
@@ -67,16 +67,18 @@ class Survey:
         self.nonfinite = self.nans = 0  # where the golden is finite
         self._finite: list[Array] = []
         self._usage = np.zeros(_LEVELS, np.int64)
-        self._needs = [np.zeros(_LEVELS, np.int64) for _ in rule.knobs]
-        self._rule, self._lock = rule, threading.Lock()
+        self._needs = [np.zeros(_LEVELS, np.int64) for _ in criterion.knobs]
+        self._criterion, self._lock = criterion, threading.Lock()
         kept = comparison.each_block(crew, self._add)
         self.examples = np.sort(np.concatenate(kept))  # flat places of some wrong elements, from all over
         self.finite_examples = np.sort(np.concatenate(self._finite))  # of those that are finite in the dump
 
     def _add(self, pair: Pair, places: Callable[[Array], Array]) -> Array:
-        usage, _, fatal = self._rule.judge(pair.decode())
+        usage, _, fatal = self._criterion.judge(pair.decode())
         used = _levels(usage)
-        needs = [used if knob.need == self._rule.usage else _levels(knob.need(pair)) for knob in self._rule.knobs]
+        needs = [
+            used if knob.need == self._criterion.usage else _levels(knob.need(pair)) for knob in self._criterion.knobs
+        ]
         within = np.flatnonzero(usage > 1)
         wrong = places(within)
         coordinates = np.unravel_index(wrong, self.shape) if len(self.shape) > 1 else (wrong,)
@@ -106,7 +108,7 @@ class Survey:
         return _spread(wrong, most)
 
     def smallest_passing(self, totals: Totals) -> dict[str, float]:
-        needs = zip(self._rule.knobs, self._needs, strict=True)
+        needs = zip(self._criterion.knobs, self._needs, strict=True)
         found = {knob.name: _least(knob, counts, totals) for knob, counts in needs}
         return {name: value for name, value in found.items() if value < math.inf}
 

@@ -1,13 +1,16 @@
-"""The rule for a golden with no formula behind it, which scales with the golden."""
+"""The allowance for a golden with no formula behind it, which scales with the golden."""
 
 import numpy as np
 
+from goldenctl.standards.criterion import TIMES_THE_ALLOWANCE, Criterion, Knob, Subject
 from goldenctl.standards.pair import Pair
-from goldenctl.standards.rule import TIMES_THE_ALLOWANCE, Knob, Rule, Subject
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.views import View
 
+# A sum of K terms of mixed sign, taken in order, has a deviation of at most √(K / 6) roundoffs of its typical size.
+# Six deviations come to these at 700 thousand terms, and at 11 million.
+_ROUNDOFFS_OF_A_LONG_SUM = {FLOAT32: 2**11, FLOAT64: 2**13}
 _RUNS_SAMPLED, _RUN = 64, 256
 _MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
 _GAP = 256  # Sizes this many times the next smaller one start a group of their own,
@@ -15,11 +18,9 @@ _ONE_IN = 500  # unless fewer than one value in this many lies below them.
 _GOLDEN_RATIO = 0.6180339887498949  # Its multiples spread evenly, and fall in with no period of the tensor.
 
 
-def relative_tolerance(dtype: DType) -> float:
+def relative_allowance(dtype: DType) -> float:
     """Two ulps for the 16-bit formats and one below that. Wider ones leave room for long sums."""
-    if dtype in (FLOAT32, FLOAT64):
-        return 2.0**-13 if dtype is FLOAT32 else 2.0**-40
-    return dtype.roundoff * (4 if dtype.bits > 8 else 2)
+    return dtype.roundoff * _ROUNDOFFS_OF_A_LONG_SUM.get(dtype, 4 if dtype.bits > 8 else 2)
 
 
 def typical_magnitude(golden: View) -> float:
@@ -40,10 +41,10 @@ def typical_magnitude(golden: View) -> float:
     return float(sizes[(sizes.size - 1) // 2]) if sizes.size else 0.0
 
 
-def by_dtype(subject: Subject) -> Rule:
+def by_dtype(subject: Subject) -> Criterion:
     dtype = subject.dtype
-    relative = relative_tolerance(dtype)
-    of_sums = min(relative, relative_tolerance(BFLOAT16))  # Those behind an 8-bit result are made in 16 bits or more.
+    relative = relative_allowance(dtype)
+    of_sums = min(relative, relative_allowance(BFLOAT16))  # Those behind an 8-bit result are made in 16 bits or more.
     subnormal_step = dtype.smallest if dtype.bits <= 16 else 0.0
     floor = max(of_sums * typical_magnitude(subject.golden), subnormal_step)
 
@@ -53,6 +54,6 @@ def by_dtype(subject: Subject) -> Rule:
         room += room.dtype.type(floor)
         return room
 
-    rule = Rule("auto", f"the {dtype} rule: {relative:.3g} * |golden| + {floor:.3g}", allowed)
-    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage))
-    return rule
+    criterion = Criterion("auto", f"the {dtype} rule: {relative:.3g} * |golden| + {floor:.3g}", allowed)
+    criterion.knobs.append(Knob(TIMES_THE_ALLOWANCE, criterion.usage))
+    return criterion

@@ -10,10 +10,10 @@ from typing import Any
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.standards import published
 from goldenctl.standards.auto import auto
-from goldenctl.standards.rule import Rule, Subject
+from goldenctl.standards.criterion import Criterion, Subject
 
 # A standard's settings are its function's keyword arguments.
-STANDARDS: dict[str, Callable[..., Rule]] = {
+STANDARDS: dict[str, Callable[..., Criterion]] = {
     "auto": auto,
     "exact": published.exact,
     "ulp": published.ulp,
@@ -67,5 +67,5 @@ class Choice:
     def as_table(self) -> dict[str, Any]:
         return {"standard": self.standard, **self.settings}
 
-    def rule(self, subject: Subject) -> Rule:
+    def criterion(self, subject: Subject) -> Criterion:
         return STANDARDS[self.standard](subject, **self.settings)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.standards.criterion import TIMES_THE_ALLOWANCE, Criterion, Knob, Totals
 from goldenctl.standards.pair import Pair
-from goldenctl.standards.rule import TIMES_THE_ALLOWANCE, Knob, Rule, Totals
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors import allowance, intervals
 from goldenctl.tensors.dtypes import Array, DType
@@ -29,19 +29,19 @@ def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[
     return np.where(room == np.inf, ~np.isfinite(pair.golden), is_near) | is_open(pair)
 
 
-def by_interval(dtype: DType) -> Rule:
+def by_interval(dtype: DType) -> Criterion:
     """Of folder format 1."""
 
     def allowed(pair: Pair) -> Array:
         return intervals.toward(pair.stored(), pair.actual < pair.golden, dtype)
 
     excuses = partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
-    rule = Rule("auto", "derived per element", allowed, excuses=excuses)
-    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage))
-    return rule
+    criterion = Criterion("auto", "derived per element", allowed, excuses=excuses)
+    criterion.knobs.append(Knob(TIMES_THE_ALLOWANCE, criterion.usage))
+    return criterion
 
 
-def by_variance(dtype: DType, verdict: Verdict) -> Rule:
+def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
     def allowed(pair: Pair) -> Array:
         room = allowance.toward(pair.stored(), pair.actual < pair.golden, pair.float_golden(), dtype)
         if not verdict.flushes:
@@ -95,11 +95,13 @@ def by_variance(dtype: DType, verdict: Verdict) -> Rule:
         return np.isnan(allowance.reach_of(pair.stored(), dtype))
 
     excuses = partial(_excuses, dtype, allowed, is_open)
-    rule = Rule(
+    criterion = Criterion(
         "auto", "derived per element", allowed, measure, counts=squares, objection=objection, excuses=excuses, rms=rms
     )
-    rule.knobs.append(Knob(TIMES_THE_ALLOWANCE, rule.usage, floor=lambda totals: rms(totals) / verdict.rms_limit))
-    return rule
+    criterion.knobs.append(
+        Knob(TIMES_THE_ALLOWANCE, criterion.usage, floor=lambda totals: rms(totals) / verdict.rms_limit)
+    )
+    return criterion
 
 
 def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:

@@ -25,7 +25,7 @@ class Pair:
     actual_dtype: DType
     golden_codes: Array
     golden_dtype: DType
-    stored: Callable[[], Array]  # what gen stored for these elements; read only if a rule asks
+    stored: Callable[[], Array]  # what gen stored for these elements; read only if a criterion asks
     sharp: bool = False
 
     def decode(self) -> "Pair":

@@ -1,4 +1,4 @@
-"""The standards that the field uses. Each is one function from its settings to a rule."""
+"""The standards that the field uses. Each is one function from its settings to a criterion."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,8 +7,8 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.standards.auto import auto
+from goldenctl.standards.criterion import Criterion, Knob, Subject, Totals
 from goldenctl.standards.pair import Pair, integer_distance
-from goldenctl.standards.rule import Knob, Rule, Subject, Totals
 from goldenctl.tensors.codec import encode, ordinals
 from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
@@ -40,9 +40,9 @@ _MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
 _ALLCLOSE_RTOL = 1e-5  # NumPy's default
 
 
-def exact(subject: Subject) -> Rule:
+def exact(subject: Subject) -> Criterion:
     if not subject.dtype.is_float:
-        return Rule("exact", "equal values", lambda _: 0.0)
+        return Criterion("exact", "equal values", lambda _: 0.0)
 
     def differs(pair: Pair) -> Array:
         if pair.same_format:
@@ -50,10 +50,10 @@ def exact(subject: Subject) -> Rule:
         unequal = (pair.actual != pair.golden) | (np.signbit(pair.actual) != np.signbit(pair.golden))
         return (unequal & ~np.isnan(pair.golden)) * np.float32(2)
 
-    return Rule("exact", "equal bits", lambda _: 0.0, differs, is_bitwise=True)
+    return Criterion("exact", "equal bits", lambda _: 0.0, differs, is_bitwise=True)
 
 
-def ulp(subject: Subject, ulp: int = 1) -> Rule:
+def ulp(subject: Subject, ulp: int = 1) -> Criterion:
     if not subject.dtype.is_float:
         return auto(subject)
     dtype = subject.dtype
@@ -69,7 +69,7 @@ def ulp(subject: Subject, ulp: int = 1) -> Rule:
         distance = integer_distance(*places).astype(np.float64)
         return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
 
-    return Rule(
+    return Criterion(
         "ulp",
         f"within {ulp} ulp of {dtype}",
         allowed=lambda pair: ulp * spacing(pair.golden, dtype),
@@ -82,7 +82,7 @@ def _linear(rtol: float, atol: float) -> Any:
     return lambda pair: atol + rtol * pair.magnitude()
 
 
-def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Rule:
+def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Criterion:
     if subject.basis == "ranks":
         return auto(subject)
     usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
@@ -94,10 +94,12 @@ def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, ma
         Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),
     ]
     description = f"{atol:g} + {relative:g} * |golden|" + (f", {forgiven:,} forgiven" if forgiven else "")
-    return Rule("allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True)
+    return Criterion(
+        "allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True
+    )
 
 
-def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
+def pypto(subject: Subject, eps: float = 1e-3) -> Criterion:
     """PyPTO's resultCmp, which works in float32."""
     if subject.basis == "ranks":
         return auto(subject)
@@ -120,7 +122,7 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Rule:
 
     forgiven = int(size * np.float32(eps))
     knob = Knob("eps", need, lambda values: np.floor(size * values), lambda t: math.inf if objection(t) else 0)
-    return Rule(
+    return Criterion(
         "pypto",
         f"eps {eps:g}, {forgiven:,} forgiven",
         allowed=lambda pair: eps * np.maximum(pair.magnitude(), 1),
@@ -140,7 +142,7 @@ def _limits(subject: Subject, standard: str) -> _Limits:
     raise GoldenctlError(f"the {standard} standard has no numbers for {dtype}")
 
 
-def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Rule:
+def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Criterion:
     forgiven = subject.size // 100
 
     def objection(totals: Totals) -> str | None:
@@ -149,14 +151,16 @@ def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) 
         return None
 
     description = f"{atol:.3g} + {rtol:.3g} * |golden| for 99%, and a cap"
-    rule = Rule(standard, description, _linear(rtol, atol), forgiven=forgiven, objection=objection, is_published=True)
-    rule.knobs.append(
-        Knob("times the tolerances and cap", rule.usage, lambda _: forgiven, lambda t: t.max_error / cap(t))
+    criterion = Criterion(
+        standard, description, _linear(rtol, atol), forgiven=forgiven, objection=objection, is_published=True
     )
-    return rule
+    criterion.knobs.append(
+        Knob("times the tolerances and cap", criterion.usage, lambda _: forgiven, lambda t: t.max_error / cap(t))
+    )
+    return criterion
 
 
-def mixed(subject: Subject) -> Rule:
+def mixed(subject: Subject) -> Criterion:
     if not subject.dtype.is_float:
         return auto(subject)
     limits = _limits(subject, "mixed")
@@ -168,14 +172,14 @@ def mixed(subject: Subject) -> Rule:
     return _mixed("mixed", subject, limits.mixed_tolerance, limits.mixed_tolerance, cap)
 
 
-def mixed_ttk(subject: Subject) -> Rule:
+def mixed_ttk(subject: Subject) -> Criterion:
     if not subject.dtype.is_float:
         return auto(subject)
     limits = _limits(subject, "mixed-ttk")
     return _mixed("mixed-ttk", subject, limits.ttk_rtol, limits.ttk_atol, lambda _: limits.ttk_cap)
 
 
-def mere(subject: Subject) -> Rule:
+def mere(subject: Subject) -> Criterion:
     """Mean and maximum relative error. Both limits are strict."""
     if not subject.dtype.is_float:
         return auto(subject)
@@ -189,7 +193,7 @@ def mere(subject: Subject) -> Rule:
         mean = totals.counted / max(subject.size, 1)
         return None if mean < threshold else f"the mean relative error, {mean:.6g}, is not below {threshold:.6g}"
 
-    return Rule(
+    return Criterion(
         "mere",
         f"relative error below {threshold:.3g} on average and {most:.3g} at most",
         allowed=lambda pair: most * (pair.magnitude() + _MERE_GUARD),

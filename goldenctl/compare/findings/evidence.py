@@ -13,9 +13,9 @@ from goldenctl.compare.target import Target
 from goldenctl.evaluation.derive import Formula
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
+from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.derived import widest
 from goldenctl.standards.pair import Pair
-from goldenctl.standards.rule import Rule, Subject
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.npy import Contents
@@ -62,7 +62,7 @@ class Evidence:
     dump: Contents
     target: Target
     subject: Subject
-    rule: Rule
+    criterion: Criterion
     crew: Crew
 
     @cached_property
@@ -70,9 +70,9 @@ class Evidence:
         return Reference(self.target.golden, self.target.table if self.subject.basis != "ranks" else None)
 
     @cached_property
-    def _noise_rules(self) -> list[Rule]:
+    def _noise_criteria(self) -> list[Criterion]:
         by_dtype = [] if self.reference.table else [auto(self.subject)]
-        return by_dtype + ([self.rule] if self.rule.standard != "auto" else [])
+        return by_dtype + ([self.criterion] if self.criterion.standard != "auto" else [])
 
     def read(self, view: View, box: Box) -> Array:
         values = view.values(box)
@@ -86,8 +86,8 @@ class Evidence:
         room = np.zeros_like(golden)
         if reference.table:
             room = widest(self.target.verdict, reference.table.read(box).ravel(), golden, dtype)
-        for rule in self._noise_rules:
-            room = np.fmax(room, rule.allowed(pair))
+        for criterion in self._noise_criteria:
+            room = np.fmax(room, criterion.allowed(pair))
         return golden.reshape(extents(box)), room.reshape(extents(box))
 
     def fits(self, actual: View, reference: Reference | None = None, test: Test = agree) -> bool:

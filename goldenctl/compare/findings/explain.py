@@ -110,7 +110,7 @@ def explain(
     share: float = 1,
 ) -> Edit | None:
     """Gives the result its findings. Returns the edit that explains it, if one does."""
-    result, evidence = judged.result, (judged.dump, judged.target, judged.subject, judged.rule, crew)
+    result, evidence = judged.result, (judged.dump, judged.target, judged.subject, judged.criterion, crew)
     if judged.actual is None:
         sized = Evidence(*evidence)
         found = next(([Finding(kind, text)] for kind, test in OF_WRONG_SIZE if (text := test(sized))), [])
@@ -118,7 +118,7 @@ def explain(
         return None
     survey = surveyed(judged, crew)
     failure = Mismatches(*evidence, judged.actual, survey, formula, right_ones, share)
-    if judged.rule.standard != "auto" and (not survey.count or failure.fits(judged.actual)):
+    if judged.criterion.standard != "auto" and (not survey.count or failure.fits(judged.actual)):
         if survey.count:  # That is rounding noise, which every other hypothesis would "explain" as well.
             result.notes.append("auto would pass every element of this dump: its errors are within rounding noise")
             result.findings = _first([("rounding", numerics.rounding)], failure)
@@ -142,7 +142,7 @@ def surveyed(judged: Judged, crew: Crew) -> Survey:
     """Gives the result its error map, its histogram and the smallest setting that would pass."""
     assert judged.actual and judged.tally
     result, tally = judged.result, judged.tally
-    survey = Survey(judged.target.against(judged.actual), judged.rule, crew)
+    survey = Survey(judged.target.against(judged.actual), judged.criterion, crew)
     result.histogram = survey.histogram()
     result.smallest_passing = {} if tally.fatal else survey.smallest_passing(tally.totals(survey.size))
     result.error_map = survey.error_map() if survey.count else None

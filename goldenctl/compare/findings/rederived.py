@@ -19,7 +19,7 @@ from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
-from goldenctl.standards.rule import Subject
+from goldenctl.standards.criterion import Subject
 from goldenctl.tensors.boxes import BLOCK, extents, runs
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, DType
 from goldenctl.tensors.views import View
@@ -36,10 +36,10 @@ def is_affordable(formula: Formula, name: str) -> bool:
 
 
 def passes(actual: View, target: Target, crew: Crew, most_rms: float = np.inf) -> bool:
-    rule = auto(Subject(target.golden, target.spec.dtype, target.verdict))
-    tally, size = scan(target.against(actual), rule, crew), target.spec.size
-    is_typical = not rule.rms or rule.rms(tally.totals(size)) <= most_rms * target.verdict.rms_limit / 2
-    return is_typical and not tally.objection(rule, size)
+    criterion = auto(Subject(target.golden, target.spec.dtype, target.verdict))
+    tally, size = scan(target.against(actual), criterion, crew), target.spec.size
+    is_typical = not criterion.rms or criterion.rms(tally.totals(size)) <= most_rms * target.verdict.rms_limit / 2
+    return is_typical and not tally.objection(criterion, size)
 
 
 def edited(formula: Formula, edit: Edit) -> Formula:

@@ -18,7 +18,7 @@ _LARGEST_USAGE = 1e30  # of finite values. It fits float32, where infinity stand
 
 @dataclass(frozen=True)
 class Subject:
-    """The golden that a rule is for. `dtype` is the precision to judge at."""
+    """The golden that a criterion is for. `dtype` is the precision to judge at."""
 
     golden: View
     dtype: DType
@@ -55,7 +55,7 @@ class Knob:
 
 
 @dataclass(frozen=True)
-class Rule:
+class Criterion:
     standard: str
     description: str
     allowed: Callable[[Pair], Any]
