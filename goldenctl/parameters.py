@@ -53,7 +53,7 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
 
 
 @cache
-def _choices(kind: Any) -> list[Any]:
+def choices_of(kind: Any) -> list[Any]:
     is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
     return [each for each in typing.get_args(kind) if each is not type(None)] if is_union else [kind]
 
@@ -65,7 +65,7 @@ def is_size(kind: Any) -> bool:
 
 def describe(kind: Any) -> str:
     words = []
-    for each in _choices(kind):
+    for each in choices_of(kind):
         if typing.get_origin(each) is tuple:
             words.append(f"a list, each item {describe(typing.get_args(each)[0])}")
         elif typing.get_origin(each) is Literal:
@@ -131,7 +131,7 @@ def _converter(kind: Any) -> Converter:
 
 
 def checked(key: str, value: Any, kind: Any) -> Any:
-    for each in _choices(kind):
+    for each in choices_of(kind):
         try:
             return _converter(each)(value)
         except (TypeError, OverflowError):

@@ -137,7 +137,9 @@ class GoldenCase:
         stages = {name: nodes[name] for name in config.stages}
         dtypes = {name: spec.dtype for name, spec in config.outputs.items()}
         forward = {name: node for name in results if (node := nodes.get(f"{name}/forward"))}
-        return Formula(results, config.declared, config.ulps, dtypes, stages, forward=forward)
+        has_lines = any(node.place for node in results.values())  # A plugin may take a built-in operator's name.
+        builtin = "" if has_lines else config.op
+        return Formula(results, config.declared, config.ulps, dtypes, stages, forward=forward, builtin=builtin)
 
     def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The tensor files that no config.json names, given those that were `found` in the folder.

@@ -131,7 +131,8 @@ def slices(site: Site) -> Iterator[Edit]:
             change = on_operand(0, partial(moves.rolled, shift=by, axis=axis))
             yield site.edit(f"the slice of {site.say()} starts {words}", change)
         if any(each["spans"][axis].start for each in site.nodes):
-            yield site.edit(f"the slice of {site.say()} always starts at 0", partial(_from_the_start, axis))
+            words = f"{site.say(node.args[0])} is always read from index 0 along axis {axis}"
+            yield site.edit(words, partial(_from_the_start, axis))
 
 
 def _moved_index(by: int, index: Node) -> Node:

@@ -7,6 +7,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from goldenctl.errors import GoldenctlError
 from goldenctl.graph.gradients import differentiated
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.places import Place
@@ -14,6 +15,8 @@ from goldenctl.rules import PRIMITIVES
 
 Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.
 ELEMENTS = "<elements>"  # In words that are a whole sentence, this stands for the elements that the edit explains.
+# An edit is made without checks of its own, so one that does not suit a graph shows as any of these.
+UNSUITED = (ValueError, LookupError, TypeError, ArithmeticError, GoldenctlError)
 
 
 class Odds(IntEnum):
@@ -99,6 +102,10 @@ def with_item(args: tuple[Node, ...], place: int, new: Node) -> tuple[Node, ...]
 
 def on_operand(place: int, change: Change) -> Change:
     return lambda node: node.rebuilt(with_item(node.args, place, change(node.args[place])))
+
+
+def replaced_by(node: Node) -> Change:
+    return lambda _: node
 
 
 def with_op(op: str) -> Change:

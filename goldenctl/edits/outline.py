@@ -9,12 +9,15 @@ from typing import Any
 from goldenctl.edits.edit import Change, Edit, Odds
 from goldenctl.edits.words import Words, is_softmax
 from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.patterns import VIEWS, behind
+from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.places import Place
 from goldenctl.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import Array
 
 _MOST_PASSES = 8  # Of a longer loop, only the first and the last pass are edited alone.
+_RESHAPING = ("broadcast", "reshape", "transpose")
 
 
 def is_move(node: Node) -> bool:
@@ -38,6 +41,28 @@ def spot_of(node: Node) -> object:
 
 def line_of(place: Place | None) -> object:
     return place and (place.spot.listing, place.spot.line, place.is_gradient)
+
+
+def _own_form(node: Node) -> object:
+    """What is the same in each pass of a loop over batches or groups: not the sizes, nor which rows are taken."""
+    if node.op == "slice":
+        columns = node["spans"][-1]
+        return (columns.start, columns.step) if node.ndim > 1 and len(columns) > 1 else (0, 1)
+    if node.is_constant:
+        return scalar_of(node) if node.dtype.is_float else None
+    return node.params.get("name"), node.params.get("axes")
+
+
+def _forms(nodes: Sequence[Node]) -> dict[Node, int]:
+    """A built-in operator has no lines. Its steps get one number if they are made alike, as the passes of a loop are."""
+    numbers: dict[object, int] = {}
+    forms: dict[Node, int] = {}
+    for node in (node for node in nodes if node.place is None):
+        # A pass may lack a view that would change nothing, so a step looks through views. A view is known by its operand.
+        operands = node.args if node.op in VIEWS else [behind(arg, _RESHAPING) for arg in node.args]
+        key = node.op, _own_form(node), *(forms.get(arg) for arg in operands)
+        forms[node] = numbers.setdefault(key, len(numbers))
+    return forms
 
 
 @dataclass(eq=False)
@@ -68,13 +93,13 @@ class Outline:
     def _keys(self) -> dict[Node, object]:
         """One call may make several steps of a kind, which are told apart by their order."""
         keys: dict[Node, object] = {}
-        visit, seen = None, Counter[str]()
+        visit, seen, forms = None, Counter[str](), _forms(self.nodes)
         for node in self.nodes:
             if node.op == "input":
                 reader = next(iter(self.readers[node]), node)
                 keys[node] = (reader.place, reader.op, reader.args.index(node), node.shape) if reader.place else node
             elif node.place is None:
-                keys[node] = node
+                keys[node] = forms[node]
             elif is_move(node) or node.is_constant:
                 keys[node] = spot_of(node), node.op, node.ndim, node.args and node.args[0].ndim
             else:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, Odds, on_operand
+from goldenctl.edits.edit import Change, Edit, Odds, on_operand, replaced_by
 from goldenctl.edits.outline import Outline, Site, grouped, is_move
 from goldenctl.edits.pairing import regrouped
 from goldenctl.evaluation.patterns import behind, substituted
@@ -87,10 +87,10 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     for axis in long:
         along = f" along axis {axis}" * (x.ndim > 1)
+        yield f"{{}} is read backwards{along}", partial(_reversed, (axis,))
         yield f"{{}} is read one place too late{along}", partial(moves.rolled, shift=-1, axis=axis)
         yield f"{{}} is read one place too early{along}", partial(moves.rolled, shift=1, axis=axis)
         yield f"{{}} is always read at index 0{along}", partial(_first, axis)
-        yield f"{{}} is read backwards{along}", partial(_reversed, (axis,))
         if x.shape[axis] % 2 == 0 and x.shape[axis] > 2:
             yield f"the halves of {{}} are exchanged{along}", partial(moves.rolled, shift=x.shape[axis] // 2, axis=axis)
     if len(long) < 2:
@@ -103,10 +103,6 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
     if x.ndim == 4:
         yield "the last two axes of {} are both read backwards", partial(_reversed, (2, 3))
         yield "{} is read as NHWC, though it is stored as NCHW", partial(regrouped, rows * columns, x.shape[1], 1)
-
-
-def _constantly(node: Node) -> Change:
-    return lambda _: node
 
 
 def inputs(site: Site) -> Iterator[Edit]:
@@ -127,17 +123,17 @@ def inputs(site: Site) -> Iterator[Edit]:
     if len(site.nodes) == 2:
         one, two = site.nodes
         yield site.edit(
-            f"{site.say(one)} and {site.say(two)} are exchanged", {one: _constantly(two), two: _constantly(one)}
+            f"{site.say(one)} and {site.say(two)} are exchanged", {one: replaced_by(two), two: replaced_by(one)}
         )
     for other in outline.sites:
         is_alike = other.node.op == "input" and (other.node.size, len(other.nodes)) == (x.size, len(site.nodes))
         if not is_alike or other.node is x or other.node.dtype.is_float != x.dtype.is_float:
             continue
         pairs = list(zip(site.nodes, other.nodes, strict=True))
-        taken = {a: _constantly(moves.reshape(b, a.shape)) for a, b in pairs}
+        taken = {a: replaced_by(moves.reshape(b, a.shape)) for a, b in pairs}
         yield edit(f"{other.say()} is read in place of {site.say()}", taken)
         if other.node.number > x.number:
-            given = {b: _constantly(moves.reshape(a, b.shape)) for a, b in pairs}
+            given = {b: replaced_by(moves.reshape(a, b.shape)) for a, b in pairs}
             yield site.edit(f"{site.say()} and {other.say()} are exchanged", taken | given)
 
 

@@ -39,6 +39,11 @@ def is_softmax(node: Node) -> bool:
     return terms.op == "exp" and total.op == "sum" and behind(total.args[0], UNSPOKEN) is terms
 
 
+def _is_own_mask(node: Node) -> bool:
+    """A built-in operator's way of leaving elements out, which its user has never seen."""
+    return node.op == "where" and node.place is None and scalar_of(node.args[2]) is not None
+
+
 def _as_written(nodes: Sequence[Node]) -> dict[Node, str]:
     """The user's own text for what each call gives, where it is short."""
     handed_on = [arg for node in nodes for arg in node.args if arg.place is not node.place]
@@ -66,8 +71,8 @@ class Words:
         return f"`{next((text for text in texts if len(text) <= _LONGEST and text.count('...') < 2), texts[-1])}`"
 
     def _text(self, node: Node, depth: int, is_operand: bool = False) -> str:
-        while node not in self._labels and node.op in UNSPOKEN:
-            node = node.args[0]
+        while node not in self._labels and (node.op in UNSPOKEN or _is_own_mask(node)):
+            node = node.args[node.op == "where"]
         if node in self._labels or node.op == "input":
             text = self._labels.get(node) or node["name"]
             is_compound = any(f" {sign} " in re.sub(r"\(.*\)", "", text) for sign in _SIGNS.values())

@@ -42,6 +42,7 @@ class Formula:
     labels: Mapping[Node, str] = field(default_factory=dict)  # for the inputs of a function: its arguments' names
     forward: Mapping[str, Node] = field(default_factory=dict)  # results that hold gradients, with `gradient` nodes
     asked: frozenset[str] = frozenset()  # the inputs whose values steered the formula while it was recorded
+    builtin: str = ""  # the name of its operator, if that is one of ours
 
     @classmethod
     def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":

@@ -83,4 +83,5 @@ def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None 
         results = call_formula(case, parts, slabs, slab, call)
     for name in graph.stages:
         require(name not in inputs, f"the stage {name!r} has the name of an input")
-    return replace(Formula.recorded(results, graph, case.declared, case.op.ulps), dtypes=dtypes)
+    formula = Formula.recorded(results, graph, case.declared, case.op.ulps)
+    return replace(formula, dtypes=dtypes, builtin=case.op.name if case.op.family else "")

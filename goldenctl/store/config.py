@@ -35,6 +35,7 @@ class Config:
     declared: Declared = field(default_factory=Declared)
     ulps: int = 0
     stages: tuple[str, ...] = ()
+    op: str = ""
 
 
 _FIGURES = {
@@ -160,6 +161,7 @@ def read_config(folder: Path) -> Config | None:
             Declared.parse(**own.get("declared", {})),
             checked("ulps", own.get("ulps", 0), int),
             tuple(relative_path("a stage", name) for name in own.get("stages", ())),
+            str(own.get("op", "")),
         )
     except (GoldenctlError, KeyError, TypeError, AttributeError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else error

@@ -1,11 +1,12 @@
 """Why one dump failed. Each finding is a hypothesis, stated only if it holds on the data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from goldenctl.compare.findings import arrangement, indices, numerics, overall, places, ranges, values
 from goldenctl.compare.findings.causes import described, with_law
 from goldenctl.compare.findings.evidence import Evidence, Mismatches
-from goldenctl.compare.findings.search import Cause, search
+from goldenctl.compare.findings.search import Cause, search, search_settings
 from goldenctl.compare.judge import Judged
 from goldenctl.compare.results import Finding
 from goldenctl.compare.survey import Survey
@@ -49,7 +50,7 @@ PATTERNS_OF_INDICES: Tests = (
     ("offset", values.offset),
     ("indices", indices.impossible),
 )
-LAST_RESORTS: Tests = (("precision", numerics.precision), ("region", values.region))
+LAST_RESORTS: Tests = (("step", values.copied), ("precision", numerics.precision), ("region", values.region))
 
 _OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
 _LAWS = ("transposed", "shifted", "permuted", "scaled", "offset")  # These say all that happened, though not where.
@@ -82,6 +83,15 @@ def _says_little(failure: Mismatches, kind: str) -> bool:
     return kind == "unwritten" or (kind == "saturated" and survey.count > _NEARLY_ALL * survey.size)
 
 
+def _with_setting(cause: Cause | None, setting: Cause | None) -> Cause | None:
+    """A usual slip says what the kernel does, and a parameter how the case could agree with it."""
+    if setting is None:
+        return cause
+    if cause is None or cause.is_partial or cause.edit.odds is not Odds.USUAL:
+        return setting
+    return replace(cause, edit=replace(cause.edit, words=f"{cause.edit.words}; or equally, if {setting.edit.words}"))
+
+
 def _by_the_formula(
     failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
 ) -> tuple[list[Finding], Edit | None]:
@@ -89,6 +99,8 @@ def _by_the_formula(
     cause, is_cut_short = None, False
     if not (kind == "nonfinite" and values.poisoned_inputs(failure)):  # The pattern has the cause of that.
         cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS)
+    if not _says_little(failure, kind):
+        cause = _with_setting(cause, search_settings(failure, formula))
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
     shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)
     of_values = [Finding("range", shared)] if shared else []
@@ -130,7 +142,7 @@ def explain(
     result.findings, edit = pattern, None
     if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
         result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
-    result.findings = result.findings or _first(LAST_RESORTS[1:] if are_indices else LAST_RESORTS, failure)
+    result.findings = result.findings or _first(LAST_RESORTS[-1:] if are_indices else LAST_RESORTS, failure)
     if are_indices and survey.count < survey.size and all(each.kind != "indices" for each in result.findings):
         result.findings += _first(PATTERNS_OF_INDICES[-1:], failure)
     if survey.nonfinite and result.findings[0].kind == "unwritten":

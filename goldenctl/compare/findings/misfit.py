@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from goldenctl.compare.findings.evidence import Mismatches, ulp
-from goldenctl.compare.findings.probe import STEP, Probe, TooLarge
-from goldenctl.edits.edit import Edit
-from goldenctl.errors import GoldenctlError
+from goldenctl.compare.findings.probe import STEP, Probe
+from goldenctl.edits.edit import UNSUITED, Edit
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import DEVIATIONS, finite
 from goldenctl.tensors.boxes import Box
@@ -24,8 +23,6 @@ _FEWEST_WRONG, _NEARLY_ALL = 3, 0.9
 _SLIGHT = 0.2  # of a typical value
 # An edit explains wrong elements if it leaves this share of their errors; and small errors everywhere, this share of the loss.
 _LEFT_OF_WRONG, _LEFT_OF_ALL = 1 / 3, 0.6
-# An edit is made without checks of its own, so one that does not suit a graph shows as any of these.
-UNSUITED = (ValueError, LookupError, TypeError, ArithmeticError, GoldenctlError, TooLarge)
 
 
 def _losses(residuals: Array) -> Array:

@@ -34,8 +34,8 @@ class OverBudget(Exception):
     pass
 
 
-class TooLarge(Exception):
-    """One step would not fit in memory."""
+class TooLarge(ValueError):
+    """One step would not fit in memory. An edit that causes this does not suit the formula."""
 
 
 def _work(node: Node, box: Box, needs: Sequence[Box | None]) -> float:

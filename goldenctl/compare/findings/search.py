@@ -12,12 +12,13 @@ from functools import cached_property
 
 from goldenctl.compare.findings import fitting
 from goldenctl.compare.findings.evidence import Mismatches
-from goldenctl.compare.findings.misfit import UNSUITED, Misfit, Sampled
+from goldenctl.compare.findings.misfit import Misfit, Sampled
 from goldenctl.compare.findings.probe import OverBudget, Probe, TooLarge, work_for
 from goldenctl.compare.findings.rederived import follows_edit
 from goldenctl.edits import Family
-from goldenctl.edits.edit import NO_EDIT, Dial, Edit, Hypothesis, Odds, Span
+from goldenctl.edits.edit import NO_EDIT, UNSUITED, Dial, Edit, Hypothesis, Odds, Span
 from goldenctl.edits.outline import Outline, Site
+from goldenctl.edits.settings import other_settings
 from goldenctl.edits.words import Words
 from goldenctl.evaluation.derive import Formula
 from goldenctl.graph.node import Node, ancestors
@@ -26,6 +27,7 @@ from goldenctl.rules.estimate import Machine
 BUDGET = 5 << 30  # passes over one element, for the first output of a case that is searched
 _FOR_BOTH_PASSES = 0.7  # of the budget
 _KEPT_FOR_RANKING = 0.1  # of the budget
+_FOR_SETTINGS = 0.2  # as much again as this share of the budget
 _LARGEST_SHARE = 1 / 8  # of the budget. A formula that takes more for one box is not searched.
 _COSTLY = 1 << 24  # A box that costs less is not worth choosing with care.
 _BOXES = ((2048, None), (1024, 256), (512, 512), (32, None))  # elements, and the least length of a row
@@ -188,3 +190,17 @@ def search(failure: Mismatches, formula: Formula, rounds: Sequence[Sequence[Fami
             budget, is_cut_short = budget * (1 - _FOR_BOTH_PASSES) + shared.probe.budget, shared.is_cut_short
     own = Search(failure, formula, formula.tensor(name), budget)
     return own.run(rounds), is_cut_short or own.is_cut_short
+
+
+def search_settings(failure: Mismatches, formula: Formula) -> Cause | None:
+    """For a built-in operator: another value of one parameter that gives the whole dump."""
+    name = failure.target.spec.name
+    if not formula.builtin or name not in formula.results:
+        return None
+
+    def family(site: Site) -> Iterable[Edit]:
+        return other_settings(formula, failure.target.parameters) if site.outline.is_first("settings") else ()
+
+    budget = BUDGET * (_KEPT_FOR_RANKING + _FOR_SETTINGS * failure.share_of_budget)
+    cause = Search(failure, formula, formula.results[name], budget).run([[family]])
+    return None if cause is None or cause.is_partial else cause

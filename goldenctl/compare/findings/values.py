@@ -88,6 +88,16 @@ def poisoned_inputs(failure: Mismatches) -> list[str]:
     return found
 
 
+def copied(failure: Mismatches) -> str | None:
+    """No edit says this of a tensor that the kernel's other outputs have used rightly."""
+    formula, actual = failure.formula, failure.actual
+    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
+        view = node["view"].reshaped(actual.shape) if node.op == "input" and node.size == actual.size > 1 else None
+        if formula and view and all(np.array_equal(view.values(box), actual.values(box)) for box in runs(view.shape)):
+            return f"the dump is the input `{formula.labels.get(node, node['name'])}`, unchanged"
+    return None
+
+
 def nonfinite(failure: Mismatches) -> str | None:
     survey = failure.survey
     if not survey.nonfinite:

@@ -1,0 +1,71 @@
+"""A built-in operator with another value of one parameter, as when a kernel follows another library's convention."""
+
+import json
+import typing
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+from goldenctl.edits.edit import UNSUITED, Edit, replaced_by
+from goldenctl.evaluation.derive import Formula
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.ops import builtin_operators
+from goldenctl.ops.declare import Operator
+from goldenctl.parallel import Crew
+from goldenctl.parameters import Parameter, checked, choices_of
+from goldenctl.recording.array import Recorded, lift
+from goldenctl.recording.session import recording
+
+
+def _neighbours(value: Any) -> Iterator[Any]:
+    """Floats are left to the edits that fit a constant."""
+    if type(value) is int:
+        yield from (value - 1, value + 1)
+    if isinstance(value, tuple):
+        for place, item in enumerate(value):
+            yield from ((*value[:place], other, *value[place + 1 :]) for other in _neighbours(item))
+        yield value[::-1]
+
+
+def _other_values(parameter: Parameter, own: Any) -> list[Any]:
+    values = [*_neighbours(own)]
+    for kind in choices_of(parameter.kind):
+        if kind is bool:
+            values += [False, True]
+        elif typing.get_origin(kind) is Literal:
+            values += typing.get_args(kind)
+    if parameter.default is None:
+        values.append(None)
+    return [value for value in dict.fromkeys(values) if value != own]
+
+
+def _arguments(op: Operator, formula: Formula, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The case's parameters, as the formula takes them. In config.json a tuple is a list, and a dtype is its name."""
+    given = {"accumulate": formula.arithmetic().accumulate, "out_dtype": next(iter(formula.dtypes.values()))}
+    given |= {name: value for name, value in parameters.items() if name not in op.input_names}
+    kinds = {name: each.kind for name, each in op.formula_arguments.items() if name in given}
+    return {name: None if given[name] is None else checked(name, given[name], kind) for name, kind in kinds.items()}
+
+
+def _results(op: Operator, formula: Formula, arguments: Mapping[str, Any]) -> list[Node]:
+    inputs = [node for node in ancestors(formula.results.values()) if node.op == "input"]
+    with recording(formula.arithmetic(), Crew(), has_lines=False):
+        returned = op.formula(**arguments, **{node["name"]: Recorded(node) for node in inputs})
+        return [lift(each).node for each in (returned if isinstance(returned, tuple | list) else [returned])]
+
+
+def _words(name: str, value: Any) -> str:
+    return f"the case does not set `{name}`" if value is None else f"the case has `{name} = {json.dumps(value)}`"
+
+
+def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[Edit]:
+    op = builtin_operators().get(formula.builtin)
+    if op is None:
+        return
+    own = _arguments(op, formula, parameters)
+    for name in (name for name in own if name in op.parameters):
+        for value in _other_values(op.formula_arguments[name], own[name]):
+            with suppress(*UNSUITED):
+                pairs = list(zip(formula.results.values(), _results(op, formula, {**own, name: value}), strict=True))
+                if all(old.shape == new.shape for old, new in pairs):
+                    yield Edit(_words(name, value), {old: replaced_by(new) for old, new in pairs}, None)
