@@ -18,7 +18,7 @@ from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
 
 # Raise this when a change to sampling, a formula or an error rule changes what gen writes.
-REVISION = 5
+REVISION = 6
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Case:
     check: Choice | None = None
     seed: int = 0
     regime: str = MIXED
+    regime_input: str = ""  # the input that a single regime is for, if not the first
     # What it was made from, so that a hunt can vary it.
     table: Mapping[str, Any] = field(default_factory=dict, compare=False)
     folder: Path = field(default=Path(), compare=False)
@@ -68,7 +69,16 @@ class Case:
         fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
         inputs = [*self.inputs.values(), *self.scalars.values()]
         definition = (
-            (REVISION, self.name, self.seed, self.regime, self.op.name, fingerprint, self.parameters),
+            (
+                REVISION,
+                self.name,
+                self.seed,
+                self.regime,
+                self.regime_input,
+                self.op.name,
+                fingerprint,
+                self.parameters,
+            ),
             [{**vars(each), "overrides": sorted(each.overrides.items())} for each in inputs],
             (self.outputs, self.dtype, self.declared.as_keys(), self.check),
         )

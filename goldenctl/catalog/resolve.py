@@ -8,7 +8,7 @@ from typing import Any
 from goldenctl.catalog.case import Case, Input
 from goldenctl.catalog.sources import MIXED, ORDINARY, regime_named
 from goldenctl.catalog.tensors import SIDES, input_of, output_of, own_shape
-from goldenctl.errors import Mistakes
+from goldenctl.errors import Mistakes, unknown
 from goldenctl.names import CONFIG, FORMULA, MARKER, allowance_file
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import blamed
@@ -19,7 +19,7 @@ from goldenctl.standards.declared import Declared
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType
 from goldenctl.tensors.spec import TensorSpec
 
-_COMMON_KEYS = ("op", "dtype", "out_dtype", "check", "compute", "accumulate", "regime", "sweep")
+_COMMON_KEYS = ("op", "dtype", "out_dtype", "check", "compute", "accumulate", "regime", "regime_input", "sweep")
 
 
 def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType | None, Choice | None]:
@@ -117,6 +117,9 @@ def resolve(
     inputs, outputs = _tensors(op, signature, sides, dtype, out_dtype or dtype, folder)
     # A fixed tolerance does not follow the inputs, and would fail a right kernel on harsh ones.
     regime = regime_named(table.get("regime", ORDINARY if check and check.standard != "auto" else MIXED))
+    regime_input = checked("regime_input", table.get("regime_input", ""), str)
+    if regime_input and regime_input not in signature.inputs:
+        raise unknown("regime_input", regime_input, signature.inputs)
     case = Case(
         name=name,
         op=op,
@@ -131,6 +134,7 @@ def resolve(
         check=check,
         seed=seed,
         regime=regime,
+        regime_input=regime_input,
         table=table,
         folder=folder,
     )

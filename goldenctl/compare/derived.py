@@ -15,4 +15,4 @@ def rederived(formula: Formula, spec: TensorSpec, crew: Crew) -> Iterator[Target
     with ExitStack() as stack:
         outputs, _ = derive(formula, {spec.name: spec}, lambda each: scratch(each.shape, each.dtype, stack), crew)
         found = outputs[spec.name]
-        yield Target(spec, found.golden, found.verdict, found.table)
+        yield Target(spec, found.golden, found.verdict, found.table, declares_sums=bool(formula.declared.accumulate))

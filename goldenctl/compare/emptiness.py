@@ -18,6 +18,8 @@ from goldenctl.tensors.views import View
 
 _STRETCH, _STRETCHES = 1024, 4  # the elements in each part of a sample, and its parts
 _GLANCE = 256  # elements
+_PARTS, _FEWEST_IN_A_PART = 8, 64  # One of eight cores may fail to write its part.
+_NOT_SMALL = 0.25  # of the output's mean size. A part that is smaller may be what is left where terms cancel.
 _MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
 
 
@@ -73,10 +75,39 @@ def zeros_would_pass(comparison: Comparison, criterion: Criterion) -> bool:
     return merge(parts).objection(criterion, golden.size) is None
 
 
+def is_mostly_unjudged(target: Target) -> bool:
+    return target.verdict.unjudged > _MOST_UNJUDGED * (target.golden.size - target.verdict.ignored)
+
+
+def _sizes_and_room(verdict: Verdict, golden: View, table: View, boxes: list[Box]) -> tuple[Array, Array]:
+    """A row for each box, with the sizes of its values and their allowances. Unjudged elements count as zeros."""
+    values, words = np.array([golden.values(box) for box in boxes], float), np.array([table.read(box) for box in boxes])
+    room = widest(verdict, words.ravel(), values.ravel(), golden.dtype).reshape(values.shape)
+    return np.where(np.isfinite(room) & np.isfinite(values), np.abs(values), 0), room
+
+
+def _has_blind_part(target: Target) -> bool:
+    """Whether a kernel could leave out a stretch of values that are as large as the others. A glance picks the suspects."""
+    size, verdict = target.golden.size, target.verdict
+    golden, table = target.golden.reshaped((size,)), target.table and target.table.reshaped((size,))
+    is_derived = verdict.basis == "variance" and target.golden.dtype.is_float
+    if golden is None or table is None or not is_derived or size < _PARTS * _FEWEST_IN_A_PART:
+        return False
+    length = size // _PARTS
+    middles = [part * length + (length - _FEWEST_IN_A_PART) // 2 for part in range(_PARTS)]
+    sizes, room = _sizes_and_room(verdict, golden, table, [(slice(at, at + _FEWEST_IN_A_PART),) for at in middles])
+    is_suspect = ~(sizes > room).any(1) & (sizes.mean(1) > _NOT_SMALL * sizes.mean())
+    for start in np.flatnonzero(is_suspect) * length:
+        boxes = ((slice(start + side.start, start + side.stop),) for (side,) in runs((length,)))
+        if not any(np.greater(*_sizes_and_room(verdict, golden, table, [box])).any() for box in boxes):
+            return True
+    return False
+
+
 def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str | None:
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
-    if verdict.unjudged > _MOST_UNJUDGED * size:
+    if is_mostly_unjudged(target):
         return f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
     if target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
         return None
@@ -85,6 +116,8 @@ def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str |
         would_pass = zeros_would_pass(target.against(golden), criterion)
     if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
         return "its allowance is so wide that a dump of zeros would pass"
+    if not target.declares_sums and _has_blind_part(target):
+        return f"its allowance is so wide that a dump with zeros in 1/{_PARTS} of it would pass"
     return None
 
 

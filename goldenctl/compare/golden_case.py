@@ -117,7 +117,8 @@ class GoldenCase:
         table = self.view(verdict.table, stack, opened) if verdict.table else None
         if verdict.uniform:
             table = UniformWords(verdict.uniform, golden)
-        return Target(spec, golden, verdict, table, config.check, config.parameters)
+        declares_sums = config.declared.accumulate is not None
+        return Target(spec, golden, verdict, table, config.check, config.parameters, declares_sums=declares_sums)
 
     def formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
         from goldenctl.evaluation.derive import Formula  # Only failures and stages pay for loading these.

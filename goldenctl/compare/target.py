@@ -28,6 +28,7 @@ class Target:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     is_bare: bool = False  # no case stands behind it to say which dtype and shape a dump must have
     is_judgeable: bool = False  # whether that is known already
+    declares_sums: bool = False  # whether its case sets `accumulate`, and so asks for a wide allowance
 
     def concerning(self, view: View, instead: View | None = None) -> View:
         """With the golden's values, or those of `instead`, in the elements that are nobody's concern."""

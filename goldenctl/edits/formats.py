@@ -48,8 +48,10 @@ def overflows(site: Site) -> Iterator[Edit]:
     narrow = [FLOAT16] if node.dtype.is_float else [DTYPES[name] for name in ("int8", "int16", "int32")]
     for dtype in (dtype for dtype in narrow if largest > dtype.max):
         overflows = "overflows" if dtype.is_float else "wraps around"
+        is_foreign = dtype.is_float and all(each.dtype.bits >= 32 for each in site.outline.nodes if each.op == "input")
+        odds = Odds.VAGUE if is_foreign else Odds(of_operands > dtype.max)
         for saturate, what in ((False, overflows), (True, "saturates")):
-            words, odds = f"{site.say()} is held in {dtype}, where it {what}", Odds(of_operands > dtype.max)
+            words = f"{site.say()} is held in {dtype}, where it {what}"
             yield site.edit(words, partial(_held_in, dtype, saturate=saturate), odds)
 
 

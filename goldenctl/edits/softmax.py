@@ -95,8 +95,9 @@ def overflows(site: Site) -> Iterator[Edit]:
     largest = np.abs(finite(outline.sample(node.args[0] if is_shift else _scores(node)))).max(initial=0)
     for dtype in (dtype for dtype in (FLOAT32, FLOAT16) if largest > math.log(dtype.max) / 2):
         words = f"the maximum is not subtracted, so that the exponential leaves the range of {dtype}"
+        is_unlikely = dtype is FLOAT16 and outline.arithmetic.step_of(node) is not FLOAT16
         if not is_shift:
-            yield site.edit(words, partial(_unshifted, dtype))
+            yield site.edit(words, partial(_unshifted, dtype), Odds(is_unlikely))
         elif changes := {k: v for each in site.nodes for k, v in _without_maximum(outline, each, dtype).items()}:
             yield site.edit(words, changes, Odds.UNUSUAL)
 

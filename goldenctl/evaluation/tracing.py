@@ -13,6 +13,7 @@ from goldenctl.tensors.boxes import Box
 
 _SAMPLE = 1024
 _ROUNDINGS = ("may_round", "may_round_exact", "narrow")
+_DOUBTS = ("unjudged", "doubted")
 _NEVER_BLAMED = ("end", "unbounded", "patch", *VIEWS)
 _LEAST_GROWTH = 0.01
 
@@ -46,6 +47,8 @@ class Widths:
             return ""
         if node.op in _ROUNDINGS:
             name = f"the rounding to {node.params.get('format', node.dtype)}"
+        elif node.op in _DOUBTS:
+            name = "a near tie or an unjudged element"
         else:
             name = f"the step `{node.op}`"
         return f"{name} at {os.path.basename(str(node.place.spot))}" if node.place else name

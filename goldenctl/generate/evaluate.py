@@ -70,8 +70,9 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
 def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list[str], crew: Crew) -> Evaluation:
     """Says early what `check` would: which outputs cannot be judged, and why."""
     targets, void, unjudgeable = {}, [], []
+    declares_sums = bool(formula and formula.declared.accumulate)
     for name, each in found.items():
-        target = Target(each.spec, each.golden, each.verdict, each.table)
+        target = Target(each.spec, each.golden, each.verdict, each.table, declares_sums=declares_sums)
         if cause := why_unjudgeable(target):
             grew_at = step_that_grew(formula, name, crew) if formula else ""
             target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))

@@ -101,17 +101,23 @@ class Hunter:
                 raise _OutOfPatience
             return self._trial(candidate).way == failure.way
 
-        shrinker = Shrinker(case, fails, self._crew)
+        shrinker, telling = Shrinker(case, fails, self._crew), None
         with suppress(_OutOfPatience):
             shrinker.single_regime()
             if self._settings.shapes:
                 shrinker.sizes()
             shrinker.values()
+            telling = shrinker.case
             shrinker.backgrounds()
         self.result.regime = shrinker.regime
-        smallest = self._run(shrinker.case, explain=True) if shrinker.case is not case else failure
-        if smallest.way == failure.way:
-            self._record(shrinker.case, _with_findings(smallest, failure))
+        if shrinker.case is case:
+            return
+        # Among ones, many edits give the same dump. So the findings are those of random values.
+        telling = telling or shrinker.case
+        explained = self._run(telling, explain=True) if telling is not case else failure
+        smallest = self._run(shrinker.case) if shrinker.case is not telling else explained
+        if smallest.way == explained.way == failure.way:
+            self._record(shrinker.case, _with_findings(smallest, explained, failure))
 
     def _follow_up(self, case: Case, failure: Outcome) -> None:
         """A hang would make every further run as long, and a race would mislead the shrinking."""
@@ -146,11 +152,11 @@ def _as_race(failure: Outcome) -> Outcome:
     )
 
 
-def _with_findings(smallest: Outcome, first: Outcome) -> Outcome:
-    """More elements are better evidence, so the first failure's findings lead if it has any."""
-    if smallest.checked and first.checked and first.findings:
-        for output, earlier in zip(smallest.checked.outputs, first.checked.outputs, strict=False):
-            is_named = any(each.kind in ("step", "terms") for each in output.findings)
-            if output.status == "fail" and earlier.findings and not is_named:
-                output.findings = earlier.findings
+def _with_findings(smallest: Outcome, explained: Outcome, first: Outcome) -> Outcome:
+    """`explained` has the smallest sizes. Unless it names a step, the first failure's many elements are better evidence."""
+    outputs = [each.checked.outputs if each.checked else [] for each in (smallest, explained, first)]
+    for output, of_same_size, earlier in zip(*outputs, strict=False):
+        is_named = any(each.kind in ("step", "terms") for each in of_same_size.findings)
+        if output.status == "fail":
+            output.findings = of_same_size.findings if is_named or not earlier.findings else earlier.findings
     return smallest

@@ -27,6 +27,7 @@ from goldenctl.tensors.dtypes import Array
 _LEAST_LIMIT = 1 << 19  # elements that a trial may always have, however small the case itself is
 _PASSES_PER_ELEMENT = 64
 _LONGEST_LOOP = 33
+_FOR_LATER_INPUTS, _MOST_IN_LATER_INPUTS = ("large", "zeros", "tiny", "negative"), 20
 _BESIDE = (3, 5, 17, 2, 9, 33, 1, 16)  # for the sizes that a trial is not about
 
 
@@ -92,11 +93,18 @@ def with_size(case: Case, slot: Slot, size: int) -> Case | None:
     return resized(case, {slot: size}) or resized(case, together)
 
 
+def _has_longer_axis(case: Case, other: Case) -> bool:
+    shapes = ((a.spec.shape, b.spec.shape) for a, b in zip(case.inputs.values(), other.inputs.values(), strict=False))
+    return any(one > two for ones, twos in shapes for one, two in zip(ones, twos, strict=False))
+
+
 def shows_in_inputs(case: Case, slot: Slot) -> bool:
-    """Of a size that no input shows, such as the k of a top-k, a kernel would have to be told."""
+    """Of a size that no input shows, such as the k of a top-k or a number of groups, a kernel would have to be told."""
     own = sizes_of(case)[slot]
-    other = with_size(case, slot, own + 1) or with_size(case, slot, max(own - 1, 1))
-    return not other or [each.spec for each in other.inputs.values()] != [each.spec for each in case.inputs.values()]
+    for size in (size for size in (own + 1, own - 1, 2 * own, own // 2) if size > 0):
+        if other := with_size(case, slot, size):
+            return _has_longer_axis(other, case) if size > own else _has_longer_axis(case, other)
+    return False
 
 
 def elements(case: Case) -> int:
@@ -154,10 +162,16 @@ def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
             yield found
 
 
+def _in_later_inputs(case: Case) -> Iterator[Case]:
+    names = [name for name, each in case.inputs.items() if each.spec.dtype.is_float and name in case.signature.inputs]
+    for regime, name in itertools.islice(itertools.product(_FOR_LATER_INPUTS, names[1:]), _MOST_IN_LATER_INPUTS):
+        yield varied(case, regime=regime, regime_input=name)
+
+
 def trials(case: Case, seed: int, with_shapes: bool, crew: Crew) -> Iterator[Case]:
-    """Every regime at the case's own sizes, then other sizes, and then the regimes again without end."""
+    """Every regime at the case's own sizes, then other sizes, the later inputs, and the regimes again without end."""
     regimes = (varied(case, regime=regime) for regime in itertools.cycle(REGIME_NAMES))
     shapes = (varied(each, regime=MIXED) for each in other_shapes(case, crew)) if with_shapes else ()
-    variants = itertools.chain(itertools.islice(regimes, len(REGIME_NAMES)), shapes, regimes)
+    variants = itertools.chain(itertools.islice(regimes, len(REGIME_NAMES)), shapes, _in_later_inputs(case), regimes)
     for turn, variant in enumerate(variants):
         yield replace(variant, seed=seed + turn)

@@ -148,7 +148,7 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
     results = [node for node in formula.results.values() if node.size]
     nodes, spanned, largest = ancestors(results), _spanned(results), max((node.size for node in results), default=0)
     by_name = {node["name"]: node for node in nodes if node.op == "input" and node.size}
-    far_reaching, taken, is_first = set(), 0, True
+    far_reaching, taken, is_first, is_single = set(), 0, True, case.regime != MIXED
     shared: dict[str, list[Probe]] = {}  # A sum is small, or of one sign, only if all its terms are.
     for name, view in views.items():
         x = by_name.get(name)
@@ -163,14 +163,19 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
         view.domain, view.narrower = domain, _narrower(view.dtype, formula)
         # Weights and gains stay ordinary. Integer ones do not, since the ends of two ranges must meet in a product.
         is_peer = view.lines.length == 1 and x.size >= largest
-        if not (is_first or is_peer or name in shared) and (x.dtype.is_float or is_far_reaching):
+        has_softmax = {"max", "exp"} <= bends
+        # One row says little in the total of many, unless it can make that total overflow, as in a loss.
+        is_lost_in_a_total = is_far_reaching and view.lines.count > largest and not has_softmax
+        is_suited = _suits(case.regime, view) and (case.regime != "masked" or has_softmax) if is_single else False
+        if is_single and case.regime_input:
+            view.probes = [Probe(case.regime, None)] if is_suited and name == case.regime_input else []
+        elif not (is_first or is_peer or name in shared) and (x.dtype.is_float or is_far_reaching):
             continue
-        if name in shared:
+        elif name in shared:
             view.probes = [replace(probe) for probe in shared[name] if _suits(probe.regime, view)]
-        elif case.regime != MIXED:
-            is_wanted = (is_first or not x.dtype.is_float) and (case.regime != "masked" or {"max", "exp"} <= bends)
-            view.probes = [Probe(case.regime, None)] if is_wanted and _suits(case.regime, view) else []
-        elif view.lines.length <= _LONGEST_LINE and not (is_far_reaching and view.lines.count > largest):
+        elif is_single:
+            view.probes = [Probe(case.regime, None)] if is_suited and (is_first or not x.dtype.is_float) else []
+        elif view.lines.length <= _LONGEST_LINE and not is_lost_in_a_total:
             share = _OF_THE_FIRST if is_first else _OF_THE_OTHERS
             view.probes = list(_mixture(view, _in_order(view, near, bends), share, taken if is_peer else 0))
         if is_far_reaching and view.probes:

@@ -4,7 +4,8 @@ The formula is evaluated on a corner of each result. A probe is blamed where a s
 result is not finite or has no useful allowance, unless that is so on ordinary inputs too.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from goldenctl.evaluation.derive import Formula
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.patterns import behind
-from goldenctl.evaluation.walk import Walker, demanded_boxes
+from goldenctl.evaluation.walk import Request, Walker, demanded_boxes
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.revealing.probes import Probe, Probed
 from goldenctl.revealing.regimes import REGIMES
@@ -24,6 +25,7 @@ from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
 _ROWS, _COLUMNS = 12, 128  # of a corner, which holds what the first lines of the inputs give
 _MOST_ELEMENTS = 1 << 25  # that a corner may take to work out
+_MOST_FOR_MORE_CORNERS = _MOST_ELEMENTS // 4
 _MOST_BLAMED = 24  # elements that are traced back, for each step
 _MOST_ROUNDS = 8
 _HEADROOM = 0.5  # A right kernel may hold a step twice as large, as in 2 * x before 0.5 * that.
@@ -32,13 +34,20 @@ _MOST_WIDENING, _MOST_DRIFT = 1.25, 2.0  # of a typical allowance and a typical 
 _CASTS = ("cast", "narrow")
 
 
-def _corner(shape: Shape) -> Box:
-    sizes = [min(size, _COLUMNS) for size in shape[-1:]]
-    rows = _ROWS if sizes == [_COLUMNS] else 4 * _ROWS
-    for size in reversed(shape[:-1]):
-        sizes.insert(0, min(size, rows))
-        rows = ceil_div(rows, size)
-    return whole(tuple(sizes))
+def _first_places(shape: Shape, count: int) -> list[int]:
+    """The sizes of a box that holds that many places from the start, or all."""
+    sizes: list[int] = []
+    for size in reversed(shape):
+        sizes.insert(0, min(size, count))
+        count = ceil_div(count, size)
+    return sizes
+
+
+def _corner(shape: Shape, row_axes: int = 1) -> Box:
+    """The start of the first rows, where a row runs along that many of the last axes."""
+    columns = _first_places(shape[-row_axes:], _COLUMNS)
+    rows = _ROWS if math.prod(columns) >= _COLUMNS else 4 * _ROWS
+    return whole((*_first_places(shape[:-row_axes], rows), *columns))
 
 
 def _is_of_a_norm(node: Node) -> bool:
@@ -99,26 +108,40 @@ class _Look:
     typical: Array  # for each result, the median size of its values and of their deviations
 
 
+def _elements(requests: Sequence[Request]) -> int:
+    return sum(volume(box) for boxes in demanded_boxes(requests).values() for box in boxes)
+
+
+def _corners(results: Sequence[Node]) -> list[Request]:
+    """A line of an input may span several axes of a result, as a sample does in a group norm. Those corners are added if they are cheap."""
+    requests = [(node, _corner(node.shape)) for node in results]
+    for row_axes in range(2, max((node.ndim for node in results), default=0)):
+        more = [(node, _corner(node.shape, row_axes)) for node in results if row_axes < node.ndim]
+        if _elements([*requests, *more]) <= _MOST_FOR_MORE_CORNERS:
+            requests = [*requests, *(each for each in more if each not in requests)]
+    return requests
+
+
 class _Corners:
     def __init__(self, formula: Formula, has_own_dtypes: bool) -> None:
         names = [name for name, node in formula.results.items() if node.size]
-        self._dtypes = [formula.dtypes[name] for name in names]
+        dtypes = [formula.dtypes[name] for name in names]
         self._kernel = Kernel(formula.arithmetic())
-        results = self._kernel.outputs([formula.results[name] for name in names], self._dtypes)
-        self.requests = [(node, _corner(node.shape)) for node in results]
+        results = self._kernel.outputs([formula.results[name] for name in names], dtypes)
+        self._dtypes = dict(zip(results, dtypes, strict=True))
+        self.requests = _corners(results)
         roots = [] if has_own_dtypes else [node for node in ancestors(results) if node.op == "sqrt"]
         self._exempt = set(filter(_is_of_a_norm, ancestors(roots)))
 
     def is_affordable(self) -> bool:
-        demanded = demanded_boxes(self.requests)
-        return sum(volume(box) for boxes in demanded.values() for box in boxes) <= _MOST_ELEMENTS
+        return _elements(self.requests) <= _MOST_ELEMENTS
 
     def look(self, with_typical: bool) -> _Look:
         watcher, typical = _Watcher(self._kernel.machine, {}, exempt=self._exempt), []
         with np.errstate(all="ignore"):
             results = watcher.evaluate(self.requests)
-            for (node, box), result, dtype in zip(self.requests, results, self._dtypes, strict=True):
-                if (is_useless := _is_useless(result, dtype)).any():
+            for (node, box), result in zip(self.requests, results, strict=True):
+                if (is_useless := _is_useless(result, self._dtypes[node])).any():
                     watcher.troubles.append((node, box, is_useless))
                 if with_typical:
                     size = np.median(np.abs(result.value.astype(float)))

@@ -58,6 +58,8 @@ def _gather(task: Task) -> Estimate:
     places, sizes = index.value, extents(task.box)
     result = None
     for stretch in _stretches(places, volume(with_axis(lines, axis, slice(0, 1)))):
+        if stretch.start < 0 or stretch.stop > lines[axis].stop:  # An edit may change an index after its check.
+            raise IndexError(stretch)
         x = task.read(0, with_axis(lines, axis, stretch))
         is_here = (places >= stretch.start) & (places < stretch.stop)
         if result is None and is_here.all():

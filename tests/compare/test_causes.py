@@ -414,3 +414,24 @@ def test_an_exclusive_scan_that_is_made_by_subtraction(draw):
     x = draw(4, 1000)
     dump = x.cumsum(-1, dtype=F32).astype(F16) - x
     assert "own term" in said(dump, goldenctl.reference("cumsum", x))[0]
+
+
+def test_an_edit_that_spoils_an_index_is_passed_over(project):
+    project.write("sampling.py", TOP_P)
+    project.write("cases.toml", 'plugins = ["sampling.py"]\n[suite.S.cases]\nc = { op = "top_p", n = 16, c = 256 }')
+    project.gen()
+    x = torch.tensor(goldenctl.load(project / "golden/S.c").inputs["x"])
+    project.dump("S.c", runpy.run_path(project / "sampling.py")["top_p"](x, p=0.85).numpy(), "y.bin")
+    assert project.check().cases[0].status == "fail"
+
+
+TOP_P = """
+import torch
+from goldenctl import operator
+
+@operator(inputs={"x": "n c"}, outputs={"y": "n c"}, torch=True)
+def top_p(x, *, p=0.9):
+    values, places = x.sort(dim=-1, descending=True)
+    shares = values.softmax(-1)
+    return torch.empty_like(x).scatter(-1, places, values.masked_fill(shares.cumsum(-1) - shares > p, -torch.inf))
+"""

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+import torch
 
 import goldenctl
 from tests.helpers import tree
@@ -178,3 +179,29 @@ def test_an_interrupt_ends_the_kernel_too(project, hunting, stop):
     assert "Traceback" not in err
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid), 0)
+
+
+def test_a_bug_that_only_a_later_input_shows(project):
+    def kernel(x, gamma):
+        return rms_norm(x, gamma.clip(-4, 4))
+
+    result = goldenctl.hunt(kernel, "rms_norm", **NORM)
+    assert (result.status, result.regime) == ("fail", "large")
+    assert not reproduced(project, result, kernel)[1].passed
+
+
+def test_a_number_of_groups_is_no_size():
+    def kernel(x, weight):
+        return torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(weight), groups=4)
+
+    result = goldenctl.hunt(kernel, "conv2d", shapes=True, shape=[1, 8, 8, 8], out_channels=8, kernel=3, groups=4)
+    assert result, result
+
+
+def test_findings_are_not_read_off_inputs_of_ones():
+    def kernel(a, b):
+        return a[:, :-1] @ b[:-1]
+
+    result = goldenctl.hunt(kernel, "matmul", m=16, k=40, n=16, dtype="float32")
+    assert "fill = 1" in result.toml
+    assert [each.message.partition(":")[0] for each in result.findings] == ["k 39 is missing from every element"]

@@ -172,3 +172,37 @@ def test_a_small_norm_has_a_row_on_which_its_epsilon_shows(project, op):
 def test_some_row_has_its_maximum_in_the_last_column(project):
     x = project.case('op = "reduce_max", axis = -1, shape = [8, 1025]').inputs["x"]
     assert 1024 in x.argmax(-1)
+
+
+GROUP_NORM = """
+import torch
+from goldenctl import operator
+
+@operator(inputs={"x": "n c h w", "gain": "c", "bias": "c"}, outputs={"y": "n c h w"}, torch=True)
+def group_norm(x, gain, bias):
+    return torch.nn.functional.group_norm(x, 8, gain, bias)
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_no_probe_blinds_a_sample_of_a_group_norm(project, dtype):
+    project.write("norms.py", GROUP_NORM)
+    keys = f'op = "group_norm", dtype = "{dtype}", n = 16, c = 32, h = 4, w = 4'
+    project.write("cases.toml", f'plugins = ["norms.py"]\n[suite.S.cases]\nc = {{ {keys} }}')
+    project.gen()
+    case = goldenctl.load(project / "golden/S.c")
+    assert np.abs(case.inputs["x"].astype(float)).max() > 8
+    for sample in range(5):
+        y = case.outputs["y"].copy()
+        y[sample] = 0
+        project.dump("S.c", y, "y.bin")
+        assert project.check().cases[0].status == "fail"
+
+
+def test_a_regime_for_a_later_input(project):
+    plain = project.case(f'{NORM}, regime = "ordinary"').inputs
+    found = project.case(f'{NORM}, regime = "large", regime_input = "gamma"').inputs
+    assert np.array_equal(found["x"], plain["x"])
+    assert np.abs(found["gamma"]).max() > 100
+    with pytest.raises(goldenctl.GoldenctlError, match="did you mean 'gamma'"):
+        project.case(f'{NORM}, regime = "large", regime_input = "gama"')

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from goldenctl.compare.emptiness import is_mostly_unjudged
 from goldenctl.compare.findings import arrangement, indices, numerics, overall, places, ranges, values
 from goldenctl.compare.findings.causes import described, with_law
 from goldenctl.compare.findings.evidence import Evidence, Mismatches
@@ -134,6 +135,9 @@ def explain(
         if survey.count:  # That is rounding noise, which every other hypothesis would "explain" as well.
             result.notes.append("auto would pass every element of this dump: its errors are within rounding noise")
             result.findings = _first([("rounding", numerics.rounding)], failure)
+        return None
+    if is_mostly_unjudged(judged.target):  # Any hypothesis would hold there.
+        result.findings = _first([("nonfinite", values.nonfinite), *LAST_RESORTS[-1:]], failure)
         return None
     are_indices = judged.subject.basis == "ranks"
     pattern = _first(

@@ -162,7 +162,9 @@ def precision(failure: Mismatches) -> str | None:
         return None
     cause = f"the errors fit sums that are kept in {dtype}"
     if key := declaration(failure, dtype):
-        return f"{cause}; if that is meant, set {key}"
+        # Sums that round after every term allow so much that a few elements would pass with most bugs.
+        is_telling = "tree" in key or failure.survey.size >= _ENOUGH
+        return f"{cause}; if that is meant, set {key}" if is_telling else None
     # Without a key, only the errors of a scan, which each element hands on to the next, differ from any noise.
     is_handed_on = error[1:] @ error[:-1] > _NEARLY_ALL / 2 * (error @ error)
     is_blunting = is_handed_on and fits_narrow_sums(failure, dtype)
