@@ -5,6 +5,7 @@ Every command is a whole process. Rivals take turns. A figure is the median of t
 
 import itertools
 import json
+import operator
 import os
 import resource
 import shutil
@@ -32,7 +33,8 @@ MEASURE = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, done.returncode)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_stime, used.ru_maxrss, done.returncode)
 print(done.stdout[-400:] or done.stderr[-400:])
 """
 WIDE = "shape = [24000, 5003]"  # Each size makes the script take a second or more.
@@ -70,6 +72,7 @@ class Timing:
     rounds: list[float]
     megabytes: float
     said: list[str]
+    in_system: list[float]  # of each round, the seconds that it spent in the operating system
 
     @property
     def seconds(self):
@@ -78,10 +81,16 @@ class Timing:
     @property
     def own(self):
         """As a peer timed itself, after its imports."""
-        return Timing([*map(float, self.said)], self.megabytes, [])
+        return Timing([*map(float, self.said)], self.megabytes, [], [])
+
+    @property
+    def without_system(self):
+        """As if fresh memory and writing files cost nothing. Their cost differs widely between machines."""
+        return Timing([*map(operator.sub, self.rounds, self.in_system)], self.megabytes, [], [])
 
     def __add__(self, other):
-        return Timing(self.rounds + other.rounds, max(self.megabytes, other.megabytes), self.said + other.said)
+        most = max(self.megabytes, other.megabytes)
+        return Timing(self.rounds + other.rounds, most, self.said + other.said, self.in_system + other.in_system)
 
     def __str__(self):
         spread = f" ({min(self.rounds):.2f} to {max(self.rounds):.2f})" if len(self.rounds) > 1 else ""
@@ -97,9 +106,9 @@ def once(*command, status=0):
         [sys.executable, "-S", "-c", MEASURE, *map(str, command)], capture_output=True, text=True, check=True
     )
     figures, _, said = lines.stdout.partition("\n")
-    seconds, kilobytes, code = figures.split()
+    seconds, in_system, kilobytes, code = figures.split()
     assert int(code) == status, (command, said)
-    return Timing([float(seconds)], int(kilobytes) / 1000, [said])
+    return Timing([float(seconds)], int(kilobytes) / 1000, [said], [float(in_system)])
 
 
 def race(*commands, rounds=5, fresh=True):
@@ -148,16 +157,18 @@ def matmuls():
 
 def families():
     for dtype in ("float16", "float32"):
-        table(f"`gen`, {dtype}", "goldenctl", "NumPy script in float64", "Faster by")
+        table(
+            f"`gen`, {dtype}", "goldenctl", "NumPy script in float64", "Faster by", "Without the script's system time"
+        )
         ratios = []
         for name, keys in LARGE.items():
             listing(*(chosen := catalog(keys, dtype)))
             ours, peer = race(
                 (GOLDENCTL, "gen", *chosen), (*PEERS, "float64_script", "listing.json", "golden"), rounds=3
             )
-            ratios.append(peer.seconds / ours.seconds)
-            row(name, ours, peer, ratio(peer, ours))
-        row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}")
+            ratios.append([each.seconds / ours.seconds for each in (peer, peer.without_system)])
+            row(name, ours, peer, *(f"{each:.1f}" for each in ratios[-1]))
+        row("Geometric mean", "", "", *(f"{statistics.geometric_mean(each):.1f}" for each in zip(*ratios, strict=True)))
 
 
 def formulas():
