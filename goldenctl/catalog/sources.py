@@ -37,6 +37,7 @@ REGIME_NAMES = (
     "masked",
     "rounding",
     "ends",
+    "nonfinite",
 )
 
 

@@ -43,7 +43,7 @@ Regime = Annotated[
         "--inputs",
         metavar="REGIME",
         help="One kind of values for every case: mixed, ordinary, large, huge, outliers, offset, negative, positive, "
-        "zeros, tiny, ties, masked, rounding or ends.",
+        "zeros, tiny, ties, masked, rounding, ends or nonfinite.",
     ),
 ]
 Jobs = Annotated[

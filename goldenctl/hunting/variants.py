@@ -27,7 +27,7 @@ from goldenctl.tensors.dtypes import Array
 _LEAST_LIMIT = 1 << 19  # elements that a trial may always have, however small the case itself is
 _PASSES_PER_ELEMENT = 64
 _LONGEST_LOOP = 33
-_FOR_LATER_INPUTS, _MOST_IN_LATER_INPUTS = ("large", "zeros", "tiny", "negative"), 20
+_FOR_LATER_INPUTS, _MOST_IN_LATER_INPUTS = ("large", "zeros", "tiny"), 18
 _BESIDE = (3, 5, 17, 2, 9, 33, 1, 16)  # for the sizes that a trial is not about
 
 

@@ -21,6 +21,7 @@ _LONGEST_LINE = 8 * BLOCK
 _LINEAR = (*MOVES, "add", "subtract", "negative", "sum", "cumsum", "retype", "narrow", "may_round", "scatter")
 _FARTHEST = 4.2  # deviations that a normal source reaches: see `_normal_knots` in generate/sampling.py
 _FOR_ELEMENTS = ("zeros", *["large"] * 8, *["ends"] * 6, *["tiny"] * 2, *["ties"] * 4, *["rounding"] * 6)
+_NOT_FINITE = ("nonfinite",) * 3  # NaN and both infinities
 _FOR_LINES = ("outliers", "zeros", "ends", "ends", "negative", "offset", "tiny", "ties", "offset", "large", "positive")
 
 
@@ -120,6 +121,12 @@ def _is_index(nodes: Sequence[Node], x: Node) -> bool:
     return not x.dtype.is_float and x in ancestors(indices, lambda node: () if node.dtype.is_float else node.args)
 
 
+def _is_classified(results: Sequence[Node], x: Node) -> bool:
+    """Whether a result says if the input is finite. For any other formula, right kernels differ on NaN."""
+    tests = (behind(node, ("logical_not", "retype", "cast")) for node in results)
+    return any(node.op in ("isnan", "isinf", "isfinite") and behind(node.args[0], ("retype",)) is x for node in tests)
+
+
 def _narrower(dtype: DType, formula: Formula) -> DType | None:
     coarser = (each for each in formula.dtypes.values() if each.kind != "bool" and not each.holds(dtype))
     return next(coarser, None) if dtype.is_float else None
@@ -166,7 +173,8 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
         has_softmax = {"max", "exp"} <= bends
         # One row says little in the total of many, unless it can make that total overflow, as in a loss.
         is_lost_in_a_total = is_far_reaching and view.lines.count > largest and not has_softmax
-        is_suited = _suits(case.regime, view) and (case.regime != "masked" or has_softmax) if is_single else False
+        is_invited = {"masked": has_softmax, "nonfinite": _is_classified(results, x)}
+        is_suited = is_single and _suits(case.regime, view) and is_invited.get(case.regime, True)
         if is_single and case.regime_input:
             view.probes = [Probe(case.regime, None)] if is_suited and name == case.regime_input else []
         elif not (is_first or is_peer or name in shared) and (x.dtype.is_float or is_far_reaching):
@@ -177,7 +185,8 @@ def place(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]
             view.probes = [Probe(case.regime, None)] if is_suited and (is_first or not x.dtype.is_float) else []
         elif view.lines.length <= _LONGEST_LINE and not is_lost_in_a_total:
             share = _OF_THE_FIRST if is_first else _OF_THE_OTHERS
-            view.probes = list(_mixture(view, _in_order(view, near, bends), share, taken if is_peer else 0))
+            names = [*_NOT_FINITE, *_FOR_ELEMENTS] if is_invited["nonfinite"] else _in_order(view, near, bends)
+            view.probes = list(_mixture(view, names, share, taken if is_peer else 0))
         if is_far_reaching and view.probes:
             far_reaching.add(name)
         if is_first and x.dtype.is_float and view.lines.length > 1:

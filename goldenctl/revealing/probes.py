@@ -112,7 +112,7 @@ class Probed(View):
             )
             new = regime.change(block, regime.strengths[probe.step])
             is_allowed = (new >= domain.low) & (new <= domain.high) & ((new != 0) | domain.has_zero)
-            is_allowed |= (new == -np.inf) & (dtype.inf is not None)
+            is_allowed |= (np.isinf(new) & (dtype.inf is not None)) | (np.isnan(new) & (dtype.nan is not None))
             values[is_chosen] = np.where(is_allowed, new.astype(old.dtype), old)
         return encode(values, dtype)
 

@@ -87,6 +87,10 @@ def _rounding(block: Block, _: float) -> Array:
     return tie + (block.turn % 3 - 1) * spacing(tie, block.dtype)
 
 
+def _nonfinite(block: Block, _: float) -> Array:
+    return np.array([np.nan, np.inf, -np.inf]).take(block.turn, mode="wrap")
+
+
 def _ends(block: Block, divisor: float) -> Array:
     least, most = int(block.dtype.min) // int(divisor), int(block.dtype.max) // int(divisor)
     ends = [least, most, least + 1, most - 1, min(_ODD_ABOVE_FLOAT32, most), max(-_ODD_ABOVE_FLOAT32, least)]
@@ -109,4 +113,5 @@ REGIMES = {
     "masked": Regime(_masked, for_elements=False),
     "rounding": Regime(_rounding, for_lines=False),
     "ends": Regime(_ends, (1, 2, 16, 2**16), for_floats=False, for_integers=True, is_harsh=True),
+    "nonfinite": Regime(_nonfinite, for_lines=False, spacing=2, is_harsh=True),
 }

@@ -45,6 +45,9 @@ def dtype(evidence: Evidence) -> str | None:
         if other.is_float and other.bits <= 8 and not spec.dtype.is_float:
             continue  # Their steps are so coarse that any small integers would fit.
 
+        if spec.dtype.is_float and not spec.dtype.fraction:
+            continue  # A scale's own step is as large as its value.
+
         def rounded(actual: Array, golden: Array, room: Array, other: DType = other) -> Array:
             return agree(actual, golden, room + ulp(golden, other) + ulp(golden, spec.dtype))
 
@@ -138,6 +141,17 @@ def _padded_buffer(evidence: Evidence, pitch: int) -> str | None:
     return f"right with {longer}: if that is meant, set padded_shape = {list(stored)}"
 
 
+def _repeats_at(evidence: Evidence, pitch: int) -> bool:
+    """Whether the golden's second row also stands at that pitch, so that a right dump would look padded too."""
+    spec = evidence.target.spec
+    flat, columns = evidence.reference.reshaped((spec.size,)), spec.shape[-1]
+    if flat is None or pitch + columns > spec.size:
+        return False
+    return evidence.fits(
+        flat.golden.window((slice(pitch, pitch + columns),)), flat.window((slice(columns, 2 * columns),))
+    )
+
+
 def _padded_rows(evidence: Evidence, pitch: int) -> str | None:
     """The buffer ends early: at the last row's end, or at the size that the right pitch needs."""
     spec = evidence.target.spec
@@ -151,7 +165,7 @@ def _padded_rows(evidence: Evidence, pitch: int) -> str | None:
         evidence.fits(elements.reshaped((held, each)).window(corner), matrix.window(corner))
         for each in (pitch, columns)
     )
-    if proper or not wide:
+    if proper or not wide or _repeats_at(evidence, pitch):
         return None
     return f"right with a row pitch of {pitch}, not {columns}: check the output's stride"
 

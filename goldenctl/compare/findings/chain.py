@@ -1,6 +1,7 @@
 """The dumps of one case together: the first that is wrong is explained, and those that merely follow from it are not."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from goldenctl.compare.findings.explain import explain, surveyed
 from goldenctl.compare.findings.rederived import edited, is_affordable, passes
 from goldenctl.compare.judge import Judged, judge_output
 from goldenctl.edits.edit import Edit
+from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.derive import Formula
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import leaves, moves, steps
@@ -82,11 +84,16 @@ class _Chain:
         return None
 
     def _explain_from_dumps(self, judged: Judged, onward: Formula, sources: list[Judged]) -> None:
-        result = judged.result
-        with rederived(onward, judged.target.spec, self._crew) as target:
+        result, origin = judged.result, sources[0].result.follows or sources[0].result.name
+        with ExitStack() as stack:
+            try:
+                target = stack.enter_context(rederived(onward, judged.target.spec, self._crew))
+            except GoldenctlError:  # The formula cannot go on from such a dump, as from an index that is out of range.
+                result.follows = origin
+                return
             again = judge_output(judged.dump, replace(target, parameters=judged.target.parameters), None, self._crew)
             if again.result.status != "fail":
-                result.follows = sources[0].result.follows or sources[0].result.name
+                result.follows = origin
                 return
             explain(again, onward, self._crew, share=self._share)
         result.findings = again.result.findings

@@ -103,12 +103,15 @@ def _by_the_formula(
     if not _says_little(failure, kind):
         cause = _with_setting(cause, search_settings(failure, formula))
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
-    shared = None if kind in (*_LAWS, "rounding") else ranges.shared_inputs(failure, formula)
+    is_said = kind in (*_LAWS, "rounding") or (kind == "unwritten" and values.is_one_value(failure))
+    shared = None if is_said else ranges.shared_inputs(failure, formula)
     of_values = [Finding("range", shared)] if shared else []
     if cause is None:
         if is_cut_short and not pattern:
             notes.append(CUT_SHORT_NOTE)
-        return of_values + ([] if of_values and kind == "unwritten" else pattern), None
+        if of_values and kind in ("", "unwritten"):  # The kernel may well have computed that constant.
+            pattern = _first([("region", values.region)], failure) if failure.region else []
+        return of_values + pattern, None
     if kind in ("scaled", "offset"):
         return with_law(failure, cause, pattern[0]), cause.edit
     is_kept = kind in ("nonfinite", "indices", *_LAWS)

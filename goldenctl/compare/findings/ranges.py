@@ -25,7 +25,7 @@ from goldenctl.tensors.dtypes import FLOAT64, Array
 _BUDGET = 1 << 29
 _MOST_WRONG = 0.75  # Where nearly all is wrong, it is the right elements that have something in common.
 _GROSS = 4  # allowances. A slight error shows only where values are large, whatever its cause.
-_NEARLY_ALL = 0.85
+_NEARLY_ALL, _MANY = 0.85, 0.25
 _SIGNIFICANT = 10.0  # nats
 _FEWEST_OTHERS = 3
 
@@ -46,6 +46,9 @@ def _carried(node: Node, of: dict[Node, Node], through_folds: bool) -> Node | No
     if node.op in ("gather", "scatter"):
         is_moved = node.op == "gather" and node.args[0] in of
         return make(node.op, [found[0], node.args[1]], node.shape, FLOAT64, **node.params) if is_moved else None
+    if node.op == "where":
+        condition, *choices = (of.get(arg) or constant(-math.inf, FLOAT64) for arg in node.args)
+        return _largest([condition, steps.where(node.args[0], *choices)], node.shape)
     if PRIMITIVES[node.op].kind != "fold":
         return _largest(found, node.shape)
     if not through_folds:
@@ -109,8 +112,9 @@ def _edge(measures: Array, is_wrong: Array) -> tuple[float, float, float] | None
         return None
     outside, gain = float(others[-1]), information(distinct.size, distinct.size + others.size)
     stands_apart = inside - outside > 4 * (outside - float(np.median(others))) or outside < 0 <= inside
-    stands_apart &= others.size >= distinct.size
-    is_sharp = gain > _SIGNIFICANT and is_wrong[measures >= inside].mean() > _NEARLY_ALL
+    share = is_wrong[measures >= inside].mean()
+    stands_apart &= others.size >= distinct.size and share > _MANY
+    is_sharp = gain > _SIGNIFICANT and share > _NEARLY_ALL
     return (inside, outside, gain + _SIGNIFICANT * stands_apart) if stands_apart or is_sharp else None
 
 
@@ -146,6 +150,8 @@ def _conditions(
             for measure in _MEASURES:
                 reaching = _reaching(nodes, x, measure.of(steps.retyped(x, FLOAT64)), is_row)
                 measures = np.zeros(is_wrong.size) if reaching is None else measured(reaching)
+                if (measures[is_wrong] == -math.inf).any():  # Some wrong element does not depend on this input.
+                    continue
                 for side in (1, -1) if measure.low and not np.isnan(measures).any() else (1,):
                     if edge := _edge(
                         np.nan_to_num(side * measures, nan=-math.inf, posinf=math.inf, neginf=-math.inf), is_wrong

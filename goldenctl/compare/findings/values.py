@@ -54,6 +54,10 @@ def saturated(failure: Mismatches) -> str | None:
     return f"every wrong element is at a limit, such as {value:g}, {limits[value]}: the result saturates, so check its scale"
 
 
+def is_one_value(failure: Mismatches) -> bool:
+    return len(failure.survey.codes) == 1 and _is_filled(failure.actual, *failure.survey.codes)
+
+
 def unwritten(failure: Mismatches) -> str | None:
     if len(failure.survey.codes) != 1:
         return None
@@ -83,6 +87,8 @@ def poisoned_inputs(failure: Mismatches) -> list[str]:
     formula, found = failure.formula, []
     for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
         may_be = node.op == "input" and node.dtype.is_float and node.size <= _MOST_SEARCHED
+        if formula and may_be and node["name"] in (*formula.results, *formula.stages):
+            continue  # It stands for an earlier dump.
         if formula and may_be and any(np.isnan(node["view"].values(box)).any() for box in runs(node.shape)):
             found.append(f"`{formula.labels.get(node, node['name'])}`")
     return found
@@ -106,7 +112,7 @@ def nonfinite(failure: Mismatches) -> str | None:
     counts = [f"{count:,} {noun}" for count, noun in ((survey.nans, "NaN"), (infinities, "infinite")) if count]
     where = f", {failure.where()}" if failure.region and survey.nonfinite == survey.count else ""
     if survey.nans and (poisoned := poisoned_inputs(failure)):
-        cause = f"the kernel uses elements of {' or '.join(poisoned)} that hold NaN, and that the formula does not use there"
+        cause = f"check whether the kernel uses elements of {' or '.join(poisoned)} that hold NaN, and that the formula does not use there"
         return f"{' and '.join(counts)} where the golden is finite{where}: {cause}, such as those past a length"
     cause = "uninitialised memory, 0/0 or inf - inf" if survey.nans else "an overflow or a division by zero"
     return f"{' and '.join(counts)} where the golden is finite{where}: look for {cause}"
