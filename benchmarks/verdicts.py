@@ -114,7 +114,7 @@ def _print_standards(found):
     totals = Counter(each.group for each in found[AUTO])
     print(
         f"| Standard | Right kernels failed, of {totals['right']:,} | With 16-bit steps, of {totals['half']:,} "
-        f"| Gross faults passed, of {totals['gross']:,} | Subtle faults passed, of {totals['subtle']:,} | ...on default inputs |"
+        f"| Gross faults passed, of {totals['gross']:,} | Subtle faults passed, of {totals['subtle']:,} | Of those, on ordinary inputs |"
     )
     print("|---|--:|--:|--:|--:|--:|")
     for name, made in found.items():

@@ -25,6 +25,7 @@ _NEARLY_AS_GOOD = 1.02, 2.0  # A rounder number is preferred if its loss is with
 _MOST_TERMS = 16 * BLOCK  # held at once while a range is sought
 _NUDGE = 0.25  # Terms that are scaled by this much more change the result nearly in proportion.
 _FEWEST_SUMS = 16  # With fewer, some range or other fits by chance, so only whole tiles are tried.
+_PLENTY_OF_SUMS = 32  # With fewer, a fit may miss the range, so whole tiles are tried too.
 _MOST_TILES = 32
 
 
@@ -168,11 +169,10 @@ def spanned(span: Span, sampled: Sampled, outline: Outline) -> Iterator[Edit]:
         # Under a causal mask, only the last rows have all the terms.
         places = {sampled.failure.middle_example, int(sampled.failure.clues[-1])} if count <= _MOST_TERMS // 4 else ()
         found = dict.fromkeys(each for place in sorted(places) for each in _by_terms(span, sampled, place))
-    elif outline.sample(span.total).size >= _FEWEST_SUMS:
-        found = _by_effects(span, sampled)
     else:
-        yield from (span.at(each, 0) for each in _single_tiles(count))
-        return
+        sums = outline.sample(span.total).size
+        found = _by_effects(span, sampled) if sums >= _FEWEST_SUMS else ()
+        yield from (span.at(each, 0) for each in (_single_tiles(count) if sums < _PLENTY_OF_SUMS else ()))
     for rough, sign in found:
         ends = (rough.start, rough.stop)
         ranges = (
