@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from goldenctl.edits.edit import UNSUITED, Edit, replaced_by
+from goldenctl.edits.edit import UNSUITED, Change, Edit, replaced_by
 from goldenctl.evaluation.derive import Formula
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops import builtin_operators
@@ -54,8 +54,11 @@ def _results(op: Operator, formula: Formula, arguments: Mapping[str, Any]) -> li
         return [lift(each).node for each in (returned if isinstance(returned, tuple | list) else [returned])]
 
 
-def _words(name: str, value: Any) -> str:
-    return f"the case does not set `{name}`" if value is None else f"the case has `{name} = {json.dumps(value)}`"
+def _edit(name: str, value: Any, changes: Mapping[Node, Change]) -> Edit:
+    key = f"{name} = {json.dumps(value)}"
+    if key == "hf32 = true":
+        return Edit("the operands are rounded to HF32 (TF32)", changes, None, kind="precision", advice=key)
+    return Edit(f"the case does not set `{name}`" if value is None else f"the case has `{key}`", changes, None)
 
 
 def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[Edit]:
@@ -68,4 +71,4 @@ def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[
             with suppress(*UNSUITED):
                 pairs = list(zip(formula.results.values(), _results(op, formula, {**own, name: value}), strict=True))
                 if all(old.shape == new.shape for old, new in pairs):
-                    yield Edit(_words(name, value), {old: replaced_by(new) for old, new in pairs}, None)
+                    yield _edit(name, value, {old: replaced_by(new) for old, new in pairs})

@@ -86,9 +86,9 @@ def _says_little(failure: Mismatches, kind: str) -> bool:
 
 def _with_setting(cause: Cause | None, setting: Cause | None) -> Cause | None:
     """A usual slip says what the kernel does, and a parameter how the case could agree with it."""
-    if setting is None:
+    if setting is None or (cause and cause.edit.kind == "precision"):  # That has its own advice.
         return cause
-    if cause is None or cause.is_partial or cause.edit.odds is not Odds.USUAL:
+    if cause is None or cause.is_partial or (cause.edit.kind == "step" and cause.edit.odds is not Odds.USUAL):
         return setting
     return replace(cause, edit=replace(cause.edit, words=f"{cause.edit.words}; or equally, if {setting.edit.words}"))
 
