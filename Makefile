@@ -35,7 +35,7 @@ verdicts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.verdicts $(if $(RECORDINGS),--recordings "$(RECORDINGS)")
 
 lines: .venv/installed-dev
-	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 5
+	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 23
 
 hunts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.hunts
