@@ -54,7 +54,8 @@ PATTERNS_OF_INDICES: Tests = (
 LAST_RESORTS: Tests = (("step", values.copied), ("precision", numerics.precision), ("region", values.region))
 
 _OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
-_LAWS = ("transposed", "shifted", "permuted", "scaled", "offset")  # These say all that happened, though not where.
+_MOVED = ("transposed", "shifted", "permuted")  # Only a usual edit adds to these, so no other is worth a verdict.
+_LAWS = (*_MOVED, "scaled", "offset")  # These say all that happened, though not where.
 _NEARLY_ALL = 0.9
 CUT_SHORT_NOTE = "the search for a wrong step stopped at its budget; a smaller case, or stages, would let it finish"
 
@@ -99,7 +100,8 @@ def _by_the_formula(
     kind = pattern[0].kind if pattern else ""
     cause, is_cut_short = None, False
     if not (kind == "nonfinite" and values.poisoned_inputs(failure)):  # The pattern has the cause of that.
-        cause, is_cut_short = search(failure, formula, [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS)
+        rounds = [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS
+        cause, is_cut_short = search(failure, formula, rounds, must_be_usual=kind in _MOVED)
     if not _says_little(failure, kind):
         cause = _with_setting(cause, search_settings(failure, formula))
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None

@@ -129,10 +129,13 @@ class Search:
         found = (each for edit in shortlist for each in self._fits(edit, self._wide) if each.misfit.gain > by_chance)
         return sorted(found, key=lambda each: each.score)
 
-    def _confirmed(self, must_be_decisive: bool) -> Cause | None:
+    def _confirmed(self, must_be_decisive: bool, must_be_usual: bool) -> Cause | None:
         ranked = self._ranked()
         for best in ranked:
-            if must_be_decisive and (best.misfit.left > _DECISIVE or best.misfit.is_partial or best.edit.odds):
+            is_usual = best.edit.odds is Odds.USUAL and not best.misfit.is_partial
+            if (must_be_usual and not is_usual) or (
+                must_be_decisive and (best.misfit.left > _DECISIVE or not is_usual)
+            ):
                 return None
             if len(self._refuted) >= _MOST_DERIVED or best.misfit.loss > _alike(ranked[0]) + 3 * _NATS_PER_ODDS:
                 return None
@@ -143,7 +146,7 @@ class Search:
             self._refuted.add(best.edit)
         return None
 
-    def run(self, rounds: Sequence[Sequence[Family]]) -> Cause | None:
+    def run(self, rounds: Sequence[Sequence[Family]], must_be_usual: bool = False) -> Cause | None:
         try:
             if not self._glance.is_faithful:
                 return None
@@ -157,7 +160,7 @@ class Search:
             for turn, (families, some) in enumerate(turns):
                 self._within_budget(families, some)
                 is_last = self.is_cut_short or (turn + 1) % len(rounds) == 0
-                if (cause := self._confirmed(must_be_decisive=not is_last)) or self.is_cut_short:
+                if (cause := self._confirmed(not is_last, must_be_usual)) or self.is_cut_short:
                     return cause
         except (OverBudget, TooLarge):
             self.is_cut_short = True
@@ -179,17 +182,19 @@ def _alike(candidate: Candidate) -> float:
     return candidate.misfit.loss * (1 + _TIED[0]) + _TIED[1]
 
 
-def search(failure: Mismatches, formula: Formula, rounds: Sequence[Sequence[Family]]) -> tuple[Cause | None, bool]:
+def search(
+    failure: Mismatches, formula: Formula, rounds: Sequence[Sequence[Family]], must_be_usual: bool
+) -> tuple[Cause | None, bool]:
     """Also says whether the budget ran out. For a gradient, a bug that both passes share is sought first."""
     name, budget, is_cut_short = failure.target.spec.name, BUDGET * failure.share_of_budget, False
     if name in formula.forward:
         with suppress(KeyError):  # a step that we cannot differentiate
             shared = Search(failure, formula, formula.forward[name], budget * _FOR_BOTH_PASSES)
-            if cause := shared.run(rounds):
+            if cause := shared.run(rounds, must_be_usual):
                 return cause, False
             budget, is_cut_short = budget * (1 - _FOR_BOTH_PASSES) + shared.probe.budget, shared.is_cut_short
     own = Search(failure, formula, formula.tensor(name), budget)
-    return own.run(rounds), is_cut_short or own.is_cut_short
+    return own.run(rounds, must_be_usual), is_cut_short or own.is_cut_short
 
 
 def search_settings(failure: Mismatches, formula: Formula) -> Cause | None:
