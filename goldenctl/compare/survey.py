@@ -89,8 +89,10 @@ class Survey:
         errors = np.nan_to_num(pair.float_error()[within], nan=np.inf, posinf=np.inf)
         peaks = np.maximum.reduceat(errors, starts) if wrong.size else errors
         most = max(_PER_BLOCK, 4096 * usage.size // self.size)
+        examples = _spread(wrong, most)
+        finite_examples = _spread(wrong[np.isfinite(pair.actual[within])], most) if fatal else examples
         with self._lock:
-            self._finite.append(_spread(wrong[np.isfinite(pair.actual[within])] if fatal else wrong, most))
+            self._finite.append(finite_examples)
             for counts, part in zip([self._usage, *self._needs], [used, *needs], strict=True):
                 counts += part
             if wrong.size:
@@ -105,7 +107,7 @@ class Survey:
                 stray = pair.actual[within][np.isfinite(pair.golden[within])]
                 self.nonfinite += int(np.count_nonzero(~np.isfinite(stray)))
                 self.nans += int(np.count_nonzero(np.isnan(stray)))
-        return _spread(wrong, most)
+        return examples
 
     def smallest_passing(self, totals: Totals) -> dict[str, float]:
         needs = zip(self._criterion.knobs, self._needs, strict=True)

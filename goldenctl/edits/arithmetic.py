@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand, with_item, with_op
+from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand, with_item, with_op
 from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Site, is_move, is_per_row
 from goldenctl.edits.words import is_mean, number
-from goldenctl.evaluation.patterns import behind
+from goldenctl.evaluation.patterns import behind, is_square
 from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import constant, full, scalar_of
+from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node
 from goldenctl.rules import PRIMITIVES
 
@@ -46,10 +46,6 @@ def _again(place: int, node: Node) -> Node:
     return node.rebuilt([node, node.args[1]] if place else [node.args[0], node])
 
 
-def filled(value: float) -> Change:
-    return lambda x: full(x.shape, value, x.dtype)
-
-
 def operands(site: Site) -> Iterator[Edit]:
     node = site.node
     if node.is_constant and not node.dtype.is_float:
@@ -64,8 +60,7 @@ def operands(site: Site) -> Iterator[Edit]:
             yield site.edit(f"it computes {site.say(with_op(op)(node))}, not {site.say()}", with_op(op), odds)
     if node.op in ("subtract", "divide"):
         yield site.edit(f"the operands of {site.say()} are exchanged", _reversed)
-    is_square = len(node.args) == 2 and node.args[0] is node.args[1]
-    if node.op == "multiply" and is_square:
+    if is_square(node):
         yield site.edit(f"{site.say(node.args[0])} is not squared", partial(_kept, 0))
         yield site.edit(f"it takes the magnitude of {site.say(node.args[0])}, not the square", _magnitude)
         yield site.edit(f"{site.say(node.args[0])} is squared twice", lambda n: n.rebuilt([n, n]), Odds.UNUSUAL)

@@ -9,6 +9,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.gradients import differentiated
+from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.places import Place
 from goldenctl.rules import PRIMITIVES
@@ -102,6 +103,10 @@ def with_item(args: tuple[Node, ...], place: int, new: Node) -> tuple[Node, ...]
 
 def on_operand(place: int, change: Change) -> Change:
     return lambda node: node.rebuilt(with_item(node.args, place, change(node.args[place])))
+
+
+def filled(value: float) -> Change:
+    return lambda x: full(x.shape, value, x.dtype)
 
 
 def replaced_by(node: Node) -> Change:

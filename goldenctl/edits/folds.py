@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_op, with_params
+from goldenctl.edits.edit import Change, Edit, Odds, filled, on_operand, with_op, with_params
 from goldenctl.edits.outline import Outline, Site, spot_of
 from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
-from goldenctl.evaluation.patterns import behind, substituted
+from goldenctl.evaluation.patterns import behind, is_square, substituted
 from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import constant, full
+from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules import PRIMITIVES
 
@@ -102,8 +102,7 @@ def _centred(total: Node) -> Node:
 
 
 def _sums_squares(node: Node) -> bool:
-    terms = behind(node.args[0], UNSPOKEN) if node.op == "sum" else node
-    return node.op == "sum" and terms.op == "multiply" and terms.args[0] is terms.args[1]
+    return node.op == "sum" and is_square(behind(node.args[0], UNSPOKEN))
 
 
 def norms(site: Site) -> Iterator[Edit]:
@@ -116,7 +115,7 @@ def norms(site: Site) -> Iterator[Edit]:
         )
     means = outline.descendants([node], lambda each: each.op in UNSPOKEN or is_mean(each)) if node.op == "sum" else []
     if any(reader.op == "subtract" for each in means[1:] for reader in outline.readers[each]):
-        yield site.edit(f"the mean of {site.say(node.args[0])} is not subtracted", lambda n: full(n.shape, 0, n.dtype))
+        yield site.edit(f"the mean of {site.say(node.args[0])} is not subtracted", filled(0))
 
 
 def padding(site: Site) -> Iterator[Edit]:
@@ -181,7 +180,7 @@ def recurrences(site: Site) -> Iterator[Edit]:
         for tile, first in itertools.product((4, *TILES), (0, 1)):  # The first pass may have a site of its own.
             if starts := nodes[tile - first :: tile]:
                 words = f"{site.say(state)} starts from zero again every {tile} passes: the state is not carried on"
-                yield site.edit(words, dict.fromkeys(starts, on_operand(place, lambda x: full(x.shape, 0, x.dtype))))
+                yield site.edit(words, dict.fromkeys(starts, on_operand(place, filled(0))))
 
 
 def orders(site: Site) -> Iterator[Edit]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from goldenctl.edits.arithmetic import filled
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, on_operand
+from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand
 from goldenctl.edits.outline import Outline, Site, line_of
 from goldenctl.edits.words import number
 from goldenctl.evaluation.patterns import VIEWS, behind

@@ -2,11 +2,12 @@
 
 import json
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
 from goldenctl.edits.edit import UNSUITED, Change, Edit, replaced_by
+from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.derive import Formula
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops import builtin_operators
@@ -47,9 +48,8 @@ def _arguments(op: Operator, formula: Formula, parameters: Mapping[str, Any]) ->
     return {name: None if given[name] is None else checked(name, given[name], kind) for name, kind in kinds.items()}
 
 
-def _results(op: Operator, formula: Formula, arguments: Mapping[str, Any]) -> list[Node]:
-    inputs = [node for node in ancestors(formula.results.values()) if node.op == "input"]
-    with recording(formula.arithmetic(), Crew(), has_lines=False):
+def _results(op: Operator, inputs: Sequence[Node], arguments: Mapping[str, Any], arithmetic: Arithmetic) -> list[Node]:
+    with recording(arithmetic, Crew(), has_lines=False):
         returned = op.formula(**arguments, **{node["name"]: Recorded(node) for node in inputs})
         return [lift(each).node for each in (returned if isinstance(returned, tuple | list) else [returned])]
 
@@ -65,10 +65,12 @@ def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[
     op = builtin_operators().get(formula.builtin)
     if op is None:
         return
-    own = _arguments(op, formula, parameters)
+    arithmetic, own = formula.arithmetic(), _arguments(op, formula, parameters)
+    inputs = [node for node in ancestors(formula.results.values()) if node.op == "input"]
     for name in (name for name in own if name in op.parameters):
         for value in _other_values(op.formula_arguments[name], own[name]):
             with suppress(*UNSUITED):
-                pairs = list(zip(formula.results.values(), _results(op, formula, {**own, name: value}), strict=True))
+                results = _results(op, inputs, {**own, name: value}, arithmetic)
+                pairs = list(zip(formula.results.values(), results, strict=True))
                 if all(old.shape == new.shape for old, new in pairs):
                     yield _edit(name, value, {old: replaced_by(new) for old, new in pairs})

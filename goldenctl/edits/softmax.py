@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds
+from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled
 from goldenctl.edits.folds import TILES, from_tiles, in_tiles
 from goldenctl.edits.masks import causal
 from goldenctl.edits.outline import Outline, Site
 from goldenctl.edits.words import UNSPOKEN, is_softmax
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import steps
-from goldenctl.graph.leaves import constant, full
+from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import finite
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, DType
@@ -84,7 +84,7 @@ def _without_maximum(outline: Outline, shifted: Node, dtype: DType) -> dict[Node
     top = behind(shifted.args[1], UNSPOKEN)
     reached = outline.descendants([shifted], lambda node: node.op in UNSPOKEN or node.op == "exp")
     changes: dict[Node, Change] = {node: partial(_held_in, dtype) for node in reached if node.op == "exp"}
-    return changes and changes | {top: lambda node: full(node.shape, 0, node.dtype)}
+    return changes and changes | {top: filled(0)}
 
 
 def overflows(site: Site) -> Iterator[Edit]:

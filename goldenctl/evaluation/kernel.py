@@ -264,5 +264,4 @@ def _is_positive(node: Node, operands: list[Forms]) -> bool:
 
 def _is_mean_square(node: Node) -> bool:
     total = patterns.behind(node, ("divide", "reshape", "retype", "narrow"))
-    terms = patterns.behind(total.args[0], ("retype", "narrow")) if total.op == "sum" else total
-    return total.op == "sum" and terms.op == "multiply" and terms.args[0] is terms.args[1]
+    return total.op == "sum" and patterns.is_square(patterns.behind(total.args[0], ("retype", "narrow")))

@@ -32,6 +32,10 @@ def moved_operands(node: Node) -> Iterable[Node]:
     return [node.args[place] for place in carried(node)] if node.op in (*MOVES, "retype", "where", "scatter") else ()
 
 
+def is_square(node: Node) -> bool:
+    return node.op == "multiply" and node.args[0] is node.args[1]
+
+
 def behind(node: Node, ops: tuple[str, ...]) -> Node:
     while node.op in ops:
         node = node.args[0]

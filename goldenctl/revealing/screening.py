@@ -12,7 +12,7 @@ import numpy as np
 
 from goldenctl.evaluation.derive import Formula
 from goldenctl.evaluation.kernel import Kernel
-from goldenctl.evaluation.patterns import behind
+from goldenctl.evaluation.patterns import behind, is_square
 from goldenctl.evaluation.walk import Request, Walker, demanded_boxes
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.revealing.probes import Probe, Probed
@@ -53,7 +53,7 @@ def _corner(shape: Shape, row_axes: int = 1) -> Box:
 def _is_of_a_norm(node: Node) -> bool:
     """Squares are summed in float32 by every right kernel, whatever dtype a formula for any dtype gives them."""
     inner = behind(node, ("add", "divide", "reshape", "sum", "retype", "may_round", "may_round_exact"))
-    return inner.op == "multiply" and inner.args[0] is inner.args[1]
+    return is_square(inner)
 
 
 def _beyond(values: Array, dtype: DType) -> Array:

@@ -19,6 +19,7 @@ from goldenctl.tensors.rounding import spacing
 WORD = DTYPES["uint16"]
 IGNORED = 0xFFFF  # a NaN that no other word holds
 _UP, _DOWN = np.uint16(2), np.uint16(1)
+FURTHER_STEPS = _UP | _DOWN
 
 
 def float_type(golden: DType) -> type[np.floating]:
@@ -36,13 +37,13 @@ def words_of(reach: Array, golden: DType) -> Array:
     bits = as_array(reach).astype(float_type(golden), copy=False).view(whole) + whole((4 << shift) - 1)
     bits >>= whole(shift)
     words = bits.astype(np.uint16)
-    words &= ~(_UP | _DOWN)
+    words &= ~FURTHER_STEPS
     return words
 
 
 def reach_of(words: Array, golden: DType) -> Array:
     whole, shift = _layout(golden)
-    bits = (words & ~(_UP | _DOWN)).astype(whole)
+    bits = (words & ~FURTHER_STEPS).astype(whole)
     bits <<= whole(shift)
     return bits.view(float_type(golden))
 

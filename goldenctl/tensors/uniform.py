@@ -13,7 +13,6 @@ from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
 
 _NEARLY = 16  # between two words: four stored steps of the reach, which are at most 6% of it
-_FURTHER_STEPS = 3  # the low bits of a word
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Uniform:
     def in_place_of(self, words: Array, golden: Array, dtype: DType) -> tuple[Array, Array]:
         """Its own words wherever they serve for those given, and where that is."""
         own = self.words(golden, dtype)
-        widest = own | _FURTHER_STEPS
+        widest = own | allowance.FURTHER_STEPS
         serves = own == words if self.steps else (widest >= words) & (widest - words < _NEARLY)
         return np.where(serves, own, words), serves
 

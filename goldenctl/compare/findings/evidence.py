@@ -11,12 +11,14 @@ from goldenctl.compare.regions import Region, regions
 from goldenctl.compare.survey import Survey
 from goldenctl.compare.target import Target
 from goldenctl.evaluation.derive import Formula
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.derived import widest
 from goldenctl.standards.pair import Pair
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
+from goldenctl.tensors.codec import bit_patterns
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.rounding import spacing
@@ -24,6 +26,7 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
 _GLANCE = 256
+_MOST_SEARCHED = 1 << 28  # elements of an input
 _FEWEST_CLUES = 16  # wrong elements. No edit gives so many finite values by chance.
 _SIGNIFICANT = 3.0  # nats that a region must save
 # From the dump's values, the golden's and the room around each, to where the hypothesis holds.
@@ -36,6 +39,10 @@ def agree(actual: Array, golden: Array, room: Array) -> Array:
 
 def ulp(values: Array, dtype: DType) -> Array:
     return spacing(values, dtype) if dtype.is_float else np.zeros(())
+
+
+def is_filled(view: View, code: int) -> bool:
+    return all((bit_patterns(view.read(box)) == code).all() for box in runs(view.shape))
 
 
 class _Refuted(Exception):
@@ -129,6 +136,31 @@ class Mismatches(Evidence):
     formula: Formula | None
     right_ones: Sequence[tuple[View, TensorSpec]]  # the case's other dumps that passed
     share_of_budget: float
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The steps that make this tensor. There are none if its formula is not known."""
+        return ancestors([self.formula.tensor(self.target.spec.name)]) if self.formula else []
+
+    @cached_property
+    def inputs(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "input"]
+
+    def quoted(self, x: Node) -> str:
+        """An input's name, as its formula has it."""
+        assert self.formula
+        return f"`{self.formula.labels.get(x, x['name'])}`"
+
+    @cached_property
+    def poisoned_inputs(self) -> list[Node]:
+        """Those that hold NaN. One with the name of an output or a stage only stands for an earlier dump."""
+        dumped = (*self.formula.results, *self.formula.stages) if self.formula else ()
+        floats = (x for x in self.inputs if x.dtype.is_float and x.size <= _MOST_SEARCHED and x["name"] not in dumped)
+        return [x for x in floats if any(np.isnan(x["view"].values(box)).any() for box in runs(x.shape))]
+
+    @cached_property
+    def is_one_value(self) -> bool:
+        return len(self.survey.codes) == 1 and is_filled(self.actual, *self.survey.codes)
 
     @cached_property
     def regions(self) -> list[Region]:

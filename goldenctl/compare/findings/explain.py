@@ -51,7 +51,8 @@ PATTERNS_OF_INDICES: Tests = (
     ("offset", values.offset),
     ("indices", indices.impossible),
 )
-LAST_RESORTS: Tests = (("step", values.copied), ("precision", numerics.precision), ("region", values.region))
+_REGION: Tests = (("region", values.region),)
+LAST_RESORTS: Tests = (("step", values.copied), ("precision", numerics.precision), *_REGION)
 
 _OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
 _MOVED = ("transposed", "shifted", "permuted")  # Only a usual edit adds to these, so no other is worth a verdict.
@@ -98,21 +99,21 @@ def _by_the_formula(
     failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
 ) -> tuple[list[Finding], Edit | None]:
     kind = pattern[0].kind if pattern else ""
-    cause, is_cut_short = None, False
-    if not (kind == "nonfinite" and values.poisoned_inputs(failure)):  # The pattern has the cause of that.
-        rounds = [OF_CONSTANT_RESULTS] if _says_little(failure, kind) else ROUNDS
+    cause, is_cut_short, says_little = None, False, _says_little(failure, kind)
+    if not (kind == "nonfinite" and failure.poisoned_inputs):  # The pattern has the cause of that.
+        rounds = [OF_CONSTANT_RESULTS] if says_little else ROUNDS
         cause, is_cut_short = search(failure, formula, rounds, must_be_usual=kind in _MOVED)
-    if not _says_little(failure, kind):
+    if not says_little:
         cause = _with_setting(cause, search_settings(failure, formula))
     cause = cause if cause and all(_adds_to(each, cause) for each in pattern) else None
-    is_said = kind in (*_LAWS, "rounding") or (kind == "unwritten" and values.is_one_value(failure))
+    is_said = kind in (*_LAWS, "rounding") or (kind == "unwritten" and failure.is_one_value)
     shared = None if is_said else ranges.shared_inputs(failure, formula)
     of_values = [Finding("range", shared)] if shared else []
     if cause is None:
         if is_cut_short and not pattern:
             notes.append(CUT_SHORT_NOTE)
         if of_values and kind in ("", "unwritten"):  # The kernel may well have computed that constant.
-            pattern = _first([("region", values.region)], failure) if failure.region else []
+            pattern = _first(_REGION, failure) if failure.region else []
         return of_values + pattern, None
     if kind in ("scaled", "offset"):
         return with_law(failure, cause, pattern[0]), cause.edit
@@ -142,7 +143,7 @@ def explain(
             result.findings = _first([("rounding", numerics.rounding)], failure)
         return None
     if is_mostly_unjudged(judged.target):  # Any hypothesis would hold there.
-        result.findings = _first([("nonfinite", values.nonfinite), *LAST_RESORTS[-1:]], failure)
+        result.findings = _first([("nonfinite", values.nonfinite), *_REGION], failure)
         return None
     are_indices = judged.subject.basis == "ranks"
     pattern = _first(
@@ -151,7 +152,7 @@ def explain(
     result.findings, edit = pattern, None
     if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
         result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
-    result.findings = result.findings or _first(LAST_RESORTS[-1:] if are_indices else LAST_RESORTS, failure)
+    result.findings = result.findings or _first(_REGION if are_indices else LAST_RESORTS, failure)
     if are_indices and survey.count < survey.size and all(each.kind != "indices" for each in result.findings):
         result.findings += _first(PATTERNS_OF_INDICES[-1:], failure)
     if survey.nonfinite and result.findings[0].kind == "unwritten":

@@ -8,7 +8,6 @@ from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
 from goldenctl.compare.findings.rederived import approximate_instruction, declaration, fits_narrow_sums
 from goldenctl.compare.findings.values import BEST_APPROXIMATION
 from goldenctl.edits.formats import MODE_WORDS
-from goldenctl.graph.node import ancestors
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType
 from goldenctl.tensors.rounding import Mode, round_to, spacing
 
@@ -106,15 +105,14 @@ def _longest_sum(failure: Mismatches) -> int | None:
     """Its number of terms. 0 for a formula that has no sum, and None where the formula is not known."""
     if failure.formula is None:
         return None
-    nodes = [node for node in ancestors([failure.formula.tensor(failure.target.spec.name)]) if node.dtype.is_float]
+    nodes = [node for node in failure.nodes if node.dtype.is_float]
     counts = [node.args[0].shape[-1] for node in nodes if node.op in ("matmul", "cumsum")]
     return max(*counts, *(node.args[0].size // node.size for node in nodes if node.op == "sum"), 0, 0)
 
 
 def _has_narrow_inputs(failure: Mismatches) -> bool:
     """No kernel adds float32 data term by term in 16 bits, though most noise would pass if it did."""
-    nodes = ancestors([failure.formula.tensor(failure.target.spec.name)]) if failure.formula else []
-    return any(node.op == "input" and node.dtype.bits <= 16 for node in nodes)
+    return any(x.dtype.bits <= 16 for x in failure.inputs)
 
 
 def _by_a_narrow_format(failure: Mismatches) -> str | None:

@@ -16,7 +16,7 @@ from goldenctl.evaluation.derive import Formula
 from goldenctl.evaluation.patterns import VIEWS
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, full
-from goldenctl.graph.node import Node, ancestors, make
+from goldenctl.graph.node import Node, make
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Machine
 from goldenctl.tensors.boxes import BLOCK, Box, runs
@@ -169,7 +169,7 @@ def shared_inputs(failure: Mismatches, formula: Formula) -> str | None:
     is_wrong = ~agree(actual, golden, room) & ~np.isinf(room)
     if not is_wrong.any() or agree(actual, golden, _GROSS * room)[is_wrong].mean() > 0.5:
         return None
-    nodes = ancestors([formula.tensor(failure.target.spec.name)])
+    nodes = failure.nodes
     words = words_for(formula, nodes)
     probe, found = Probe(Machine(), {}, budget=_BUDGET, originals=set(nodes)), []
     with suppress(OverBudget, TooLarge):

@@ -133,9 +133,8 @@ class Search:
         ranked = self._ranked()
         for best in ranked:
             is_usual = best.edit.odds is Odds.USUAL and not best.misfit.is_partial
-            if (must_be_usual and not is_usual) or (
-                must_be_decisive and (best.misfit.left > _DECISIVE or not is_usual)
-            ):
+            is_decisive = is_usual and best.misfit.left <= _DECISIVE
+            if (must_be_usual and not is_usual) or (must_be_decisive and not is_decisive):
                 return None
             if len(self._refuted) >= _MOST_DERIVED or best.misfit.loss > _alike(ranked[0]) + 3 * _NATS_PER_ODDS:
                 return None

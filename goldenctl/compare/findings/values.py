@@ -4,37 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from goldenctl.compare.findings.evidence import Mismatches, agree, ulp
+from goldenctl.compare.findings.evidence import Mismatches, agree, is_filled, ulp
 from goldenctl.compare.findings.rederived import approximate_instruction
 from goldenctl.compare.regions import Region
 from goldenctl.graph.leaves import scalar_of
-from goldenctl.graph.node import ancestors
 from goldenctl.tensors.boxes import runs
-from goldenctl.tensors.codec import bit_patterns, convert, decode
+from goldenctl.tensors.codec import convert, decode
 from goldenctl.tensors.dtypes import Array
-from goldenctl.tensors.views import View
 
 _REGIONS_TRIED = 6
 _MOST_OF_IT = 0.95  # A region that leaves out less than this does says nothing.
-_MOST_SEARCHED = 1 << 28  # elements of an input
 BEST_APPROXIMATION, _WORST_APPROXIMATION = 1e-4, 4e-3  # of Ascend's Rsqrt and Reciprocal, relatively
-
-
-def _is_filled(view: View, code: int) -> bool:
-    return all((bit_patterns(view.read(box)) == code).all() for box in runs(view.shape))
 
 
 def _holds_only(failure: Mismatches, region: Region, code: int) -> bool:
     view = failure.actual.reshaped(region.shape)
     is_told = region.gain > 0 or (len(region.boxes) == 1 and (region.size > 1 or bool(region.tail)))
-    return bool(is_told and view and all(_is_filled(view.window(box), code) for box in region.boxes))
+    return bool(is_told and view and all(is_filled(view.window(box), code) for box in region.boxes))
 
 
 def _limits(failure: Mismatches) -> dict[float, str]:
     """The values at which the kernel's own arithmetic stops."""
-    dtype, formula = failure.actual.dtype, failure.formula
-    limits = {}
-    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
+    dtype, limits = failure.actual.dtype, {}
+    for node in failure.nodes:
         for value in filter(None, map(scalar_of, node.args)) if node.op in ("maximum", "minimum", "where") else ():
             limits[float(convert(np.array(value), dtype))] = "a constant of the formula"
     if dtype.kind != "bool":
@@ -54,10 +46,6 @@ def saturated(failure: Mismatches) -> str | None:
     return f"every wrong element is at a limit, such as {value:g}, {limits[value]}: the result saturates, so check its scale"
 
 
-def is_one_value(failure: Mismatches) -> bool:
-    return len(failure.survey.codes) == 1 and _is_filled(failure.actual, *failure.survey.codes)
-
-
 def unwritten(failure: Mismatches) -> str | None:
     if len(failure.survey.codes) != 1:
         return None
@@ -73,7 +61,7 @@ def unwritten(failure: Mismatches) -> str | None:
         if is_memset or dtype.bits > 16
         else f"{value:.6g}"
     )
-    if (failure.survey.size > 1 or code == 0) and _is_filled(failure.actual, code):
+    if (failure.survey.size > 1 or code == 0) and failure.is_one_value:
         other = "it computed NaN everywhere" if np.isnan(value) else "it was saved too early"
         return f"the dump is all {filling}: the kernel did not write this buffer, or {other}"
     for region in failure.regions[:_REGIONS_TRIED]:
@@ -83,24 +71,13 @@ def unwritten(failure: Mismatches) -> str | None:
     return None
 
 
-def poisoned_inputs(failure: Mismatches) -> list[str]:
-    formula, found = failure.formula, []
-    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
-        may_be = node.op == "input" and node.dtype.is_float and node.size <= _MOST_SEARCHED
-        if formula and may_be and node["name"] in (*formula.results, *formula.stages):
-            continue  # It stands for an earlier dump.
-        if formula and may_be and any(np.isnan(node["view"].values(box)).any() for box in runs(node.shape)):
-            found.append(f"`{formula.labels.get(node, node['name'])}`")
-    return found
-
-
 def copied(failure: Mismatches) -> str | None:
     """No edit says this of a tensor that the kernel's other outputs have used rightly."""
-    formula, actual = failure.formula, failure.actual
-    for node in ancestors([formula.tensor(failure.target.spec.name)]) if formula else ():
-        view = node["view"].reshaped(actual.shape) if node.op == "input" and node.size == actual.size > 1 else None
-        if formula and view and all(np.array_equal(view.values(box), actual.values(box)) for box in runs(view.shape)):
-            return f"the dump is the input `{formula.labels.get(node, node['name'])}`, unchanged"
+    actual = failure.actual
+    for x in failure.inputs:
+        view = x["view"].reshaped(actual.shape) if x.size == actual.size > 1 else None
+        if view and all(np.array_equal(view.values(box), actual.values(box)) for box in runs(view.shape)):
+            return f"the dump is the input {failure.quoted(x)}, unchanged"
     return None
 
 
@@ -111,8 +88,9 @@ def nonfinite(failure: Mismatches) -> str | None:
     infinities = survey.nonfinite - survey.nans
     counts = [f"{count:,} {noun}" for count, noun in ((survey.nans, "NaN"), (infinities, "infinite")) if count]
     where = f", {failure.where()}" if failure.region and survey.nonfinite == survey.count else ""
-    if survey.nans and (poisoned := poisoned_inputs(failure)):
-        cause = f"check whether the kernel uses elements of {' or '.join(poisoned)} that hold NaN, and that the formula does not use there"
+    if survey.nans and failure.poisoned_inputs:
+        poisoned = " or ".join(map(failure.quoted, failure.poisoned_inputs))
+        cause = f"check whether the kernel uses elements of {poisoned} that hold NaN, and that the formula does not use there"
         return f"{' and '.join(counts)} where the golden is finite{where}: {cause}, such as those past a length"
     cause = "uninitialised memory, 0/0 or inf - inf" if survey.nans else "an overflow or a division by zero"
     return f"{' and '.join(counts)} where the golden is finite{where}: look for {cause}"
