@@ -128,7 +128,7 @@ class _Corners:
         dtypes = [formula.dtypes[name] for name in names]
         self._kernel = Kernel(formula.arithmetic())
         results = self._kernel.outputs([formula.results[name] for name in names], dtypes)
-        self._dtypes = dict(zip(results, dtypes, strict=True))
+        self._outputs = list(zip(results, dtypes, strict=True))  # Two may store one node in different dtypes.
         self.requests = _corners(results)
         roots = [] if has_own_dtypes else [node for node in ancestors(results) if node.op == "sqrt"]
         self._exempt = set(filter(_is_of_a_norm, ancestors(roots)))
@@ -141,8 +141,9 @@ class _Corners:
         with np.errstate(all="ignore"):
             results = watcher.evaluate(self.requests)
             for (node, box), result in zip(self.requests, results, strict=True):
-                if (is_useless := _is_useless(result, self._dtypes[node])).any():
-                    watcher.troubles.append((node, box, is_useless))
+                for dtype in (dtype for output, dtype in self._outputs if output is node):
+                    if (is_useless := _is_useless(result, dtype)).any():
+                        watcher.troubles.append((node, box, is_useless))
                 if with_typical:
                     size = np.median(np.abs(result.value.astype(float)))
                     typical.append([size, np.median(np.sqrt(result.variances()))])

@@ -206,3 +206,23 @@ def test_a_regime_for_a_later_input(project):
     assert np.abs(found["gamma"]).max() > 100
     with pytest.raises(goldenctl.GoldenctlError, match="did you mean 'gamma'"):
         project.case(f'{NORM}, regime = "large", regime_input = "gama"')
+
+
+TWO_WIDTHS = """
+from goldenctl import Tensor, operator
+
+@operator(inputs={"x": "m n"}, outputs={"half": Tensor("m n", dtype="float16"), "wide": "m n"})
+def squares(x):
+    y = x * x
+    return y, y
+"""
+
+
+def test_a_probe_overflows_neither_of_two_outputs_of_one_value(project):
+    project.write("squares.py", TWO_WIDTHS)
+    keys = 'op = "squares", dtype = "float32", compute = "float32", m = 16, n = 32'
+    project.write("cases.toml", f'plugins = ["squares.py"]\n[suite.S.cases]\nc = {{ {keys} }}')
+    project.gen()
+    case = goldenctl.load(project / "golden/S.c")
+    assert np.abs(case.inputs["x"]).max() > 8
+    assert np.isfinite(case.outputs["half"]).all()
