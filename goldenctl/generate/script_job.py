@@ -89,7 +89,6 @@ class ScriptJob:
             "index": index,
             "seed": stream_key(self._seed, self.name),
             "output": str(folder.path.resolve()),
-            "journal": str(root.journal(self.name).resolve()),
         }
         started = time.time_ns()
         try:

@@ -57,21 +57,18 @@ class _Seeder:
 
 
 class _Watcher:
-    """What the script read. Files that it opens for writing in its case's folder go in the case's journal."""
+    """What the script read, outside its case's folder."""
 
-    def __init__(self, output: str | None, journal: str | None) -> None:
+    def __init__(self, output: str | None) -> None:
         self._log, path = tempfile.mkstemp()  # a file, so that the script's own child processes add to it too
         os.unlink(path)
         self._output = output and os.path.realpath(output) + "/"
-        self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND) if journal else None
         watching.install(lambda: self._note)
 
     def _note(self, event: watching.Event, name: str) -> None:
         real = "" if event == "variable" else os.path.realpath(name)
         if not (self._output and (real + "/").startswith(self._output)):
             os.write(self._log, json.dumps([event, name]).encode() + b"\n")
-        elif event == "written" and self._journal:
-            os.write(self._journal, json.dumps(real.removeprefix(self._output)).encode() + b"\n")
 
     def noted(self, event: watching.Event) -> set[str]:
         lines = os.pread(self._log, os.fstat(self._log).st_size, 0).splitlines()
@@ -113,7 +110,7 @@ def _import(script: Path, folders: list[str]) -> None:
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
     case = request.get("case")
-    seeder, watcher = _Seeder(), _Watcher(case and case["output"], case and case["journal"])
+    seeder, watcher = _Seeder(), _Watcher(case and case["output"])
     logging.basicConfig(level=logging.INFO, format="%(filename)s:%(lineno)d: %(levelname)s: %(message)s")
     seeder.seed(request["seed"])
     imported = _noting_imports()

@@ -1,6 +1,7 @@
 """Removing what goldenctl wrote, and nothing else."""
 
 import json
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ from pathlib import Path
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.names import MARKER, RECORD, relative_path
 from goldenctl.store.documents import draft_of
-from goldenctl.store.folder import is_plain_file
 from goldenctl.store.root import Root, walk
 
 SCRIPT_INDEX = "scripts.json"
@@ -25,21 +25,29 @@ class Cleaned:
     warnings: tuple[str, ...] = ()  # on the files that were moved aside
 
 
-def read_journal(path: Path) -> list[str]:
-    """The case's name, and then the files that its script opened for writing."""
-    lines = []
-    with suppress(FileNotFoundError, ValueError):  # A kill can tear the last line.
-        for line in path.read_bytes().splitlines():
-            lines.append(relative_path(f"{path}: the entry", json.loads(line)))
-    return lines
+def _case_of(journal: Path) -> str | None:
+    """The name of the case that a journal stands for, which is on its first line."""
+    with suppress(FileNotFoundError, ValueError):  # A kill can tear the line.
+        return relative_path(f"{journal}: the entry", json.loads(journal.read_bytes().partition(b"\n")[0]))
+    return None
+
+
+def _left_by_kill(root: Root, name: str, recorded: list[str]) -> list[str]:
+    """The entries of a killed script's folder that no record accounts for.
+
+    They may be the script's or anyone's, so they cannot be deleted. Nor can they stay, since half a case would
+    pass for another tool's golden once the journal is gone.
+    """
+    path = root.folder(name).path
+    if root.obstacle(name) or not (root.journal(name).exists() and path.is_dir()):
+        return []
+    cases = [found.name for found in walk(root.path, name=name) if RECORD in found.files and found.name != name]
+    known = {each.partition("/")[0] for each in (*recorded, *(case.removeprefix(f"{name}/") for case in cases))}
+    return sorted(set(os.listdir(path)) - known)
 
 
 def owned_files(root: Root, name: str) -> list[str]:
-    if root.obstacle(name):
-        return []
-    folder = root.folder(name)
-    journaled = [file for file in read_journal(root.journal(name))[1:] if is_plain_file(folder.path, file)]
-    return list(dict.fromkeys([*folder.owned(), *journaled]))
+    return [] if root.obstacle(name) else root.folder(name).owned()
 
 
 def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
@@ -51,7 +59,8 @@ def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
 def erase(root: Root, name: str) -> list[str]:
     """The caller holds the case's lock. Returns a line on each file that was moved aside instead."""
     owned = owned_files(root, name)
-    moved = [root.move_aside(f"{name}/{file}") for file in _to_keep(root, name, owned)]
+    kept = [*_to_keep(root, name, owned), *_left_by_kill(root, name, owned)]
+    moved = [root.move_aside(f"{name}/{file}") for file in kept]
     root.folder(name).remove(owned)
     root.journal(name).unlink(missing_ok=True)
     return moved
@@ -72,7 +81,7 @@ def owned_cases(root: Root) -> list[str]:
         for found in walk(root.path)
         if found.name and not found.files.isdisjoint((RECORD, draft_of(RECORD), MARKER))
     )
-    unfinished = [lines[0] for path in root.home.glob("*.journal") if (lines := read_journal(path))]
+    unfinished = [name for path in root.home.glob("*.journal") if (name := _case_of(path))]
     return sorted({*marked, *unfinished})
 
 
@@ -94,7 +103,7 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
                     remove_empty_folders(root, name)
         except (OSError, GoldenctlError) as error:
             result = Cleaned(name, error=explain(error))
-        if result.files or result.error:
+        if result.files or result.error or result.warnings:
             results.append(result)
     return results[::-1]
 

@@ -100,7 +100,7 @@ class Root:
         return self.home / (xxhash.xxh3_128_hexdigest(os.fsencode(name)) + suffix)
 
     def journal(self, name: str) -> Path:
-        """While a script runs its folder must be empty, so the files that it opens are noted here."""
+        """While a script runs its folder must be empty, so this file says that the case is unfinished."""
         return self._file_for(name, ".journal")
 
     def is_being_written(self, name: str) -> bool:

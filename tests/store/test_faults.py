@@ -109,12 +109,42 @@ def test_a_stopped_run_leaves_no_worker_and_no_litter(project, number):
     project.write("out/Slow.case/y.bin", "half")
     project.write("golden/Slow.case/notes.txt", "mine")
     assert "incomplete" in project.run("check", "out", "golden", "--dtype", "int8", status=2).stderr
-    assert project.run("gen", "-p", "s").stderr.count("moved golden") == 1
+    unproven = [".moved-aside/Slow.case/y.bin"] if number == signal.SIGKILL else []  # Nothing took its checksum.
+    assert project.run("gen", "-p", "s").stderr.count("moved golden") == 1 + len(unproven)
     assert sorted(tree(project / "golden")) == [
         ".moved-aside/Slow.case/notes.txt",
+        *unproven,
         "Slow.case/.goldenctl-files",
         "Slow.case/y.bin",
     ]
+
+
+def kill_in_script(project):
+    process = project.start("gen", "-p", "s", env={"HANG": "1"})
+    wait_for(lambda: (project / "pids").exists() and (project / "pids").read_text())
+    process.kill()
+    process.communicate(timeout=30)
+    wait_for(lambda: not any(map(is_alive, (project / "pids").read_text().split())))
+
+
+@pytest.mark.parametrize("command", [("clean",), ("gen", "-p", "s"), ("gen", "-f", "other.toml")])
+def test_other_bytes_in_a_killed_scripts_case_are_moved_aside(project, command):
+    project.write("s/slow.py", SLOW_SCRIPT)
+    project.write("other.toml", 'suite.Slow.cases.case = { op = "exp", shape = [2] }')
+    kill_in_script(project)
+    project.write("golden/Slow.case/y.bin", "mine")
+    project.write("golden/Slow.case/below/z.bin", "also")
+    assert project.run(*command).stderr.count("moved golden") == 2
+    assert tree(project / "golden/.moved-aside") == {"Slow.case/y.bin": b"mine", "Slow.case/below/z.bin": b"also"}
+
+
+def test_an_index_that_was_made_since_the_kill_is_still_ours(project):
+    script = SLOW_SCRIPT.replace("Slow.case", "Run/Slow.case").replace("output):", "output, case_index=None):")
+    project.write("s/slow.py", script)
+    kill_in_script(project)
+    project.run("gen", "-p", "s", "Run/Slow.case/1")
+    project.run("gen", "-p", "s", "Run/Slow.case")
+    assert tree(project / "golden/.moved-aside") == {"Run/Slow.case/y.bin": b"half"}
 
 
 def test_ctrl_c_ends_a_long_matmul(project):
