@@ -88,6 +88,12 @@ def install(current: Callable[[], Listener | None]) -> None:
     os.environ.__class__ = os.environb.__class__ = Watched
 
 
+def _value_of(name: str, environment: Mapping[str, str]) -> object:
+    if name == EVERY_VARIABLE:
+        return sorted(item for item in environment.items() if item[0] not in _SET_BY_SHELLS)
+    return environment.get(name)
+
+
 def digests(names: Iterable[str], environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Variables may hold secrets, so only digests are kept. `folder` is where the code that read them lies."""
     found = {}
@@ -97,13 +103,14 @@ def digests(names: Iterable[str], environment: Mapping[str, str], folder: Path) 
     for name in sorted(watched):
         import hashlib  # Most runs watch no variable.
 
-        value: object = environment.get(name)
-        if name == EVERY_VARIABLE:
-            value = sorted(item for item in environment.items() if item[0] not in _SET_BY_SHELLS)
-        elif name == WORKING_FOLDER:
-            value = os.path.relpath(os.getcwd(), folder)
+        value = os.path.relpath(os.getcwd(), folder) if name == WORKING_FOLDER else _value_of(name, environment)
         found[name] = hashlib.sha256(ascii((name, value)).encode()).hexdigest()
     return found
+
+
+def secret_of(recorded: Iterable[str], environment: Mapping[str, str]) -> str:
+    """The values of the recorded variables as one text, which is empty if there are none. It is never stored."""
+    return "".join(ascii(_value_of(name, environment)) for name in sorted(recorded) if name != WORKING_FOLDER)
 
 
 def first_changed(recorded: Mapping[str, str], environment: Mapping[str, str], folder: Path) -> str | None:

@@ -10,7 +10,7 @@ from goldenctl.parallel import Crew
 from goldenctl.store.cleaning import erase, owned_files
 from goldenctl.store.config import config_text
 from goldenctl.store.folder import Marker, Origin, part_of
-from goldenctl.store.reads import changed_read, stamp_reads
+from goldenctl.store.reads import changed_read, sealed, stamp_reads
 from goldenctl.store.root import Root
 from goldenctl.store.writing import CaseWriter
 from goldenctl.tensors import allowance
@@ -47,7 +47,8 @@ class CatalogJob:
         reason, marker = root.folder(self.name).staleness(self.key)
         dependencies = self.case.op.dependencies
         if marker and dependencies and not reason:
-            reason = changed_read(dependencies.plugin.parent, marker, os.environ)
+            secret = dependencies.secret(marker.variables, os.environ)
+            reason = changed_read(dependencies.plugin.parent, marker, os.environ, secret)
         return reason, marker
 
     def build(self, root: Root, crew: Crew, made: Made) -> None:
@@ -75,9 +76,10 @@ class CatalogJob:
             self._write(writer, crew, made)
         marker.files = writer.stamps
         if dependencies := self.case.op.dependencies:
-            marker.reads = stamp_reads(dependencies.plugin.parent, dependencies.files(), dependencies.started_ns)
-            marker.sources += root.places_of(dependencies.files())
+            reads = stamp_reads(dependencies.plugin.parent, dependencies.files(), dependencies.started_ns)
+            marker.sources += root.digests_of(dependencies.files())
             marker.variables = dependencies.variables()
+            marker.reads = sealed(reads, dependencies.secret(marker.variables))
         folder.publish(marker)
         made.nbytes = sum(each["size"] for each in marker.files.values())
 

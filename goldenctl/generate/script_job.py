@@ -5,6 +5,7 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from goldenctl import watching
@@ -18,7 +19,7 @@ from goldenctl.scripts.pool import Pool
 from goldenctl.store.cleaning import erase
 from goldenctl.store.documents import FORMAT, write_new
 from goldenctl.store.folder import Marker
-from goldenctl.store.reads import changed_read
+from goldenctl.store.reads import changed_read, sealed
 from goldenctl.store.root import Root, walk
 from goldenctl.store.stamps import Stamp, stamp
 from goldenctl.tensors.spec import TensorSpec
@@ -54,9 +55,10 @@ class ScriptJob:
             return "its script cannot be imported", marker
         if timeout is not None and time.time() - marker.timestamp >= timeout:
             return "its timeout has passed", marker
-        if shadowed := first_shadowed(self._script.path, self._pool.folders, marker.reads):
-            return f"{shadowed} changed", marker
-        if reason := changed_read(self._script.path.parent, marker, self._pool.environment):
+        path, environment = self._script.path, self._pool.environment
+        secret = watching.secret_of(marker.variables, environment)
+        shadowed = partial(first_shadowed, path, self._pool.folders)
+        if reason := changed_read(path.parent, marker, environment, secret, shadowed):
             return reason, marker
         for index in marker.children:
             if reason := root.folder(f"{self.name}/{index}").staleness(self._key)[0]:
@@ -108,9 +110,10 @@ class ScriptJob:
         for name, stamps in reversed(groups.items()):  # the parent last
             marker = Marker(self._key, stamps, "script", self._registration.version)
             if name == self.name:
-                marker.reads = stamp_script_reads(path, self._pool.folders, reply["reads"], started_ns)
+                reads = stamp_script_reads(path, self._pool.folders, reply["reads"], started_ns)
                 marker.variables = watching.digests(reply["variables"], self._pool.environment, path.parent)
-                marker.sources = root.places_of(reply["reads"])
+                marker.reads = sealed(reads, watching.secret_of(marker.variables, self._pool.environment))
+                marker.sources = root.digests_of(reply["reads"])
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
             root.folder(name).publish(marker)
 

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -41,6 +41,7 @@ class Dependencies:
         self.plugin, self.started_ns = plugin.absolute(), time.time_ns()
         self.fingerprint, self.older_threads = "", set(threading.enumerate())
         self._environment: dict[str, str] = {}
+        self._secret_of_import = ""
         self._noted: dict[watching.Event, dict[str, None]] = {"read": {}, "written": {}, "variable": {}}
 
     def note(self, event: watching.Event, name: str) -> None:
@@ -65,10 +66,16 @@ class Dependencies:
     def variables(self) -> dict[str, str]:
         return watching.digests(list(self._noted["variable"]), self._environment, self.plugin.parent)
 
+    def secret(self, variables: Iterable[str], environment: Mapping[str, str] | None = None) -> str:
+        """What seals the paths that the plugin read. A function may use a value that the import took."""
+        values = self._environment if environment is None else environment
+        return self._secret_of_import + watching.secret_of(variables, values)
+
     def end_import(self) -> None:
         """Every run imports the plugin again, so what that read needs no record but this digest."""
         self._noted["variable"].pop(watching.WORKING_FOLDER, None)
         contents = [path_checksum(Path(file)) for file in self.files()]
         self.fingerprint = xxhash.xxh3_128_hexdigest(ascii((contents, self.variables())).encode())
+        self._secret_of_import = self.secret(self.variables())
         self._noted["read"].clear()
         self._noted["variable"].clear()

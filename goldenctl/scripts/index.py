@@ -15,8 +15,8 @@ from goldenctl.parallel import Crew
 from goldenctl.scripts.pool import Pool
 from goldenctl.store.cleaning import SCRIPT_INDEX
 from goldenctl.store.documents import FORMAT, ours, publish, read_document
-from goldenctl.store.reads import stamp_reads
-from goldenctl.store.root import BusyError, Root
+from goldenctl.store.reads import sealed, stamp_reads, unsealed
+from goldenctl.store.root import BusyError, Root, digest_of
 from goldenctl.store.stamps import Stamp, are_stamps, restamp
 
 _KEPT = ("names", "reads", "libraries", "variables")
@@ -81,21 +81,24 @@ def _is_current(script: Script, pool: Pool, written_ns: int) -> bool:
         return False
     if watching.first_changed(script.variables, pool.environment, folder):
         return False
-    is_same = all(restamp(folder / name, each, written_ns) for name, each in script.reads.items())
-    return is_same and not first_shadowed(script.path, pool.folders, script.reads)
+    if (reads := unsealed(script.reads, watching.secret_of(script.variables, pool.environment))) is None:
+        return False
+    is_same = all(restamp(folder / name, each, written_ns) for name, each in reads.items())
+    return is_same and not first_shadowed(script.path, pool.folders, reads)
 
 
 def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> list[Script]:
     file = root.home / SCRIPT_INDEX
     own = ours(read_document(file))
     known = own["scripts"] if own.get("format") == FORMAT and isinstance(own.get("scripts"), dict) else {}
+    known = {key: each for key, each in known.items() if not key.endswith(".py")}  # Earlier versions kept paths.
     written_ns = file.stat().st_mtime_ns if known else 0
     seen_libraries: set[str] = set()
     imported: list[Script] = []
 
     def load(path: Path) -> Script:
         try:
-            old = Script(path, **known[str(path)])
+            old = Script(path, **known[digest_of(path)])
         except (KeyError, TypeError):
             old = Script(path)
         if _is_current(old, pool, written_ns):
@@ -108,13 +111,14 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
         seen_libraries.update(reply["libraries"])
         reads = stamp_script_reads(path, folders, reply["reads"], started)
         variables = watching.digests(reply["variables"], pool.environment, path.parent)
+        reads = sealed(reads, watching.secret_of(variables, pool.environment))
         script = Script(path, reply["names"], reads, reply["libraries"], variables)
         imported.append(script)
         return script
 
     scripts = crew.map(load, _scripts_in(folders))
     if imported:
-        known.update({str(script.path): {key: getattr(script, key) for key in _KEPT} for script in imported})
+        known.update({digest_of(script.path): {key: getattr(script, key) for key in _KEPT} for script in imported})
         with suppress(OSError, BusyError), root.locked(f".{SCRIPT_INDEX}", crew.checkpoint):  # It is only a cache.
             publish(file, {"goldenctl": {"format": FORMAT, "scripts": known}})
     return scripts

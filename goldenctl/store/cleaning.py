@@ -53,7 +53,7 @@ def owned_files(root: Root, name: str) -> list[str]:
 def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
     """Files under goldenctl's names that hold other bytes now, and those that some case reads."""
     altered = set(root.folder(name).altered(owned))
-    return [file for file in owned if file in altered or f"{name}/{file}" in root.spared]
+    return [file for file in owned if file in altered or root.spares(f"{name}/{file}")]
 
 
 def erase(root: Root, name: str) -> list[str]:

@@ -30,10 +30,10 @@ class Marker:
     files: dict[str, Stamp]
     origin: Origin
     version: int = 0
-    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script or plugin read, relative to its folder
+    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script or plugin read; see store.reads
     children: list[str] = field(default_factory=list)  # the indices that a parameterised script made
     variables: dict[str, str] = field(default_factory=dict)  # a digest of each that it read
-    sources: list[str] = field(default_factory=list)  # files of other cases that it read, relative to the root
+    sources: list[str] = field(default_factory=list)  # other cases' files that it read, as Root.spared has them
     timestamp: float = field(default_factory=time.time)
     written_ns: int = 0
     has_moved: bool = False  # whether stamps were renewed since it was read

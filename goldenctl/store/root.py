@@ -21,6 +21,11 @@ ASIDE = ".moved-aside"
 _POLL = 0.02
 
 
+def digest_of(name: str | Path) -> str:
+    """What stands for a name that must be recognised but not spelled out."""
+    return xxhash.xxh3_128_hexdigest(os.fsencode(name))
+
+
 class BusyError(Exception):
     """Another process is writing the case."""
 
@@ -65,13 +70,21 @@ def _leads_back(root: Path, name: str, link: str) -> bool:
 @dataclass(frozen=True)
 class Root:
     path: Path
-    spared: frozenset[str] = frozenset()  # files below it that cases read, which are never deleted
+    spared: frozenset[str] = frozenset()  # the places, or their digests, of files that cases read
 
     def places_of(self, files: Iterable[str | Path]) -> list[str]:
         """The paths from the root of those files that lie below it."""
         found = [Path(file).resolve() for file in files]
         top = self.path.resolve() if found else self.path
         return [str(real.relative_to(top)) for real in found if top in real.parents]
+
+    def digests_of(self, files: Iterable[str]) -> list[str]:
+        """The digests of the places of files that code read, since a place may hold a variable's value."""
+        return [digest_of(place) for place in self.places_of(files)]
+
+    def spares(self, place: str) -> bool:
+        """Whether some case reads this file, which is then never deleted."""
+        return place in self.spared or digest_of(place) in self.spared
 
     def folder(self, name: str) -> CaseFolder:
         return CaseFolder(self.path / name)
@@ -97,7 +110,7 @@ class Root:
         return self.private(HOME)
 
     def _file_for(self, name: str, suffix: str) -> Path:
-        return self.home / (xxhash.xxh3_128_hexdigest(os.fsencode(name)) + suffix)
+        return self.home / (digest_of(name) + suffix)
 
     def journal(self, name: str) -> Path:
         """While a script runs its folder must be empty, so this file says that the case is unfinished."""
@@ -127,7 +140,7 @@ class Root:
         target.mkdir(exist_ok=True)
         target = next(path for path in numbered(target / last) if not os.path.lexists(path))
         os.rename(self.path / name, target)
-        reason = "a case reads" if name in self.spared else "goldenctl did not write"
+        reason = "a case reads" if self.spares(name) else "goldenctl did not write"
         return f"moved {self.path / name}, which {reason}, to {target}"
 
     @contextmanager

@@ -1,5 +1,6 @@
 """Whatever a plugin or a script read makes its cases stale."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -109,6 +110,101 @@ def test_a_scripts_variables(project, expression):
     assert tree(project / "golden")["T.c/y_golden.bin"] == b"7"
     assert not any(b"hunter2" in path.read_bytes() for path in (project / "golden").rglob("*") if path.is_file())
     assert "T.d" in project.run("list", "-p", "s", env={"NAME": "d"}).stdout
+
+
+READERS = {
+    "script": """
+        import os
+        from pathlib import Path
+        from golden_register import GoldenRegister
+
+        AT_IMPORT = {early}
+        AT_IMPORT and AT_IMPORT.read_text()
+
+        @GoldenRegister.reg_golden_func("S.a")
+        def make(case_name, output):
+            return (output / "y_golden.bin").write_bytes((AT_IMPORT or {late}).read_bytes())
+    """,
+    "plugin": """
+        import os
+        from pathlib import Path
+        from goldenctl import operator
+
+        AT_IMPORT = {early}
+
+        @operator(inputs=dict(x="n"), outputs=dict(y="n"))
+        def gain(x):
+            return x * len((AT_IMPORT or {late}).read_bytes())
+    """,
+}
+
+
+def write_reader(project, kind, early=None, late=None):
+    project.write("s/reader.py", READERS[kind].format(early=early, late=late))
+    plugin = 'plugins = ["s/reader.py"]\nsuite.S.cases.a = { op = "gain", n = 8 }'
+    project.write("cases.toml", plugin if kind == "plugin" else 'scripts = ["s"]')
+
+
+def is_stored(project, text):
+    return any(text.encode() in path.read_bytes().lower() for path in (project / "golden").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("kind", READERS)
+@pytest.mark.parametrize("when", ["early", "late"])
+@pytest.mark.parametrize(
+    ("expression", "value", "file"),
+    [
+        ('Path(os.environ["DATA"], "w.txt")', "{project}/xyzzy/", "xyzzy/w.txt"),
+        ('Path("w_%s.txt" % dict(os.environ)["DATA"].lower())', "XYZZY", "w_xyzzy.txt"),
+        ('Path(os.path.expandvars("golden/$DATA.txt"))', "xyzzy", "golden/xyzzy.txt"),
+    ],
+)
+def test_a_variable_in_a_path_is_watched_but_not_stored(project, kind, when, expression, value, file):
+    write_reader(project, kind, **{when: expression})
+    value = value.format(project=project.path)
+
+    def state(data=value):
+        return project.json("list", env={"DATA": data})[0]["state"]
+
+    project.write(file, "1")
+    project.write(file.replace("xyzzy", "other"), "1")
+    project.run("gen", env={"DATA": value})
+    assert not is_stored(project, "xyzzy")
+    project.write(file, "1")  # The marker is written again, with the new times.
+    assert "0 built" in project.run("gen", env={"DATA": value}).stdout
+    assert not is_stored(project, "xyzzy")
+    assert (state(), state(value.lower().replace("xyzzy", "other"))) == ("fresh", "stale")
+    project.write(file, "2")
+    assert state() == "stale"
+
+
+def test_a_variable_that_names_the_scripts_own_folder_is_not_stored(project):
+    write_reader(project, "script", late='Path(os.environ["DATA"], "cases.toml")')
+    project.run("gen", env={"DATA": str(project.path)})
+    assert not is_stored(project, project.path.name)
+
+
+def test_clean_spares_a_file_that_was_read_through_a_variable(project):
+    golden = project.case('op = "exp", shape = [8]').outputs["y"].tobytes()
+    write_reader(project, "script", late='Path(os.environ["DATA"])')
+    project.run("gen", env={"DATA": "golden/S.c/y_golden.bin"})
+    assert "which a case reads" in project.run("clean").stderr
+    assert tree(project / "golden") == {".moved-aside/S.c/y_golden.bin": golden}
+
+
+def test_plain_paths_of_an_earlier_version_are_replaced(project):
+    write_reader(project, "script", late='Path(os.environ["DATA"])')
+    project.write("xyzzy", "1")
+    project.run("gen", env={"DATA": "xyzzy"})
+    marker, index = project / "golden/S.a/golden_desc.json", project / "golden/.goldenctl/scripts.json"
+    for path, key in ((marker, "reads"), (index, "scripts")):
+        document = json.loads(path.read_text())
+        document["goldenctl"][key] = {"../xyzzy/reader.py": next(iter(document["goldenctl"][key].values()))}
+        path.write_text(json.dumps(document))
+    project.write("out/S.a/y.bin", "1")
+    project.run("check", "out", "golden", "--dtype", "int8")
+    done = project.run("gen", env={"DATA": "xyzzy"})
+    assert ("1 built" in done.stdout, "moved" in done.stderr, is_stored(project, "xyzzy")) == (True, False, False)
 
 
 def test_a_file_that_is_read_from_the_working_folder(project):
