@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verdicts lines hunts docs
+.PHONY: demo test lint bench verdicts lines hunts pretrained docs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,10 @@ BIN := .venv/bin
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev,oracle]'
+	touch $@
+
+.venv/installed-pretrained: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[pretrained]'
 	touch $@
 
 demo: .venv/installed
@@ -39,6 +43,9 @@ lines: .venv/installed-dev
 
 hunts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.hunts
+
+pretrained: .venv/installed-pretrained
+	$(BIN)/python -m benchmarks.pretrained $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python docs/operator_table.py
