@@ -52,5 +52,7 @@ def numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
 
 
-def allowance_file(golden_file: str) -> str:
-    return golden_file.removesuffix(".bin") + ".allow"
+def allowance_files(golden_file: str) -> tuple[str, str]:
+    """The names of a golden's allowances: as written, and by the other route."""
+    stem = golden_file.removesuffix(".bin")
+    return f"{stem}.allow", f"{stem}.other.allow"

@@ -12,16 +12,20 @@ from goldenctl.api.borrowed import Borrowed
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
+from goldenctl.compare.derived import Targets
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Formula, derive, in_memory
+from goldenctl.evaluation.arithmetic import halves
+from goldenctl.evaluation.decisions import has_decisions
+from goldenctl.evaluation.derive import derive, in_memory
+from goldenctl.evaluation.formula import Formula
 from goldenctl.generate.evaluate import Evaluation, assess, evaluate
 from goldenctl.generate.formula import record
 from goldenctl.generate.functions import record_function
 from goldenctl.generate.sampling import converted
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops.declare import Operator
-from goldenctl.parallel import crew_of
+from goldenctl.parallel import Crew, crew_of
 from goldenctl.parameters import checked, require
 from goldenctl.standards.declared import Declared
 from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
@@ -44,6 +48,7 @@ class Reference:
     dtypes: Mapping[str, Collection[DType]] = field(default_factory=dict, repr=False)
     rederive: Callable[[Mapping[str, DType]], Mapping[str, Target]] | None = field(default=None, repr=False)
     is_of_function: bool = False
+    out_dtype: DType | None = None  # if a function's was declared
     _rederived: dict[tuple[DType, ...], Mapping[str, Target]] = field(default_factory=dict, repr=False)
 
     def targets_for(self, dumps: Mapping[str, Contents]) -> Mapping[str, Target]:
@@ -140,6 +145,19 @@ def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict
     return own | dict.fromkeys(alike or own, out_dtype)
 
 
+def _is_read_again(formula: Formula) -> bool:
+    """Whether the verdict on a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
+    nodes = ancestors(formula.results.values())
+    return bool(halves([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
+
+
+def _settled(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
+    """Derives the other route at once, if the inputs are too large to be kept for it."""
+    for target in () if inputs.are_copied else found.targets.values():
+        target.other(crew)
+    return found
+
+
 def _of_function(
     function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], jobs: int | None
 ) -> Reference:
@@ -148,14 +166,16 @@ def _of_function(
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     with crew_of(jobs) as crew:
         recorded = record_function(function, args, keys, declared, crew)
-    results = recorded.results
+    results, nodes = recorded.results, ancestors(recorded.nodes_by_name().values())
+    inputs = Borrowed((node["view"] for node in nodes if node.op == "input"), _is_read_again(recorded))
 
     def evaluated(dtypes: Mapping[str, DType]) -> Evaluation:
         formula = replace(recorded, dtypes=dtypes)
         specs = {name: TensorSpec(name, node.shape, dtypes[name]) for name, node in results.items()}
         with crew_of(jobs) as crew:
-            found, warnings = derive(formula, specs, in_memory, crew)
-            return assess(formula, found, sorted(warnings), crew)
+            found, machine = derive(formula, specs, in_memory, crew)
+            targets = Targets(formula, found, in_memory, inputs.are_unchanged).by_name()
+            return _settled(assess(formula, targets, sorted(machine.warnings), crew), inputs, crew)
 
     own = _stored_dtypes(results, out_dtype)
     floats = [each for each in DTYPES.values() if each.is_float]
@@ -163,16 +183,16 @@ def _of_function(
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
     }
     found = evaluated(own)
-    nodes = ancestors(recorded.nodes_by_name().values())
     return Reference(
         name=getattr(function, "__name__", type(function).__name__),
         targets=found.targets,
         warnings=found.warnings,
-        inputs=Borrowed(node["view"] for node in nodes if node.op == "input"),
+        inputs=inputs,
         formula=found.formula,
         dtypes=narrower,
         rederive=lambda dtypes: evaluated(dtypes).targets,
         is_of_function=True,
+        out_dtype=out_dtype,
     )
 
 
@@ -182,19 +202,19 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
     with crew_of(jobs) as crew:
         formula = record(case, inputs, crew) if op.derived else None
         choices = _output_dtypes(case, inputs, formula) if formula and not {"dtype", "out_dtype"} & set(keys) else {}
+    borrowed = Borrowed(inputs.values(), formula is not None and _is_read_again(formula))
 
     def targets_for(dtypes: Mapping[str, DType]) -> tuple[dict[str, Target], list[str]]:
         outputs = {name: replace(spec, dtype=dtypes.get(name, spec.dtype)) for name, spec in case.outputs.items()}
         stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
         with crew_of(jobs) as crew:
-            found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored)
+            found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored, borrowed.are_unchanged)
+            found = _settled(found, borrowed, crew)
         of_case = partial(replace, check=case.check, parameters=case.parameters)
         return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
 
     targets, warnings = targets_for({name: each[0] for name, each in choices.items()})
-    return Reference(
-        op.name, targets, warnings, Borrowed(inputs.values()), formula, choices, lambda dtypes: targets_for(dtypes)[0]
-    )
+    return Reference(op.name, targets, warnings, borrowed, formula, choices, lambda dtypes: targets_for(dtypes)[0])
 
 
 def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:

@@ -6,9 +6,11 @@ import numpy as np
 import xxhash
 
 from goldenctl.tensors.boxes import runs
+from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import InMemory
 
 _MOST_COPIED = 1 << 21  # bytes of one array
+_MOST_COPIED_IN_ALL = 1 << 28
 
 
 def _digest(view: InMemory) -> int:
@@ -19,15 +21,23 @@ def _digest(view: InMemory) -> int:
 
 
 class Borrowed:
-    """By then the kernel may have written to them. Small ones are copied, and of the others a digest is kept."""
+    """By then the kernel may have written to them. Small ones are copied, and of the others a digest is kept.
 
-    def __init__(self, views: Iterable[InMemory]) -> None:
+    More is copied if `are_needed`, which says that the verdict itself may have to read them.
+    """
+
+    def __init__(self, views: Iterable[InMemory], are_needed: bool = False) -> None:
         self._digests = []
-        for view in views:
-            if view.codes.nbytes <= _MOST_COPIED:
-                view.codes = view.codes.copy()
+        copies, room = dict[object, Array](), _MOST_COPIED_IN_ALL * are_needed
+        for view, codes in [(view, view.codes) for view in views]:  # While an array lives, no other gets its address.
+            memory = (codes.ctypes.data, codes.shape, codes.strides, codes.dtype)  # Each recording has its own views.
+            if memory not in copies and codes.nbytes <= max(_MOST_COPIED, room):
+                copies[memory], room = codes.copy(), room - codes.nbytes
+            if memory in copies:
+                view.codes = copies[memory]
             else:
                 self._digests.append((view, _digest(view)))
+        self.are_copied = not self._digests
 
     def are_unchanged(self) -> bool:
         return all(_digest(view) == digest for view, digest in self._digests)

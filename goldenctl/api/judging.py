@@ -9,12 +9,14 @@ import numpy as np
 
 from goldenctl.api.arrays import Reference
 from goldenctl.compare.files import bare_target
-from goldenctl.compare.judge import in_rank_order, judge_output
+from goldenctl.compare.judge import in_rank_order
+from goldenctl.compare.lost_parts import typical_size_of
 from goldenctl.compare.results import CaseResult, Report
+from goldenctl.compare.routes import judge_output
 from goldenctl.compare.stages import judge_stage, without_unjudgeable
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.generate import trees
 from goldenctl.parallel import crew_of
 from goldenctl.parameters import require
@@ -25,7 +27,7 @@ from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.interop import from_array, is_array
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.views import InMemory
+from goldenctl.tensors.views import InMemory, View
 
 
 def _contents(array: Any) -> Contents:
@@ -52,6 +54,11 @@ def _rounded_to(dump: Contents, dtype: DType) -> Contents:
     return Contents(view.dense().buffer, dtype, view.shape)
 
 
+def _holds(dtype: DType, golden: View) -> bool:
+    """Whether a format's range takes in a tensor's typical values, so that they do not all round to zero."""
+    return not 0 < typical_size_of(golden) < dtype.smallest
+
+
 def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, str]:
     """A result that is wider than the function's own is rounded as the golden is. Returns notes, by output."""
     notes = {}
@@ -59,6 +66,10 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
         own = expected.targets[name].spec.dtype
         if dump.dtype in expected.dtypes[name]:
             narrower = dump.dtype
+            require(own is not expected.out_dtype, f"{name} is {narrower}, which is narrower than out_dtype, {own}")
+            require(
+                _holds(narrower, expected.targets[name].golden), f"{name} is {narrower}, which cannot hold its values"
+            )
             notes[name] = f"the result is {narrower}, narrower than the function's {own}, so it is judged in {narrower}"
         elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
             dumps[name] = _rounded_to(dump, own)
@@ -113,7 +124,7 @@ def judge(
         targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in goldens}
     dumps = _in_rank_order(dumps, targets)
     with crew_of(jobs) as crew, ExitStack() as stack:
-        outputs = [judge_output(dumps[each], targets[each], choice, crew) for each in targets]
+        outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in targets]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
         formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")

@@ -18,7 +18,7 @@ from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
 
 # Raise this when a change to sampling, a formula or an error rule changes what gen writes.
-REVISION = 6
+REVISION = 7
 
 
 @dataclass(frozen=True)

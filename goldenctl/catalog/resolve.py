@@ -9,7 +9,7 @@ from goldenctl.catalog.case import Case, Input
 from goldenctl.catalog.sources import MIXED, ORDINARY, regime_named
 from goldenctl.catalog.tensors import SIDES, input_of, output_of, own_shape
 from goldenctl.errors import Mistakes, unknown
-from goldenctl.names import CONFIG, FORMULA, MARKER, allowance_file
+from goldenctl.names import CONFIG, FORMULA, MARKER, allowance_files
 from goldenctl.ops.declare import Operator
 from goldenctl.ops.plugins import blamed
 from goldenctl.ops.signature import Signature, Tensor
@@ -86,7 +86,8 @@ def _tensors(
 
 
 def _require_distinct_files(case: Case) -> None:
-    files = [*(spec.file for spec in case.specs), *(allowance_file(spec.file) for spec in case.outputs.values())]
+    files = [spec.file for spec in case.specs]
+    files += [file for spec in case.outputs.values() for file in allowance_files(spec.file)]
     for file, count in Counter(map(str.lower, [*files, CONFIG, FORMULA, MARKER])).items():
         require(count == 1, f"bin_file: two files of the case would be named {file!r}")
 

@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from goldenctl.compare.scan import Comparison, merge, tally_block
-from goldenctl.compare.target import Target
+from goldenctl.compare.target import Target, values_in
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Criterion, Subject
-from goldenctl.standards.derived import widest
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs
 from goldenctl.tensors.dtypes import Array, DType
@@ -18,8 +17,6 @@ from goldenctl.tensors.views import View
 
 _STRETCH, _STRETCHES = 1024, 4  # the elements in each part of a sample, and its parts
 _GLANCE = 256  # elements
-_PARTS, _FEWEST_IN_A_PART = 8, 64  # One of eight cores may fail to write its part.
-_NOT_SMALL = 0.25  # of the output's mean size. A part that is smaller may be what is left where terms cancel.
 _MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
 
 
@@ -34,17 +31,21 @@ class Zeros(View):
         return Zeros(self.dtype, shape)
 
 
+def sample_of(golden: View) -> list[Box]:
+    """A few stretches of a tensor, or all of a small one."""
+    grid = runs(golden.shape, _STRETCH if golden.size > _STRETCH * _STRETCHES else golden.size)
+    return [grid[place] for place in range(0, len(grid), ceil_div(len(grid), _STRETCHES))]
+
+
 def allowance_width(target: Target) -> float | None:
     """The mean allowance over the mean size of the output, on the judged elements of a sample that are not zero."""
     golden, verdict = target.golden, target.verdict
     if not target.table or verdict.basis == "ranks":
         return None
-    grid = runs(golden.shape, _STRETCH if golden.size > _STRETCH * _STRETCHES else golden.size)
-    boxes = [grid[place] for place in range(0, len(grid), ceil_div(len(grid), _STRETCHES))]
-    values = np.concatenate([golden.values(box).astype(float).ravel() for box in boxes])
-    words = np.concatenate([target.table.read(box).ravel() for box in boxes])
+    boxes = sample_of(golden)
+    values = values_in(golden, boxes)
     # The golden is itself rounded, so a result that equals it may have been half a step away.
-    room = widest(verdict, words, values, golden.dtype) + spacing(values, golden.dtype) / 2
+    room = target.room(boxes, values) + spacing(values, golden.dtype) / 2
     is_judged = np.isfinite(room) & np.isfinite(values) & (values != 0)
     size = np.abs(values[is_judged]).sum()
     return float(room[is_judged].sum() / size) if size else None
@@ -79,53 +80,28 @@ def is_mostly_unjudged(target: Target) -> bool:
     return target.verdict.unjudged > _MOST_UNJUDGED * (target.golden.size - target.verdict.ignored)
 
 
-def _sizes_and_room(verdict: Verdict, golden: View, table: View, boxes: list[Box]) -> tuple[Array, Array]:
-    """A row for each box, with the sizes of its values and their allowances. Unjudged elements count as zeros."""
-    values, words = np.array([golden.values(box) for box in boxes], float), np.array([table.read(box) for box in boxes])
-    room = widest(verdict, words.ravel(), values.ravel(), golden.dtype).reshape(values.shape)
-    return np.where(np.isfinite(room) & np.isfinite(values), np.abs(values), 0), room
-
-
-def _has_blind_part(target: Target) -> bool:
-    """Whether a kernel could leave out a stretch of values that are as large as the others. A glance picks the suspects."""
-    size, verdict = target.golden.size, target.verdict
-    golden, table = target.golden.reshaped((size,)), target.table and target.table.reshaped((size,))
-    is_derived = verdict.basis == "variance" and target.golden.dtype.is_float
-    if golden is None or table is None or not is_derived or size < _PARTS * _FEWEST_IN_A_PART:
-        return False
-    length = size // _PARTS
-    middles = [part * length + (length - _FEWEST_IN_A_PART) // 2 for part in range(_PARTS)]
-    sizes, room = _sizes_and_room(verdict, golden, table, [(slice(at, at + _FEWEST_IN_A_PART),) for at in middles])
-    is_suspect = ~(sizes > room).any(1) & (sizes.mean(1) > _NOT_SMALL * sizes.mean())
-    for start in np.flatnonzero(is_suspect) * length:
-        boxes = ((slice(start + side.start, start + side.stop),) for (side,) in runs((length,)))
-        if not any(np.greater(*_sizes_and_room(verdict, golden, table, [box])).any() for box in boxes):
-            return True
-    return False
-
-
 def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str | None:
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
+    if golden.size and not size:
+        return "the formula marks every element as ignored"
     if is_mostly_unjudged(target):
         return f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
-    if target.is_judgeable or verdict.basis in ("equal", "ranks") or not size:
+    if target.is_judgeable or verdict.basis in ("equal", "ranks") or verdict.residue or not size:
         return None
     with np.errstate(all="ignore"):
         criterion = criterion or auto(Subject(golden, golden.dtype, verdict))
         would_pass = zeros_would_pass(target.against(golden), criterion)
     if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
         return "its allowance is so wide that a dump of zeros would pass"
-    if not target.declares_sums and _has_blind_part(target):
-        return f"its allowance is so wide that a dump with zeros in 1/{_PARTS} of it would pass"
     return None
 
 
 def cannot_be_judged(cause: str, verdict: Verdict) -> str:
     """The rest of a sentence that starts with the output's name."""
-    if verdict.grew_at:
-        advice = 'use milder inputs, split the formula, or set compute = "float32" if the kernel works in that'
-        return f"cannot be judged: {cause}. The allowance grew most at {verdict.grew_at}; {advice}"
     if verdict.basis == "interval":
         return f"cannot be judged: {cause}. Run gen again, which derives a narrower allowance"
-    return f"cannot be judged: {cause}. Use inputs that give larger results"
+    narrow = ', or set compute = "float32" if the kernel works in that' * verdict.has_narrow_steps
+    if verdict.grew_at:
+        return f"cannot be judged: {cause}. The allowance grew most at {verdict.grew_at}; use milder inputs, split the formula{narrow}"
+    return f"cannot be judged: {cause}. Use other inputs{narrow}"

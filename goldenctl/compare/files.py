@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from goldenctl.compare.golden_case import BadGoldenError, GoldenCase
-from goldenctl.compare.judge import Judged, in_rank_order, judge_output
+from goldenctl.compare.judge import Judged, in_rank_order
 from goldenctl.compare.options import Options
 from goldenctl.compare.pairing import MissingDumpError
 from goldenctl.compare.results import OutputResult, Status
 from goldenctl.compare.roles import CONTAINERS, says_golden
+from goldenctl.compare.routes import judge_output
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.parallel import Crew
@@ -23,7 +24,7 @@ from goldenctl.tensors.npy import Contents, is_npy, read_contents
 from goldenctl.tensors.spec import TensorSpec
 
 if TYPE_CHECKING:
-    from goldenctl.evaluation.derive import Formula
+    from goldenctl.evaluation.formula import Formula
 
 EXPECTED = (GoldenctlError, OSError, MemoryError)
 
@@ -64,10 +65,10 @@ class Sitting:
         return self._dumps[name]
 
     def _described(self, name: str, file: FileBuffer, opened: dict[str, FileBuffer]) -> tuple[Contents, Target]:
-        target = self._case.target(name, self._stack, opened)
+        target = self._case.target(name, self._stack, opened, lambda: self._formula)
         dump = read_contents(file, target.spec.dtype)
         if self._case.config and (indices := target.verdict.unordered_by) in self._case.config.outputs:
-            order = self._case.target(indices, self._stack, opened)
+            order = self._case.target(indices, self._stack, opened, lambda: None)
             places = self._stack.enter_context(FileBuffer(self._dump_of(indices), summed=False))
             dump = in_rank_order(dump, target, read_contents(places, order.spec.dtype), order)
         return dump, target
@@ -97,7 +98,7 @@ class Sitting:
                 dump, target = self._described(name, file, opened)
             else:
                 dump, target = self._bare(name, golden_file, file, opened)
-            judged = judge_output(dump, target, self._options.choice, self._crew)
+            judged = judge_output(dump, target, self._options.choice, self._crew, self._stack)
             if judged.result.bitwise_match:
                 # This verdict does not rest on the allowance, which can wait with the inputs.
                 opened = {golden_file: opened[golden_file]}

@@ -1,9 +1,9 @@
 """A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from goldenctl.compare.roles import is_named, may_be_tensor, says_golden
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
 from goldenctl.names import CONFIG, FORMULA, MARKER
+from goldenctl.standards.verdict import OTHER_ROUTE, Verdict
 from goldenctl.store.config import Config, read_config
 from goldenctl.store.folder import CaseFolder, Marker, first_change
 from goldenctl.store.root import Root
@@ -20,7 +21,7 @@ from goldenctl.tensors.uniform import UniformWords
 from goldenctl.tensors.views import View
 
 if TYPE_CHECKING:
-    from goldenctl.evaluation.derive import Formula
+    from goldenctl.evaluation.formula import Formula
 
 
 _DEEPEST_CASE = 4  # levels below its root at which a journal is looked for
@@ -108,20 +109,35 @@ class GoldenCase:
             )
         return spec.view(buffer)
 
-    def target(self, name: str, stack: ExitStack, opened: dict[str, FileBuffer]) -> Target:
+    def target(
+        self, name: str, stack: ExitStack, opened: dict[str, FileBuffer], formula: Callable[[], "Formula | None"]
+    ) -> Target:
         """`opened` collects the files that were read, for `verify_open`."""
         config = self.config
         assert config
-        spec, verdict = config.outputs[name], config.verdicts[name]
+        spec = config.outputs[name]
         golden = self.view(spec, stack, opened)
-        table = self.view(verdict.table, stack, opened) if verdict.table else None
-        if verdict.uniform:
-            table = UniformWords(verdict.uniform, golden)
-        declares_sums = config.declared.accumulate is not None
-        return Target(spec, golden, verdict, table, config.check, config.parameters, declares_sums=declares_sums)
+
+        def by(verdict: Verdict) -> Target:
+            table = self.view(verdict.table, stack, opened) if verdict.table else None
+            if verdict.uniform:
+                table = UniformWords(verdict.uniform, golden)
+            return Target(
+                spec,
+                golden,
+                verdict,
+                table,
+                config.check,
+                config.parameters,
+                # The allowances of formats 1 and 2 are those of the other route.
+                formula=lambda: (found := formula()) and replace(found, route=verdict.route or OTHER_ROUTE),
+                other=lambda _: by(verdict.other) if verdict.other else None,
+            )
+
+        return by(config.verdicts[name])
 
     def formula(self, stack: ExitStack, opened: dict[str, FileBuffer]) -> "Formula | None":
-        from goldenctl.evaluation.derive import Formula  # Only failures and stages pay for loading these.
+        from goldenctl.evaluation.formula import Formula  # Only failures and stages pay for loading these.
         from goldenctl.graph.document import from_json
         from goldenctl.rules import PRIMITIVES
 
@@ -137,10 +153,9 @@ class GoldenCase:
         results = {name: nodes[name] for name in config.outputs}
         stages = {name: nodes[name] for name in config.stages}
         dtypes = {name: spec.dtype for name, spec in config.outputs.items()}
-        forward = {name: node for name in results if (node := nodes.get(f"{name}/forward"))}
         has_lines = any(node.place for node in results.values())  # A plugin may take a built-in operator's name.
         builtin = "" if has_lines else config.op
-        return Formula(results, config.declared, config.ulps, dtypes, stages, forward=forward, builtin=builtin)
+        return Formula(results, config.declared, config.ulps, dtypes, stages, builtin=builtin).with_kept(nodes)
 
     def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
         """The tensor files that no config.json names, given those that were `found` in the folder.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from goldenctl.compare.emptiness import allowance_width, cannot_be_judged, why_unjudgeable, zeros_would_pass
+from goldenctl.compare.lost_parts import lost_part
 from goldenctl.compare.results import OutputResult
 from goldenctl.compare.scan import Comparison, Tally, scan
 from goldenctl.compare.target import Target
@@ -15,14 +16,14 @@ from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
 from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.tensors.boxes import BLOCK, format_shape, runs, whole
-from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.layouts import NZ_ROWS
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
 
 _WIDE = 0.5  # of the output's size. It only adds a note.
-WIDE_NOTE = 'the allowance is over half of the output; if the kernel works in float32, set compute = "float32"'
+WIDE_NOTE = "the allowance is over half of the output"
+_WIDE_ADVICE = '; if the kernel works in float32, set compute = "float32"'
 DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a rule for its dtype"
 
 
@@ -48,7 +49,7 @@ def arrange(dump: Contents, target: Target) -> View | None:
     return None
 
 
-def _subject(dump: Contents, target: Target) -> Subject:
+def subject_of(dump: Contents, target: Target) -> Subject:
     golden = target.golden.dtype
     if dump.dtype.is_float != golden.is_float:
         raise GoldenctlError(
@@ -110,16 +111,13 @@ class Judged:
     tally: Tally | None
 
 
-def judge_output(dump: Contents, target: Target, choice: Choice | None, crew: Crew) -> Judged:
-    choice = choice.over(target.check) if choice else target.check or Choice()
-    with np.errstate(all="ignore"):
-        return _judge(dump, target, choice, crew)
-
-
-def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged:
+def judge_against(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged:
+    """Judges a dump against one allowance."""
     if not target.spec.size and target.is_bare:
         raise GoldenctlError("the golden has no elements, so there is nothing to compare")
-    subject = _subject(dump, target)
+    if 0 < target.spec.size == target.verdict.ignored:
+        raise GoldenctlError("the formula marks every element as ignored, so there is nothing to compare")
+    subject = subject_of(dump, target)
     criterion = choice.criterion(subject)
     result = _before_values(dump, target.spec, choice.standard, criterion)
     if criterion.standard == "auto":
@@ -134,6 +132,7 @@ def _judge(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged
         tally = _judge_values(result, target.against(actual), target, criterion, crew)
     if not result.message:
         result.status = "pass"
+        result.route = target.verdict.route if choice.standard == "auto" else None
     return Judged(result, dump, target, subject, criterion, actual, tally)
 
 
@@ -157,18 +156,21 @@ def _judge_values(
         result.notes.append(f"{result.unjudged:,} elements are unjudged: no allowance can be derived for them")
     if target.verdict.ignored:
         result.notes.append(f"{target.verdict.ignored:,} elements are ignored, since the formula marks them so")
-    if result.standard == "auto" and not result.message and (cause := why_unjudgeable(target, criterion)):
-        result.status, result.message = "error", cannot_be_judged(cause, target.verdict)
-        return tally
-    _note_looseness(result, comparison, target.spec.dtype, criterion)
+    if result.standard == "auto" and not result.message:
+        cause = why_unjudgeable(target, criterion) or lost_part(target, comparison.actual, tally, criterion, crew)
+        if cause:
+            result.status, result.message = "error", cannot_be_judged(cause, target.verdict)
+            return tally
+    _note_looseness(result, comparison, target, criterion)
     result.samples = [comparison.sample(place, criterion) for place in tally.first]
     result.worst = comparison.sample(tally.worst, criterion) if tally.mismatches else None
     return tally
 
 
-def _note_looseness(result: OutputResult, comparison: Comparison, dtype: DType, criterion: Criterion) -> None:
+def _note_looseness(result: OutputResult, comparison: Comparison, target: Target, criterion: Criterion) -> None:
+    dtype = target.spec.dtype
     is_wide = (result.allowance_width or 0) > _WIDE and dtype.is_float and dtype.bits > 8
     if is_wide and not result.message:
-        result.notes.append(WIDE_NOTE)
+        result.notes.append(WIDE_NOTE + _WIDE_ADVICE * target.verdict.has_narrow_steps)
     if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, criterion):
         result.notes.append(f"an all-zero dump would pass too: {result.standard} is too loose for this golden")

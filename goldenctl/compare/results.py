@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from goldenctl.standards.verdict import Route
+
 Status = Literal["pass", "fail", "missing", "error"]
 _SEVERITY: tuple[Status, ...] = ("pass", "missing", "fail", "error")
 
@@ -45,6 +47,7 @@ class OutputResult:
     status: Status = "error"
     standard: str = "auto"
     rule: str = ""
+    route: Route | None = None  # by which it passed a derived verdict
     message: str = ""  # why, unless it passed
     dtype: str = ""
     dump_dtype: str = ""

@@ -3,9 +3,11 @@
 from contextlib import ExitStack
 
 from goldenctl.compare.derived import rederived
-from goldenctl.compare.judge import Judged, judge_output
-from goldenctl.evaluation.derive import Formula
+from goldenctl.compare.judge import Judged
+from goldenctl.compare.routes import judge_output
+from goldenctl.evaluation.formula import Formula
 from goldenctl.parallel import Crew
+from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.dtypes import FLOAT32, INT32, INT64, DType
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
@@ -14,7 +16,11 @@ from goldenctl.tensors.spec import TensorSpec
 def raw_dtype(formula: Formula, name: str, nbytes: int) -> DType:
     """A kernel may hold a stage wider or narrower than the formula does, which the size of a raw dump shows."""
     node = formula.stages[name]
-    usual = [*formula.dtypes.values(), formula.arithmetic().steps, FLOAT32] if node.dtype.is_float else [INT32, INT64]
+    usual = (
+        [*formula.dtypes.values(), formula.arithmetic(OTHER_ROUTE).steps, FLOAT32]
+        if node.dtype.is_float
+        else [INT32, INT64]
+    )
     alike = (each for each in (node.dtype, *usual) if each.is_float == node.dtype.is_float)
     return next((each for each in alike if each.nbytes(node.size) == nbytes), node.dtype)
 
@@ -24,7 +30,7 @@ def judge_stage(formula: Formula, name: str, dump: Contents, crew: Crew, stack: 
     node = formula.stages[name]
     dtype = dump.dtype if dump.dtype.is_float or not node.dtype.is_float else node.dtype
     target = stack.enter_context(rederived(formula, TensorSpec(name, node.shape, dtype), crew))
-    judged = judge_output(dump, target, None, crew)
+    judged = judge_output(dump, target, None, crew, stack)
     judged.result.is_stage = True
     return judged
 

@@ -1,14 +1,16 @@
 """Everything on the golden's side of one comparison."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from goldenctl.compare.scan import Comparison
+from goldenctl.parallel import Crew
 from goldenctl.standards.choice import Choice
+from goldenctl.standards.derived import widest
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.allowance import IGNORED
 from goldenctl.tensors.boxes import Box, Shape, whole
@@ -16,6 +18,9 @@ from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
+
+if TYPE_CHECKING:
+    from goldenctl.evaluation.formula import Formula
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,20 @@ class Target:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     is_bare: bool = False  # no case stands behind it to say which dtype and shape a dump must have
     is_judgeable: bool = False  # whether that is known already
-    declares_sums: bool = False  # whether its case sets `accumulate`, and so asks for a wide allowance
+    # These are asked for only by a dump that fails as written.
+    formula: Callable[[], "Formula | None"] = lambda: None
+    other: Callable[[Crew], "Target | None"] = lambda _: None  # the allowance of the other route, if that differs
 
     def concerning(self, view: View, instead: View | None = None) -> View:
         """With the golden's values, or those of `instead`, in the elements that are nobody's concern."""
         return _Concerning(view, instead or self.golden, self.table) if self.table and self.verdict.ignored else view
+
+    def room(self, boxes: Sequence[Box], values: Array) -> Array:
+        """The allowance in some boxes, on its wider side, given the golden's `values_in` them."""
+        if not self.table:
+            return np.zeros(values.shape)
+        words = np.concatenate([self.table.read(box).ravel() for box in boxes])
+        return widest(self.verdict, words, values, self.golden.dtype)
 
     def against(self, actual: View) -> Comparison:
         golden, axis = self.golden, self.verdict.rank_axis
@@ -41,6 +55,11 @@ class Target:
             shape = (*lines[:axis], golden.size // math.prod(lines), *lines[axis:])
             actual, golden = (each if each.shape == shape else _reshaped(each, shape) for each in (actual, golden))
         return Comparison(actual, golden, self.table, self.verdict.basis == "ranks", axis)
+
+
+def values_in(view: View, boxes: Sequence[Box]) -> Array:
+    """The values in some boxes, as one line of float64."""
+    return np.concatenate([view.values(box).ravel() for box in boxes], dtype=float)
 
 
 def _reshaped(view: View, shape: Shape) -> View:

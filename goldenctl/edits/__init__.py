@@ -29,6 +29,26 @@ OF_CONSTANT_RESULTS: tuple[Family, ...] = (
     curves.overflows,
     arithmetic.guards,
 )
+# Edits whose errors may be as small as those of 16-bit steps, the likeliest first; and the roundings that may mimic them.
+SLIGHT: tuple[Family, ...] = (
+    lines.shared_constants,
+    arithmetic.constants,
+    formats.modes,
+    softmax.slips,
+    curves.activations,
+    folds.norms,
+    sums.last_terms,
+    masks.moved,
+    masks.joined,
+    formats.running_sums,
+    arithmetic.factors,
+    reading.skipped_calls,
+    curves.functions,
+    arithmetic.operands,
+    arithmetic.orders,
+    sums.lengths,
+)
+ROUNDINGS: tuple[Family, ...] = (formats.rounded_constants, formats.narrower)
 # A search tries each round at every site, and may stop after any round.
 ROUNDS: tuple[tuple[Family, ...], ...] = (
     (

@@ -13,6 +13,7 @@ from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.places import Place
 from goldenctl.rules import PRIMITIVES
+from goldenctl.tensors.dtypes import DType
 
 Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.
 ELEMENTS = "<elements>"  # In words that are a whole sentence, this stands for the elements that the edit explains.
@@ -49,6 +50,7 @@ class Edit:
     rewired: Mapping[Node, tuple[Node, Node]] = field(default_factory=dict)
     fitted: int = 0  # how many numbers in it were read off the dump
     advice: str = ""  # a parameter of the case that makes this very edit
+    held_in: DType | None = None  # for a loss of precision, the format
     is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
 
     def applied(self, nodes: Sequence[Node]) -> dict[Node, Node]:

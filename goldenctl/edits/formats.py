@@ -1,18 +1,21 @@
 """Steps that are done in a narrower format, or rounded in another way."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_op
+from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_op, with_params
 from goldenctl.edits.outline import Site, is_move, line_of
 from goldenctl.graph import steps
+from goldenctl.graph.leaves import full, scalar_of
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import finite
 from goldenctl.rules.steps import ROUNDINGS
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT16, HF32, INT64, DType
-from goldenctl.tensors.rounding import Mode
+from goldenctl.tensors.rounding import Mode, round_to
 
 MODE_WORDS: dict[Mode, str] = {
     "rint": "to nearest, ties to even",
@@ -74,8 +77,8 @@ def _products(site: Site) -> Iterator[Edit]:
             for mode in ("rint", "trunc") if dtype.fraction < outline.arithmetic.step_of(site.node).fraction else ():
                 changes: dict[Node, Change] = dict.fromkeys(nodes, partial(_of_operands, dtype, mode))
                 words = f"{subject} made of operands that are {'rounded' if mode == 'rint' else 'cut'} to {name}"
-                advice = "hf32 = true" if dtype is HF32 and "hf32" in outline.parameters else ""
-                yield site.edit(words, changes, kind="precision", place=place, advice=advice)
+                advice = "hf32 = true" if dtype is HF32 and outline.parameters.get("hf32") is False else ""
+                yield site.edit(words, changes, kind="precision", place=place, advice=advice, held_in=dtype)
 
 
 def angles(site: Site) -> Iterator[Edit]:
@@ -103,7 +106,7 @@ def narrower(site: Site) -> Iterator[Edit]:
     for dtype in (FLOAT16, BFLOAT16):
         if dtype.fraction >= outline.arithmetic.step_of(node).fraction:
             continue
-        edit = partial(site.edit, kind="precision")
+        edit = partial(site.edit, kind="precision", held_in=dtype)
         if site.ends_a_call:
             yield edit(f"{site.say()} is rounded to {dtype}", partial(_held_in, dtype))
             yield edit(f"{site.say()} is worked out in {dtype}", partial(_throughout, dtype))
@@ -116,6 +119,41 @@ def narrower(site: Site) -> Iterator[Edit]:
         if len(steps_of_line) > len(site.nodes) and outline.is_first("line", line_of(node.place), dtype):
             words = f"every step {'of this line ' if node.place else ''}is done in {dtype}"
             yield edit(words, dict.fromkeys(steps_of_line, partial(_throughout, dtype)))
+
+
+def _with_rounded_constants(dtype: DType, factor: float, power: int, node: Node) -> Node:
+    """The step, with each scalar c changed as by rounding factor * c ** power."""
+
+    def rounded(arg: Node) -> Node:
+        if not (arg.dtype.is_float and (own := scalar_of(arg)) and math.isfinite(own)):
+            return arg
+        return full(arg.shape, (float(round_to(np.array(factor * own**power), dtype)) / factor) ** power, arg.dtype)
+
+    return node.rebuilt(map(rounded, node.args))
+
+
+def rounded_constants(site: Site) -> Iterator[Edit]:
+    """A kernel may hold a constant in 16 bits: itself, its reciprocal, or its product with log2(e) for exp2."""
+    outline = site.outline
+    if not any(arg.dtype.is_float and scalar_of(arg) for arg in site.node.args):
+        return
+    factors = (1, math.log2(math.e)) if any(node.op in ("exp", "sigmoid") for node in outline.nodes) else (1,)
+    scopes = [site.nodes, outline.nodes] if outline.is_first("constants") else [site.nodes]
+    for nodes, dtype, factor, power in itertools.product(scopes, (FLOAT16, BFLOAT16), factors, (1, -1)):
+        changes = dict.fromkeys(nodes, partial(_with_rounded_constants, dtype, factor, power))
+        yield site.edit(f"a constant is rounded to {dtype}", changes, kind="precision")
+
+
+def running_sums(site: Site) -> Iterator[Edit]:
+    """Only values can be worked out for these edits. The declaration `accumulate` gives their verdict."""
+    if site.node.op != "sum" or not site.node.dtype.is_float or site.node.is_constant:
+        return
+    every = [node for node in site.outline.nodes if node.op == "sum" and node.dtype.is_float]
+    scopes = [site.nodes, every] if len(every) > len(site.nodes) and site.outline.is_first("sums") else [site.nodes]
+    for nodes, dtype in itertools.product(scopes, (FLOAT16, BFLOAT16)):
+        if dtype.fraction < site.outline.arithmetic.accumulate.fraction:
+            changes = dict.fromkeys(nodes, with_params(accumulator=dtype))
+            yield site.edit(f"{site.say()} is summed term by term in {dtype}", changes, kind="precision")
 
 
 def _half_away(node: Node) -> Node:

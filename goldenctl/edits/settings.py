@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from goldenctl.edits.edit import UNSUITED, Change, Edit, replaced_by
 from goldenctl.evaluation.arithmetic import Arithmetic
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops import builtin_operators
 from goldenctl.ops.declare import Operator
@@ -16,6 +16,7 @@ from goldenctl.parallel import Crew
 from goldenctl.parameters import Parameter, checked, choices_of
 from goldenctl.recording.array import Recorded, lift
 from goldenctl.recording.session import recording
+from goldenctl.standards.verdict import OTHER_ROUTE
 
 
 def _neighbours(value: Any) -> Iterator[Any]:
@@ -65,7 +66,7 @@ def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[
     op = builtin_operators().get(formula.builtin)
     if op is None:
         return
-    arithmetic, own = formula.arithmetic(), _arguments(op, formula, parameters)
+    arithmetic, own = formula.arithmetic(OTHER_ROUTE), _arguments(op, formula, parameters)
     inputs = [node for node in ancestors(formula.results.values()) if node.op == "input"]
     for name in (name for name in own if name in op.parameters):
         for value in _other_values(op.formula_arguments[name], own[name]):

@@ -22,7 +22,7 @@ from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import BOOL, Array
 
 FEWEST_ROWS = 512
-_SAME_VALUES = ("may_round", "may_round_exact", "retype", "narrow", "unjudged", "certain", "stage")
+_SAME_VALUES = ("may_round", "may_round_exact", "retype", "narrow", "overflow", "unjudged", "certain", "stage")
 _NEUTRAL = {"max": -math.inf, "sum": 0, "min": True, "matmul": 0}
 
 

@@ -7,7 +7,7 @@ from goldenctl.fusing import Fused, fused
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Estimate, Machine
-from goldenctl.rules.primitive import Primitive, Task, pointwise
+from goldenctl.rules.primitive import Primitive, Task, evaluate, pointwise
 from goldenctl.tensors.dtypes import Array
 
 _LONGEST = 24  # A loop works out again what an earlier one did not keep, so a chain should be short.
@@ -32,7 +32,7 @@ class Chain:
         for node in self.steps:
             operands = [made[arg] for arg in node.args]
             task = Task(node, (), [()] * len(operands), lambda place, _: operands[place], self.machine)  # noqa: B023
-            made[node] = PRIMITIVES[node.op].evaluate(task)
+            made[node] = evaluate(task)
             for arg in {arg for arg in node.args if last_readers[arg] is node}:
                 del made[arg]
         return made[self.steps[-1]].value, made[self.steps[-1]].variance

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from goldenctl.evaluation.patterns import VIEWS, as_transposed, behind, substituted
 from goldenctl.graph import steps
-from goldenctl.graph.leaves import constant
+from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node, ancestors, remade
+from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import DEVIATIONS
 from goldenctl.tensors.dtypes import BOOL, INT64
 
@@ -77,6 +78,21 @@ def _forgets_order(node: Node, count: int) -> bool:
     return node.op == "scatter" or reads_own_order(node) or (node.op == "matmul" and node.args[0].shape[-1] == count)
 
 
+def _pairs_by_rank(rank: Node, nodes: Sequence[Node]) -> bool:
+    """Whether the chosen ones meet values that go by their rank, as when given values are scattered through them."""
+    count, reached = rank.shape[-1], {rank}
+    for node in nodes:
+        if reached.isdisjoint(node.args):
+            continue
+        is_pairing = PRIMITIVES[node.op].kind == "map" or node.op == "matmul"
+        paired = node.args[2:] if node.op == "scatter" else node.args if is_pairing else ()
+        if any(x not in reached and count in x.shape and scalar_of(x) is None for x in paired):
+            return True
+        if reads_own_order(node) or not _forgets_order(node, count):
+            reached.add(node)
+    return False
+
+
 def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> list[Node]:
     """Marks each top-k whose order reaches no result, as in a router. Only its members can then be in doubt."""
     nodes = ancestors(results)
@@ -85,6 +101,7 @@ def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> lis
     for count in counts:
         ordered = ancestors(results, lambda node: () if _forgets_order(node, count) else node.args)  # noqa: B023
         sets -= {node for node in ordered if node.op == "rank" and node.shape[-1] == count}
+    sets = {node for node in sets if is_forgotten or not _pairs_by_rank(node, nodes)}
     if not sets:
         return list(results)
     return remade(results, lambda node, args: node.rebuilt(args, as_set=True) if node in sets else node.rebuilt(args))

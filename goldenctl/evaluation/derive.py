@@ -1,27 +1,28 @@
 """From a recorded formula to its goldens, their allowances and their verdicts."""
 
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from goldenctl.evaluation import ranks, tails
-from goldenctl.evaluation.arithmetic import Arithmetic, arithmetic_for
+from goldenctl.evaluation.arithmetic import Arithmetic, halves
+from goldenctl.evaluation.decisions import settled
+from goldenctl.evaluation.formula import Formula
+from goldenctl.evaluation.identities import is_sum_of_computed_terms
 from goldenctl.evaluation.ignoring import ignored_in
-from goldenctl.evaluation.kernel import FLUSHING
+from goldenctl.evaluation.kernel import FLUSHING, Kernel
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.evaluation.outputs import Output, evaluate_outputs
 from goldenctl.evaluation.rms import rms_limit
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.tracing import Widths
-from goldenctl.graph.node import Graph, Node, ancestors, remade
-from goldenctl.names import allowance_file
+from goldenctl.graph.node import Graph, Node, ancestors
+from goldenctl.names import allowance_files
 from goldenctl.parallel import Crew
-from goldenctl.parameters import require
 from goldenctl.rules.estimate import Estimate, Machine
-from goldenctl.standards.declared import Declared
-from goldenctl.standards.verdict import Verdict
+from goldenctl.standards.verdict import AS_WRITTEN, OTHER_ROUTE, Verdict
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import Box, Shape, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
@@ -32,62 +33,21 @@ from goldenctl.tensors.views import InMemory, View
 Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
 
 
-@dataclass(frozen=True)
-class Formula:
-    results: Mapping[str, Node]
-    declared: Declared
-    ulps: int
-    dtypes: Mapping[str, DType]  # that the results are stored in
-    stages: Mapping[str, Node] = field(default_factory=dict)
-    labels: Mapping[Node, str] = field(default_factory=dict)  # for the inputs of a function: its arguments' names
-    forward: Mapping[str, Node] = field(default_factory=dict)  # results that hold gradients, with `gradient` nodes
-    asked: frozenset[str] = frozenset()  # the inputs whose values steered the formula while it was recorded
-    builtin: str = ""  # the name of its operator, if that is one of ours
-
-    @classmethod
-    def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":
-        gradients, forward = graph.gradients, dict[str, Node]()
-        if gradients:
-            for name, result in results.items():
-                (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
-                if marked is not result:
-                    forward[name] = marked
-        dtypes = {name: node.dtype for name, node in results.items()}
-        asked = frozenset(node["name"] for node in ancestors(graph.asked) if node.op == "input")
-        return cls(results, declared, ulps, dtypes, graph.stages, forward=forward, asked=asked)
-
-    def nodes_by_name(self) -> dict[str, Node]:
-        """All that is kept beside the golden. No tensor's name has a slash."""
-        return {**self.results, **self.stages, **{f"{name}/forward": node for name, node in self.forward.items()}}
-
-    def __post_init__(self) -> None:
-        for name in self.stages:
-            require(name not in self.results, f"the stage {name!r} has the name of an output")
-
-    def tensor(self, name: str) -> Node:
-        """An output or a stage. Only a wide float may have been rounded on its way to a stage's dump."""
-        if name in self.results:
-            return self.results[name]
-        mark = self.stages[name]
-        return mark if mark.dtype.is_float and mark.dtype.bits >= 16 else mark.args[0]
-
-    def arithmetic(self) -> Arithmetic:
-        results = list(self.results.values())
-        return arithmetic_for(self.declared, ancestors(results), results, [self.dtypes[name] for name in self.results])
-
-
 class Derived:
     """An output's golden and, once a tile turns out to need one, its allowance or ranks."""
 
-    def __init__(self, spec: TensorSpec, create: Create, verdict: Verdict) -> None:
-        self.spec, self._create, self.golden = spec, create, create(spec)
+    def __init__(self, spec: TensorSpec, create: Create, verdict: Verdict, golden: View | None = None) -> None:
+        """`golden` is given if it has been written already."""
+        self.spec, self._create, self.golden = spec, create, golden or create(spec)
+        self._writes_golden = golden is None
         self.verdict = verdict
         self.table: View | None = None
         self._uniform_tiles: list[Box] = []
         self._lock = threading.Lock()
 
     def write(self, box: Box, result: Outcome) -> None:
-        self.golden.write(box, result.codes)
+        if self._writes_golden:
+            self.golden.write(box, result.codes)
         if result.words is None:
             return
         estimated = int(np.count_nonzero(result.words))
@@ -139,7 +99,8 @@ class Derived:
         return self._add_table(self.spec.shape, allowance.WORD)
 
     def _add_table(self, shape: Shape, dtype: DType) -> View:
-        spec = TensorSpec(self.spec.name, shape, dtype, allowance_file(self.spec.file))
+        file = allowance_files(self.spec.file)[self.verdict.route == OTHER_ROUTE]
+        spec = TensorSpec(self.spec.name, shape, dtype, file)
         self.table, self.verdict = self._create(spec), replace(self.verdict, table=spec)
         return self.table
 
@@ -148,11 +109,14 @@ def in_memory(spec: TensorSpec) -> View:
     return InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype)
 
 
+def _tensors(formula: Formula, names: Sequence[str]) -> list[Node]:
+    return settled([*map(formula.tensor, names)], formula.choices, bool(formula.alternatives))
+
+
 def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:
     """A lone function may run natively in the output's dtype, where devices promise 1 ulp at best."""
     outputs = []
-    for name, each in found.items():
-        node = formula.tensor(name)
+    for node, each in zip(_tensors(formula, list(found)), found.values(), strict=True):
         ulps = formula.ulps or (1 if tails.lone_function(node) else 0)
         outputs.append(Output(node, each.spec.dtype, each.write, each.write_ranks, ulps))
     return outputs
@@ -164,39 +128,63 @@ def derive(
     create: Create,
     crew: Crew,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> tuple[dict[str, Derived], set[str]]:
-    """Returns the outputs by name, and warnings."""
-    found = {name: Derived(spec, create, Verdict("equal")) for name, spec in specs.items()}
+    goldens: Mapping[str, View] | None = None,
+) -> tuple[dict[str, Derived], Machine]:
+    """Returns the outputs by name, and what the rules have reported. `goldens` has those that exist already."""
+    start = Verdict("equal", route=formula.route)
+    found = {name: Derived(spec, create, start, goldens[name] if goldens else None) for name, spec in specs.items()}
     outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
-    warnings = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
+    machine = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
         each.finish(crew)
         if each.verdict.unjudged and (mask := ignored_in(output.result)):
             run([Wanted([mask], each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":
-            each.verdict = _completed(each, output, formula, arithmetic)
+            each.verdict = _completed(each, output, formula, arithmetic, machine)
+        if each.verdict.basis != "ranks" and _has_choices(formula, output.result, machine):
+            each.verdict = replace(each.verdict, has_choices=True)
     for name, indices in ranks.unordered({name: formula.tensor(name) for name in found}).items():
         if found[indices].verdict.basis == "ranks":
             found[name].verdict = replace(found[name].verdict, unordered_by=indices)
-    return found, warnings
+    return found, machine
 
 
-def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Arithmetic) -> Verdict:
+def _has_choices(formula: Formula, result: Node, machine: Machine) -> bool:
+    decisions = (node.params.get("decision") for node in ancestors([result])) if machine.choices else ()
+    return bool(formula.alternatives) or any(each in machine.choices for each in decisions)
+
+
+def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Arithmetic, machine: Machine) -> Verdict:
     is_native = bool(formula.ulps) or tails.lone_function(output.result) in FLUSHING
     # A jump that is larger than the output's own step is no noise, and has no deviation.
     has_large_jumps = output.has_jumps and output.dtype.is_float and output.dtype.bits > 8
+    steps = (node for node in ancestors([output.result]) if node.args and node.dtype.is_float)
     return replace(
         found.verdict,
         deviations=output.deviations,
         rms_limit=rms_limit(output, found.golden, found.verdict.estimated),
         flushes=is_native and arithmetic.is_default and output.dtype is FLOAT16,
         estimated=0 if has_large_jumps else found.verdict.estimated,
+        has_narrow_steps=any(arithmetic.step_of(node).fraction < arithmetic.base.fraction for node in steps),
+        has_floor=not formula.builtin and is_sum_of_computed_terms(output.result),
+        has_marks=bool(machine.marks),
     )
+
+
+def outputs_with_other_route(formula: Formula, dtypes: Mapping[str, DType]) -> list[str]:
+    """The names of the outputs for which the other route allows a rounding that the formula as written does not."""
+    results = [*map(formula.tensor, dtypes)]
+    written, other = formula.arithmetic(AS_WRITTEN), formula.arithmetic(OTHER_ROUTE)
+    if not halves([other.steps, *(node.dtype for node in ancestors(results))]):
+        return []
+    with Graph().opened():  # Equal steps are then one node.
+        one, two = (Kernel(each).outputs(results, list(dtypes.values())) for each in (written, other))
+    return [name for name, first, second in zip(dtypes, one, two, strict=True) if first is not second]
 
 
 def step_that_grew(formula: Formula, name: str, crew: Crew) -> str:
     """Evaluates one output again, and watches."""
-    widths = Widths()
-    output = Output(formula.results[name], formula.dtypes[name], lambda *_: None, lambda *_: lambda *_: None)
+    widths, (result,) = Widths(), _tensors(formula, [name])
+    output = Output(result, formula.dtypes[name], lambda *_: None, lambda *_: lambda *_: None)
     evaluate_outputs([output], formula.arithmetic(), crew, widths.observe)
     return widths.steepest()

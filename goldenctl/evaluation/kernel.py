@@ -8,6 +8,7 @@ from typing import Any
 
 from goldenctl.evaluation import choices, patterns, shares
 from goldenctl.evaluation.arithmetic import Arithmetic, coarsest
+from goldenctl.evaluation.identities import scaled_products
 from goldenctl.evaluation.shifts import without_errors_of_shifts
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
@@ -17,13 +18,14 @@ from goldenctl.rules.functions import FUNCTIONS
 from goldenctl.rules.matmul import own_variance
 from goldenctl.rules.smooth import ARITHMETIC
 from goldenctl.rules.steps import COMPARISONS
-from goldenctl.tensors.dtypes import FLOAT16, DType
+from goldenctl.standards.verdict import OTHER_ROUTE
+from goldenctl.tensors.dtypes import FLOAT16, HF32, DType
 
 _ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter", "remainder", "fmod"}
 # On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
 FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
 _KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.VIEWS)
-_KEEPING_SHARES = ("unjudged", "may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
+_KEEPING_SHARES = ("unjudged", "overflow", "may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
 
 
 @dataclass(slots=True)
@@ -45,10 +47,14 @@ class Kernel:
         self.machine = Machine(arithmetic.base, arithmetic.accumulate, arithmetic.is_tree)
         self._forms: dict[Node, Forms] = {}
         self._bits = itertools.count()
+        self._scaled: set[Node] = set()  # the matmuls into whose operands a kernel may fold a scale
+
+    def untranslated(self, root: Node) -> list[Node]:
+        return ancestors([root], lambda node: [arg for arg in node.args if arg not in self._forms])
 
     def forms(self, root: Node) -> Forms:
         if root not in self._forms:
-            for node in ancestors([root], lambda node: [arg for arg in node.args if arg not in self._forms]):
+            for node in self.untranslated(root):
                 if node not in self._forms:
                     self._forms[node] = self._translate(node)
         return self._forms[root]
@@ -56,13 +62,21 @@ class Kernel:
     def outputs(self, results: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
         """Each result as a kernel has it, just before it is stored in its dtype."""
         results = list(map(patterns.without_final_cast, results, dtypes))
-        return list(map(self._output, choices.with_chosen_sets(without_errors_of_shifts(results)), dtypes))
+        results = choices.with_chosen_sets(without_errors_of_shifts(results))
+        if self.arithmetic.route == OTHER_ROUTE:
+            self._scaled = scaled_products(results)
+        return list(map(self._output, results, dtypes))
 
     def _output(self, result: Node, dtype: DType) -> Node:
         """A last step in the output's own format is rounded once. One in another is rounded on the way."""
         forms, step = self.forms(result), self.arithmetic.step_of(result)
-        is_own = dtype.bits > 16 or (dtype is step and (result.dtype.bits > 16 or result.dtype is dtype))
-        return forms.stored if dtype.is_float and is_own else forms.read
+        if not dtype.is_float or dtype.bits < 16 or (dtype.bits == 16 and step.fraction < dtype.fraction):
+            return forms.read
+        if dtype.bits > 16 or result.dtype is dtype or result.dtype.bits != 16:
+            return forms.stored
+        if step is dtype and result.op in _ROUNDED:  # Only the formula's own format is a further rounding.
+            return forms.stored.then("may_round", format=result.dtype)
+        return forms.read
 
     @cached_property
     def _for_tables(self) -> "Kernel":
@@ -81,6 +95,8 @@ class Kernel:
             forms = self._rounding(node, operands)
         else:
             forms = self._other(node, operands)
+        if node.params.get("overflows"):
+            forms.stored, forms.read = forms.stored.then("overflow"), forms.read.then("overflow")
         for x in operands:
             forms.half = coarsest([forms.half, x.half]) if forms.half and x.half else forms.half or x.half
             forms.has_data |= x.has_data
@@ -103,7 +119,7 @@ class Kernel:
         if not node.dtype.is_float:
             return Forms(node, node)
         arithmetic, is_input = self.arithmetic, node.op == "input"
-        entering = arithmetic.base if is_input and arithmetic.is_default else arithmetic.steps
+        entering = arithmetic.base if is_input and arithmetic.is_default else arithmetic.step_of(node)
         if is_input:
             is_held = entering.holds(node.dtype)
         else:
@@ -115,7 +131,7 @@ class Kernel:
         return Forms(node, read, node.dtype if is_held else entering, half, has_data=True)
 
     def _carrying(self, node: Node, operands: list[Forms], places: tuple[int, ...]) -> Forms:
-        if node.op == "retype" and node.args[0].dtype.bits == 16 and self.arithmetic.follows_dtypes:
+        if node.op == "retype" and node.args[0].dtype.bits == 16:
             widened = node.rebuilt([operands[0].read])  # The step before it is rounded, whatever the output's format.
             return Forms(widened, widened, operands[0].held)
         stored = node.rebuilt(x.stored if place in places else x.read for place, x in enumerate(operands))
@@ -164,6 +180,9 @@ class Kernel:
         arithmetic, step = self.arithmetic, self.arithmetic.step_of(node)
         is_narrow = step.fraction < arithmetic.base.fraction
         args, params = [x.read for x in operands], dict[str, Any]()
+        if node.params.get("is_exact"):  # The cast that follows is its one rounding.
+            result = node.rebuilt(args)
+            return Forms(result, result)
         if node.op == "matmul":
             args, params = self._operands_of_product(node, operands)
         elif node.op == "sum" and operands[0].held is FLOAT16 and operands[0].sources:
@@ -204,6 +223,12 @@ class Kernel:
             is_held = half is None or bool(x.held and (half.holds(x.held) or x.held.bits <= 16))
             args.append(x.read if is_held else x.read.then("may_round_exact", format=half))
             held.append(x.held if is_held else half)
+        if self.arithmetic.steps is HF32:
+            args = [each.then("may_round", format=HF32, truncates=True) for each in args]
+        elif node in self._scaled and (folded := half or self.arithmetic.steps).bits == 16:
+            unrounded = [place for place, arg in enumerate(args) if not operands[place].sources]
+            for place in unrounded[-1:]:
+                args[place] = args[place].then("may_round", format=folded)
         in_float16 = tuple(each is FLOAT16 and bool(x.sources) for each, x in zip(held, operands, strict=True))
         params: dict[str, Any] = {"in_float16": in_float16} if any(in_float16) else {}
         if patterns.behind(operands[0].stored, _KEEPING_SHARES).params.get("is_share"):

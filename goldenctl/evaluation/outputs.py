@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,17 +12,18 @@ from goldenctl.evaluation import ranks, shortcuts, tails
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.bands import without_hidden_keys
 from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.measuring import measurements_of, student, with_measurements
 from goldenctl.evaluation.outcome import Ends, Margin, Outcome, outcome
 from goldenctl.evaluation.patches import with_patches_joined
-from goldenctl.evaluation.run import Wanted, deal_out, run
+from goldenctl.evaluation.run import Wanted, grouped, run
 from goldenctl.evaluation.settling import LoneMatmul
 from goldenctl.evaluation.uniformity import uniform_for
 from goldenctl.evaluation.walk import Observer, Walker
 from goldenctl.graph.node import Node
 from goldenctl.parallel import Crew
-from goldenctl.rules.estimate import DEVIATIONS, Estimate
-from goldenctl.tensors.boxes import Box, Shape
-from goldenctl.tensors.dtypes import DType
+from goldenctl.rules.estimate import DEVIATIONS, Estimate, Machine
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import FLOAT64, DType
 
 _ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the true odds are far lower
 
@@ -41,10 +43,12 @@ class Output:
     write_ranks: Callable[[Node, int | None], Callable[[Box, np.ndarray], None]]
     ulps: int = 0
     has_jumps: bool = field(default=False, init=False)  # whether its allowance comes from the ends of a rounding
+    measured_errors: float | None = field(default=None, init=False)  # if it is simulated: how many are independent
 
     @property
     def deviations(self) -> float:
-        return deviations_for(self.result.size)
+        known = deviations_for(self.result.size)
+        return known if self.measured_errors is None else student(known)
 
 
 def evaluate_outputs(
@@ -53,8 +57,8 @@ def evaluate_outputs(
     crew: Crew,
     observe: Observer | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> set[str]:
-    """Returns the rules' warnings."""
+) -> Machine:
+    """Returns the machine, with what the rules have reported to it."""
     kernel = Kernel(arithmetic)
     wanted, computed = [], []
     for output in outputs:
@@ -63,27 +67,21 @@ def evaluate_outputs(
         else:
             computed.append(output)
     centres = kernel.outputs([each.result for each in computed], [each.dtype for each in computed])
-    centres = with_patches_joined(without_hidden_keys(centres, crew))
-    for output, centre in zip(computed, centres, strict=True):
-        wanted += _as_ranks(output, centre, kernel) or [_as_estimates(output, centre, kernel)]
-    run(_grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
-    return kernel.machine.warnings
-
-
-def _grouped(wanted: list[Wanted]) -> list[Wanted]:
-    """Outputs of one shape are made together, since they often share their work."""
-    groups: dict[Shape, list[Wanted]] = {}
-    for each in wanted:
-        groups.setdefault(each.nodes[0].shape, []).append(each)
-
-    def together(group: list[Wanted]) -> Wanted:
-        def take(box: Box, results: list[Estimate], walker: Walker) -> None:
-            for each, own in deal_out(group, results):
-                each.take(box, own, walker)
-
-        return Wanted([node for each in group for node in each.nodes], take)
-
-    return [together(group) for group in groups.values()]
+    tables = {place: table for place, each in enumerate(computed) if (table := _table_of_ranks(each))}
+    roots = [*centres, *(kernel.forms(places).stored for places, _ in tables.values())]
+    with ExitStack() as stack:
+        if observe is None and arithmetic.base is not FLOAT64:  # Runs in float64 cannot show errors of its own size.
+            roots = with_measurements(roots, kernel.machine, crew, stack)
+        roots = with_patches_joined(without_hidden_keys(roots, crew))
+        places = dict(zip(tables, roots[len(centres) :], strict=True))
+        for place, (output, centre) in enumerate(zip(computed, roots, strict=False)):
+            output.measured_errors = min((each.independent_errors() for each in measurements_of(centre)), default=None)
+            if place in tables:
+                wanted += _as_ranks(output, centre, places[place], tables[place][1])
+            else:
+                wanted.append(_as_estimates(output, centre, kernel))
+        run(grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
+    return kernel.machine
 
 
 def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
@@ -109,11 +107,11 @@ def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
     return Wanted([centre], lambda box, results, _: write(box, results[0]))
 
 
-def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
-    found = ranks.table_of_ranks(output.result) if output.dtype.kind == "int" and centre.size else None
-    if found is None:
-        return []
-    places, axis = found
+def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
+    return ranks.table_of_ranks(output.result) if output.dtype.kind == "int" and output.result.size else None
+
+
+def _as_ranks(output: Output, centre: Node, places: Node, axis: int | None) -> list[Wanted]:
     write_table = output.write_ranks(places, axis)
 
     def take_indices(box: Box, results: list[Estimate], _: Walker) -> None:
@@ -122,7 +120,7 @@ def _as_ranks(output: Output, centre: Node, kernel: Kernel) -> list[Wanted]:
     def take_places(box: Box, results: list[Estimate], _: Walker) -> None:
         write_table(box, results[0].value)
 
-    return [Wanted([centre], take_indices), Wanted([kernel.forms(places).stored], take_places)]
+    return [Wanted([centre], take_indices), Wanted([places], take_places)]
 
 
 def _as_moved_codes(output: Output) -> Wanted | None:

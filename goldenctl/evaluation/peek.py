@@ -6,6 +6,7 @@ import numpy as np
 
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.real_casts import tests_for_overflow, with_real_casts
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.storage import Stored
 from goldenctl.graph.node import Node
@@ -20,8 +21,8 @@ _OVERHEAD = 256  # elements that each counts for beside its own, so that scalars
 
 
 class Peeker:
-    def __init__(self, arithmetic: Arithmetic, crew: Crew) -> None:
-        self._kernel, self._crew = Kernel(arithmetic), crew
+    def __init__(self, arithmetic: Arithmetic, crew: Crew, has_users_code: bool = False) -> None:
+        self._kernel, self._crew, self._has_users_code = Kernel(arithmetic), crew, has_users_code
         self._known: dict[Node, Stored] = {}
         self._kept = 0
 
@@ -30,6 +31,8 @@ class Peeker:
             return Estimate(np.zeros(node.shape, carrier(node.dtype)))
         if node.op == "constant":
             return Estimate(node["data"].values, node["data"].doubts)
+        if self._has_users_code and any(map(tests_for_overflow, self._kernel.untranslated(node))):
+            (node,) = with_real_casts([node])
         root, result = self._kernel.forms(node).stored, Stored(node, in_memory=True)
         if root in self._known:
             return self._known[root].read(whole(node.shape))

@@ -42,11 +42,14 @@ def _distinct(golden: View, box: Box) -> int:
     return len(set(golden.read(box).ravel().tolist()))
 
 
-def _independent_errors(result: Node, golden: View, estimated: int) -> int:
-    """There are few in a small output, in equal values, or in few rows."""
+def _most_distinct(golden: View) -> int:
     grid = runs(golden.shape, _SAMPLE)
-    count = min(estimated, max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1}))
-    shared = _fewest_shared(result)
+    return max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1})
+
+
+def independent_errors(result: Node, golden: View, estimated: int) -> int:
+    """Guesses how many independent errors an output has. There are few in a small output, in equal values, or in few rows."""
+    count, shared = min(estimated, _most_distinct(golden)), _fewest_shared(result)
     if shared is None:
         return count
     if max(golden.shape[:-1], default=1) > 1:  # Equal rows share their errors too.
@@ -58,7 +61,11 @@ def _independent_errors(result: Node, golden: View, estimated: int) -> int:
 
 def rms_limit(output: Output, golden: View, estimated: int) -> float:
     """It widens where there are few independent errors. `estimated` is the number of elements that count."""
-    share = _UNLIKELY / max(_independent_errors(output.result, golden, estimated), 1)
+    if output.measured_errors is not None:
+        count = min(estimated, _most_distinct(golden), output.measured_errors)
+    else:
+        count = independent_errors(output.result, golden, estimated)
+    share = _UNLIKELY / max(count, 1)
     by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
     of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
     return round(max(RMS_LIMIT, by_chance, of_ulps), 2)

@@ -14,7 +14,7 @@ from goldenctl.evaluation.walk import Observer, Walker
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import Estimate, Machine
-from goldenctl.tensors.boxes import Box, Grid, whole
+from goldenctl.tensors.boxes import Box, Grid, Shape, whole
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,27 @@ class Wanted:
     take: Callable[[Box, list[Estimate], Walker], None]
 
 
-def deal_out(wanted: Sequence[Wanted], results: list[Estimate]) -> Iterator[tuple[Wanted, list[Estimate]]]:
+def _deal_out(wanted: Sequence[Wanted], results: list[Estimate]) -> Iterator[tuple[Wanted, list[Estimate]]]:
     """From the results of all their nodes in a row, each one's own."""
     remaining = iter(results)
     for each in wanted:
         yield each, [next(remaining) for _ in each.nodes]
+
+
+def grouped(wanted: list[Wanted]) -> list[Wanted]:
+    """Outputs of one shape are made together, since they often share their work."""
+    groups: dict[Shape, list[Wanted]] = {}
+    for each in wanted:
+        groups.setdefault(each.nodes[0].shape, []).append(each)
+
+    def together(group: list[Wanted]) -> Wanted:
+        def take(box: Box, results: list[Estimate], walker: Walker) -> None:
+            for each, own in _deal_out(group, results):
+                each.take(box, own, walker)
+
+        return Wanted([node for each in group for node in each.nodes], take)
+
+    return [together(group) for group in groups.values()]
 
 
 def run(
@@ -51,7 +67,7 @@ def run(
     if found is None:
         with np.errstate(all="ignore"):
             results = walker.evaluate([(node, whole(node.shape)) for each in wanted for node in each.nodes])
-            for each, own in deal_out(wanted, results):
+            for each, own in _deal_out(wanted, results):
                 each.take(whole(each.nodes[0].shape), own, walker)
         return
     tiles = sum(map(len, (*found.stages.values(), *found.outputs)))

@@ -10,7 +10,7 @@ from goldenctl.evaluation.storage import Stored
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import Estimate, Machine
-from goldenctl.rules.primitive import Task
+from goldenctl.rules.primitive import Task, evaluate
 from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, relative_to, volume
 
 Request = tuple[Node, Box]
@@ -85,7 +85,7 @@ class Walker:
         return self.stored[node].read(box)
 
     def step(self, task: Task) -> Estimate:
-        return PRIMITIVES[task.node.op].evaluate(task)
+        return evaluate(task)
 
     def _read(self, made: dict[Node, list[tuple[Box, Estimate]]], node: Node, box: Box) -> Estimate:
         for held, result in made.get(node, ()):

@@ -1,11 +1,12 @@
 """Writing one catalog case to its folder."""
 
 import os
+from dataclasses import replace
 
 from goldenctl.catalog.case import Case
 from goldenctl.errors import RefusedError
 from goldenctl.generate.job import Made
-from goldenctl.names import CONFIG, FORMULA, MARKER, RECORD, allowance_file
+from goldenctl.names import CONFIG, FORMULA, MARKER, RECORD, allowance_files
 from goldenctl.parallel import Crew
 from goldenctl.store.cleaning import erase, owned_files
 from goldenctl.store.config import config_text
@@ -64,7 +65,7 @@ class CatalogJob:
             CONFIG,
             FORMULA,
             *(spec.file for spec in self.case.specs),
-            *(allowance_file(spec.file) for spec in self.outputs),
+            *(file for spec in self.outputs for file in allowance_files(spec.file)),
         ]
         marker = Marker(self.key, {}, origin, sources=self.sources_in(root))
         self._refuse_own_sources(root, marker.sources, files)
@@ -106,8 +107,12 @@ class CatalogJob:
         drawn, result = make(case, create, crew, seal_inputs, writer.discard)
         self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
         made.warnings += result.warnings
-        formula, verdicts = result.formula, {name: target.verdict for name, target in result.targets.items()}
+        formula, verdicts = result.formula, {}
+        for name, target in result.targets.items():
+            other = target.other(crew)  # It is stored, so that check need derive nothing.
+            verdicts[name] = replace(target.verdict, other=other.verdict if other else None)
         writer.write_text(CONFIG, config_text(case, verdicts, list(formula.stages) if formula else []))
-        if formula and (text := to_json(formula.nodes_by_name())):
+        is_needed = any(each.has_choices or (each.other and each.other.has_choices) for each in verdicts.values())
+        if formula and (text := to_json(formula.nodes_by_name(), is_needed)):
             writer.write_text(FORMULA, text)
         writer.seal(is_last=True)

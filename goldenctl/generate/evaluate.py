@@ -1,15 +1,18 @@
 """Making a case's outputs, into files or into memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from goldenctl.catalog.case import Case
+from goldenctl.compare.derived import Targets
 from goldenctl.compare.emptiness import cannot_be_judged, is_all_zeros, why_unjudgeable
+from goldenctl.compare.lost_parts import typical_size_of
 from goldenctl.compare.target import Target
-from goldenctl.evaluation.derive import Create, Derived, Formula, derive, step_that_grew
+from goldenctl.evaluation.derive import Create, Derived, derive, step_that_grew
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.generate.formula import call_formula, record
 from goldenctl.generate.sampling import scalar_view
@@ -21,8 +24,11 @@ from goldenctl.recording.session import peek
 from goldenctl.standards.verdict import Verdict
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import UINT64, Array, carrier
+from goldenctl.tensors.dtypes import FLOAT32, UINT64, Array, carrier
 from goldenctl.tensors.views import View
+
+_VANISHED = 2.0**-40  # of the largest gradient. No difference of units explains twelve orders of magnitude.
+_RESIDUE = 64 * FLOAT32.roundoff  # of the largest gradient: 6 deviations of about a hundred roundings
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ def _on_plain_slab(case: Case, inputs: Mapping[str, View], slabs: Slabs, slab: B
         return call_formula(case, arrays, slabs, slab)
 
 
-def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> dict[str, Derived]:
+def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Crew) -> dict[str, Target]:
     slabs = Slabs(case.signature)
     found = {name: Derived(spec, create, Verdict("dtype")) for name, spec in case.outputs.items()}
     grid = slabs.grid()
@@ -64,21 +70,34 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
     if len(grid) > 1:
         goldens = {name: each.golden for name, each in found.items()}
         check_split(case, slabs, goldens, partial(_on_plain_slab, case, inputs, slabs), None)
-    return found
+    return {name: Target(each.spec, each.golden, each.verdict) for name, each in found.items()}
 
 
-def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list[str], crew: Crew) -> Evaluation:
+def _with_residues(formula: Formula | None, found: Mapping[str, Target]) -> dict[str, Target]:
+    """A kernel may get one gradient from the others by an identity. If it has vanished, their roundings are what is left."""
+    sizes = {name: typical_size_of(found[name].golden) for name in (formula.forward if formula else ())}
+    largest, targets = max(sizes.values(), default=0), dict(found)
+    for name in (name for name, size in sizes.items() if 0 < size < _VANISHED * largest):
+        residue = float(f"{_RESIDUE * largest:.1e}")
+        targets[name] = replace(found[name], verdict=replace(found[name].verdict, residue=residue))
+    return targets
+
+
+def assess(formula: Formula | None, found: Mapping[str, Target], warnings: list[str], crew: Crew) -> Evaluation:
     """Says early what `check` would: which outputs cannot be judged, and why."""
     targets, void, unjudgeable = {}, [], []
-    declares_sums = bool(formula and formula.declared.accumulate)
-    for name, each in found.items():
-        target = Target(each.spec, each.golden, each.verdict, each.table, declares_sums=declares_sums)
+    for name, each in _with_residues(formula, found).items():
+        target = each
         if cause := why_unjudgeable(target):
             grew_at = step_that_grew(formula, name, crew) if formula else ""
             target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))
             unjudgeable.append(f"{name} {cannot_be_judged(cause, target.verdict)}")
             warnings.append(unjudgeable[-1])
             void.append(name)
+        elif each.verdict.residue:
+            warnings.append(
+                f"{name} vanishes beside the other gradients, so any value below {each.verdict.residue:g} passes"
+            )
         elif each.verdict.unjudged:
             warnings.append(f"{each.verdict.unjudged:,} of the {each.spec.size:,} elements of {name} cannot be judged")
         elif each.spec.size and is_all_zeros(each.golden):
@@ -89,9 +108,14 @@ def assess(formula: Formula | None, found: Mapping[str, Derived], warnings: list
 
 
 def evaluate(
-    case: Case, inputs: Mapping[str, View], create: Create, crew: Crew, formula: Formula | None = None
+    case: Case,
+    inputs: Mapping[str, View],
+    create: Create,
+    crew: Crew,
+    formula: Formula | None = None,
+    is_intact: Callable[[], bool] = lambda: True,
 ) -> Evaluation:
-    """`formula` is the case's, if it has been recorded already."""
+    """`formula` is the case's, if it has been recorded already. `is_intact` says whether the inputs are unchanged."""
     if not case.op.derived:
         return assess(None, _underived(case, inputs, create, crew), [], crew)
     formula = formula or record(case, inputs, crew)
@@ -100,7 +124,7 @@ def evaluate(
     def advance(share: float) -> None:
         crew.progress.advance(case.name, int(share * work))
 
-    found, warnings = derive(formula, case.outputs, create, crew, advance)
+    found, machine = derive(formula, case.outputs, create, crew, advance)
     goldens = {name: each.golden for name, each in found.items()}
     check_split(case, Slabs(case.signature), goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
-    return assess(formula, found, sorted(warnings), crew)
+    return assess(formula, Targets(formula, found, create, is_intact).by_name(), sorted(machine.warnings), crew)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from goldenctl.catalog.case import Case
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula, with_alternatives
 from goldenctl.generate import trees
 from goldenctl.generate.functions import Call, NumpyCall, node_of, torch_call
 from goldenctl.generate.sampling import scalar_view
@@ -69,13 +70,17 @@ def _by_name(case: Case, returned: Any) -> dict[str, Any]:
 
 
 def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None = None) -> Formula:
+    return with_alternatives(partial(_record_choice, case, inputs, crew, slab))
+
+
+def _record_choice(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None, choice: int) -> Formula:
     slabs, call = Slabs(case.signature), _call_for(case)
     slab = slabs.whole if slab is None else slab
     nodes = {name: leaves.of_input(name, view) for name, view in inputs.items() if name in case.signature.inputs}
     nodes |= {name: leaves.constant(scalar_view(each).values(), each.spec.dtype) for name, each in case.scalars.items()}
     dtypes = {name: spec.dtype for name, spec in case.outputs.items()}
     provisional = arithmetic_for(case.declared, list(nodes.values()), [], list(dtypes.values()))
-    with call.session(), recording(provisional, crew, has_lines=not case.op.family) as graph:
+    with call.session(), recording(provisional, crew, not case.op.family, choice) as graph:
         parts = {}
         for name, tensor in case.signature.inputs.items():
             spans = tuple(range(side.start, side.stop) for side in slabs.box(tensor, slab))

@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula, with_alternatives
 from goldenctl.generate import trees
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node, ancestors
@@ -120,6 +121,17 @@ def record_function(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], declared: Declared, crew: Crew
 ) -> Formula:
     """Its results are what it returns, and then the other arguments that it changed in place."""
+    return with_alternatives(partial(_record_choice, function, args, kwargs, declared, crew))
+
+
+def _record_choice(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    declared: Declared,
+    crew: Crew,
+    choice: int,
+) -> Formula:
     call = _call_for(function, [each for _, each in trees.leaves([args, kwargs])])
     stand_ins: dict[int, Any] = {}
 
@@ -133,7 +145,8 @@ def record_function(
         call.argument(owner)
         args, kwargs = trees.changed((args, dict(kwargs)), stand_in)
         before = [(name, x, node) for name, x in _named_arguments(function, args, kwargs) if (node := call.node(x))]
-        with recording(arithmetic_for(declared, ancestors(node for *_, node in before), [], []), crew) as graph:
+        provisional = arithmetic_for(declared, ancestors(node for *_, node in before), [], [])
+        with recording(provisional, crew, choice=choice) as graph:
             with as_users_code(), call.running():
                 returned = trees.named_results(function(*args, **kwargs))
             results = {name: node_of(call, each) for name, each in returned.items()}

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.sources import MIXED, ORDINARY
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Create, Formula
+from goldenctl.evaluation.derive import Create
+from goldenctl.evaluation.formula import Formula
 from goldenctl.generate.evaluate import Evaluation, evaluate
 from goldenctl.generate.formula import record
 from goldenctl.generate.sampling import fill

@@ -6,7 +6,7 @@ import numpy as np
 
 from goldenctl.catalog.case import Case
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.walk import demanded_boxes
 from goldenctl.generate.slabs import Slabs
 from goldenctl.graph.node import Node

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.node import Node
-from goldenctl.graph.steps import matmul
+from goldenctl.graph.steps import cast, matmul, truth
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.dtypes import INT32, DType
 
 
 def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
@@ -49,6 +49,12 @@ class Convolution:
         columns, places = self._columns(x, weights.shape[2:])
         product = matmul(moves.reshape(weights, (self.groups, -1, columns.shape[2])), columns, dtype or x.dtype)
         return moves.reshape(product, (x.shape[0], weights.shape[0], *places))
+
+    def meets_padding(self, x: Node, marked: Node) -> Node:
+        """For each result, whether one of the `marked` weights falls on the padding."""
+        inside = full(x.shape, 0, INT32)
+        is_padding = framed(inside, [(each, each) for each in self.padding], constant(1, INT32))
+        return truth(replace(self, padding=[0] * len(self.padding)).forward(is_padding, cast(marked, INT32)))
 
     def transposed(self, y: Node, weights: Node, space: Shape) -> Node:
         """The gradient of an input whose spatial axes are `space`."""

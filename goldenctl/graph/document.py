@@ -57,9 +57,10 @@ def _places_from_json(document: Mapping[str, Any]) -> dict[int | None, Place | N
     return places
 
 
-def to_json(results: Mapping[str, Node]) -> str | None:
+def to_json(results: Mapping[str, Node], is_needed: bool = False) -> str | None:
+    """The graph as text. One with very many constants gives None, unless the verdict needs it."""
     nodes = ancestors(results.values())
-    if sum(node.size for node in nodes if node.op == "constant") > _MOST_CONSTANTS:
+    if not is_needed and sum(node.size for node in nodes if node.op == "constant") > _MOST_CONSTANTS:
         return None
     numbers = {node: number for number, node in enumerate(nodes)}
     places, sources = _places_as_json(nodes)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from goldenctl.graph.leaves import constant, full, iota
+from goldenctl.graph.leaves import constant, full, iota, scalar_of
 from goldenctl.graph.moves import broadcast, moveaxis, reshape, transpose
 from goldenctl.graph.node import Node, make
 from goldenctl.graph.steps import elementwise
@@ -38,13 +38,14 @@ def take_along(x: Node, index: Node, axis: int) -> Node:
 
 
 def put_along(x: Node, index: Node, new: Node, axis: int, combine: str = "set") -> Node:
-    """`combine` is set, where the last write wins, or sum, prod, max or min."""
+    """`combine` is sum, prod, max or min; set, where the last write wins; or any, where any one of them may."""
     new = broadcast(new, _shape_along(x, index, axis, index.shape[axis]))
     if not new.size:
         return x
     if any(size > x.shape[each] for each, size in enumerate(new.shape) if each != axis):
         raise ValueError(f"indices of shape {index.shape} write to the lines of {x.shape} more than once")
-    return make("scatter", [x, _checked(index, x.shape[axis]), new], x.shape, x.dtype, axis=axis, combine=combine)
+    how = {"combine": "set", "is_unordered": scalar_of(new) is None} if combine == "any" else {"combine": combine}
+    return make("scatter", [x, _checked(index, x.shape[axis]), new], x.shape, x.dtype, axis=axis, **how)
 
 
 def _on_axis(index: Node, axis: int, rank: int) -> Node:

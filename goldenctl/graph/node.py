@@ -62,6 +62,10 @@ class Graph:
     gradients: dict[Node, Node] = field(default_factory=dict)  # what autograd gave, each with a `gradient` node
     asked: set[Node] = field(default_factory=set)  # the nodes whose values steered the formula
     place: Place | None = None  # if set, that of new steps, whatever code is running
+    # To record the formula as it goes when near ties fall another way: the number of that choice, and how it is made.
+    choice: int = 0
+    decide: Callable[[Node], Node] = lambda rank: rank
+    has_met_ties: bool = False  # whether a value in doubt steered the formula; with a choice, whether that changed it
 
     @contextmanager
     def opened(self) -> Iterator["Graph"]:
@@ -74,6 +78,11 @@ class Graph:
 
 Follow = Callable[[Node], Iterable[Node]]  # the operands that a walk goes on to
 _OPEN: ContextVar[Graph | None] = ContextVar("graph", default=None)
+
+
+def next_number() -> int:
+    """A number above that of every node so far."""
+    return next(_NUMBERS)
 
 
 def open_graph() -> Graph | None:

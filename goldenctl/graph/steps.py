@@ -8,7 +8,7 @@ import numpy as np
 
 from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.moves import moveaxis, reshape
-from goldenctl.graph.node import Node, make
+from goldenctl.graph.node import Node, make, open_graph
 from goldenctl.tensors.dtypes import BOOL, INT64, DType
 from goldenctl.tensors.rounding import Mode, cast_mode, nearest_mode
 
@@ -95,4 +95,5 @@ def rank(
     if not 0 <= count <= lines.shape[-1]:
         raise ValueError(f"an axis of {lines.shape[-1]} elements has no first {count}")
     how = {"descending": descending, "stable": stable, "nan_is_largest": nan_is_largest, **marks}
-    return moveaxis(make("rank", [lines], (*lines.shape[:-1], count), INT64, ranks=range(count), **how), -1, axis)
+    indices = make("rank", [lines], (*lines.shape[:-1], count), INT64, ranks=range(count), **how)
+    return moveaxis(graph.decide(indices) if (graph := open_graph()) else indices, -1, axis)

@@ -10,6 +10,7 @@ from torch import Tensor
 from goldenctl.pytorch.indexing import scatter
 from goldenctl.pytorch.table import COMPOSITIONS, composition
 from goldenctl.pytorch.tensor import Traced
+from goldenctl.recording import unjudged
 
 
 def _grouped(x: Tensor, heads: int) -> Tensor:
@@ -41,7 +42,10 @@ def attention(
 ) -> tuple[Tensor, Tensor]:
     scores = _scores(q, k, is_causal, attn_mask, q.shape[-1] ** -0.5 if scale is None else scale)
     out = torch.empty_like(q).copy_(_weights(scores, attn_mask) @ _grouped(v, q.shape[1]))
-    return out, scores.logsumexp(-1)
+    log_sum = scores.logsumexp(-1)
+    if attn_mask is None:
+        return out, log_sum
+    return out, unjudged(log_sum, (scores == -math.inf).all(-1))  # With no key, kernels give 0 or either infinity.
 
 
 @composition("_scaled_dot_product_flash_attention_for_cpu_backward")

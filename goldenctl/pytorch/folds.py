@@ -3,14 +3,19 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.convolution import Convolution
 from goldenctl.graph.node import Node
+from goldenctl.graph.steps import elementwise
 from goldenctl.pytorch.dtypes import stored_as
 from goldenctl.pytorch.pointwise import operand, times
 from goldenctl.pytorch.shells import Shell
 from goldenctl.pytorch.table import LOWERINGS, lowering
 from goldenctl.recording.reducing import lines
+from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.dtypes import BOOL, INT64
 
 # Results are reshaped to what PyTorch expects, so `keepdim` needs no attention here.
@@ -39,11 +44,19 @@ def _plan(x: Node, stride: list[int], padding: list[int], dilation: list[int], g
     return Convolution(stride, padding, dilation, groups)
 
 
+def _is_surely_finite(weights: Node) -> bool:
+    """Kernels skip the padding or multiply by it, which differs only for a weight that is not finite."""
+    source = behind(weights, (*VIEWS, "retype"))
+    return source.op != "input" or all(np.isfinite(source["view"].values(box)).all() for box in runs(source.shape))
+
+
 @lowering("convolution")
 def convolution(out: Shell, x: Node, weights: Node, bias: Node | None, *how: Any) -> Node:
     stride, padding, dilation, is_transposed, _, groups = how
     plan = _plan(x, stride, padding, dilation, groups)
     y = plan.transposed(x, weights, out.shape[2:]) if is_transposed else plan.forward(x, weights)
+    if any(plan.padding) and not is_transposed and not _is_surely_finite(weights):
+        y = y.then("unjudged", plan.meets_padding(x, elementwise("isfinite", weights, dtype=BOOL).then("logical_not")))
     return y if bias is None else steps.elementwise("add", y, moves.reshape(bias, (-1, *[1] * (x.ndim - 2))))
 
 

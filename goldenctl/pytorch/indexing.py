@@ -17,7 +17,7 @@ from goldenctl.recording.array import Recorded, call
 from goldenctl.recording.reducing import lines
 from goldenctl.tensors.dtypes import BOOL, UINT8, DType
 
-_COMBINED = {None: "set", "add": "sum", "sum": "sum", "multiply": "prod", "prod": "prod", "amax": "max", "amin": "min"}
+_COMBINED = {None: "any", "add": "sum", "sum": "sum", "multiply": "prod", "prod": "prod", "amax": "max", "amin": "min"}
 _ON_TRUTHS = {"sum": "max", "prod": "min"}
 
 

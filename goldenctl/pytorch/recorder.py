@@ -12,11 +12,12 @@ from torch.utils._pytree import tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph import moves
-from goldenctl.graph.node import Node, placed
+from goldenctl.graph.node import Node, next_number, placed
 from goldenctl.graph.strides import Layout
 from goldenctl.pytorch import compositions, folds, indexing, pointwise, pooling
 from goldenctl.pytorch.dtypes import stored_as
 from goldenctl.pytorch.gradients import Gradients
+from goldenctl.pytorch.inner_steps import mark_inner_steps
 from goldenctl.pytorch.outside import Outside
 from goldenctl.pytorch.shells import Shell, Shells, mapped, on_meta
 from goldenctl.pytorch.supplied import SUPPLIED
@@ -71,6 +72,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._outside, self._shells, self._gradients = outside, Shells(), Gradients()
         self._open: list[Any] = []  # the operators that are being broken down
+        self._is_in_operator = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -102,6 +104,19 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._restrided(func, variant, args, kwargs)
         if variant.functional and not variant.is_random:
             return self._writing(variant, args, kwargs)
+        if self._is_in_operator:
+            return self._operator(func, variant, args, kwargs)
+        first, self._is_in_operator = next_number(), True
+        try:
+            result = self._operator(func, variant, args, kwargs)
+        finally:
+            self._is_in_operator = False
+        if any(each.dtype.itemsize == 2 for each in _tensors_in([result, *args], {})):
+            mark_inner_steps([each.node for each in _tensors_in([result], {})], first)
+        return result
+
+    def _operator(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Records what PyTorch does in one kernel."""
         if variant.name in COMPOSITIONS:
             result = self._by(COMPOSITIONS[variant.name], None, args, kwargs)
             if result is not NotImplemented:

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.peek import Peeker
+from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Graph, Node, open_graph
 from goldenctl.graph.places import Locator
 from goldenctl.parallel import Crew
@@ -26,14 +28,28 @@ class NoRuleError(GoldenctlError):
 
 
 @contextmanager
-def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True) -> Iterator[Graph]:
-    """`arithmetic` decides which of the values that the formula asks for are in doubt."""
-    token = _PEEKER.set(Peeker(arithmetic, crew))
+def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True, choice: int = 0) -> Iterator[Graph]:
+    """`arithmetic` decides which of the values that the formula asks for are in doubt.
+
+    With a `choice`, each near tie falls that other way, and the formula takes the course that follows.
+    """
+    token = _PEEKER.set(Peeker(arithmetic, crew, has_lines))
     try:
-        with Graph(Locator(sys._getframe(2)) if has_lines else None).opened() as graph:
+        with Graph(Locator(sys._getframe(2)) if has_lines else None, choice=choice).opened() as graph:
+            if choice:
+                graph.decide = partial(_decided, graph)
             yield graph
     finally:
         _PEEKER.reset(token)
+
+
+def _decided(graph: Graph, rank: Node) -> Node:
+    """The indices that a top-k gives under the graph's choice."""
+    if not (rank.args[0].dtype.is_float and 0 < rank.shape[-1] < rank.args[0].shape[-1]):
+        return rank
+    own, other = (peek(rank.rebuilt(rank.args, as_set=True, choice=each)).value for each in (0, graph.choice))
+    graph.has_met_ties |= bool((own != other).any())
+    return constant(other, rank.dtype)
 
 
 def is_recording() -> bool:

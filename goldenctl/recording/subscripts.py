@@ -9,7 +9,7 @@ import numpy as np
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.choices import with_chosen_sets
 from goldenctl.graph import indexing, leaves, moves, steps
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Graph, Node, open_graph
 from goldenctl.recording.array import Recorded, as_stored, implements, is_number, lift, node_as
 from goldenctl.recording.memory import Lens
 from goldenctl.recording.session import NoRuleError, peek
@@ -28,6 +28,10 @@ def nonzero(mask: Node, marks_gaps: bool = False) -> list[Node]:
     doubts = None
     if found.variance is not None and found.variance.any():
         is_open = np.broadcast_to(found.variance != 0, mask.shape)
+        graph = open_graph() or Graph()
+        graph.has_met_ties |= graph.choice <= 1
+        if graph.choice:
+            return [leaves.constant(places, INT64) for places in np.nonzero(found.value ^ is_open)]
         doubts = is_open[found.value] * _SOME_DOUBT
         if marks_gaps and doubts.size:
             following = np.searchsorted(np.flatnonzero(found.value), np.flatnonzero(is_open))
@@ -177,7 +181,11 @@ def setitem(x: Recorded, index: Any, values: Any, combine: str = "set") -> None:
         for first, array in subscript.arrays.items()
         if array.dtype is BOOL
     ]
-    if len(masks) == len(subscript.arrays) == 1 and combine == "set" and (is_number(values) or lift(values).size == 1):
+    if (
+        len(masks) == len(subscript.arrays) == 1
+        and combine in ("set", "any")
+        and (is_number(values) or lift(values).size == 1)
+    ):
         view.assign(steps.where(masks[0], assigned_values(values, x.format, 0), view.node))
         return
     indices, axes = subscript.points()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from goldenctl.catalog.case import Case
 from goldenctl.catalog.sources import MIXED, RANGES, default_source
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.evaluation.walk import demanded_boxes
 from goldenctl.graph.node import Node, ancestors

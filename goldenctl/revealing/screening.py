@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.patterns import behind, is_square
 from goldenctl.evaluation.walk import Request, Walker, demanded_boxes
@@ -20,6 +20,7 @@ from goldenctl.revealing.regimes import REGIMES
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.rules.primitive import Task
+from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, overlap, volume, whole
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
@@ -126,7 +127,7 @@ class _Corners:
     def __init__(self, formula: Formula, has_own_dtypes: bool) -> None:
         names = [name for name, node in formula.results.items() if node.size]
         dtypes = [formula.dtypes[name] for name in names]
-        self._kernel = Kernel(formula.arithmetic())
+        self._kernel = Kernel(formula.arithmetic(OTHER_ROUTE))
         results = self._kernel.outputs([formula.results[name] for name in names], dtypes)
         self._outputs = list(zip(results, dtypes, strict=True))  # Two may store one node in different dtypes.
         self.requests = _corners(results)

@@ -1,6 +1,6 @@
 """The primitives: for each, how it gives values and the variances of a right kernel's errors."""
 
-from goldenctl.rules import casts, indexing, marks, matmul, moves, ordering, products, scans, smooth, steps, sums
+from goldenctl.rules import casts, indexing, marks, matmul, moves, ordering, products, runs, scans, smooth, steps, sums
 from goldenctl.rules.primitive import PRIMITIVES
 
 # The modules are imported for the primitives that they register.
@@ -13,6 +13,7 @@ __all__ = [
     "moves",
     "ordering",
     "products",
+    "runs",
     "scans",
     "smooth",
     "steps",

@@ -20,7 +20,7 @@ _FEWEST_LEVELS = 8  # A tree's declaration also covers as many partial sums as a
 _CHANCE_SQUARE = 4
 _NO_SQUARE = 1e-300  # The squares of very small terms underflow before their sum's does.
 # Where terms share a sign, up to half of each one's deviation may be common to all.
-_COMMON_SHARE = 0.5
+COMMON_SHARE = 0.5
 _LEAST_SQUARABLE = 1e-150  # The square of float64's own least step would be zero.
 _DEVIATIONS_TO_SHOW = 2  # The test of the whole tensor allows this many.
 
@@ -59,7 +59,7 @@ def underflows(rss: Array, count: Any, dtype: DType) -> Array:
 
 def lined_up(value: Array, squares: Array) -> Array:
     """The factor on the variance that terms hand on, for errors that line up where the terms share a sign."""
-    return 1 + _COMMON_SHARE**2 * np.fmax(value * value / (squares + _NO_SQUARE) - _CHANCE_SQUARE, 0)
+    return 1 + COMMON_SHARE**2 * np.fmax(value * value / (squares + _NO_SQUARE) - _CHANCE_SQUARE, 0)
 
 
 @Fused

@@ -19,8 +19,10 @@ from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
 from goldenctl.rules.smooth import underflow
 from goldenctl.rules.steps import stepped
 from goldenctl.tensors.codec import convert, decode, encode
-from goldenctl.tensors.dtypes import Array, carrier
+from goldenctl.tensors.dtypes import Array, DType, carrier
 from goldenctl.tensors.rounding import round_to, spacing
+
+_OF_TRUNCATION = 4  # It errs by up to twice as much as a rounding to nearest.
 
 
 def _retype(task: Task) -> Estimate:
@@ -31,7 +33,7 @@ def _retype(task: Task) -> Estimate:
 def _may_round(task: Task) -> Estimate:
     """The value is kept. This grants the format's precision, but not its range."""
     x, dtype = task.operand(), task.node["format"]
-    added = x.square * rounding(dtype)
+    added = x.square * (rounding(dtype) * (_OF_TRUNCATION if task.node.params.get("truncates") else 1))
     if not is_bounded(added):
         added = np.where(np.isfinite(x.value), np.minimum(added, LARGEST_VARIANCE), 0.0)
     lost = underflow(x, dtype, task.node.params.get("flushes", False))
@@ -68,8 +70,26 @@ def _narrow(task: Task) -> Estimate:
     reach = np.abs(x.value) + x.reach()
     if not reach.max() <= dtype.max:  # Whether the kernel overflows hangs on whether it makes the cast.
         is_near = (reach > dtype.max) & np.isfinite(x.value) & (x.variances() < np.inf)
-        variance = np.where(is_near, ANYTHING, variance)
+        is_made = task.node.params.get("overflows", False) & (np.abs(x.value) - x.reach() >= _overflow_from(dtype))
+        variance = np.where(is_near & ~is_made, ANYTHING, variance)
     return estimate(result.value, variance)
+
+
+def _overflow_from(dtype: DType) -> float:
+    """The least magnitude that rounds to infinity."""
+    return (dtype.max + dtype.beyond) / 2
+
+
+def _overflow(task: Task) -> Estimate:
+    """The operand, or infinity where it is beyond the range of its dtype."""
+    x, limit = task.operand(), _overflow_from(task.node.dtype)
+    excess = np.abs(x.value) - limit
+    value = np.where(excess >= 0, np.copysign(np.inf, x.value), x.value)
+    if x.variance is None:
+        return estimate(value)
+    is_near = ~(np.abs(excess) > x.reach()) & np.isfinite(x.value)
+    is_certain = (excess >= 0) & (x.variance < np.inf)
+    return estimate(value, np.where(is_near, ANYTHING, np.where(is_certain, 0.0, x.variance)))
 
 
 def _cast(task: Task) -> Estimate:
@@ -105,6 +125,7 @@ PRIMITIVES.update(
     may_round=Primitive("map", pointwise, _may_round),
     may_round_exact=Primitive("map", pointwise, _may_round_exact),
     narrow=Primitive("map", pointwise, _narrow, values=lambda task: _converted(task, task.operand().value)),
+    overflow=Primitive("map", pointwise, _overflow),
     cast=Primitive("map", pointwise, _cast),
     reinterpret=Primitive("map", pointwise, _reinterpret),
 )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.fusing import as_array
+from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 
 # An error is within this many deviations. Sums of bounded roundings have tails no heavier than a normal
@@ -84,7 +85,10 @@ class Machine:
     is_tree: bool = False  # whether a narrow accumulator adds in a tree, or only holds a few partial sums
     # It is called in long loops, so that they can be interrupted.
     checkpoint: Callable[[], None] = field(default=lambda: None, compare=False)
+    # The rules report here: warnings; by decision, how many other ways it may fall; and the marks that were set.
     warnings: set[str] = field(default_factory=set, compare=False)
+    choices: dict[int, int] = field(default_factory=dict, compare=False)
+    marks: set[Node] = field(default_factory=set, compare=False)
 
 
 def unit(dtype: DType) -> float:

@@ -114,10 +114,25 @@ def _of_products(written: Written, result: Estimate, x: Estimate, new: Estimate,
     return np.where(may_overflow, ANYTHING, variance)
 
 
+def _earlier_writes(places: Array, axis: int) -> Array:
+    """For each write, how many before it go to the same place."""
+    lines = np.moveaxis(places, axis, -1)
+    order, turns = np.argsort(lines, kind="stable"), np.arange(lines.shape[-1])
+    in_order = np.take_along_axis(lines, order, -1)
+    is_first = np.diff(in_order, prepend=in_order[..., :1] - 1) != 0
+    earlier = np.empty_like(order)
+    np.put_along_axis(earlier, order, turns - np.maximum.accumulate(turns * is_first, -1), -1)
+    return np.moveaxis(earlier, -1, axis)
+
+
 def _scatter(task: Task) -> Estimate:
     (x, index, new), axis, combine = task.operands(), task.node["axis"], task.node["combine"]
     length = x.value.shape[axis]
-    places = index.value - task.box[axis].start
+    places, is_contested = index.value - task.box[axis].start, None
+    if "choice" in task.node.params and (earlier := _earlier_writes(places, axis)).any():
+        choice = task.choice(int(earlier.max()))
+        is_contested = earlier > 0 if choice is None else None
+        places = np.where(earlier < choice, places, -1) if choice else places
     # What lands outside the box goes to one more place, which is then cut off.
     target: list[Array] = list(np.indices(new.value.shape, sparse=True))
     target[axis] = np.where((places >= 0) & (places < length), places, length)
@@ -142,6 +157,10 @@ def _scatter(task: Task) -> Estimate:
         result.variance = written(x.variances(), new.variances(), {"set": None, "sum": np.add}.get(combine, np.maximum))
     if combine == "sum" and task.node.dtype.is_float:
         result.variance = total(result.variance, _of_sums(written, result, x, new, held, task.machine.base))
+    if is_contested is not None:
+        result.variance = result.variances() + written(
+            np.zeros(x.value.shape), np.where(is_contested, UNJUDGED, 0), None
+        )
     if index.variance is not None and index.variance.any():
         may_be_written = _within_reach(places, index.variance, axis, length)
         result.variance = result.variances() + np.where(may_be_written, UNJUDGED, 0.0)

@@ -10,7 +10,10 @@ from goldenctl.rules.steps import by_ends
 def _unjudged(task: Task) -> Estimate:
     x, condition = task.operands()
     is_marked = np.logical_or(condition.value, condition.variances() != 0)
-    return estimate(x.value, np.where(is_marked, ANYTHING, x.variances())) if is_marked.any() else x
+    if not is_marked.any():
+        return x
+    task.machine.marks.add(task.node)
+    return estimate(x.value, np.where(is_marked, ANYTHING, x.variances()))
 
 
 def _doubted(task: Task) -> Estimate:

@@ -13,7 +13,7 @@ from goldenctl.rules import accumulation
 from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
 from goldenctl.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
-from goldenctl.rules.spreads import LARGE, spread_products
+from goldenctl.rules.spreads import LARGE, rough_product, spread_products
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, volume
 from goldenctl.tensors.dtypes import FLOAT64, Array, carrier
 
@@ -261,8 +261,11 @@ def _float_product(task: Task) -> Estimate:
 
 def _values(task: Task) -> Array:
     """Operands that are held in float32 are multiplied in it, since widening them would cost more."""
-    parts = []
+    parts: list[Array] = []
     for a, b in _panels(task, 16 * _PANEL):
+        if task.node.params.get("is_rough"):
+            parts = [total(*parts, rough_product(a.value, b.value))]
+            continue
         held = min(a.value.dtype, b.value.dtype, key=lambda dtype: dtype.itemsize)
         parts.append(a.value.astype(held, copy=False) @ b.value.astype(held, copy=False))
         parts = [total(*parts).astype(np.float64, copy=False)]

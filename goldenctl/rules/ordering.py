@@ -11,6 +11,7 @@ from goldenctl.rules.estimate import Estimate, estimate, inherited_doubt, total
 from goldenctl.rules.panels import Panels, reduction
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
 from goldenctl.rules.steps import by_ends, without_negative_zero
+from goldenctl.rules.ties import OtherOrders, OtherSets
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import Array, carrier
 
@@ -112,6 +113,13 @@ def _rank(task: Task) -> Estimate:
         is_open = (first < ranks.min()) | (last > ranks.max())
     if not is_open.any():
         return Estimate(chosen.reshape(shape))
+    if "choice" in task.node.params:
+        is_set = task.node.params.get("as_set") and task.node["ranks"] == range(len(ranks))
+        values = np.take_along_axis(x.value.reshape(len(chosen), -1), order.candidates, -1)
+        ties = OtherSets(order.last, values, len(ranks)) if is_set else OtherOrders(order.first, order.last, ranks)
+        if (choice := task.choice(ties.count)) is not None:
+            chosen = np.take_along_axis(order.candidates, ties.places(choice), -1) if choice else chosen
+            return Estimate(chosen.reshape(shape))
     distance = np.zeros(chosen.shape)
     for rival in range(min(int((last - first).max()) + 1, _MOST_RIVALS)):
         others = np.take_along_axis(order.candidates, np.minimum(first + rival, last), -1)

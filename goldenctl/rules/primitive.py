@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from goldenctl.fusing import as_array
 from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import Estimate, Machine
 from goldenctl.tensors.boxes import Box
@@ -31,6 +32,15 @@ class Task:
     def operands(self) -> Iterator[Estimate]:
         return map(self.operand, range(len(self.needs)))
 
+    def choice(self, count: int) -> int | None:
+        """Reports that the step may fall `count` other ways, and gives the one to take.
+
+        0 is the formula's own way. None leaves the step in doubt, so that its variance must cover them all.
+        """
+        if (decision := self.node.params.get("decision")) is not None:
+            self.machine.choices[decision] = max(count, self.machine.choices.get(decision, 0))
+        return self.node.params.get("choice")
+
 
 @dataclass(frozen=True)
 class Primitive:
@@ -50,6 +60,15 @@ class Primitive:
 
 PRIMITIVES: dict[str, Primitive] = {}
 ONE = slice(0, 1)
+
+
+def evaluate(task: Task) -> Estimate:
+    """Runs the step's rule, or works out only its values if the node asks for no more."""
+    primitive = PRIMITIVES[task.node.op]
+    if primitive.values and "values_only" in task.node.params:
+        return Estimate(as_array(primitive.values(task)))
+    result = primitive.evaluate(task)
+    return Estimate(result.value) if "values_only" in task.node.params else result
 
 
 def aligned(operand: Node, box: Box) -> Box:

@@ -204,6 +204,8 @@ def _evaluate(function: Callable[..., Array], carry: Carry, own: Callable[..., A
     result = estimate(function(*(x.value for x in operands)))
     if task.node.params.get("may_be_whole") and _are_small_and_whole(operands, result):
         return result
+    if task.node.params.get("is_exact"):
+        return estimate(result.value, carry(task.node, result, *operands))
     added = own(task, result, *operands)
     variance = total(added, carry(task.node, result, *operands), underflow(result, task.machine.base))
     is_known = is_bounded(variance)

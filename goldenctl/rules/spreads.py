@@ -12,6 +12,7 @@ LARGE = 128  # rows and columns of a product
 _WORTH_NARROWING = 48
 # Scaled into this range, two operands' products are normal float32 numbers, and their sums cannot overflow.
 _TOP_EXPONENT, _LEAST = 48, 2.0**-63
+_ROUGH_RANGE = 2.0**-64, 2.0**120
 
 
 @Fused
@@ -46,6 +47,16 @@ def _product(left: Array, right: Array) -> Array:
         return left @ right
     (a, factor_a), (b, factor_b) = of_left, of_right
     return np.multiply(a @ b, factor_a * factor_b, dtype=np.float64)
+
+
+def rough_product(left: Array, right: Array) -> Array:
+    """A matrix product with float32's precision. It is made in float64 if it comes near the ends of float32's range."""
+    if min(left.shape[-1], right.shape[-1]) < _WORTH_NARROWING:
+        return left @ right
+    a, b = left.astype(np.float32), right.astype(np.float32)
+    # The rows of all runs make one tall matrix, for which BLAS packs the other operand only once.
+    product = (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], -1) if b.ndim == 2 else a @ b
+    return product.astype(np.float64) if _ROUGH_RANGE[0] < product.max() < _ROUGH_RANGE[1] else left @ right
 
 
 @Fused

@@ -15,6 +15,7 @@ from goldenctl.tensors.dtypes import Array, carrier
 
 _EVEN_ODDS = 1 / 4  # the variance of a choice between two values that lie 1 apart
 _LEAST_ODDS = 1 / DEVIATIONS**2  # so that the other value is still within reach
+_WIDEST_MEETING = (2 * DEVIATIONS) ** 2  # Two branches meet if their allowances overlap.
 
 
 def odds(distance: Array, variance: Array) -> Array:
@@ -125,7 +126,16 @@ def _where(task: Task) -> Estimate:
     gap = np.where(a.value == b.value, 0, np.subtract(a.value, b.value, dtype=float))
     larger = np.maximum(a.variances(), b.variances())
     either = larger + np.where(np.isfinite(gap), condition.variance * gap * gap, ANYTHING)
-    return estimate(value, np.where(condition.variance != 0, either, total(variance, 0.0)))
+    own, is_in_doubt = total(variance, 0.0), condition.variance != 0
+    # Where the branches meet, as in a ReLU, the gap between them is part of the noise.
+    is_jump = is_in_doubt & ~(gap * gap <= _WIDEST_MEETING * larger) & (larger < np.inf)
+    choice = task.choice(1) if is_jump.any() else None
+    if choice is None:
+        return estimate(value, np.where(is_in_doubt, either, own))
+    if choice:
+        is_first = condition.value != is_jump
+        value, own = np.where(is_first, a.value, b.value), np.where(is_first, a.variances(), b.variances())
+    return estimate(value, np.where(is_in_doubt & ~is_jump, either, own))
 
 
 def _jumping(function: Callable[..., Array], task: Task) -> Estimate:

@@ -10,9 +10,9 @@ from goldenctl.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.rules.estimate import Estimate, Machine, estimate, finite, is_bounded, of_bias, rounding, total
 from goldenctl.rules.panels import Panels, reduction
 from goldenctl.rules.primitive import PRIMITIVES, Task
-from goldenctl.tensors.boxes import ceil_div
+from goldenctl.tensors.boxes import ceil_div, extents
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.dtypes import Array, DType, numpy_type
 from goldenctl.tensors.rounding import spacing
 
 _LANES = 8
@@ -147,4 +147,14 @@ def _sum(task: Task) -> Estimate:
     return estimate(value, accumulation.guarded(value, np.asarray(variance), doubt, reach, machine.base))
 
 
-PRIMITIVES["sum"] = reduction(_sum, lambda task: total(*(x.value.sum(-1, dtype=float) for x in Panels(task))))
+def _values(task: Task) -> Array:
+    """With an `accumulator`, which only an edit sets, the terms are added one by one in that format."""
+    if not (accumulator := task.node.params.get("accumulator")):
+        return total(*(x.value.sum(-1, dtype=float) for x in Panels(task)))
+    held, running = numpy_type(accumulator), np.zeros((*extents(task.box), 1))
+    for x in Panels(task):
+        running = np.concatenate([running.astype(held), x.value.astype(held)], -1).cumsum(-1, held)[..., -1:]
+    return running[..., 0].astype(float)
+
+
+PRIMITIVES["sum"] = reduction(_sum, _values)

@@ -23,7 +23,8 @@ STANDARDS: dict[str, Callable[..., Criterion]] = {
     "mixed-ttk": published.mixed_ttk,
     "mere": published.mere,
 }
-_OWNERS = {key: name for name, build in STANDARDS.items() for key in list(inspect.signature(build).parameters)[1:]}
+_SETTINGS = {name: list(inspect.signature(build).parameters)[1:] for name, build in STANDARDS.items()}
+_OWNERS = {key: name for name, keys in _SETTINGS.items() for key in keys if name != "auto"}  # what a setting implies
 
 
 def _check_setting(key: str, value: Any) -> None:
@@ -54,7 +55,7 @@ class Choice:
         if name not in STANDARDS:
             raise unknown("standard", name, STANDARDS)
         for key in settings:
-            if _OWNERS[key] != name:
+            if key not in _SETTINGS[name]:
                 raise GoldenctlError(f"{key} is a setting of the {_OWNERS[key]} standard, not of {name}")
         return cls(name, settings)
 

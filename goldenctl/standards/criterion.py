@@ -1,5 +1,6 @@
 """A standard, made concrete for one tensor."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +35,11 @@ class Subject:
         """Ignored elements always match, and must not add to the share that a standard forgives."""
         return self.golden.size - self.verdict.ignored
 
+    def count_of(self, max_bad: float) -> int:
+        """The number of elements that a count, or a share below 1, stands for."""
+        # A share that stands for a whole count must not lose an element to the rounding of the product.
+        return int(max_bad) if max_bad >= 1 else math.floor(max_bad * self.size * (1 + 2.0**-50))
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -61,6 +67,7 @@ class Criterion:
     allowed: Callable[[Pair], Any]
     measure: Callable[[Pair], Array] | None = None  # the share of its room that each element uses
     forgiven: int = 0
+    atol: float = 0  # the error that a user forgives on top of `auto`
     counts: Callable[[Pair, Array], float] | None = None  # from the usage too; summed over the tensor, for `objection`
     objection: Callable[[Totals], str | None] = lambda _: None  # a failure of the tensor as a whole
     rms: Callable[[Totals], float] | None = None  # of the errors, in deviations

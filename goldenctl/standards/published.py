@@ -87,8 +87,7 @@ def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, ma
         return auto(subject)
     usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
     relative = usual if rtol is None else rtol
-    # A share that stands for a whole count must not lose an element to the rounding of the product.
-    forgiven = int(max_bad) if max_bad >= 1 else math.floor(max_bad * subject.size * (1 + 2.0**-50))
+    forgiven = subject.count_of(max_bad)
     knobs = [
         Knob("atol", lambda pair: pair.float_error() - relative * pair.magnitude(), lambda _: forgiven),
         Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),

@@ -1,13 +1,16 @@
 """What gen has derived for an output, which is all that `auto` has to go on."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Final, Literal
 
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.uniform import Uniform
 
 # "interval" is format 1's. "dtype" means nothing: the golden has no formula behind it.
 Basis = Literal["equal", "variance", "interval", "ranks", "dtype"]
+Route = Literal["as written", "other"]
+AS_WRITTEN: Final = "as written"
+OTHER_ROUTE: Final = "other"
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,10 @@ class Verdict:
     flushes: bool = False  # whether a subnormal golden may be dumped as zero
     grew_at: str = ""  # for an output that cannot be judged: the step at which its allowance grew
     unordered_by: str = ""  # for a set that may come in any order: the output of its indices
+    route: Route | None = None  # the arithmetic that it was derived for; formats 1 and 2 do not say
+    other: "Verdict | None" = None  # that of the other route, where gen has stored one
+    has_narrow_steps: bool = False  # whether `compute = "float32"` would make it tighter
+    has_floor: bool = False  # whether the output is a sum of computed terms, for which a kernel may use an identity
+    has_choices: bool = False  # whether a tie or a branch in doubt leaves a kernel other results
+    residue: float = 0  # for a gradient that has vanished beside the others: the error that they may leave in it
+    has_marks: bool = False  # whether the formula itself has marked elements as unjudged

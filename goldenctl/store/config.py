@@ -12,7 +12,7 @@ from goldenctl.names import CONFIG, relative_path
 from goldenctl.parameters import Size, Sizes, checked, require
 from goldenctl.standards.choice import Choice
 from goldenctl.standards.declared import Declared
-from goldenctl.standards.verdict import Basis, Verdict
+from goldenctl.standards.verdict import Basis, Route, Verdict
 from goldenctl.store.documents import FORMAT, ours, read_document
 from goldenctl.tensors.dtypes import HF32, DType
 from goldenctl.tensors.layouts import Layout, default_c0
@@ -38,7 +38,7 @@ class Config:
     op: str = ""
 
 
-_FIGURES = {
+_FIGURES: dict[str, Any] = {
     "rank_axis": int,
     "unjudged": int,
     "ignored": int,
@@ -48,6 +48,9 @@ _FIGURES = {
     "flushes": bool,
     "grew_at": str,
     "unordered_by": str,
+    "route": Route,
+    "residue": float,
+    **dict.fromkeys(("has_narrow_steps", "has_floor", "has_choices", "has_marks"), bool),
 }
 
 
@@ -77,12 +80,20 @@ def _details(spec: TensorSpec, verdict: Verdict | None = None) -> dict[str, Any]
         "padded_shape": spec.padded_shape,
         "dtype": HF32.name if spec.dtype is HF32 else None,
     }
-    if verdict:
-        details |= {key: value or None for key, value in vars(verdict).items()}
-        details["table"] = verdict.table and _tensor(verdict.table)
-        details["uniform"] = verdict.uniform and vars(verdict.uniform)
-        details["rank_axis"] = verdict.rank_axis
-    return {key: value for key, value in details.items() if value is not None}
+    return _without_nones(details) | (_figures(verdict) if verdict else {})
+
+
+def _without_nones(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value is not None}
+
+
+def _figures(verdict: Verdict) -> dict[str, Any]:
+    figures = {key: value or None for key, value in vars(verdict).items()}
+    figures["table"] = verdict.table and _tensor(verdict.table)
+    figures["uniform"] = verdict.uniform and vars(verdict.uniform)
+    figures["rank_axis"] = verdict.rank_axis
+    figures["other"] = verdict.other and _figures(verdict.other)
+    return _without_nones(figures)
 
 
 def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]) -> str:
@@ -137,7 +148,8 @@ def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
     table = _spec(name, details["table"], {}) if has_table else None
     figures = {key: checked(key, details[key], kind) for key, kind in _FIGURES.items() if key in details}
     require(basis != "variance" or (figures.get("deviations") and figures.get("rms_limit")), f"{name} has no limits")
-    return Verdict(basis, table, uniform, **figures)
+    other = _verdict(name, {**details["other"]}) if "other" in details else None
+    return Verdict(basis, table, uniform, other=other, **figures)
 
 
 def read_config(folder: Path) -> Config | None:

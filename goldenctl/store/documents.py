@@ -8,7 +8,7 @@ from typing import Any
 from goldenctl.errors import GoldenctlError, RefusedError
 from goldenctl.tensors.buffers import FileBuffer
 
-FORMAT = 2
+FORMAT = 3
 _LARGEST = 1 << 28
 
 

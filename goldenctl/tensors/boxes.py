@@ -78,6 +78,19 @@ def squares(shape: Shape, most: int = 8 * BLOCK) -> Grid:
     return Grid(shape, tuple(tile))
 
 
+def box_around(shape: Shape, place: int, most: int, width: int | None = None) -> Box:
+    """A box of at most `most` elements that holds a flat place: that wide, or as square as the tensor allows."""
+    tile = [1] * (len(shape) - 2) + [*squares(shape[-2:], most).tile]
+    if width and len(shape) > 1:
+        columns = min(shape[-1], width)
+        tile[-2:] = min(shape[-2], most // columns), columns
+    for axis in reversed(range(len(shape) - 2)):
+        tile[axis] = min(shape[axis], max(most // math.prod(tile), 1))
+    index = (place // stride % size for stride, size in zip(strides(shape), shape, strict=True))
+    starts = [max(min(each - side // 2, size - side), 0) for each, side, size in zip(index, tile, shape, strict=True)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, tile, strict=True))
+
+
 def volume(box: Box) -> int:
     count = 1
     for side in box:

@@ -41,6 +41,8 @@ class Uniform:
         own = self.words(golden, dtype)
         widest = own | allowance.FURTHER_STEPS
         serves = own == words if self.steps else (widest >= words) & (widest - words < _NEARLY)
+        if not self.steps:  # Among subnormal values a share may be less than the one step that a rounding can move.
+            serves &= (np.abs(golden) >= dtype.smallest_normal) | ((words & ~own & allowance.FURTHER_STEPS) == 0)
         return np.where(serves, own, words), serves
 
 

@@ -230,7 +230,7 @@ def test_a_config_from_another_tool(project):
 @pytest.mark.parametrize("file", ["config.json", "golden_desc.json"])
 def test_a_newer_format_is_refused_by_name(matmuls, file):
     path = matmuls / "golden/S.one" / file
-    path.write_text(path.read_text().replace('"format": 2', '"format": 7'))
+    path.write_text(path.read_text().replace('"format": 3', '"format": 7'))
     before = tree(matmuls / "golden/S.one")
     for command in (("check", "out", "golden"), ("gen",), ("clean", "S.one")):
         assert "format 7" in matmuls.run(*command, status=2).stderr

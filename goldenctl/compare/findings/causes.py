@@ -27,7 +27,8 @@ def _line(edit: Edit) -> str | None:
 def _advice(failure: Mismatches, edit: Edit) -> str:
     if edit.kind != "precision":
         return ""
-    key = edit.advice or declaration(failure, FLOAT16, ["compute"]) or declaration(failure, BFLOAT16, ["compute"])
+    formats = [edit.held_in] if edit.held_in else [FLOAT16, BFLOAT16]
+    key = edit.advice or next(filter(None, (declaration(failure, each, ["compute"]) for each in formats)), None)
     return f"; if that is meant, set {key}" if key else ""
 
 

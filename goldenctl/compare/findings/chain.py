@@ -11,10 +11,11 @@ from goldenctl.compare.derived import rederived
 from goldenctl.compare.findings.causes import finding_at
 from goldenctl.compare.findings.explain import explain, surveyed
 from goldenctl.compare.findings.rederived import edited, is_affordable, passes
-from goldenctl.compare.judge import Judged, judge_output
+from goldenctl.compare.judge import Judged
+from goldenctl.compare.routes import judge_output
 from goldenctl.edits.edit import Edit
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.node import Node, ancestors
@@ -73,11 +74,11 @@ class _Chain:
         """Of the budget. However many outputs fail, the later ones together get as much as the first."""
         return 2.0 ** (1 - len(self._wrong))
 
-    def _has_known_cause(self, judged: Judged) -> str | None:
+    def _has_known_cause(self, judged: Judged, formula: Formula) -> str | None:
         name = judged.result.name
         for other, edit in self._causes.items():
-            changed = edited(self._formula, edit)
-            if judged.actual and changed.tensor(name) is not self._formula.tensor(name):
+            changed = edited(formula, edit)
+            if judged.actual and changed.tensor(name) is not formula.tensor(name):
                 with rederived(changed, judged.target.spec, self._crew) as target:
                     if passes(judged.actual, target, self._crew):
                         return other
@@ -91,20 +92,21 @@ class _Chain:
             except GoldenctlError:  # The formula cannot go on from such a dump, as from an index that is out of range.
                 result.follows = origin
                 return
-            again = judge_output(judged.dump, replace(target, parameters=judged.target.parameters), None, self._crew)
+            target = replace(target, parameters=judged.target.parameters)
+            again = judge_output(judged.dump, target, None, self._crew, stack)
             if again.result.status != "fail":
                 result.follows = origin
                 return
-            explain(again, onward, self._crew, share=self._share)
+            explain(again, again.target.formula(), self._crew, share=self._share)
         result.findings = again.result.findings
         names = " and ".join(each.result.name for each in sources)
         result.notes.append(f"it has a fault of its own: it is wrong even for the dumped values of {names}")
 
     def add(self, judged: Judged) -> None:
-        result, formula = judged.result, self._formula
+        result, formula = judged.result, judged.target.formula() or self._formula
         earlier = self._wrong if judged.actual and is_affordable(formula, result.name) else []
         self._wrong = [*self._wrong, judged]
-        result.follows = self._has_known_cause(judged) if earlier else None
+        result.follows = self._has_known_cause(judged, formula) if earlier else None
         onward, sources = _from_dumps(formula, judged, earlier)
         if result.follows or sources:
             surveyed(judged, self._crew)

@@ -1,6 +1,5 @@
 """What findings have to work with, and the test that they share: does this reading match the golden?"""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +9,14 @@ import numpy as np
 from goldenctl.compare.regions import Region, regions
 from goldenctl.compare.survey import Survey
 from goldenctl.compare.target import Target
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.derived import widest
 from goldenctl.standards.pair import Pair
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, box_around, extents, runs, squares
 from goldenctl.tensors.codec import bit_patterns
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.npy import Contents
@@ -195,19 +194,7 @@ class Mismatches(Evidence):
         return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"
 
     def box_around(self, place: int, most: int, width: int | None = None) -> Box:
-        """A box of at most `most` elements that holds a flat place: that wide, or as square as the tensor allows."""
-        shape = self.actual.shape
-        tile = [1] * (len(shape) - 2) + [*squares(shape[-2:], most).tile]
-        if width and len(shape) > 1:
-            columns = min(shape[-1], width)
-            tile[-2:] = min(shape[-2], most // columns), columns
-        for axis in reversed(range(len(shape) - 2)):
-            tile[axis] = min(shape[axis], max(most // math.prod(tile), 1))
-        index = map(int, np.unravel_index(place, shape))
-        starts = [
-            max(min(each - side // 2, size - side), 0) for each, side, size in zip(index, tile, shape, strict=True)
-        ]
-        return tuple(slice(start, start + side) for start, side in zip(starts, tile, strict=True))
+        return box_around(self.actual.shape, place, most, width)
 
     @cached_property
     def sample(self) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ from goldenctl.compare.results import Finding
 from goldenctl.compare.survey import Survey
 from goldenctl.edits import OF_CONSTANT_RESULTS, ROUNDS
 from goldenctl.edits.edit import Edit, Odds
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.parallel import Crew
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View

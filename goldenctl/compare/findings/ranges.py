@@ -12,7 +12,7 @@ from goldenctl.compare.findings.probe import OverBudget, Probe, TooLarge
 from goldenctl.compare.findings.search import words_for
 from goldenctl.compare.regions import information
 from goldenctl.edits.words import Words
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import VIEWS
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, full

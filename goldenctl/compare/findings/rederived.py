@@ -11,7 +11,7 @@ from goldenctl.compare.findings.evidence import Mismatches, agree
 from goldenctl.compare.scan import scan
 from goldenctl.compare.target import Target
 from goldenctl.edits.edit import Edit
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.evaluation.plan import passes_to_make
 from goldenctl.graph import moves
@@ -20,6 +20,7 @@ from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Subject
+from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.boxes import BLOCK, extents, runs
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, DType
 from goldenctl.tensors.views import View
@@ -90,7 +91,7 @@ def follows_edit(failure: Mismatches, formula: Formula, edit: Edit, is_partial: 
                 return False
     for actual, spec in () if is_partial else failure.right_ones:
         if changed.tensor(spec.name) is not formula.tensor(spec.name) and is_affordable(changed, spec.name):
-            with rederived(changed, spec, crew) as target:
+            with rederived(replace(changed, route=OTHER_ROUTE, choices=None), spec, crew) as target:
                 if not passes(actual, target, crew):
                     return False
     return True

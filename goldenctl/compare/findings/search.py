@@ -20,7 +20,7 @@ from goldenctl.edits.edit import NO_EDIT, UNSUITED, Dial, Edit, Hypothesis, Odds
 from goldenctl.edits.outline import Outline, Site
 from goldenctl.edits.settings import other_settings
 from goldenctl.edits.words import Words
-from goldenctl.evaluation.derive import Formula
+from goldenctl.evaluation.formula import Formula
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules.estimate import Machine
 

@@ -1,0 +1,107 @@
+"""Judging a dump against the other ways in which a formula's near ties and branches in doubt may fall."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from goldenctl.compare.derived import Targets, in_scratch, rederived
+from goldenctl.compare.emptiness import is_mostly_unjudged
+from goldenctl.compare.judge import Judged
+from goldenctl.compare.second_chance import with_floor
+from goldenctl.compare.target import Target, values_in
+from goldenctl.evaluation.derive import derive
+from goldenctl.evaluation.formula import Formula
+from goldenctl.evaluation.storage import scratch
+from goldenctl.parallel import Crew
+from goldenctl.rules.estimate import DEVIATIONS
+from goldenctl.standards.verdict import OTHER_ROUTE
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import Box, extents, runs
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.views import View
+
+_MOST_CHOICES = 32  # Each takes as long to derive as the golden did.
+
+
+def _other_formulas(formula: Formula, counts: Mapping[int, int], is_last_route: bool) -> Iterator[Formula]:
+    """The formula under other choices, the likeliest first: all decisions together, and then each alone.
+
+    The alternatives were recorded for the ties of the last route.
+    """
+    for results in formula.alternatives if is_last_route else ():
+        yield replace(formula, results=results, alternatives=(), stages={})
+    for choice in range(1, min(max(counts.values(), default=0), _MOST_CHOICES) + 1):
+        open_ones = [decision for decision, count in counts.items() if count >= choice]
+        yield replace(formula, choices=dict.fromkeys(open_ones, choice))
+        yield from (replace(formula, choices={each: choice}) for each in open_ones if len(open_ones) > 1)
+
+
+class _Nearest:
+    """For each element, the golden and the allowance of the choice that lies nearest to the dump."""
+
+    def __init__(self, own: Target, actual: View, stack: ExitStack) -> None:
+        self._actual, shape = actual, own.spec.shape
+        golden, self._table = scratch(shape, own.spec.dtype, stack), scratch(shape, allowance.WORD, stack)
+        verdict = replace(own.verdict, basis="variance", uniform=None, deviations=own.verdict.deviations or DEVIATIONS)
+        self.target = replace(own, golden=golden, table=self._table, verdict=verdict)
+        for box in runs(shape):
+            golden.write(box, own.golden.read(box))
+            self._table.write(box, _words(own, box))
+
+    def _distance(self, target: Target, box: Box) -> Array:
+        """From the dump to the golden, as a share of the allowance."""
+        golden, actual = values_in(target.golden, [box]), values_in(self._actual, [box])
+        is_same, room = (golden == actual) | (np.isnan(golden) & np.isnan(actual)), target.room([box], golden)
+        distance = np.where(room < np.inf, np.abs(actual - golden) / room, 1)
+        return np.where(is_same, 0, np.nan_to_num(distance, nan=np.inf, posinf=np.inf)).reshape(extents(box))
+
+    def add(self, other: Target) -> None:
+        golden = self.target.golden
+        for box in runs(golden.shape):
+            is_nearer = self._distance(other, box) < self._distance(self.target, box)
+            golden.write(box, np.where(is_nearer, other.golden.read(box), golden.read(box)))
+            self._table.write(box, np.where(is_nearer, _words(other, box), self._table.read(box)))
+
+
+def _words(target: Target, box: Box) -> Array:
+    return target.table.read(box) if target.table else np.zeros(extents(box), np.uint16)
+
+
+def by_other_choices(
+    target: Target, is_last_route: bool, judge: Callable[[Target], Judged], crew: Crew, stack: ExitStack
+) -> Judged | None:
+    """The verdict when each element may follow any choice. None if the formula is not at hand."""
+    formula, spec = target.formula(), target.spec
+    if formula is None or spec.name not in (*formula.results, *formula.stages):
+        return None
+
+    def as_route(each: Target) -> Target:
+        return with_floor(each) if target.verdict.route == OTHER_ROUTE else each
+
+    in_doubt = replace(formula, choices=None)
+    found, machine = derive(in_doubt, {spec.name: spec}, in_scratch(stack), crew)
+    widest = judge(as_route(Targets(in_doubt, found, in_scratch(stack)).by_name()[spec.name]))
+    if widest.result.status == "fail" or widest.actual is None:  # It is wrong where no choice matters.
+        return widest
+    others = [
+        each
+        for each in _other_formulas(formula, machine.choices, is_last_route)
+        if spec.name in {*each.results, *each.stages}
+    ]
+    nearest = _Nearest(target, widest.actual, stack)
+    for other in others[:_MOST_CHOICES]:
+        with rederived(other, spec, crew) as derived:
+            nearest.add(as_route(derived))
+        judged = judge(nearest.target)
+        if judged.result.status != "fail":
+            judged.result.bitwise_match = judged.result.value_match = False
+            judged.result.notes.append("some elements take another side of a near tie than the golden does")
+            return judged
+    judged = judge(nearest.target)
+    is_one_decision = len(machine.choices) + bool(formula.alternatives) <= 1 and len(others) < _MOST_CHOICES
+    if not is_one_decision or formula.forward or is_mostly_unjudged(widest.target):
+        cause = "near ties allow more results than can be listed, and the dump is none of the likeliest"
+        judged.result.status, judged.result.message = "error", f"cannot be judged: {cause}. Use inputs with fewer ties"
+    return judged

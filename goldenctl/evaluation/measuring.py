@@ -1,0 +1,145 @@
+"""Running a simulation until its deviations are known well enough, and handing them on to the variance rules.
+
+An element's own deviation takes 16 runs. A large tensor often needs only 4, since its variances are one factor for
+each row times one for each column, and those can be pooled. The runs themselves show whether that is so.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from goldenctl.evaluation.bands import without_hidden_keys
+from goldenctl.evaluation.correlation import adds_error, errors_of
+from goldenctl.evaluation.patches import with_patches_joined
+from goldenctl.evaluation.run import Wanted, grouped, run
+from goldenctl.evaluation.simulation import Simulation
+from goldenctl.evaluation.storage import scratch
+from goldenctl.graph.node import Node, ancestors, new_node, remade
+from goldenctl.parallel import Crew
+from goldenctl.rules import PRIMITIVES
+from goldenctl.rules.estimate import Estimate, Machine, finite
+from goldenctl.rules.primitive import Primitive, Task, pointwise
+from goldenctl.rules.runs import Spread
+from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.dtypes import FLOAT64, Array
+
+RUNS = 16  # An element's margin is then twice that of a known deviation. With 8 it would be five times.
+_BATCH = 4
+_SMALL_STEP, _SMALL_GRAPH, _MOST_AT_ONCE = 1 << 13, 1 << 20, 1 << 25  # elements. Small steps cost no more in 16 runs.
+_FEWEST_POOLED = 32  # rows and columns
+# Over its pooled variance, the variance of n runs has a mean square of 1 + 2 / n if pooling is exact. These limits
+# let the true variances scatter by 70% about the pooled ones, and reach about 4 times them, which the margin covers.
+_MOST_SCATTER, _LARGEST_RATIO = 1.5, 32
+
+
+def student(deviations: float) -> float:
+    """The margin with the same odds, for a deviation that is itself measured on the runs.
+
+    It inverts the usual normal approximation to Student's t, z = (8n + 1) / (8n + 3) √(n log(1 + t² / n)).
+    """
+    scaled = deviations * (8 * RUNS + 3) / (8 * RUNS + 1)
+    return round(math.sqrt(RUNS * math.expm1(scaled * scaled / RUNS)), 1)
+
+
+class Measurement:
+    """One node's values, and its variances as far as the batches have measured them."""
+
+    def __init__(self, node: Node, stack: ExitStack) -> None:
+        self._shape, self._spreads = node.shape, list[Spread]()
+        self._value, self._sum = (scratch(node.shape, FLOAT64, stack) for _ in range(2))
+        self._factors: tuple[Array, Array] | None = None  # of the rows and the columns, once they are pooled
+
+    def next_batch(self, measured: Node) -> Node:
+        self._spreads.append(Spread())
+        return measured.rebuilt(measured.args, spread=self._spreads[-1])
+
+    def add(self, box: Box, results: list[Estimate], _: object) -> None:
+        self._value.write(box, results[0].value)
+        self._sum.write(box, self._sum.read(box) + results[0].variances())
+
+    def independent_errors(self) -> float:
+        return 1 / (float(np.mean([each.squared_correlation() for each in self._spreads])) or math.ulp(0) ** 0.5)
+
+    def _own(self, box: Box) -> Array:
+        return self._sum.read(box) / len(self._spreads)
+
+    def _pooled(self, box: Box, factors: tuple[Array, Array]) -> Array:
+        return factors[0][box[:-1]][..., None] * factors[1][box[-1]]
+
+    def pool(self) -> bool:
+        """Pools the variances over rows and columns, if that describes them. Says whether it does."""
+        shape, boxes = self._shape, runs(self._shape)
+        if len(shape) < 2 or min(math.prod(shape[:-1]), shape[-1]) < _FEWEST_POOLED:
+            return False
+        rows, columns = np.zeros(shape[:-1]), np.zeros(shape[-1])
+        for box in boxes:
+            rows[box[:-1]] += finite(self._own(box)).sum(-1)
+        for box in boxes:  # Each row has an equal say in the columns' factors.
+            shares = finite(self._own(box) / rows[box[:-1]][..., None])
+            columns[box[-1]] += shares.reshape(-1, shares.shape[-1]).sum(0)
+        factors, squares, largest = (rows, columns / (columns.sum() or 1)), 0.0, 0.0
+        for box in boxes:
+            ratios = finite(self._own(box) / self._pooled(box, factors)).ravel()
+            squares, largest = squares + ratios @ ratios, max(largest, ratios.max())
+        count = np.count_nonzero(rows) * np.count_nonzero(columns)
+        is_described = squares <= _MOST_SCATTER * (1 + 2 / (_BATCH * len(self._spreads))) * count
+        self._factors = factors if is_described and largest <= _LARGEST_RATIO else None
+        return self._factors is not None
+
+    def read(self, box: Box) -> Estimate:
+        variance = self._own(box)
+        if self._factors:
+            variance = np.where((variance > 0) & (variance < np.inf), self._pooled(box, self._factors), variance)
+        return Estimate(self._value.read(box), np.asarray(variance))
+
+
+def _recall(task: Task) -> Estimate:
+    return task.node["measurement"].read(task.box)
+
+
+PRIMITIVES["measurement"] = Primitive("leaf", pointwise, _recall)
+
+
+def measurements_of(root: Node) -> list[Measurement]:
+    return [node["measurement"] for node in ancestors([root]) if node.op == "measurement"]
+
+
+def _draws_per_batch(nodes: Sequence[Node]) -> int:
+    sizes = [node.size for node in nodes if adds_error(node)]
+    is_small = sum(sizes) <= min(max(_SMALL_GRAPH, _SMALL_STEP * len(sizes)), _MOST_AT_ONCE)
+    return RUNS if is_small else _BATCH
+
+
+def with_measurements(roots: Sequence[Node], machine: Machine, crew: Crew, stack: ExitStack) -> list[Node]:
+    """The same nodes of a kernel's graph, with simulated variances wherever the rules would not hold."""
+    nodes = ancestors(roots)
+    errors = errors_of(nodes)
+
+    def ruled_operands(node: Node) -> Sequence[Node]:
+        return () if node in errors and errors[node].is_simulated else node.args
+
+    reached = ancestors(roots, ruled_operands) if any(each.is_simulated for each in errors.values()) else []
+    found = {node: Measurement(node, stack) for node in reached if node.args and not ruled_operands(node)}
+    if not found:
+        return list(roots)
+    draws, pending = _draws_per_batch(nodes), list(found)
+    for batch in range(RUNS // draws):
+        ruled = Simulation(ancestors(pending), errors, draws, batch).ruled
+        measured = with_patches_joined(without_hidden_keys([found[x].next_batch(ruled[x]) for x in pending], crew))
+        run(grouped([Wanted([each], found[x].add) for x, each in zip(pending, measured, strict=True)]), machine, crew)
+        with np.errstate(all="ignore"):
+            pending = [x for x in pending if (batch + 1) * draws < RUNS and not found[x].pool()]
+        if not pending:
+            break
+    return remade(roots, partial(_with_measurement, found), ruled_operands)
+
+
+def _with_measurement(found: dict[Node, Measurement], node: Node, args: list[Node]) -> Node:
+    if node not in found:
+        return node.rebuilt(args)
+    leaf = new_node("measurement", (), node.shape, node.dtype, {"measurement": found[node]}, node.place)
+    return replace(leaf, is_constant=False)

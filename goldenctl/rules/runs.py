@@ -1,0 +1,131 @@
+"""The primitives of a simulation: one draws a step's errors in every run, and one measures their spread."""
+
+import math
+import threading
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from goldenctl.fusing import Fused
+from goldenctl.graph.node import Node
+from goldenctl.rules.estimate import UNJUDGED, Estimate, estimate, finite, of_bias
+from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task
+from goldenctl.tensors.boxes import Box, extents, strides
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.rounding import round_to
+
+_TABLE_BITS, _STRETCH = 16, 4096  # A row takes each stretch of its draws from a random place in one table.
+_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
+
+
+def _mixed(keys: Array) -> Array:
+    for factor in _ODD:
+        keys = keys * factor
+        keys ^= keys >> np.uint64(31)
+    return keys
+
+
+@cache
+def _stretches() -> Array:
+    """Every stretch of a table of uniform draws, whose mean is 0 and whose variance is 1."""
+    draws = (_mixed(np.arange(1 << _TABLE_BITS, dtype=np.uint64)) >> np.uint64(40)).astype(float)
+    table = ((draws - draws.mean()) / draws.std()).astype(np.float32)
+    return sliding_window_view(np.concatenate([table, table[:_STRETCH]]), _STRETCH)
+
+
+def _draws(node: Node, box: Box) -> Array:
+    """One draw for each element. It depends on the element's place alone, and so on neither tiles nor threads."""
+    shape, (*rows, columns) = (*node.shape, 1)[: max(node.ndim, 2)], (*box, slice(0, 1))[: max(node.ndim, 2)]
+    firsts = np.array(node["seed"] << 40, np.uint64)
+    for side, stride in zip(rows, strides(shape), strict=False):
+        firsts = np.add.outer(firsts, np.arange(side.start * stride, side.stop * stride, stride, dtype=np.uint64))
+    parts = []
+    for start in range(columns.start // _STRETCH * _STRETCH, columns.stop, _STRETCH):
+        places = _mixed(firsts + np.uint64(start)) >> np.uint64(64 - _TABLE_BITS)
+        parts.append(_stretches()[places, max(columns.start - start, 0) : min(columns.stop - start, _STRETCH)])
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, -1)).reshape(extents(box))
+
+
+@Fused
+def _with_errors(before: Array, exact: Array, deviation: Array, draws: Array, is_change: bool) -> Array:
+    """A run that has left a function's domain, or an exact value that is not finite, starts again from the exact value."""
+    values = (exact + before if is_change else before) + deviation * draws
+    return values if np.isfinite(values).all() else np.where(np.isfinite(values + exact), values, exact)
+
+
+def _signs(task: Task) -> Array:
+    """For each run, 1 or -1 for the whole step."""
+    keys = np.arange(task.box[0].start, task.box[0].stop, dtype=np.uint64) + np.uint64(task.node["seed"] << 8)
+    return (_mixed(keys) >> np.uint64(63)).astype(np.float32) * 2 - 1
+
+
+def _skipped(task: Task) -> Estimate:
+    """The runs after a cast that a kernel may skip. Then it errs by just what the cast changed, in every element."""
+    before, after, runs = (x.value for x in task.operands())
+    return Estimate(runs + np.multiply.outer(_signs(task), finite(before - after)))
+
+
+def _run(task: Task) -> Estimate:
+    """The first operand has the step's own variance. The second, if any, has the runs before that error.
+
+    The share `common` of each deviation is a bias, which has one direction in the whole step.
+    """
+    node, own = task.node, task.operand()
+    before, is_change = (
+        (task.operand(1).value, node.params.get("is_change", False)) if node.args[1:] else (own.value, False)
+    )
+    variance, draws = own.variances(), _draws(node, task.box)
+    deviation = np.sqrt(variance if variance.max() < np.inf else np.where(variance < np.inf, variance, 0))
+    if common := node.params.get("common"):
+        draws = draws * math.sqrt(1 - common**2) + np.multiply.outer(
+            _signs(task), common * np.sign(own.value, dtype=np.float32)
+        )
+    has_first = task.box[0].start == 0
+    if has_first:
+        draws[0] = 0
+    values = _with_errors(before, own.value, deviation, draws, is_change)
+    if has_first and "format" in node.params:
+        rounded = round_to(values[:1], node["format"], node["mode"])
+        values[:1] = np.where(np.isfinite(rounded), rounded, values[:1])
+    return Estimate(values)
+
+
+class Spread:
+    """How alike the runs' errors are over a whole tensor, which shows how many independent errors it has."""
+
+    def __init__(self) -> None:
+        self._products, self._lock = np.zeros((1, 1)), threading.Lock()
+
+    def add(self, errors: Array) -> None:
+        """`errors` has a row for each run, in deviations."""
+        products = errors @ errors.T
+        with self._lock:
+            self._products = self._products + products
+
+    def squared_correlation(self) -> float:
+        """Its mean over all pairs of runs, which is 1 / N for N independent errors."""
+        own, between = self._products.diagonal(), self._products[np.triu_indices(len(self._products), 1)]
+        return float(np.square(between / own.mean()).mean()) if own.any() else 0.0
+
+
+def _measured(task: Task) -> Estimate:
+    """The first operand's value and marks, with the variance that the runs in the second show."""
+    exact, runs = task.operands()
+    errors = runs.value - exact.value
+    if not np.isfinite(exact.value).all():
+        errors = np.where(np.isfinite(exact.value), errors, 0)
+    drawn = np.einsum("r...,r...->...", errors[1:], errors[1:]) / (len(errors) - 1)
+    if spread := task.node.params.get("spread"):
+        weights = np.where((drawn > 0) & (drawn < np.inf), 1 / np.sqrt(drawn), 0)
+        spread.add(np.nan_to_num(errors[1:] * weights, copy=False).reshape(len(errors) - 1, -1))
+    # Values on a grid may all round one way, which only the run that really rounds can show.
+    variance = np.maximum(drawn, of_bias(errors[0]))
+    return estimate(exact.value, np.where(variance < np.inf, variance, UNJUDGED) + exact.variances())
+
+
+PRIMITIVES.update(
+    run=Primitive("fold", lambda node, box: [box[1:], box][: len(node.args)], _run),
+    skipped=Primitive("fold", lambda _, box: [box[1:], box[1:], box], _skipped),
+    measured=Primitive("fold", lambda node, box: [box, (slice(0, node.args[1].shape[0]), *box)], _measured),
+)
