@@ -65,7 +65,9 @@ class SecondChance:
     _written: Judged | None  # None while only a glance has shown that the dump fails
 
     def _against(self, target: Target) -> Judged:
-        return judge_against(self.dump, replace(target, parameters=self.target.parameters), self.choice, self.crew)
+        verdict = replace(target.verdict, residue=self.target.verdict.residue)
+        target = replace(target, verdict=verdict, parameters=self.target.parameters)
+        return judge_against(self.dump, target, self.choice, self.crew)
 
     def _failure(self, note: str = "") -> Judged:
         """The dump's failure as written."""
@@ -77,18 +79,16 @@ class SecondChance:
         narrow = self.target.other(self.crew)
         other = with_floor(narrow or self.target)
         second = None if other is self.target else self._against(other)
+        is_refused = False
         if second and second.result.status != "fail":
             second = self._unless_refused(second, has_roundings=narrow is not None)
+            is_refused = second.result.status == "fail"
             if second.result.status == "pass":
                 return second
-        routes = [self.target] if other is self.target else [self.target, other]
-        for route in (each for each in routes if each.verdict.has_choices):
-            from goldenctl.compare.other_choices import by_other_choices  # Few formulas have any.
-
-            chosen = by_other_choices(route, route is routes[-1], self._against, self.crew, self.stack)
-            is_refused = chosen and route is not self.target and second and second.target is self.target
-            if chosen and not is_refused and (chosen.result.status == "pass" or route is routes[-1]):
-                return chosen
+        # What the other route has refused is not offered again with other choices.
+        routes = [self.target, other] if second and not is_refused else [self.target]
+        if chosen := self._by_other_choices(routes, last=other):
+            return chosen
         if second and (narrow or second.result.status == "error"):
             return second
         # An edit that explains the failure may bring in steps that a kernel does in 16 bits.
@@ -96,6 +96,16 @@ class SecondChance:
             self.target, formula=lambda: (each := self.target.formula()) and replace(each, route=OTHER_ROUTE)
         )
         return replace(self._failure(), target=lenient)
+
+    def _by_other_choices(self, routes: list[Target], last: Target) -> Judged | None:
+        """Gives the first pass with other sides of near ties, or else what the last route makes of them."""
+        for route in (each for each in routes if each.verdict.has_choices):
+            from goldenctl.compare.other_choices import by_other_choices  # Few formulas have any.
+
+            chosen = by_other_choices(route, route is last, self._against, self.crew, self.stack)
+            if chosen and (chosen.result.status == "pass" or route is last):
+                return chosen
+        return None
 
     def _unless_refused(self, second: Judged, has_roundings: bool) -> Judged:
         """For a dump that is within the other route's allowance."""
@@ -111,7 +121,7 @@ class SecondChance:
 
             if factor := wrong_factor(formula, second.target, second.actual):
                 return self._failure(f"16-bit steps could err this much, but not by one factor of {factor:.4g}")
-            if edit := wrong_step(formula, self.target, second.actual, self._worst(), self.crew):
+            if edit := wrong_step(formula, self.target, second.target, second.actual, self._worst(), self.crew):
                 where = f" at {os.path.basename(str(edit.place.spot))}" if edit.place else ""
                 return self._failure(f"16-bit steps could err this much, but these errors follow one change{where}")
         if is_blind:

@@ -15,7 +15,7 @@ from goldenctl.evaluation.ignoring import ignored_in
 from goldenctl.evaluation.kernel import FLUSHING, Kernel
 from goldenctl.evaluation.outcome import Outcome
 from goldenctl.evaluation.outputs import Output, evaluate_outputs
-from goldenctl.evaluation.rms import rms_limit
+from goldenctl.evaluation.rms import independent_errors, rms_limit
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.tracing import Widths
 from goldenctl.graph.node import Graph, Node, ancestors
@@ -159,10 +159,12 @@ def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Ari
     # A jump that is larger than the output's own step is no noise, and has no deviation.
     has_large_jumps = output.has_jumps and output.dtype.is_float and output.dtype.bits > 8
     steps = (node for node in ancestors([output.result]) if node.args and node.dtype.is_float)
+    independent = independent_errors(output, found.golden, found.verdict.estimated)
     return replace(
         found.verdict,
         deviations=output.deviations,
-        rms_limit=rms_limit(output, found.golden, found.verdict.estimated),
+        independent=independent,
+        rms_limit=rms_limit(output, independent),
         flushes=is_native and arithmetic.is_default and output.dtype is FLOAT16,
         estimated=0 if has_large_jumps else found.verdict.estimated,
         has_narrow_steps=any(arithmetic.step_of(node).fraction < arithmetic.base.fraction for node in steps),

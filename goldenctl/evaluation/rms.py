@@ -47,10 +47,12 @@ def _most_distinct(golden: View) -> int:
     return max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1})
 
 
-def independent_errors(result: Node, golden: View, estimated: int) -> int:
-    """Guesses how many independent errors an output has. There are few in a small output, in equal values, or in few rows."""
-    count, shared = min(estimated, _most_distinct(golden)), _fewest_shared(result)
-    if shared is None:
+def independent_errors(output: Output, golden: View, estimated: int) -> int:
+    """Estimates how many independent errors an output has. There are few in a small one, in equal values, or in few rows."""
+    count = min(estimated, _most_distinct(golden))
+    if output.measured_errors is not None:
+        return min(count, math.ceil(output.measured_errors))
+    if (shared := _fewest_shared(output.result)) is None:
         return count
     if max(golden.shape[:-1], default=1) > 1:  # Equal rows share their errors too.
         axis = int(np.argmax(golden.shape[:-1]))
@@ -59,13 +61,9 @@ def independent_errors(result: Node, golden: View, estimated: int) -> int:
     return min(count, _ERRORS_PER_SHARED * shared)
 
 
-def rms_limit(output: Output, golden: View, estimated: int) -> float:
-    """It widens where there are few independent errors. `estimated` is the number of elements that count."""
-    if output.measured_errors is not None:
-        count = min(estimated, _most_distinct(golden), output.measured_errors)
-    else:
-        count = independent_errors(output.result, golden, estimated)
-    share = _UNLIKELY / max(count, 1)
+def rms_limit(output: Output, independent: int) -> float:
+    """Gives the limit, which widens where there are few independent errors."""
+    share = _UNLIKELY / max(independent, 1)
     by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
     of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
     return round(max(RMS_LIMIT, by_chance, of_ulps), 2)

@@ -77,9 +77,12 @@ class Simulation:
     def _add_continuous(self, node: Node, seed: int) -> None:
         own, x = node.rebuilt(self._exact[arg] for arg in node.args), node.args[0]
         if node.op == "narrow":
+            uncast = self._in_runs(x, x.ndim, is_whole=True)
             cast = self._same_step(node) or self._everywhere(own)
             self._exact[node] = own.then("unbounded")
-            self._runs[node] = self._batched(node, "skipped", [self._exact[x], self._exact[node], cast], seed=seed)
+            self._runs[node] = self._batched(
+                node, "skipped", [self._exact[x], self._exact[node], uncast, cast], seed=seed
+            )
         elif node.op in ROUNDINGS:
             self._add_rounding(node, own, seed)
         elif node.op == "matmul":

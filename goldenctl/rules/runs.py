@@ -55,15 +55,17 @@ def _with_errors(before: Array, exact: Array, deviation: Array, draws: Array, is
 
 
 def _signs(task: Task) -> Array:
-    """For each run, 1 or -1 for the whole step."""
-    keys = np.arange(task.box[0].start, task.box[0].stop, dtype=np.uint64) + np.uint64(task.node["seed"] << 8)
-    return (_mixed(keys) >> np.uint64(63)).astype(np.float32) * 2 - 1
+    """For each run, 1 or -1 for the whole step. Each pair of runs has both, and the first run has 0."""
+    runs = np.arange(task.box[0].start, task.box[0].stop, dtype=np.uint64)
+    of_pairs = _mixed((runs + np.uint64(1)) // np.uint64(2) + np.uint64(task.node["seed"] << 8)) >> np.uint64(63)
+    return np.where(runs, ((of_pairs + runs) % np.uint64(2)).astype(np.float32) * 2 - 1, np.float32(0))
 
 
 def _skipped(task: Task) -> Estimate:
-    """The runs after a cast that a kernel may skip. Then it errs by just what the cast changed, in every element."""
-    before, after, runs = (x.value for x in task.operands())
-    return Estimate(runs + np.multiply.outer(_signs(task), finite(before - after)))
+    """The runs after a cast that a kernel may skip. Half of them do, and the others err as much the other way."""
+    before, after, uncast, cast = (x.value for x in task.operands())
+    signs = _signs(task).reshape(-1, *[1] * after.ndim)
+    return Estimate(np.where((signs > 0) & np.isfinite(after), uncast, cast + signs * finite(before - after)))
 
 
 def _run(task: Task) -> Estimate:
@@ -126,6 +128,6 @@ def _measured(task: Task) -> Estimate:
 
 PRIMITIVES.update(
     run=Primitive("fold", lambda node, box: [box[1:], box][: len(node.args)], _run),
-    skipped=Primitive("fold", lambda _, box: [box[1:], box[1:], box], _skipped),
+    skipped=Primitive("fold", lambda _, box: [box[1:], box[1:], box, box], _skipped),
     measured=Primitive("fold", lambda node, box: [box, (slice(0, node.args[1].shape[0]), *box)], _measured),
 )

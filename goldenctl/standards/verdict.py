@@ -23,6 +23,7 @@ class Verdict:
     ignored: int = 0  # elements that the formula has marked as nobody's concern
     deviations: float = 0  # how many of them an element's reach is
     estimated: int = 0  # the elements that count in the test of the whole tensor
+    independent: int = 0  # about how many of their errors are independent
     rms_limit: float = 0  # that test's limit, in deviations
     flushes: bool = False  # whether a subnormal golden may be dumped as zero
     grew_at: str = ""  # for an output that cannot be judged: the step at which its allowance grew

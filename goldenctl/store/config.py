@@ -43,6 +43,7 @@ _FIGURES: dict[str, Any] = {
     "unjudged": int,
     "ignored": int,
     "estimated": int,
+    "independent": int,
     "deviations": float,
     "rms_limit": float,
     "flushes": bool,

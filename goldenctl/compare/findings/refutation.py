@@ -21,7 +21,6 @@ from goldenctl.edits.outline import Outline
 from goldenctl.edits.words import Words
 from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import without_final_cast
-from goldenctl.evaluation.rms import independent_errors
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import DEVIATIONS, Machine, finite
@@ -104,7 +103,7 @@ class _Sample:
 
 
 class _Refutation:
-    def __init__(self, formula: Formula, target: Target, dump: View, place: int, crew: Crew) -> None:
+    def __init__(self, formula: Formula, target: Target, dump: View, place: int, may_fit: bool, crew: Crew) -> None:
         spec, self._crew = target.spec, crew
         nodes = ancestors([without_final_cast(formula.tensor(spec.name), spec.dtype)])
         self._budget = _BUDGET + _BUDGET_PER_ELEMENT * spec.size
@@ -115,7 +114,7 @@ class _Refutation:
         self._spread = [
             box_around(spec.shape, each, _SPOT if each != place else _BOX) for each in dict.fromkeys(places)
         ]
-        self._may_fit = independent_errors(nodes[-1], target.golden, spec.size) >= _FEWEST_ERRORS
+        self._may_fit = may_fit
         words = Words(nodes, formula.labels)
         self._outline = Outline(nodes[-1], formula.arithmetic(), words, self._probe.sample, target.parameters, True)
 
@@ -189,15 +188,16 @@ def wrong_factor(formula: Formula, target: Target, dump: View) -> float | None:
     error, along = finite((values_in(dump, boxes) - golden) / noise), finite(golden / noise)
     slope = float(error @ along / (along @ along))
     least = _MOST_CONSTANTS * formula.arithmetic(OTHER_ROUTE).steps.roundoff
-    if not (abs(slope) > least and np.square(error - slope * along).sum() <= _LEFT * (error @ error)):
-        return None
-    return (
-        1 + slope if independent_errors(formula.tensor(spec.name), target.golden, spec.size) >= _FEWEST_ERRORS else None
-    )
+    is_nearly_all = np.square(error - slope * along).sum() <= _LEFT * (error @ error)
+    return 1 + slope if abs(slope) > least and is_nearly_all and _may_fit(target) else None
 
 
-def wrong_step(formula: Formula, target: Target, dump: View, place: int, crew: Crew) -> Edit | None:
-    """The edit that the dump's errors follow, if one does. It is sought around a flat place that fails as written."""
+def _may_fit(other: Target) -> bool:
+    return other.verdict.independent >= _FEWEST_ERRORS
+
+
+def wrong_step(formula: Formula, written: Target, other: Target, dump: View, place: int, crew: Crew) -> Edit | None:
+    """Finds the edit that the dump's errors follow, if one does. It is sought around a flat place that fails as written."""
     with suppress(OverBudget, *UNSUITED):
-        return _Refutation(formula, target, dump, place, crew).run()
+        return _Refutation(formula, written, dump, place, _may_fit(other), crew).run()
     return None
