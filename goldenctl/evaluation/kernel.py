@@ -1,6 +1,7 @@
 """From a formula's graph to that of a right kernel: the same steps, with every rounding that it may make."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -48,6 +49,7 @@ class Kernel:
         self._forms: dict[Node, Forms] = {}
         self._bits = itertools.count()
         self._scaled: set[Node] = set()  # the matmuls into whose operands a kernel may fold a scale
+        self._readers: Counter[Node] = Counter()
 
     def untranslated(self, root: Node) -> list[Node]:
         return ancestors([root], lambda node: [arg for arg in node.args if arg not in self._forms])
@@ -63,6 +65,7 @@ class Kernel:
         """Each result as a kernel has it, just before it is stored in its dtype."""
         results = list(map(patterns.without_final_cast, results, dtypes))
         results = choices.with_chosen_sets(without_errors_of_shifts(results))
+        self._readers = Counter(arg for node in ancestors(results) for arg in node.args)
         if self.arithmetic.route == OTHER_ROUTE:
             self._scaled = scaled_products(results)
         return list(map(self._output, results, dtypes))
@@ -239,7 +242,8 @@ class Kernel:
         """Three terms may be added in another order, and one that meets a matmul may start its accumulator."""
         args, starts = [], []
         for arg, x in zip(node.args, operands, strict=True):
-            args.append(_in_a_chain(x, step) if arg.op in ("add", "subtract") else x.read)
+            is_partial = arg.op in ("add", "subtract") and self._readers[arg] < 2
+            args.append(_in_a_chain(x, step) if is_partial else x.read)
             source = patterns.behind(arg, ("reshape", "transpose", "slice", "retype", "narrow"))
             starts.append(self._start_variance(source.args[0].shape[-1]) if source.op == "matmul" else 0)
         params = {"starts": tuple(reversed(starts))} if any(starts) else {}

@@ -34,15 +34,16 @@ _FEWEST_POOLED = 32  # rows and columns
 # Over its pooled variance, the variance of n runs has a mean square of 1 + 2 / n if pooling is exact. These limits
 # let the true variances scatter by 70% about the pooled ones, and reach about 4 times them, which the margin covers.
 _MOST_SCATTER, _LARGEST_RATIO = 1.5, 32
+_LEAST_SCATTER = 0.75  # of that by chance. A row of n independent errors has 1 - 1 / n, so 4 runs then count as 16.
 
 
-def student(deviations: float) -> float:
-    """The margin with the same odds, for a deviation that is itself measured on the runs.
+def student(deviations: float, samples: int = RUNS) -> float:
+    """Gives the margin with the same odds, for a deviation that is itself measured on some samples.
 
     It inverts the usual normal approximation to Student's t, z = (8n + 1) / (8n + 3) √(n log(1 + t² / n)).
     """
-    scaled = deviations * (8 * RUNS + 3) / (8 * RUNS + 1)
-    return round(math.sqrt(RUNS * math.expm1(scaled * scaled / RUNS)), 1)
+    scaled = deviations * (8 * samples + 3) / (8 * samples + 1)
+    return round(math.sqrt(samples * math.expm1(scaled * scaled / samples)), 1)
 
 
 class Measurement:
@@ -86,7 +87,9 @@ class Measurement:
             ratios = finite(self._own(box) / self._pooled(box, factors)).ravel()
             squares, largest = squares + ratios @ ratios, max(largest, ratios.max())
         count = np.count_nonzero(rows) * np.count_nonzero(columns)
-        is_described = squares <= _MOST_SCATTER * (1 + 2 / (_BATCH * len(self._spreads))) * count
+        by_chance = 2 / (_BATCH * len(self._spreads))
+        # With less scatter than chance gives, a row's errors are alike, and pooling them adds no samples.
+        is_described = (1 + _LEAST_SCATTER * by_chance) * count <= squares <= _MOST_SCATTER * (1 + by_chance) * count
         self._factors = factors if is_described and largest <= _LARGEST_RATIO else None
         return self._factors is not None
 

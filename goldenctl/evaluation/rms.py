@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from goldenctl.evaluation.measuring import RUNS, student
 from goldenctl.evaluation.outputs import Output
 from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.graph.node import Node, ancestors
@@ -51,7 +52,7 @@ def independent_errors(output: Output, golden: View, estimated: int) -> int:
     """Estimates how many independent errors an output has. There are few in a small one, in equal values, or in few rows."""
     count = min(estimated, _most_distinct(golden))
     if output.measured_errors is not None:
-        return min(count, math.ceil(output.measured_errors))
+        return min(count, int(output.measured_errors))
     if (shared := _fewest_shared(output.result)) is None:
         return count
     if max(golden.shape[:-1], default=1) > 1:  # Equal rows share their errors too.
@@ -64,6 +65,8 @@ def independent_errors(output: Output, golden: View, estimated: int) -> int:
 def rms_limit(output: Output, independent: int) -> float:
     """Gives the limit, which widens where there are few independent errors."""
     share = _UNLIKELY / max(independent, 1)
-    by_chance = min(math.sqrt(1 + 2 * math.sqrt(share) + 2 * share), output.deviations)
+    by_chance = math.sqrt(1 + 2 * math.sqrt(share) + 2 * share)
+    if output.measured_errors is not None:
+        by_chance = student(by_chance, RUNS * max(independent, 1))
     of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
-    return round(max(RMS_LIMIT, by_chance, of_ulps), 2)
+    return round(max(RMS_LIMIT, min(by_chance, output.deviations), of_ulps), 2)

@@ -12,10 +12,12 @@ from goldenctl.graph.node import Node
 from goldenctl.rules.estimate import UNJUDGED, Estimate, estimate, finite, of_bias
 from goldenctl.rules.primitive import PRIMITIVES, Primitive, Task
 from goldenctl.tensors.boxes import Box, extents, strides
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import FLOAT64, Array
 from goldenctl.tensors.rounding import round_to
 
 _TABLE_BITS, _STRETCH = 16, 4096  # A row takes each stretch of its draws from a random place in one table.
+# The deviation of a rounding over a whole binade, in roundoffs of the value: the mean of 1 / 3x² for a log-uniform x.
+_MEAN_ROUNDING = math.sqrt(1 / (8 * math.log(2)))
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
 
 
@@ -47,11 +49,34 @@ def _draws(node: Node, box: Box) -> Array:
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, -1)).reshape(extents(box))
 
 
+def _restarted(values: Array, exact: Array) -> Array:
+    """A run that has left a function's domain, or whose exact value is not finite, goes on from the exact value."""
+    return values if np.isfinite(values).all() else np.where(np.isfinite(values + exact), values, exact)
+
+
 @Fused
 def _with_errors(before: Array, exact: Array, deviation: Array, draws: Array, is_change: bool) -> Array:
-    """A run that has left a function's domain, or an exact value that is not finite, starts again from the exact value."""
-    values = (exact + before if is_change else before) + deviation * draws
-    return values if np.isfinite(values).all() else np.where(np.isfinite(values + exact), values, exact)
+    return _restarted((exact + before if is_change else before) + deviation * draws, exact)
+
+
+@Fused
+def _with_roundings(
+    before: Array, exact: Array, deviation: Array, factors: Array, roundoff: float, is_change: bool
+) -> Array:
+    """Each draw is the error of really rounding the value times the run's factor. So equal values err alike."""
+    values = exact + before if is_change else before
+    scaled = (values + deviation) * factors
+    shifted = scaled * (roundoff / FLOAT64.roundoff + 1)
+    rounded = shifted - (shifted - scaled)  # Veltkamp's splitting
+    draws = (rounded - scaled) / (np.abs(scaled) * (roundoff * _MEAN_ROUNDING) + FLOAT64.smallest_normal)
+    return _restarted(values + deviation * draws, exact)
+
+
+def _factors(task: Task) -> Array:
+    """For each run, a factor between 1 and 2, which moves the values to another grid. The first run has 0."""
+    runs = np.arange(task.box[0].start, task.box[0].stop, dtype=np.uint64)
+    shares = _mixed(runs + np.uint64(task.node["seed"] << 8)) / 2.0**64
+    return np.where(runs, np.exp2(shares), 0).reshape(-1, *[1] * (task.node.ndim - 1))
 
 
 def _signs(task: Task) -> Array:
@@ -74,22 +99,23 @@ def _run(task: Task) -> Estimate:
     The share `common` of each deviation is a bias, which has one direction in the whole step.
     """
     node, own = task.node, task.operand()
-    before, is_change = (
-        (task.operand(1).value, node.params.get("is_change", False)) if node.args[1:] else (own.value, False)
-    )
-    variance, draws = own.variances(), _draws(node, task.box)
+    before = task.operand(1).value if node.args[1:] else own.value
+    is_change = bool(node.args[1:]) and node.params.get("is_change", False)
+    variance, has_first, dtype = own.variances(), task.box[0].start == 0, node.params.get("format")
     deviation = np.sqrt(variance if variance.max() < np.inf else np.where(variance < np.inf, variance, 0))
+    if dtype:
+        values = _with_roundings(before, own.value, deviation, _factors(task), dtype.roundoff, is_change)
+        if has_first:
+            rounded = round_to(values[:1], dtype, node["mode"])
+            values[:1] = np.where(np.isfinite(rounded), rounded, values[:1])
+        return Estimate(values)
+    draws = _draws(node, task.box)
     if common := node.params.get("common"):
-        draws = draws * math.sqrt(1 - common**2) + np.multiply.outer(
-            _signs(task), common * np.sign(own.value, dtype=np.float32)
-        )
-    has_first = task.box[0].start == 0
+        bias = np.multiply.outer(_signs(task), common * np.sign(own.value, dtype=np.float32))
+        draws = draws * math.sqrt(1 - common**2) + bias
     if has_first:
         draws[0] = 0
     values = _with_errors(before, own.value, deviation, draws, is_change)
-    if has_first and "format" in node.params:
-        rounded = round_to(values[:1], node["format"], node["mode"])
-        values[:1] = np.where(np.isfinite(rounded), rounded, values[:1])
     return Estimate(values)
 
 
