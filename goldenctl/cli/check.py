@@ -43,9 +43,10 @@ def check(
     only_present: Annotated[bool, Option("--only-present", help="Leave out cases with no folder in OUT.")] = False,
     standard: Annotated[str | None, Option("--standard", metavar="NAME", help=_STANDARDS)] = None,
     rtol: Annotated[float | None, Option("--rtol", metavar="X", help="For allclose.")] = None,
-    atol: Annotated[float | None, Option("--atol", metavar="X", help="For allclose.")] = None,
+    atol: Annotated[float | None, Option("--atol", metavar="X", help="For allclose, or on top of auto.")] = None,
     max_bad: Annotated[
-        float | None, Option("--max-bad", metavar="X", help="For allclose: a share below 1, or a count.")
+        float | None,
+        Option("--max-bad", metavar="X", help="For allclose, or on top of auto: a share below 1, or a count."),
     ] = None,
     ulp: Annotated[int | None, Option("--ulp", metavar="N", help="For ulp.")] = None,
     eps: Annotated[float | None, Option("--eps", metavar="X", help="For pypto.")] = None,

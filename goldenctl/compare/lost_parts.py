@@ -78,7 +78,8 @@ def _losses_in(box: Box, target: Target, actual: View, least: float) -> _Losses:
     room = widest(verdict, words, golden, dtype)
     is_lost &= np.isfinite(golden) & ~(error <= spacing(golden, dtype)) & ~(error > room)
     if verdict.basis == "variance" and (verdict.has_marks or verdict.route is None):
-        is_lost &= ~np.isnan(allowance.reach_of(words, dtype))  # The formula allows any value there.
+        # The formula itself may allow any value, or any in place of a zero.
+        is_lost &= ~np.isnan(allowance.reach_of(words, dtype)) & (golden != 0)
     losses.lost_squares = float(np.square(error[is_lost & (room < np.inf) & (error < np.inf)], dtype=float).sum())
     if run := _first_run(is_lost):
         losses.run = tuple(side.start + place for side, place in zip(box, run, strict=True))

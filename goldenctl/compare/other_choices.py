@@ -13,6 +13,7 @@ from goldenctl.compare.second_chance import with_floor
 from goldenctl.compare.target import Target, values_in
 from goldenctl.evaluation.derive import derive
 from goldenctl.evaluation.formula import Formula
+from goldenctl.evaluation.rms import RMS_LIMIT
 from goldenctl.evaluation.storage import scratch
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import DEVIATIONS
@@ -44,7 +45,8 @@ class _Nearest:
     def __init__(self, own: Target, actual: View, stack: ExitStack) -> None:
         self._actual, shape = actual, own.spec.shape
         golden, self._table = scratch(shape, own.spec.dtype, stack), scratch(shape, allowance.WORD, stack)
-        verdict = replace(own.verdict, basis="variance", uniform=None, deviations=own.verdict.deviations or DEVIATIONS)
+        deviations, rms_limit = own.verdict.deviations or DEVIATIONS, own.verdict.rms_limit or RMS_LIMIT
+        verdict = replace(own.verdict, basis="variance", uniform=None, deviations=deviations, rms_limit=rms_limit)
         self.target = replace(own, golden=golden, table=self._table, verdict=verdict)
         for box in runs(shape):
             golden.write(box, own.golden.read(box))
@@ -100,7 +102,7 @@ def by_other_choices(
             judged.result.notes.append("some elements take another side of a near tie than the golden does")
             return judged
     judged = judge(nearest.target)
-    is_one_decision = len(machine.choices) + bool(formula.alternatives) <= 1 and len(others) < _MOST_CHOICES
+    is_one_decision = len(machine.choices) <= 1 and len(others) < _MOST_CHOICES
     if not is_one_decision or formula.forward or is_mostly_unjudged(widest.target):
         cause = "near ties allow more results than can be listed, and the dump is none of the likeliest"
         judged.result.status, judged.result.message = "error", f"cannot be judged: {cause}. Use inputs with fewer ties"

@@ -101,6 +101,17 @@ def _centred(total: Node) -> Node:
     return total.rebuilt([square.rebuilt([centred, centred])])
 
 
+def _uncentred(total: Node) -> Node:
+    square = behind(total.args[0], UNSPOKEN)
+    x = behind(square.args[0], UNSPOKEN).args[0]
+    return total.rebuilt([square.rebuilt([x, x])])
+
+
+def _sums_centred_squares(total: Node) -> bool:
+    centred = behind(behind(total.args[0], UNSPOKEN).args[0], UNSPOKEN)
+    return centred.op == "subtract" and centred.args[0].size > centred.args[1].size
+
+
 def _sums_squares(node: Node) -> bool:
     return node.op == "sum" and is_square(behind(node.args[0], UNSPOKEN))
 
@@ -109,7 +120,9 @@ def norms(site: Site) -> Iterator[Edit]:
     node, outline = site.node, site.outline
     if node.op == "sqrt" and _sums_squares(behind(node.args[0], UNSPOKEN)):
         yield site.edit("the norm is the sum of magnitudes, not the root of the sum of squares", _l1_norm)
-    if _sums_squares(node):
+    if _sums_squares(node) and _sums_centred_squares(node):
+        yield site.edit("the squares are summed before the mean is subtracted", _uncentred, Odds.UNUSUAL)
+    elif _sums_squares(node):
         yield site.edit(
             "the mean is subtracted before the squares are summed, as in a variance", _centred, Odds.UNUSUAL
         )

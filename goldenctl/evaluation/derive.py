@@ -110,7 +110,10 @@ def in_memory(spec: TensorSpec) -> View:
 
 
 def _tensors(formula: Formula, names: Sequence[str]) -> list[Node]:
-    return settled([*map(formula.tensor, names)], formula.choices, bool(formula.alternatives))
+    """Gives the named tensors with their decisions settled. A table of ranks lists all choices, so it keeps them open."""
+    tensors = [*map(formula.tensor, names)]
+    chosen = settled(tensors, formula.choices, bool(formula.alternatives))
+    return [x if ranks.table_of_ranks(x) else y for x, y in zip(tensors, chosen, strict=True)]
 
 
 def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:

@@ -6,11 +6,11 @@ from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules.functions import FUNCTIONS
 from goldenctl.rules.steps import ROUNDINGS
 
-_JUMPS = (*ROUNDINGS, "sign", "cast")
+JUMPS = (*ROUNDINGS, "sign", "cast")
 
 
 def _monotone_operands(node: Node) -> list[Node]:
-    if node.op in (*_JUMPS, "retype") or (node.op == "add" and not node.dtype.is_float):
+    if node.op in (*JUMPS, "retype") or (node.op == "add" and not node.dtype.is_float):
         return list(node.args)
     return [] if node.op in ("absolute", "scale", "certain") else [node.args[place] for place in carried(node)]
 
@@ -21,7 +21,7 @@ def ends_after_jumps(result: Node, deviations: float) -> tuple[Node, Node, Node]
     The first keeps of its variance only what has no bound.
     """
     tail = ancestors([result], _monotone_operands)
-    if not any(node.op in _JUMPS and _may_err(node) for node in tail):
+    if not any(node.op in JUMPS and _may_err(node) for node in tail):
         return None
     forms: dict[Node, tuple[Node, Node, Node]] = {}
     for node in tail:

@@ -94,7 +94,7 @@ def stage(name: str, value: Value) -> Value:
 def anywhere_up_to(limit: float, dtype: DType) -> Recorded:
     """Zero, for which a right kernel may have any value up to `limit`."""
     zero = constant(0, dtype)
-    return Recorded(zero.then("between", zero, constant(limit, dtype)))
+    return Recorded(zero.then("between", zero, constant(limit, dtype), is_free=True))
 
 
 def scattered(x: Recorded, index: Recorded, new: Recorded, axis: int, combine: str) -> Recorded:

@@ -44,10 +44,12 @@ def _may_round(task: Task) -> Estimate:
 def _may_round_exact(task: Task) -> Estimate:
     """The rounding of an exact value is known, and is the same wherever it is used."""
     x, dtype = task.operand(), task.node["format"]
-    if x.variance is not None and x.variance.any():
+    if x.variance is not None and x.variance.all():
         return _may_round(task)
     change = np.where(np.abs(x.value) <= dtype.max, round_to(x.value, dtype) - x.value, 0.0)
-    return estimate(x.value, total(x.variance, of_bias(change))) if change.any() else x
+    if x.variance is not None and x.variance.any():
+        return estimate(x.value, np.where(x.variance == 0, of_bias(change), _may_round(task).variances()))
+    return estimate(x.value, of_bias(change)) if change.any() else x
 
 
 def _converted(task: Task, values: Array) -> Array:

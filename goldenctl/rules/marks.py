@@ -28,6 +28,8 @@ def _between(task: Task) -> Estimate:
     """The first operand, which a kernel may have anywhere between the other two."""
     x, *ends = task.operands()
     values = [end.value for end in ends]
+    if task.node.params.get("is_free"):
+        task.machine.marks.add(task.node)
     return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
 
 

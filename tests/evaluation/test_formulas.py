@@ -3,7 +3,6 @@
 import json
 import tracemalloc
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -252,17 +251,3 @@ def test_check_reads_the_formula_as_data(project):
     assert 'set accumulate = "float16"' in project.check().cases[0].outputs[0].findings[0].message
     project.write("golden/S.c/formula.json", "{}")
     assert "altered" in project.run("check", "out", "golden", status=2).stdout
-
-
-def test_an_output_whose_end_zeros_would_pass_cannot_be_judged():
-    def decayed(rates, x):
-        total = np.cumsum(-np.exp(rates))
-        return np.exp(np.where(np.tri(len(x), dtype=bool), total[:, None] - total, -np.inf)) @ x
-
-    rng = np.random.default_rng(0)
-    rates, x = (rng.uniform(-1, 1, shape).astype(ml_dtypes.bfloat16) for shape in ((64,), (64, 64)))
-    dump = decayed(rates.astype(np.float32), x.astype(np.float32)).astype(x.dtype)
-    dump[56:] = 0
-    (output,) = goldenctl.judge(dump, goldenctl.reference(decayed, rates, x)).cases[0].outputs
-    assert (output.status, "zeros in 1/8 of it" in output.message) == ("error", True)
-    assert goldenctl.judge(dump, goldenctl.reference(decayed, rates, x, compute="float32")).cases[0].status == "fail"

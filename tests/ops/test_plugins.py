@@ -212,10 +212,10 @@ def test_a_cast_to_few_bits_cannot_be_skipped():
     assert not passes(X * 3, reference)
 
 
-def test_only_what_a_tied_index_fetches_is_unjudged():
+def test_a_tied_index_may_fetch_either_row():
     x = F32([[1, 2, 0], [5, 5, 1], [0, 1, 7]])
-    result = verdict(x[[1, 1, 2]], goldenctl.reference(declared(lambda x: x[x.argmax(-1)]), x))
-    assert (result.status, result.unjudged) == ("pass", 3)
+    reference = goldenctl.reference(declared(lambda x: x[x.argmax(-1)]), x)
+    assert [verdict(x[[1, row, 2]], reference).status for row in range(3)] == ["pass", "pass", "fail"]
 
 
 def test_scales_biases_and_numbers_keep_their_precision():

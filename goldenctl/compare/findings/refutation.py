@@ -21,6 +21,7 @@ from goldenctl.edits.outline import Outline
 from goldenctl.edits.words import Words
 from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.patterns import without_final_cast
+from goldenctl.evaluation.tails import JUMPS
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import DEVIATIONS, Machine, finite
@@ -114,7 +115,7 @@ class _Refutation:
         self._spread = [
             box_around(spec.shape, each, _SPOT if each != place else _BOX) for each in dict.fromkeys(places)
         ]
-        self._may_fit = may_fit
+        self._may_fit, self._has_jumps = may_fit, any(node.op in JUMPS for node in nodes)
         words = Words(nodes, formula.labels)
         self._outline = Outline(nodes[-1], formula.arithmetic(), words, self._probe.sample, target.parameters, True)
 
@@ -126,8 +127,9 @@ class _Refutation:
             multiple = near.best_multiple(values) if self._may_fit else 1
             yield from [(edit, multiple)] * near.is_explained_by(near.moved(values, multiple))
             return
-        if not self._may_fit:
+        if self._has_jumps or not self._may_fit:  # Through a jump, no direction leads to the right constant.
             yield from (each for guess in hypothesis.guesses for each in self._fitted(hypothesis.at(guess)))
+        if not self._may_fit:
             return
         value, least = hypothesis.own * _NUDGE or _NUDGE - 1, near.before
         for _ in range(_REFITS):
