@@ -9,10 +9,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 import goldenctl
 from benchmarks import faults, recordings
-from benchmarks.trials import FAMILIES, KINDS
+from benchmarks.near_formulas import near_formulas
+from benchmarks.trials import FAMILIES, KINDS, as_torch
 
 AUTO, STRICT = "`auto`", '`auto`, `compute = "float32"`'
 STANDARDS = {
@@ -27,6 +29,7 @@ STANDARDS = {
     "`mixed-ttk`": {"standard": "mixed-ttk"},
     "`mere`": {"standard": "mere"},
 }
+PYTORCH_TESTS = {"assert_close": {}, "allclose(1e-2)": {"rtol": 1e-2, "atol": 1e-2}}
 HALF_ULPS = {"bfloat16": 2.0**-9, "float16": 2.0**-12, "float32": 2.0**-25}  # at the top of a binade
 # A kernel is grossly wrong if it is not finite, or errs by this share of the output and twice as much as a right one.
 GROSS = 0.1
@@ -71,6 +74,15 @@ class Result:
 def _status(trial, result, strict=False, bare=False, **settings):
     reference = trial.derive(compute="float32") if strict else trial.derive()
     return goldenctl.judge(result, reference.golden if bare else reference, explain=False, **settings).cases[0].status
+
+
+def is_close(result, golden, **tolerances):
+    """Says whether `torch.testing.assert_close` passes a result, with its own defaults unless others are given."""
+    try:
+        torch.testing.assert_close(as_torch(result), as_torch(golden), **tolerances)
+    except AssertionError:
+        return False
+    return True
 
 
 def _rms(values):
@@ -159,26 +171,54 @@ def _print_sensitivity(caught):
         print(f"| {name} | {' | '.join(cells)} |")
 
 
+def seen_only_by_pytorch(trial, found):
+    """Gives the faults that we pass and a usual PyTorch test fails, if that test passes every right kernel."""
+    golden, rights = trial.derive().golden, [*trial.right.values(), *trial.half.values()]
+    missed = [each for each in found if each.is_miss]
+    for test, tolerances in PYTORCH_TESTS.items() if missed else ():
+        if all(is_close(x, golden, **tolerances) for x in rights):
+            yield from ((test, each) for each in missed if not is_close(trial.wrong[each.kernel], golden, **tolerances))
+
+
+def _print_near_formulas(seeds):
+    """Returns the faults that only PyTorch's tests see, and whether every right kernel passed."""
+    found, seen = [], []
+    for trial in (each for seed in range(seeds) for each in trials(near_formulas, seed)):
+        found += (own := list(results(trial)))
+        seen += seen_only_by_pytorch(trial, own)
+    counts = Counter((each.group in ("right", "half"), each.status) for each in found)
+    print(
+        "\nSlightly other formulas in float32:", {status: n for (is_right, status), n in counts.items() if not is_right}
+    )
+    print("Their right kernels:", {status: n for (is_right, status), n in counts.items() if is_right})
+    _print_misses(AUTO, found)
+    return seen, not counts[True, "fail"]
+
+
 def main(seeds):
-    found, caught = defaultdict(list), defaultdict(list)
+    found, caught, seen = defaultdict(list), defaultdict(list), []
     for seed in range(seeds):
         for trial in (each for family in FAMILIES for each in trials(family, seed)):
             golden = trial.derive().golden
             has_noise = any(not np.array_equal(x, golden) for x in (trial.right | trial.half).values())
             for name, settings in STANDARDS.items():
                 with np.errstate(all="ignore"):
-                    found[name] += results(trial, **settings)
+                    found[name] += (own := list(results(trial, **settings)))
+                    seen += seen_only_by_pytorch(trial, own) if name == AUTO else ()
                     if not seed and trial.kind == "default" and golden.dtype.kind != "i" and has_noise:
                         caught[name, golden.itemsize].append(smallest_caught(trial, **settings))
     _print_standards(found)
     _print_sensitivity(caught)
     for name in (AUTO, STRICT):
         _print_misses(name, found[name])
+    seen_in_near_formulas, has_no_alarm = _print_near_formulas(seeds)
+    seen += seen_in_near_formulas
+    print(f"\nFaults that {AUTO} passes and a PyTorch test with no false alarm catches: {len(seen)}", *seen, sep="\n")
     inexcusable = [
         (name, each) for name in (AUTO, STRICT) for each in found[name] if each.is_inexcusable(name == STRICT)
     ]
     print(*inexcusable, sep="\n")
-    return faults.main(seeds) or bool(inexcusable)
+    return faults.main(seeds) or bool(inexcusable) or not has_no_alarm
 
 
 if __name__ == "__main__":
