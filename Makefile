@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verdicts lines hunts pretrained docs
+.PHONY: demo test lint bench verdicts deviations lines hunts pretrained docs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,6 +37,9 @@ bench: .venv/installed-dev
 
 verdicts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.verdicts $(if $(RECORDINGS),--recordings "$(RECORDINGS)")
+
+deviations: .venv/installed-dev
+	$(BIN)/python -m benchmarks.deviations
 
 lines: .venv/installed-dev
 	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 23

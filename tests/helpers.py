@@ -43,6 +43,17 @@ def verdict(actual, expected, **settings):
     return output
 
 
+def status(actual, expected, **settings):
+    return goldenctl.judge(actual, expected, explain=False, **settings).cases[0].status
+
+
+def normal(*shape, dtype="float32", seed=0):
+    """A seeded PyTorch tensor."""
+    import torch
+
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(getattr(torch, dtype))
+
+
 def passes(actual, expected, **settings):
     return goldenctl.judge(actual, expected, explain=False, **settings).passed
 
