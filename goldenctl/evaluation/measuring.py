@@ -117,10 +117,15 @@ def _draws_per_batch(nodes: Sequence[Node]) -> int:
     return RUNS if is_small else _BATCH
 
 
-def with_measurements(roots: Sequence[Node], machine: Machine, crew: Crew, stack: ExitStack) -> list[Node]:
-    """The same nodes of a kernel's graph, with simulated variances wherever the rules would not hold."""
+def with_measurements(
+    roots: Sequence[Node], unrounded: Sequence[Node], machine: Machine, crew: Crew, stack: ExitStack
+) -> list[Node]:
+    """Gives the same nodes of a kernel's graph, with simulated variances wherever the rules would not hold.
+
+    `unrounded` has those of them whose float32 errors count in full.
+    """
     nodes = ancestors(roots)
-    errors = errors_of(nodes)
+    errors = errors_of(nodes, unrounded)
 
     def ruled_operands(node: Node) -> Sequence[Node]:
         return () if node in errors and errors[node].is_simulated else node.args

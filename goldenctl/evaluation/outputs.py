@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from goldenctl.evaluation import ranks, shortcuts, tails
-from goldenctl.evaluation.arithmetic import Arithmetic
+from goldenctl.evaluation.arithmetic import Arithmetic, halves
 from goldenctl.evaluation.bands import without_hidden_keys
 from goldenctl.evaluation.kernel import Kernel
 from goldenctl.evaluation.measuring import measurements_of, student, with_measurements
@@ -71,7 +71,8 @@ def evaluate_outputs(
     roots = [*centres, *(kernel.forms(places).stored for places, _ in tables.values())]
     with ExitStack() as stack:
         if observe is None and arithmetic.base is not FLOAT64:  # Runs in float64 cannot show errors of its own size.
-            roots = with_measurements(roots, kernel.machine, crew, stack)
+            unrounded = [x for x, each in zip(centres, computed, strict=True) if not _drowns_errors(each, arithmetic)]
+            roots = with_measurements(roots, [*unrounded, *roots[len(centres) :]], kernel.machine, crew, stack)
         roots = with_patches_joined(without_hidden_keys(roots, crew))
         places = dict(zip(tables, roots[len(centres) :], strict=True))
         for place, (output, centre) in enumerate(zip(computed, roots, strict=False)):
@@ -82,6 +83,11 @@ def evaluate_outputs(
                 wanted.append(_as_estimates(output, centre, kernel))
         run(grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
     return kernel.machine
+
+
+def _drowns_errors(output: Output, arithmetic: Arithmetic) -> bool:
+    """Says whether an output's own rounding hides float32 errors. Near zero it does not, but the other route does."""
+    return bool(halves([output.dtype])) and arithmetic.is_default
 
 
 def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:

@@ -18,12 +18,14 @@ from goldenctl.report.text import (
     sample_cells,
     verdict,
 )
+from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.boxes import ceil_div, format_shape
 
 MOST_DETAILED = 10
 MOST_PASSES_LISTED = 100
 _MAP_LINES = 8
 _SCREENFUL = 24  # After more lines than this, the verdict has scrolled away.
+_BY_OTHER_ROUTE = "it passes only by another route than the formula's own, such as 16-bit steps"
 _STYLES = {"pass": "green", "fail": "red", "missing": "yellow", "error": "yellow"}
 
 
@@ -129,7 +131,9 @@ def _notes(report: Report, screen: Screen) -> list[str]:
     """Of passing cases, each said once."""
     cases: dict[str, list[str]] = defaultdict(list)
     for case in report.cases:
-        for note in dict.fromkeys(note for output in case.outputs if output.status == "pass" for note in output.notes):
+        notes = [note for output in case.outputs if output.status == "pass" for note in output.notes]
+        notes += [_BY_OTHER_ROUTE for output in case.outputs if output.route == OTHER_ROUTE]
+        for note in dict.fromkeys(notes):
             cases[note].append(case.name)
     lines = []
     for note, names in cases.items():

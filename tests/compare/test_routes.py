@@ -38,6 +38,7 @@ def test_check_has_both_routes_and_guards_the_second_allowance(project):
         project.dump("S.c", dump, "y.bin")
         (output,) = project.json("check", "out", "golden", status=int(not route))["cases"][0]["outputs"]
         assert output["route"] == route
+    assert "another route" in project.run("check", "out", "golden").stdout
     other = project / "golden/S.c/y_golden.other.allow"
     other.write_bytes(other.read_bytes()[::-1])
     assert "altered" in project.run("check", "out", "golden", status=2).stdout
