@@ -10,7 +10,7 @@ from goldenctl.compare.target import Target, values_in
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.verdict import Verdict
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs, whole
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.views import View
@@ -33,6 +33,8 @@ class Zeros(View):
 
 def sample_of(golden: View) -> list[Box]:
     """A few stretches of a tensor, or all of a small one."""
+    if not golden.size:
+        return [whole(golden.shape)]
     grid = runs(golden.shape, _STRETCH if golden.size > _STRETCH * _STRETCHES else golden.size)
     return [grid[place] for place in range(0, len(grid), ceil_div(len(grid), _STRETCHES))]
 

@@ -1,5 +1,6 @@
 """Judging a dump against the other ways in which a formula's near ties and branches in doubt may fall."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,19 +16,24 @@ from goldenctl.evaluation.derive import derive
 from goldenctl.evaluation.formula import Formula
 from goldenctl.evaluation.rms import RMS_LIMIT
 from goldenctl.evaluation.storage import scratch
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
-from goldenctl.rules.estimate import DEVIATIONS
-from goldenctl.standards.verdict import OTHER_ROUTE
+from goldenctl.rules.estimate import DEVIATIONS, finite
+from goldenctl.standards.verdict import AS_WRITTEN, OTHER_ROUTE
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import Box, extents, runs
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import FLOAT32, Array
 from goldenctl.tensors.views import View
 
 _MOST_CHOICES = 32  # Each takes as long to derive as the golden did.
+# Near ties are the exception. If other choices make up more of an output, noise decides it, and so could a bug.
+_MOST_OTHER = 0.25  # of the sum of squares
+_MOST_OTHER_INDICES = 0.5  # One exchange in an order moves two indices.
+_FEWEST_DECISIONS = 16  # Among fewer, that many may fall otherwise by chance.
 
 
 def _other_formulas(formula: Formula, counts: Mapping[int, int], is_last_route: bool) -> Iterator[Formula]:
-    """The formula under other choices, the likeliest first: all decisions together, and then each alone.
+    """Gives the formula under other choices, the likeliest first: all decisions together, and then some of them.
 
     The alternatives were recorded for the ties of the last route.
     """
@@ -35,8 +41,9 @@ def _other_formulas(formula: Formula, counts: Mapping[int, int], is_last_route: 
         yield replace(formula, results=results, alternatives=(), stages={})
     for choice in range(1, min(max(counts.values(), default=0), _MOST_CHOICES) + 1):
         open_ones = [decision for decision, count in counts.items() if count >= choice]
-        yield replace(formula, choices=dict.fromkeys(open_ones, choice))
-        yield from (replace(formula, choices={each: choice}) for each in open_ones if len(open_ones) > 1)
+        for size in (len(open_ones), *range(1, len(open_ones) if choice == 1 else min(len(open_ones), 2))):
+            for some in itertools.combinations(open_ones, size):
+                yield replace(formula, choices=dict.fromkeys(some, choice))
 
 
 class _Nearest:
@@ -71,10 +78,58 @@ def _words(target: Target, box: Box) -> Array:
     return target.table.read(box) if target.table else np.zeros(extents(box), np.uint16)
 
 
+def _decisions_in(result: Node) -> int:
+    """Counts the lines of the largest order that a result depends on, or the elements of the largest branch."""
+    nodes = ancestors([result])
+    orders = [node.size // max(node.shape[-1], 1) for node in nodes if node.op == "rank"]
+    return max(orders or [node.size for node in nodes if node.op == "where"], default=0)
+
+
+def _is_mostly_other(actual: View, own: Target) -> bool:
+    golden, other, whole = own.golden, 0.0, 0.0
+    for box in runs(golden.shape):
+        values, dumped = finite(values_in(golden, [box])), finite(values_in(actual, [box]))
+        if golden.dtype.is_float:
+            other, whole = other + np.square(dumped - values).sum(), whole + np.square(values).sum()
+        else:
+            other, whole = other + np.count_nonzero(dumped != values), whole + values.size
+    return bool(other > whole * (_MOST_OTHER if golden.dtype.is_float else _MOST_OTHER_INDICES))
+
+
+def unless_mostly_other(passed: Judged, own: Target, has_true_ties: Callable[[], bool]) -> Judged:
+    """Makes a pass an error if most of the dump takes other choices, which only 16-bit steps leave open."""
+    formula = own.formula()
+    decisions = _decisions_in(formula.tensor(own.spec.name)) if formula else own.golden.size
+    assert passed.actual
+    if decisions >= _FEWEST_DECISIONS and _is_mostly_other(passed.actual, own) and not has_true_ties():
+        cause = "much of the dump takes other choices than the golden, as both 16-bit steps and a wrong choice can do"
+        passed.result.status, passed.result.route = "error", None
+        passed.result.message = f"cannot be judged: {cause}. Use inputs with fewer near ties"
+    return passed
+
+
 def by_other_choices(
     target: Target, is_last_route: bool, judge: Callable[[Target], Judged], crew: Crew, stack: ExitStack
 ) -> Judged | None:
-    """The verdict when each element may follow any choice. None if the formula is not at hand."""
+    """Gives the verdict when each element may follow any choice. None if the formula is not at hand."""
+
+    def passes_in_float32() -> bool:
+        formula = target.formula()
+        assert formula
+        strict = replace(formula, declared=replace(formula.declared, compute=FLOAT32), route=AS_WRITTEN)
+        with rederived(strict, target.spec, crew) as derived:
+            judged = _by_nearest_choices(derived, is_last_route, judge, crew, stack)
+        return judged is not None and judged.result.status == "pass"
+
+    judged = _by_nearest_choices(target, is_last_route, judge, crew, stack)
+    return (
+        unless_mostly_other(judged, target, passes_in_float32) if judged and judged.result.status == "pass" else judged
+    )
+
+
+def _by_nearest_choices(
+    target: Target, is_last_route: bool, judge: Callable[[Target], Judged], crew: Crew, stack: ExitStack
+) -> Judged | None:
     formula, spec = target.formula(), target.spec
     if formula is None or spec.name not in (*formula.results, *formula.stages):
         return None
@@ -87,13 +142,10 @@ def by_other_choices(
     widest = judge(as_route(Targets(in_doubt, found, in_scratch(stack)).by_name()[spec.name]))
     if widest.result.status == "fail" or widest.actual is None:  # It is wrong where no choice matters.
         return widest
-    others = [
-        each
-        for each in _other_formulas(formula, machine.choices, is_last_route)
-        if spec.name in {*each.results, *each.stages}
-    ]
+    choices = _other_formulas(formula, machine.choices, is_last_route)
+    others = [*itertools.islice((x for x in choices if spec.name in {*x.results, *x.stages}), _MOST_CHOICES)]
     nearest = _Nearest(target, widest.actual, stack)
-    for other in others[:_MOST_CHOICES]:
+    for other in others:
         with rederived(other, spec, crew) as derived:
             nearest.add(as_route(derived))
         judged = judge(nearest.target)

@@ -26,6 +26,7 @@ from goldenctl.tensors.views import View
 
 _MOST_BLIND = 0.5  # Beyond this share of the squares that need the other route, it says nothing of most of them.
 _NEARLY_ALL = 0.9  # A kernel with 16-bit steps would need the other route in well-conditioned elements too.
+_INTACT = 1 / 16  # of its size. A result that errs less has not been destroyed, however wide its allowance is.
 _FEW_STEPS = 2  # A coarse format's own steps are no blindness.
 _TOO_WIDE = "A kernel with 16-bit steps may err this much here, but so may one that writes zeros"
 
@@ -110,6 +111,10 @@ class SecondChance:
     def _unless_refused(self, second: Judged, has_roundings: bool) -> Judged:
         """For a dump that is within the other route's allowance."""
         assert second.actual
+        if self.target.verdict.basis == "ranks":
+            from goldenctl.compare.other_choices import unless_mostly_other
+
+            return unless_mostly_other(second, self.target, lambda: False)
         blind_count, blind_squares = self._blind_shares(second)
         is_blind = second.result.status == "error" or blind_squares > _MOST_BLIND
         if is_blind and blind_count > _NEARLY_ALL:
@@ -142,10 +147,11 @@ class SecondChance:
         boxes = boxes[:1] if boxes[0] == boxes[1] else boxes
         values = values_in(golden, boxes)
         written, other = (each.room(boxes, values) for each in (self.target, second.target))
-        needs_it = np.abs(values_in(actual, boxes) - values) > written
+        errors = np.abs(values_in(actual, boxes) - values)
+        needs_it = errors > written
         is_counted = (needs_it | ~needs_it.any()) & np.isfinite(values)
         sizes = np.maximum(np.abs(values), typical_size_of(golden))[is_counted]
         is_blind = other[is_counted] > np.maximum(sizes, _FEW_STEPS * spacing(sizes, golden.dtype))
-        if not (is_blind.any() and sizes.any()):
+        if np.linalg.norm(errors[is_counted][is_blind]) <= _INTACT * np.linalg.norm(sizes[is_blind]) or not sizes.any():
             return 0, 0
         return float(is_blind.mean()), float(np.square(sizes[is_blind]).sum() / np.square(sizes).sum())

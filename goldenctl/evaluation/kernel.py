@@ -154,7 +154,7 @@ class Kernel:
         # A constant is compared as the formula has it.
         is_comparison, pairs = node.op in COMPARISONS, zip(node.args, operands, strict=True)
         result = node.rebuilt(each.stored if is_comparison and arg.is_constant else each.read for arg, each in pairs)
-        if node.op in ARITHMETIC and _are_related(operands):
+        if (node.op in ARITHMETIC or is_comparison) and _are_related(operands):
             result = result.rebuilt(result.args, related=True)
         if node.op in ("narrow", "cast"):
             return Forms(result, self._rounded(result, node.dtype, step) if node.dtype.is_float else result, node.dtype)

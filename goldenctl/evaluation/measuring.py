@@ -27,8 +27,9 @@ from goldenctl.rules.runs import Spread
 from goldenctl.tensors.boxes import Box, runs
 from goldenctl.tensors.dtypes import FLOAT64, Array
 
-RUNS = 16  # An element's margin is then twice that of a known deviation. With 8 it would be five times.
+_RUNS = 16  # An element's margin is then twice that of a known deviation. With 8 it would be five times.
 _BATCH = 4
+_TINY_GRAPH, _RUNS_OF_TINY = 1 << 16, 64  # elements. So many runs cost little there, and bring the margin down to 7.
 _SMALL_STEP, _SMALL_GRAPH, _MOST_AT_ONCE = 1 << 13, 1 << 20, 1 << 25  # elements. Small steps cost no more in 16 runs.
 _FEWEST_POOLED = 32  # rows and columns
 # Over its pooled variance, the variance of n runs has a mean square of 1 + 2 / n if pooling is exact. These limits
@@ -37,7 +38,7 @@ _MOST_SCATTER, _LARGEST_RATIO = 1.5, 32
 _LEAST_SCATTER = 0.75  # of that by chance. A row of n independent errors has 1 - 1 / n, so 4 runs then count as 16.
 
 
-def student(deviations: float, samples: int = RUNS) -> float:
+def student(deviations: float, samples: int) -> float:
     """Gives the margin with the same odds, for a deviation that is itself measured on some samples.
 
     It inverts the usual normal approximation to Student's t, z = (8n + 1) / (8n + 3) √(n log(1 + t² / n)).
@@ -49,7 +50,8 @@ def student(deviations: float, samples: int = RUNS) -> float:
 class Measurement:
     """One node's values, and its variances as far as the batches have measured them."""
 
-    def __init__(self, node: Node, stack: ExitStack) -> None:
+    def __init__(self, node: Node, samples: int, stack: ExitStack) -> None:
+        self.samples = samples  # that its variances are worth
         self._shape, self._spreads = node.shape, list[Spread]()
         self._value, self._sum = (scratch(node.shape, FLOAT64, stack) for _ in range(2))
         self._factors: tuple[Array, Array] | None = None  # of the rows and the columns, once they are pooled
@@ -113,8 +115,10 @@ def measurements_of(root: Node) -> list[Measurement]:
 
 def _draws_per_batch(nodes: Sequence[Node]) -> int:
     sizes = [node.size for node in nodes if adds_error(node)]
+    if sum(sizes) <= _TINY_GRAPH:
+        return _RUNS_OF_TINY
     is_small = sum(sizes) <= min(max(_SMALL_GRAPH, _SMALL_STEP * len(sizes)), _MOST_AT_ONCE)
-    return RUNS if is_small else _BATCH
+    return _RUNS if is_small else _BATCH
 
 
 def with_measurements(
@@ -131,16 +135,16 @@ def with_measurements(
         return () if node in errors and errors[node].is_simulated else node.args
 
     reached = ancestors(roots, ruled_operands) if any(each.is_simulated for each in errors.values()) else []
-    found = {node: Measurement(node, stack) for node in reached if node.args and not ruled_operands(node)}
-    if not found:
+    if not (pending := [node for node in reached if node.args and not ruled_operands(node)]):
         return list(roots)
-    draws, pending = _draws_per_batch(nodes), list(found)
-    for batch in range(RUNS // draws):
+    draws = _draws_per_batch(nodes)
+    found = {node: Measurement(node, max(draws, _RUNS), stack) for node in pending}
+    for batch in range(max(_RUNS // draws, 1)):
         ruled = Simulation(ancestors(pending), errors, draws, batch).ruled
         measured = with_patches_joined(without_hidden_keys([found[x].next_batch(ruled[x]) for x in pending], crew))
         run(grouped([Wanted([each], found[x].add) for x, each in zip(pending, measured, strict=True)]), machine, crew)
         with np.errstate(all="ignore"):
-            pending = [x for x in pending if (batch + 1) * draws < RUNS and not found[x].pool()]
+            pending = [x for x in pending if (batch + 1) * draws < _RUNS and not found[x].pool()]
         if not pending:
             break
     return remade(roots, partial(_with_measurement, found), ruled_operands)

@@ -44,11 +44,12 @@ class Output:
     ulps: int = 0
     has_jumps: bool = field(default=False, init=False)  # whether its allowance comes from the ends of a rounding
     measured_errors: float | None = field(default=None, init=False)  # if it is simulated: how many are independent
+    samples: int = field(default=0, init=False)  # if it is simulated: how many runs its deviations rest on
 
     @property
     def deviations(self) -> float:
         known = deviations_for(self.result.size)
-        return known if self.measured_errors is None else student(known)
+        return student(known, self.samples) if self.samples else known
 
 
 def evaluate_outputs(
@@ -76,7 +77,9 @@ def evaluate_outputs(
         roots = with_patches_joined(without_hidden_keys(roots, crew))
         places = dict(zip(tables, roots[len(centres) :], strict=True))
         for place, (output, centre) in enumerate(zip(computed, roots, strict=False)):
-            output.measured_errors = min((each.independent_errors() for each in measurements_of(centre)), default=None)
+            if measured := measurements_of(centre):
+                output.measured_errors = min(each.independent_errors() for each in measured)
+                output.samples = measured[0].samples
             if place in tables:
                 wanted += _as_ranks(output, centre, places[place], tables[place][1])
             else:

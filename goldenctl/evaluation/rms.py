@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from goldenctl.evaluation.measuring import RUNS, student
+from goldenctl.evaluation.measuring import student
 from goldenctl.evaluation.outputs import Output
 from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.graph.node import Node, ancestors
@@ -67,6 +67,6 @@ def rms_limit(output: Output, independent: int) -> float:
     share = _UNLIKELY / max(independent, 1)
     by_chance = math.sqrt(1 + 2 * math.sqrt(share) + 2 * share)
     if output.measured_errors is not None:
-        by_chance = student(by_chance, RUNS * max(independent, 1))
+        by_chance = student(by_chance, output.samples * max(independent, 1))
     of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
     return round(max(RMS_LIMIT, min(by_chance, output.deviations), of_ulps), 2)

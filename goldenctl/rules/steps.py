@@ -103,6 +103,8 @@ def _compare(function: np.ufunc, task: Task) -> Estimate:
         return estimate(value)
     deviation = np.sqrt(a.variances()) + np.sqrt(b.variances())
     chance = odds(np.subtract(a.value, b.value, dtype=float), np.square(deviation))
+    if task.node.params.get("related"):  # Equal values from one source are one value, as x and a clamp that leaves it.
+        chance = np.where(a.value == b.value, 0.0, chance)
     return estimate(value, np.where(deviation < np.inf, chance, _EVEN_ODDS))
 
 

@@ -130,3 +130,17 @@ def test_a_few_elements_may_be_forgiven_on_top_of_the_derived_verdict():
     assert [status(right, reference, standard="auto", **each) for each in forgiving] == ["fail"] * 3 + ["pass"] * 3
     assert status(right * 1.002, reference, standard="auto", atol=2e-5, max_bad=2) == "fail"
     assert verdict(right, reference, atol=2e-5).standard == "allclose"
+
+
+def test_one_ill_conditioned_row_does_not_fail_a_kernel_with_16_bit_steps():
+    def formula(x, w):
+        return (torch.nn.functional.layer_norm(x.float(), (64,)) @ w.float()).to(x.dtype)
+
+    x, w = normal(16, 64, dtype="bfloat16") / 2, normal(64, 32, dtype="bfloat16", seed=1)
+    x[3] += 8
+    assert status(in_16_bits(x - x.mean(1, True), 1) @ w, goldenctl.reference(formula, x, w)) == "pass"
+
+
+def test_an_empty_result_may_be_narrower():
+    x = torch.zeros(0, 4)
+    assert status(x.bfloat16(), goldenctl.reference(lambda x: x * 2, x)) == "pass"

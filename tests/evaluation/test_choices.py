@@ -107,3 +107,42 @@ def test_the_log_sum_exp_of_a_row_with_no_key():
     reference, (out, lse) = goldenctl.reference(attention, *inputs), attention(*inputs)
     for row, value, expected in ((0, 0, "pass"), (0, -torch.inf, "pass"), (1, 0, "fail")):
         assert status((out, lse.index_fill(2, torch.tensor(row), value)), reference) == expected
+
+
+def test_indices_from_16_bit_scores_pass_unless_most_are_other_ones():
+    def best(x, w, skipped=0):
+        return (x.float() @ w.float() + 600).topk(4 + skipped).indices[:, skipped:]
+
+    x, w = normal(64, 128, dtype="bfloat16"), normal(128, 32, dtype="bfloat16", seed=1)
+    reference = goldenctl.reference(lambda x, w: (x.float() @ w.float()).topk(4).indices, x, w)
+    assert status((x @ w).topk(4).indices, reference) == "pass"
+    assert status(best(x, w / 16, 1), goldenctl.reference(best, x, w / 16)) == "error"
+
+
+def test_16_bit_steps_do_not_excuse_a_wrong_choice_in_every_row():
+    def nearest(x, codes, place=0):
+        distances = x.float().square().sum(1, True) - 2 * x.float() @ codes.float().T + codes.float().square().sum(1)
+        return codes[distances.argsort(1)[:, place] if place else distances.argmin(1)]
+
+    x, codes = normal(32, 256, dtype="bfloat16"), normal(24, 256, dtype="bfloat16", seed=1) / 16
+    reference = goldenctl.reference(nearest, x, codes)
+    assert [status(nearest(x, codes, place), reference) for place in (0, 1)] == ["pass", "error"]
+
+
+def test_true_ties_may_fall_otherwise_in_every_row():
+    scores, rows = torch.zeros(32, 3).bfloat16(), normal(3, 16, dtype="bfloat16")
+    reference = goldenctl.reference(lambda scores, rows: rows[scores.argmax(1)], scores, rows)
+    assert status(rows[[2] * 32], reference) == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_value_and_its_own_clamp_are_no_near_tie(dtype):
+    def gradient(logs, gains):
+        logs = logs.detach().requires_grad_()
+        torch.minimum(logs.exp() * gains, logs.exp().clamp(0.8, 1.2) * gains).sum().backward()
+        return logs.grad
+
+    inputs = normal(32, 64, dtype=dtype) / 4, normal(32, 1, dtype=dtype)
+    reference, right = goldenctl.reference(gradient, *inputs), gradient(*inputs)
+    assert status(right, reference) == "pass"
+    assert status(right.index_fill(0, torch.tensor(3), 0), reference) == "fail"
