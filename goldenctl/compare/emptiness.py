@@ -10,13 +10,14 @@ from goldenctl.compare.target import Target, values_in
 from goldenctl.standards.auto import auto
 from goldenctl.standards.criterion import Criterion, Subject
 from goldenctl.standards.verdict import Verdict
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, ceil_div, extents, runs, whole
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.stretches import sample_of
 from goldenctl.tensors.views import View
 
-_STRETCH, _STRETCHES = 1024, 4  # the elements in each part of a sample, and its parts
 _GLANCE = 256  # elements
+_TOO_FORGIVING = "with this atol and max_bad, a dump of zeros would pass"
 _MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
 
 
@@ -29,14 +30,6 @@ class Zeros(View):
 
     def reshaped(self, shape: Shape) -> View:
         return Zeros(self.dtype, shape)
-
-
-def sample_of(golden: View) -> list[Box]:
-    """A few stretches of a tensor, or all of a small one."""
-    if not golden.size:
-        return [whole(golden.shape)]
-    grid = runs(golden.shape, _STRETCH if golden.size > _STRETCH * _STRETCHES else golden.size)
-    return [grid[place] for place in range(0, len(grid), ceil_div(len(grid), _STRETCHES))]
 
 
 def allowance_width(target: Target) -> float | None:
@@ -55,7 +48,7 @@ def allowance_width(target: Target) -> float | None:
 
 def is_all_zeros(golden: View) -> bool:
     """A short first run nearly always settles it."""
-    boxes = itertools.chain(itertools.islice(runs(golden.shape, _STRETCH), 1), runs(golden.shape, BLOCK))
+    boxes = itertools.chain(itertools.islice(runs(golden.shape, _GLANCE), 1), runs(golden.shape, BLOCK))
     return not any(golden.values(box).any() for box in boxes)
 
 
@@ -89,18 +82,23 @@ def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str |
         return "the formula marks every element as ignored"
     if is_mostly_unjudged(target):
         return f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
-    if target.is_judgeable or verdict.basis in ("equal", "ranks") or verdict.residue or not size:
+    if verdict.basis == "ranks" or verdict.residue or not size:
+        return None
+    is_forgiving = criterion is not None and bool(criterion.atol or criterion.forgiven)
+    if (target.is_judgeable or verdict.basis == "equal") and not is_forgiving:
         return None
     with np.errstate(all="ignore"):
         criterion = criterion or auto(Subject(golden, golden.dtype, verdict))
         would_pass = zeros_would_pass(target.against(golden), criterion)
     if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
-        return "its allowance is so wide that a dump of zeros would pass"
+        return _TOO_FORGIVING if is_forgiving else "its allowance is so wide that a dump of zeros would pass"
     return None
 
 
 def cannot_be_judged(cause: str, verdict: Verdict) -> str:
     """The rest of a sentence that starts with the output's name."""
+    if cause == _TOO_FORGIVING:
+        return f"cannot be judged: {cause}. Forgive less"
     if verdict.basis == "interval":
         return f"cannot be judged: {cause}. Run gen again, which derives a narrower allowance"
     narrow = ', or set compute = "float32" if the kernel works in that' * verdict.has_narrow_steps

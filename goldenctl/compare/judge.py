@@ -92,7 +92,7 @@ def in_rank_order(dump: Contents, target: Target, indices: Contents, of_indices:
     if not (actual and places and of_indices.table) or axis is None or places.dtype.is_float:
         return dump
     ordered = InMemory(np.empty(actual.shape, actual.dtype.storage), actual.dtype)
-    view = InRankOrder(actual, places, of_indices.table, axis)
+    view = InRankOrder(actual, places, of_indices.golden, of_indices.table.shape[-2], axis)
     for box in runs(actual.shape, max(BLOCK * actual.shape[axis] // of_indices.table.shape[-2], 1)):
         ordered.write(box, view.read(box))
     return Contents(ordered.dense().buffer, dump.dtype, actual.shape)
@@ -161,6 +161,8 @@ def _judge_values(
         if cause:
             result.status, result.message = "error", cannot_be_judged(cause, target.verdict)
             return tally
+        if tally.mismatches:
+            result.notes.append(f"{tally.mismatches:,} elements are beyond their allowance, and max_bad forgives them")
     _note_looseness(result, comparison, target, criterion)
     result.samples = [comparison.sample(place, criterion) for place in tally.first]
     result.worst = comparison.sample(tally.worst, criterion) if tally.mismatches else None

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goldenctl.compare.emptiness import sample_of
 from goldenctl.compare.scan import Tally
 from goldenctl.compare.target import Target, values_in
 from goldenctl.parallel import Crew
@@ -18,6 +17,7 @@ from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK, Box, squares
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.stretches import sample_of
 from goldenctl.tensors.views import View
 
 _LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goldenctl.compare.emptiness import sample_of
 from goldenctl.compare.judge import Judged, judge_against
 from goldenctl.compare.lost_parts import typical_size_of
 from goldenctl.compare.target import Target, values_in
@@ -22,6 +21,7 @@ from goldenctl.tensors.boxes import BLOCK, Box, Shape, box_around
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.stretches import sample_of
 from goldenctl.tensors.views import View
 
 _MOST_BLIND = 0.5  # Beyond this share of the squares that need the other route, it says nothing of most of them.

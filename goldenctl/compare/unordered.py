@@ -8,17 +8,25 @@ from goldenctl.tensors.views import View
 
 
 class InRankOrder(View):
-    """A dump with each line in the order that its dumped indices should have had, so that pairs stay pairs."""
+    """A dump with each element at the place that its dumped index has in the golden, so that pairs stay pairs.
 
-    def __init__(self, dump: View, indices: View, ranks: View, axis: int) -> None:
-        self._dump, self._indices, self._ranks, self._axis = dump, indices, ranks, axis
+    Elements whose indices the golden lacks take the places that are left.
+    """
+
+    def __init__(self, dump: View, indices: View, golden: View, candidates: int, axis: int) -> None:
+        self._dump, self._indices, self._golden, self._candidates, self._axis = dump, indices, golden, candidates, axis
         self.dtype, self.shape = dump.dtype, dump.shape
 
     def read(self, box: Box) -> Array:
-        axis, candidates = self._axis, self._ranks.shape[-2]
-        lines = (*box[:axis], slice(0, self.shape[axis]), *box[axis + 1 :])
-        table = self._ranks.read((*box[:axis], *box[axis + 1 :], slice(0, candidates), slice(0, 2)))
-        chosen = np.moveaxis(self._indices.read(lines), axis, -1).astype(np.intp).clip(0, candidates - 1)
-        order = np.argsort(np.take_along_axis(table.sum(-1, np.int64), chosen, -1), kind="stable")
-        ordered = np.take_along_axis(self._dump.read(lines), np.moveaxis(order, -1, axis), axis)
-        return ordered[(slice(None),) * axis + (box[axis],)]
+        axis, count = self._axis, self.shape[self._axis]
+        lines = (*box[:axis], slice(0, count), *box[axis + 1 :])
+        values, chosen, own = (np.moveaxis(x.read(lines), axis, -1) for x in (self._dump, self._indices, self._golden))
+        place_of = np.full((*own.shape[:-1], self._candidates), count)
+        np.put_along_axis(place_of, own.astype(np.intp), np.arange(count), -1)
+        places = np.take_along_axis(place_of, chosen.astype(np.intp).clip(0, self._candidates - 1), -1)
+        is_free = np.ones((*own.shape[:-1], count + 1), bool)
+        np.put_along_axis(is_free, places, False, -1)
+        ordered, sources = np.empty_like(values), np.argsort(places, kind="stable")
+        targets = np.argsort(is_free[..., :count], kind="stable")
+        np.put_along_axis(ordered, targets, np.take_along_axis(values, sources, -1), -1)
+        return np.moveaxis(ordered, -1, axis)[(slice(None),) * axis + (box[axis],)]

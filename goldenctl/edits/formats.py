@@ -88,9 +88,8 @@ def angles(site: Site) -> Iterator[Edit]:
         return
     for dtype in (FLOAT16, BFLOAT16):
         changes = {each.args[0]: partial(_rounded, dtype) for each in site.nodes}
-        yield site.edit(
-            f"the angle is rounded to {dtype}", changes, kind="precision", place=node.args[0].place or node.place
-        )
+        place = node.args[0].place or node.place
+        yield site.edit(f"the angle is rounded to {dtype}", changes, kind="precision", place=place, held_in=dtype)
 
 
 def narrower(site: Site) -> Iterator[Edit]:

@@ -10,7 +10,8 @@ from goldenctl.evaluation.patterns import MOVES, behind
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.rules import PRIMITIVES
 from goldenctl.standards.derived import LEAST_DEVIATION
-from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.stretches import sample_of
 from goldenctl.tensors.views import View
 
 # The root mean square of error / deviation is 1 for a kernel that makes every rounding that it may, and was
@@ -44,8 +45,7 @@ def _distinct(golden: View, box: Box) -> int:
 
 
 def _most_distinct(golden: View) -> int:
-    grid = runs(golden.shape, _SAMPLE)
-    return max(_distinct(golden, grid[place]) for place in {0, len(grid) // 2, len(grid) - 1})
+    return min(max(_distinct(golden, box) for box in sample_of(golden)), _SAMPLE)
 
 
 def independent_errors(output: Output, golden: View, estimated: int) -> int:

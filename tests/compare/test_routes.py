@@ -129,6 +129,7 @@ def test_a_few_elements_may_be_forgiven_on_top_of_the_derived_verdict():
     forgiving = [{}, {"max_bad": 1}, {"atol": 5e-6}, {"max_bad": 2}, {"max_bad": 0.01}, {"atol": 2e-5}]
     assert [status(right, reference, standard="auto", **each) for each in forgiving] == ["fail"] * 3 + ["pass"] * 3
     assert status(right * 1.002, reference, standard="auto", atol=2e-5, max_bad=2) == "fail"
+    assert "Forgive less" in verdict(0 * right, reference, standard="auto", atol=100).message
     assert verdict(right, reference, atol=2e-5).standard == "allclose"
 
 
@@ -144,3 +145,12 @@ def test_one_ill_conditioned_row_does_not_fail_a_kernel_with_16_bit_steps():
 def test_an_empty_result_may_be_narrower():
     x = torch.zeros(0, 4)
     assert status(x.bfloat16(), goldenctl.reference(lambda x: x * 2, x)) == "pass"
+
+
+def test_a_wrong_factor_is_seen_between_rows_of_padding():
+    def scaled(x, is_kept):
+        return (x.float().softmax(-1) * is_kept[:, None]).to(x.dtype)
+
+    inputs = 3 * normal(32, 512, dtype="bfloat16"), (torch.arange(32) + 1) % 8 > 2
+    reference = goldenctl.reference(scaled, *inputs)
+    assert [status(scaled(*inputs) * factor, reference) for factor in (1, 0.975)] == ["pass", "fail"]

@@ -146,3 +146,13 @@ def test_a_value_and_its_own_clamp_are_no_near_tie(dtype):
     reference, right = goldenctl.reference(gradient, *inputs), gradient(*inputs)
     assert status(right, reference) == "pass"
     assert status(right.index_fill(0, torch.tensor(3), 0), reference) == "fail"
+
+
+def test_an_unsorted_top_k_of_scores_with_near_ties():
+    def route(x, w):
+        return (x.float() @ w).sigmoid().topk(4, sorted=False)
+
+    inputs = normal(256, 64, dtype="bfloat16"), normal(64, 16, seed=1) / 8
+    reference, (values, indices) = goldenctl.reference(route, *inputs), route(*inputs)
+    assert status((values.flip(1), indices.flip(1)), reference) == "pass"
+    assert status((values.flip(1), indices), reference) == "fail"

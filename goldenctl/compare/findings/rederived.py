@@ -111,7 +111,7 @@ def _passes_and_tells(failure: Mismatches, formula: Formula, widest: float = _WI
 def _looser(formula: Formula, name: str, narrow: DType, keys: Sequence[str]) -> Iterator[Formula]:
     """Tightest first."""
     declared, arithmetic = formula.declared, formula.arithmetic()
-    if "compute" in keys and narrow.fraction < arithmetic.steps.fraction:
+    if "compute" in keys and narrow.fraction <= arithmetic.steps.fraction:
         yield replace(formula, declared=replace(declared, compute=narrow))
     has_sums = any(node.op in _SUMS and node.dtype.is_float for node in ancestors([formula.tensor(name)]))
     if "accumulate" in keys and has_sums and narrow.fraction <= arithmetic.accumulate.fraction:

@@ -12,7 +12,6 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.compare.emptiness import sample_of
 from goldenctl.compare.findings.probe import STEP, OverBudget, Probe
 from goldenctl.compare.target import Target, values_in
 from goldenctl.edits import ROUNDINGS, SLIGHT, Family
@@ -30,6 +29,7 @@ from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import Box, box_around
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.stretches import sample_of
 from goldenctl.tensors.views import View
 
 _BUDGET, _BUDGET_PER_ELEMENT = 1 << 26, 16  # passes over one element: a tenth of a second, and about one scan
