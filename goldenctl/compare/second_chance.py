@@ -27,6 +27,8 @@ from goldenctl.tensors.views import View
 _MOST_BLIND = 0.5  # Beyond this share of the squares that need the other route, it says nothing of most of them.
 _NEARLY_ALL = 0.9  # A kernel with 16-bit steps would need the other route in well-conditioned elements too.
 _INTACT = 1 / 16  # of its size. A result that errs less has not been destroyed, however wide its allowance is.
+# An error that is typically this many allowances stays within one with odds of a fifth, so hardly ever in seven of eight.
+_FAR_BEYOND, _RARE = 4, 1 / 8
 _FEW_STEPS = 2  # A coarse format's own steps are no blindness.
 _TOO_WIDE = "A kernel with 16-bit steps may err this much here, but so may one that writes zeros"
 
@@ -54,6 +56,40 @@ def with_floor(target: Target) -> Target:
     judged = np.sort(words[~allowance.is_unjudged(words, target.spec.dtype)] & ~allowance.FURTHER_STEPS)
     floor = int(judged[judged.size // 2]) if judged.size else 0
     return replace(target, table=_Floored(target.table, floor), verdict=replace(target.verdict, route=OTHER_ROUTE))
+
+
+@dataclass(frozen=True)
+class _Errors:
+    """Some elements of a dump that is within the other route's allowance."""
+
+    errors: Array
+    sizes: Array  # of their goldens, but no less than the typical size
+    steps: Array  # of the output's format, at those sizes
+    written: Array  # the allowance as written
+    other: Array
+
+    def _are_large(self, chosen: Array) -> bool:
+        least = np.maximum(_INTACT * self.sizes, _FEW_STEPS * self.steps)
+        return bool(np.linalg.norm(self.errors[chosen]) > np.linalg.norm(least[chosen]))
+
+    def blind_shares(self) -> tuple[float, float]:
+        """Gives the share of the elements that need the other route where it would pass zeros: by count, and by square."""
+        needs_it = self.errors > self.written
+        is_counted = needs_it | ~needs_it.any()
+        is_blind = is_counted & (self.other > np.maximum(self.sizes, _FEW_STEPS * self.steps))
+        if not (self._are_large(is_blind) and self.sizes.any()):
+            return 0, 0
+        squares = np.square(self.sizes)
+        return float(is_blind.sum() / is_counted.sum()), float(squares[is_blind].sum() / squares[is_counted].sum())
+
+    def are_isolated(self) -> bool:
+        """Says whether a few elements have large errors, while nearly all that 16-bit steps would move as far have none."""
+        needs_it = self.errors > self.written
+        if not self._are_large(needs_it):
+            return False
+        error = np.median(self.errors[needs_it])
+        is_as_sensitive = (self.other >= error) & (self.written <= error / _FAR_BEYOND)
+        return bool((needs_it & is_as_sensitive).any() and needs_it[is_as_sensitive].mean() < _RARE)
 
 
 @dataclass
@@ -115,12 +151,15 @@ class SecondChance:
             from goldenctl.compare.other_choices import unless_mostly_other
 
             return unless_mostly_other(second, self.target, lambda: False)
-        blind_count, blind_squares = self._blind_shares(second)
+        errors = self._errors(second)
+        blind_count, blind_squares = errors.blind_shares()
         is_blind = second.result.status == "error" or blind_squares > _MOST_BLIND
         if is_blind and blind_count > _NEARLY_ALL:
             return self._failure(
                 "it errs only where a 16-bit step would destroy the result, and must not use one there"
             )
+        if errors.are_isolated():
+            return self._failure("16-bit steps could err this much, but would do so in many more elements")
         if has_roundings and (formula := self.target.formula()):
             from goldenctl.compare.findings.refutation import wrong_factor, wrong_step  # A floor needs no formula.
 
@@ -139,19 +178,14 @@ class SecondChance:
         """The flat place of the element that fails most as written, or of the first."""
         return max(self._written.tally.worst, 0) if self._written and self._written.tally else 0
 
-    def _blind_shares(self, second: Judged) -> tuple[float, float]:
-        """Of the elements that need the other route, the share where it would pass zeros: by count, and by square."""
+    def _errors(self, second: Judged) -> _Errors:
+        """Samples the dump around its worst element, and in its middle."""
         golden, actual = self.target.golden, second.actual
         assert actual
         boxes = [box_around(golden.shape, place, BLOCK // 4) for place in (self._worst(), golden.size // 2)]
         boxes = boxes[:1] if boxes[0] == boxes[1] else boxes
         values = values_in(golden, boxes)
+        sizes = np.maximum(np.abs(values), typical_size_of(golden))
         written, other = (each.room(boxes, values) for each in (self.target, second.target))
-        errors = np.abs(values_in(actual, boxes) - values)
-        needs_it = errors > written
-        is_counted = (needs_it | ~needs_it.any()) & np.isfinite(values)
-        sizes = np.maximum(np.abs(values), typical_size_of(golden))[is_counted]
-        is_blind = other[is_counted] > np.maximum(sizes, _FEW_STEPS * spacing(sizes, golden.dtype))
-        if np.linalg.norm(errors[is_counted][is_blind]) <= _INTACT * np.linalg.norm(sizes[is_blind]) or not sizes.any():
-            return 0, 0
-        return float(is_blind.mean()), float(np.square(sizes[is_blind]).sum() / np.square(sizes).sum())
+        errors, steps = np.abs(values_in(actual, boxes) - values), spacing(sizes, golden.dtype)
+        return _Errors(*(each[np.isfinite(values)] for each in (errors, sizes, steps, written, other)))

@@ -154,3 +154,13 @@ def test_a_wrong_factor_is_seen_between_rows_of_padding():
     inputs = 3 * normal(32, 512, dtype="bfloat16"), (torch.arange(32) + 1) % 8 > 2
     reference = goldenctl.reference(scaled, *inputs)
     assert [status(scaled(*inputs) * factor, reference) for factor in (1, 0.975)] == ["pass", "fail"]
+
+
+def test_a_few_large_errors_are_no_16_bit_steps_if_the_rest_has_none():
+    def resized(x):
+        return torch.nn.functional.interpolate(x.float(), 700, mode="linear").to(x.dtype)
+
+    x = normal(1, 8, 900, dtype="float16")
+    reference, dump = goldenctl.reference(resized, x), resized(x)
+    dump[0, 3, 650] += 0.25
+    assert status(dump, reference) == "fail"
