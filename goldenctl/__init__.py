@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from goldenctl.ops.declare import operator
     from goldenctl.ops.signature import Signature, Tensor
     from goldenctl.pytorch.supplied import formula_for
+    from goldenctl.pytorch.with_gradients import with_gradients
     from goldenctl.recording import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
 
 _HOMES = {
     "api.arrays": ("Reference", "reference"),
     "api.judging": ("assert_matches", "judge"),
     "pytorch.supplied": ("formula_for",),
+    "pytorch.with_gradients": ("with_gradients",),
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
     "api.hunting": ("hunt",),
@@ -63,6 +65,7 @@ __all__ = [
     "stage",
     "top_k",
     "unjudged",
+    "with_gradients",
 ]
 
 

@@ -19,9 +19,11 @@ from goldenctl.evaluation.arithmetic import halves
 from goldenctl.evaluation.decisions import has_decisions
 from goldenctl.evaluation.derive import derive, in_memory
 from goldenctl.evaluation.formula import Formula
+from goldenctl.generate.agreement import hold_case_to_real_run, hold_to_real_run
 from goldenctl.generate.evaluate import Evaluation, assess, evaluate
 from goldenctl.generate.formula import record
 from goldenctl.generate.functions import record_function
+from goldenctl.generate.real_run import Invocation, run_for_real
 from goldenctl.generate.sampling import converted
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops.declare import Operator
@@ -29,10 +31,11 @@ from goldenctl.parallel import Crew, crew_of
 from goldenctl.parameters import checked, require
 from goldenctl.standards.declared import Declared
 from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
-from goldenctl.tensors.interop import from_array, is_array, to_numpy
+from goldenctl.tensors.interop import from_array, to_numpy
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory
+from goldenctl.trees import is_array, signature_of
 
 
 @dataclass(frozen=True)
@@ -121,19 +124,20 @@ def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Ca
     return case, {name: _typed(given[name], declared[name], own, dtype) for name in case.inputs}
 
 
-def reference(op: str | Callable[..., Any], /, *args: Any, jobs: int | None = None, **keys: Any) -> Reference:
+def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Reference:
     """Computes goldens and their allowances.
 
-    `reference(my_golden, q, k, v)` records a PyTorch or NumPy function. `compute`, `accumulate` and `out_dtype` are
-    goldenctl's keywords, and the other arguments go to the function.
+    `reference(my_golden, q, k, v)` records a PyTorch or NumPy function. `compute`, `accumulate`, `out_dtype` and
+    `jobs` are goldenctl's keywords, unless the function has such a parameter. The other arguments go to the function,
+    which is called twice: once for real, and once to record it.
 
     `reference("matmul", a, b, out_dtype="float32")` takes an operator. Inputs go in order or by name, and other
     keywords are a case's keys. Sizes and dtypes are read off the arrays.
     """
     if isinstance(op, str | Operator):
-        return _of_operator(op, args, keys, jobs)
+        return _of_operator(op, args, keys, keys.pop("jobs", None))
     require(callable(op), f"reference takes a function or an operator's name, not a {type(op).__name__}")
-    return _of_function(op, args, keys, jobs)
+    return _of_function(op, args, keys)
 
 
 def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict[str, DType]:
@@ -158,14 +162,20 @@ def _settled(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
     return found
 
 
-def _of_function(
-    function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], jobs: int | None
-) -> Reference:
-    declared = Declared.parse(keys.pop("compute", None), keys.pop("accumulate", None))
-    out_dtype = keys.pop("out_dtype", None)
+def _our_keywords(function: Callable[..., Any], keys: dict[str, Any]) -> list[Any]:
+    """Takes goldenctl's own keywords out of `keys`, and gives their values."""
+    signature = signature_of(function)
+    taken = signature.parameters if signature else ()
+    return [None if key in taken else keys.pop(key, None) for key in ("compute", "accumulate", "out_dtype", "jobs")]
+
+
+def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any]) -> Reference:
+    compute, accumulate, out_dtype, jobs = _our_keywords(function, keys)
+    declared, given = Declared.parse(compute, accumulate), Invocation(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
+    real = run_for_real(given)
     with crew_of(jobs) as crew:
-        recorded = record_function(function, args, keys, declared, crew)
+        recorded = record_function(given, real.uses_pytorch, declared, crew)
     results, nodes = recorded.results, ancestors(recorded.nodes_by_name().values())
     inputs = Borrowed((node["view"] for node in nodes if node.op == "input"), _is_read_again(recorded))
 
@@ -183,10 +193,12 @@ def _of_function(
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
     }
     found = evaluated(own)
+    with crew_of(jobs) as crew:
+        warnings = hold_to_real_run(replace(recorded, dtypes=own), found.targets, real, crew)
     return Reference(
         name=getattr(function, "__name__", type(function).__name__),
         targets=found.targets,
-        warnings=found.warnings,
+        warnings=found.warnings + warnings,
         inputs=inputs,
         formula=found.formula,
         dtypes=narrower,
@@ -200,6 +212,7 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
     op = Catalog().operator(op) if isinstance(op, str) else op
     case, inputs = _case(op, _inputs(op, arrays, keys), keys)
     with crew_of(jobs) as crew:
+        hold_case_to_real_run(case, inputs, crew)
         formula = record(case, inputs, crew) if op.derived else None
         choices = _output_dtypes(case, inputs, formula) if formula and not {"dtype", "out_dtype"} & set(keys) else {}
     borrowed = Borrowed(inputs.values(), formula is not None and _is_read_again(formula))

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from goldenctl import trees
 from goldenctl.api.arrays import Reference
 from goldenctl.api.borrowed import Borrowed
 from goldenctl.api.judging import judge
@@ -24,7 +25,6 @@ from goldenctl.catalog.load import Catalog
 from goldenctl.catalog.resolve import resolve
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.evaluation.derive import in_memory
-from goldenctl.generate import trees
 from goldenctl.generate.making import make
 from goldenctl.generate.workload import Request, workload
 from goldenctl.hunting.command import Command

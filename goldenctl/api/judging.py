@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl import trees
 from goldenctl.api.arrays import Reference
 from goldenctl.compare.files import bare_target
 from goldenctl.compare.judge import in_rank_order
 from goldenctl.compare.lost_parts import typical_size_of
-from goldenctl.compare.results import CaseResult, Report
+from goldenctl.compare.results import CaseResult, OutputResult, Report
 from goldenctl.compare.routes import judge_output
 from goldenctl.compare.stages import judge_stage, without_unjudgeable
 from goldenctl.compare.target import Target
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.formula import Formula
-from goldenctl.generate import trees
 from goldenctl.parallel import crew_of
 from goldenctl.parameters import require
 from goldenctl.report import terminal
@@ -25,28 +25,37 @@ from goldenctl.report.text import Screen
 from goldenctl.standards.choice import Choice
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import DType
-from goldenctl.tensors.interop import from_array, is_array
+from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.views import InMemory, View
 
+_SKIPPED = "the kernel does not make it"
+
 
 def _contents(array: Any) -> Contents:
-    view = from_array(array)
+    view = from_result(array)
     return Contents(view.dense().buffer, view.dtype, view.shape)
 
 
 def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
-    """One array, or tuples, lists and dicts of them. Those beyond `names` are named by their place."""
-    found = trees.named_results(arrays) if trees.has_keys(arrays) or _holds_arrays(arrays) else {"actual": arrays}
-    if trees.has_keys(arrays) or set(found) == set(names):
-        return found
-    spare = ["actual"] if "actual" in found else map(str, range(len(names), len(found)))
-    return dict(zip([*names, *spare], found.values(), strict=False))
+    """Names one array, or tuples, lists and dicts of them. An output that is left out gets None."""
+    if not (trees.has_keys(arrays) or _holds_arrays(arrays)):
+        return {next(iter(names), "actual"): arrays}
+    with_none = trees.named_results(arrays, keeps_none=True)
+    found = {name: each for name, each in with_none.items() if each is not None}
+    gaps = [name for name in with_none if name not in found]
+    left_out = {name: None for name in names for gap in gaps if name == gap or name.startswith(f"{gap}.")}
+    is_by_name = trees.has_keys(arrays) and not isinstance(arrays, trees.Ordered)
+    if is_by_name or {*found, *left_out} == set(names):
+        return found | left_out
+    values = with_none if len(with_none) == len(names) else found
+    return dict(zip([*names, *map(str, range(len(names), len(values)))], values.values(), strict=False))
 
 
 def _holds_arrays(given: Any) -> bool:
     """A list of plain numbers is one array."""
-    return isinstance(given, tuple | list) and any(is_array(each) for _, each in trees.leaves(given))
+    values = (each for _, each in trees.leaves(given, keeps_none=True))
+    return isinstance(given, tuple | list) and any(each is None or trees.is_array(each) for each in values)
 
 
 def _rounded_to(dump: Contents, dtype: DType) -> Contents:
@@ -86,14 +95,20 @@ def _dumps(
     require(outputs, "there is nothing to compare")
     listed = ", ".join(map(str, outputs))
     optional = f", and for any of the stages {', '.join(stages)}" if stages else ""
-    require(set(arrays) == set(outputs), f"{name} has the outputs {listed}: give one array for each{optional}")
-    return {output: _contents(arrays[output]) for output in outputs}, of_stages
+    require(
+        set(arrays) == set(outputs),
+        f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out",
+    )
+    made = {output: _contents(arrays[output]) for output in outputs if arrays[output] is not None}
+    require(made, "every result is None, so there is nothing to compare")
+    return made, of_stages
 
 
 def _in_rank_order(dumps: Mapping[str, Contents], targets: Mapping[str, Target]) -> dict[str, Contents]:
     ordered = dict(dumps)
     for name, target in targets.items():
-        if indices := target.verdict.unordered_by:
+        if name in dumps and (indices := target.verdict.unordered_by):
+            require(indices in dumps, f"{name} may come in any order, so it cannot be judged without {indices}")
             ordered[name] = in_rank_order(dumps[name], target, dumps[indices], targets[indices])
     return ordered
 
@@ -121,10 +136,10 @@ def judge(
     if is_derived:
         targets = expected.targets_for(dumps)
     else:
-        targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in goldens}
+        targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in dumps}
     dumps = _in_rank_order(dumps, targets)
     with crew_of(jobs) as crew, ExitStack() as stack:
-        outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in targets]
+        outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in dumps]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
         formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
@@ -139,6 +154,7 @@ def judge(
     for result in results:
         if result.name in notes:
             result.notes.append(notes[result.name])
+    results += [OutputResult(each, "skipped", message=_SKIPPED) for each in goldens if each not in dumps]
     return Report([CaseResult(name, results)])
 
 

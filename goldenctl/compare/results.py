@@ -6,7 +6,7 @@ from typing import Literal
 
 from goldenctl.standards.verdict import Route
 
-Status = Literal["pass", "fail", "missing", "error"]
+Status = Literal["pass", "fail", "missing", "error", "skipped"]
 _SEVERITY: tuple[Status, ...] = ("pass", "missing", "fail", "error")
 
 
@@ -87,8 +87,13 @@ class CaseResult:
     seconds: float = 0
 
     @property
+    def compared(self) -> list[OutputResult]:
+        """All outputs but those that the kernel does not make."""
+        return [output for output in self.outputs if output.status != "skipped"]
+
+    @property
     def status(self) -> Status:
-        return max((output.status for output in self.outputs), key=_SEVERITY.index, default="error")
+        return max((output.status for output in self.compared), key=_SEVERITY.index, default="error")
 
     @property
     def passed(self) -> bool:
@@ -96,11 +101,11 @@ class CaseResult:
 
     @property
     def bitwise_match(self) -> bool:
-        return self.passed and all(output.bitwise_match for output in self.outputs)
+        return self.passed and all(output.bitwise_match for output in self.compared)
 
     @property
     def value_match(self) -> bool:
-        is_equal = all(output.bitwise_match or output.value_match for output in self.outputs)
+        is_equal = all(output.bitwise_match or output.value_match for output in self.compared)
         return self.passed and is_equal and not self.bitwise_match
 
 

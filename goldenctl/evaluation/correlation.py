@@ -64,7 +64,7 @@ def is_certain(node: Node) -> bool:
 def adds_error(node: Node) -> bool:
     if node.op == "scatter":
         return node["combine"] in ("sum", "prod")
-    return node.op in (*ARITHMETIC, *FUNCTIONS, *FOLDS, *ROUNDINGS)
+    return node.op in (*ARITHMETIC, *FUNCTIONS, *FOLDS, *ROUNDINGS, "opaque")
 
 
 def _is_coarse(constant: Node) -> bool:

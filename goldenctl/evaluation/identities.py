@@ -41,6 +41,8 @@ def is_sum_of_computed_terms(result: Node) -> bool:
     reached = [node for node in ancestors([result], _factors_and_terms) if node.dtype.is_float]
     if sum(node.op in ("add", "subtract") for node in reached) >= _FEWEST_ADDITIONS:
         return True
+    if any(node.op == "opaque" for node in reached):  # A kernel may use any other algorithm.
+        return True
     sums = (node for node in reached if node.op in _SUMS)
     terms = (behind(arg, (*MOVES, *_CASTS)) for node in sums for arg in node.args)
     return any(term.op != "input" and not term.is_constant for term in terms)

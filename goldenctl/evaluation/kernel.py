@@ -22,7 +22,8 @@ from goldenctl.rules.steps import COMPARISONS
 from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.dtypes import FLOAT16, HF32, DType
 
-_ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter", "remainder", "fmod"}
+_ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter"}
+_ROUNDED |= {"remainder", "fmod", "opaque"}
 # On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
 FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
 _KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.VIEWS)
@@ -98,8 +99,9 @@ class Kernel:
             forms = self._rounding(node, operands)
         else:
             forms = self._other(node, operands)
-        if node.params.get("overflows"):
-            forms.stored, forms.read = forms.stored.then("overflow"), forms.read.then("overflow")
+        if node.params.get("overflows") or node.params.get("may_overflow"):
+            how = {} if node.params.get("overflows") else {"is_optional": True}
+            forms.stored, forms.read = forms.stored.then("overflow", **how), forms.read.then("overflow", **how)
         for x in operands:
             forms.half = coarsest([forms.half, x.half]) if forms.half and x.half else forms.half or x.half
             forms.has_data |= x.has_data
@@ -200,6 +202,8 @@ class Kernel:
             params["is_positive"] = True
         if is_narrow and (node.op in FUNCTIONS or node.op == "scatter"):
             params["step"] = step
+        if node.op == "opaque" and arithmetic.steps.fraction < arithmetic.base.fraction:
+            params["step"] = arithmetic.steps
         flushes = step is node.dtype is FLOAT16 and arithmetic.is_default and node.op in FLUSHING
         if flushes:
             params["flushes"] = FLOAT16

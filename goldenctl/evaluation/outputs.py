@@ -19,8 +19,9 @@ from goldenctl.evaluation.run import Wanted, grouped, run
 from goldenctl.evaluation.settling import LoneMatmul
 from goldenctl.evaluation.uniformity import uniform_for
 from goldenctl.evaluation.walk import Observer, Walker
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.parallel import Crew
+from goldenctl.rules import opaque
 from goldenctl.rules.estimate import DEVIATIONS, Estimate, Machine
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT64, DType
@@ -80,6 +81,8 @@ def evaluate_outputs(
             if measured := measurements_of(centre):
                 output.measured_errors = min(each.independent_errors() for each in measured)
                 output.samples = measured[0].samples
+            if any(node.op == "opaque" for node in ancestors([output.result])):
+                output.samples = opaque.RUNS
             if place in tables:
                 wanted += _as_ranks(output, centre, places[place], tables[place][1])
             else:

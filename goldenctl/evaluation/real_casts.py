@@ -84,3 +84,13 @@ def with_real_casts(roots: Sequence[Node]) -> list[Node]:
         return _really_rounded(node.rebuilt(args)) if node in rounded else node.rebuilt(args)
 
     return remade(roots, remake)
+
+
+def with_overflows(roots: Sequence[Node]) -> list[Node]:
+    """Gives the same formula, in which a step that is beyond the range of its dtype may give anything."""
+
+    def remake(node: Node, args: list[Node]) -> Node:
+        is_step = node.dtype.is_float and node.args and (node.op in _CASTS or PRIMITIVES[node.op].values is not None)
+        return node.rebuilt(args, may_overflow=True) if is_step and node.dtype.bits in (16, 32) else node.rebuilt(args)
+
+    return remade(roots, remake)

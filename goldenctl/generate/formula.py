@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from goldenctl import trees
 from goldenctl.catalog.case import Case
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
 from goldenctl.evaluation.formula import Formula, with_alternatives
-from goldenctl.generate import trees
-from goldenctl.generate.functions import Call, NumpyCall, node_of, torch_call
+from goldenctl.generate.functions import node_of, torch_call
 from goldenctl.generate.sampling import scalar_view
 from goldenctl.generate.slabs import Slabs
 from goldenctl.generate.streams import stream_key
@@ -20,14 +19,16 @@ from goldenctl.graph.node import Node
 from goldenctl.ops.plugins import blamed
 from goldenctl.parallel import Crew
 from goldenctl.parameters import require
+from goldenctl.pytorch import require_supported
 from goldenctl.recording.array import lift
+from goldenctl.recording.calling import Call, NumpyCall
 from goldenctl.recording.session import recording
 from goldenctl.tensors.boxes import Box, extents
 from goldenctl.tensors.views import View
 
 
 def _call_for(case: Case) -> Call:
-    return torch_call(stream_key(case.seed, case.name)) if case.op.torch else NumpyCall()
+    return torch_call(seed=stream_key(case.seed, case.name)) if case.op.torch else NumpyCall()
 
 
 def call_formula(
@@ -70,11 +71,21 @@ def _by_name(case: Case, returned: Any) -> dict[str, Any]:
 
 
 def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None = None) -> Formula:
-    return with_alternatives(partial(_record_choice, case, inputs, crew, slab))
+    return with_alternatives(lambda choice: _called(case, inputs, crew, _call_for(case), slab, choice))
 
 
-def _record_choice(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None, choice: int) -> Formula:
-    slabs, call = Slabs(case.signature), _call_for(case)
+def real_results(case: Case, inputs: Mapping[str, View], crew: Crew) -> Mapping[str, Node]:
+    """Runs a PyTorch formula for real, and gives its results as constants."""
+    require_supported()
+    from goldenctl.pytorch.calling import RealCall
+
+    return _called(case, inputs, crew, RealCall(None, stream_key(case.seed, case.name))).results
+
+
+def _called(
+    case: Case, inputs: Mapping[str, View], crew: Crew, call: Call, slab: Box | None = None, choice: int = 0
+) -> Formula:
+    slabs = Slabs(case.signature)
     slab = slabs.whole if slab is None else slab
     nodes = {name: leaves.of_input(name, view) for name, view in inputs.items() if name in case.signature.inputs}
     nodes |= {name: leaves.constant(scalar_view(each).values(), each.spec.dtype) for name, each in case.scalars.items()}

@@ -2,89 +2,36 @@
 
 import inspect
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from goldenctl import trees
 from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import arithmetic_for
 from goldenctl.evaluation.formula import Formula, with_alternatives
-from goldenctl.generate import trees
-from goldenctl.graph import leaves
+from goldenctl.generate.real_run import Invocation
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.ops.plugins import as_users_code
 from goldenctl.parallel import Crew
-from goldenctl.recording.array import Recorded, is_number, lift
-from goldenctl.recording.creating import recording_new_arrays
+from goldenctl.pytorch import require_supported
+from goldenctl.recording.array import is_number, lift
+from goldenctl.recording.calling import Call, NumpyCall
 from goldenctl.recording.session import recording
 from goldenctl.standards.declared import Declared
-from goldenctl.tensors.dtypes import DType
-from goldenctl.tensors.interop import from_array
+
+CHANGED = " (changed)"  # ends the name of a changed argument, if a result has that name too
 
 
-class Call(Protocol):
-    """A front end's part in one run of a function."""
+def torch_call(numpy: Call | None = None, seed: int | None = None) -> Call:
+    """`numpy` records the function's NumPy arrays. Without it they stay plain."""
+    require_supported()
+    from goldenctl.pytorch.calling import TorchCall  # Only a PyTorch function pays for importing PyTorch.
 
-    def argument(self, value: Any) -> Any:
-        """What the function gets for one of the caller's values, or for a node."""
-
-    def node(self, value: Any) -> Node | None:
-        """None for what is no array of this front end's."""
-
-    def dtype(self, dtype: DType) -> Any:
-        """As the formula would name it."""
-
-    def is_changed(self, argument: Any, before: Node) -> bool:
-        """Whether the function wrote to it."""
-
-    def session(self) -> AbstractContextManager[object]:
-        """From the first argument to the last result."""
-
-    def running(self) -> AbstractContextManager[object]:
-        """While the function itself runs."""
-
-
-class NumpyCall:
-    def __init__(self) -> None:
-        self._given: list[tuple[np.ndarray[Any, Any], Recorded]] = []
-
-    def argument(self, value: Any) -> Any:
-        if isinstance(value, Node):
-            return Recorded(value)
-        if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
-            return value
-        twin = next((each for array, each in self._given if np.shares_memory(array, value)), None)
-        node = leaves.of_input(f"array {len(self._given)}", from_array(value))
-        self._given.append((value, Recorded(node, value.flags.c_contiguous, twin=twin)))
-        return self._given[-1][1]
-
-    def node(self, value: Any) -> Node | None:
-        return value.node if isinstance(value, Recorded) else None
-
-    def dtype(self, dtype: DType) -> Any:
-        return dtype
-
-    def is_changed(self, argument: Any, before: Node) -> bool:
-        return argument.node is not before
-
-    def session(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def running(self) -> AbstractContextManager[object]:
-        return recording_new_arrays()
-
-
-def torch_call(seed: int | None = None) -> Call:
-    try:
-        from goldenctl.pytorch.calling import TorchCall  # Only a PyTorch function pays for importing PyTorch.
-    except ModuleNotFoundError as error:
-        raise GoldenctlError(f"this formula needs PyTorch, which cannot be imported: {error}") from error
-    return TorchCall(seed)
+    return TorchCall(numpy, seed)
 
 
 def node_of(call: Call, value: Any) -> Node:
@@ -95,68 +42,66 @@ def node_of(call: Call, value: Any) -> Node:
     return lift(value).node
 
 
-def _call_for(function: Callable[..., Any], given: list[Any]) -> Call:
-    """A function that is given no arrays at all may make its own tensors."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return NumpyCall()
-    has_tensors = any(isinstance(each, torch.Tensor | torch.nn.Module) for each in (function, *given))
-    return torch_call() if has_tensors or not any(isinstance(each, np.ndarray) for each in given) else NumpyCall()
-
-
-def _named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    named = {f"argument{place}": each for place, each in enumerate(args)} | dict(kwargs)
-    with suppress(TypeError, ValueError):  # Not every callable has a signature.
-        named = inspect.signature(getattr(function, "forward", function)).bind(*args, **kwargs).arguments
-    yield from trees.named_results(named).items()
-
-
 def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
-    """For each input, its name as Python spells it: `xs[0]` for `xs.0`."""
+    """Gives each input's name as Python spells it: `xs[0]` for `xs.0`."""
     spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
     return {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
 
 
-def record_function(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], declared: Declared, crew: Crew
-) -> Formula:
-    """Its results are what it returns, and then the other arguments that it changed in place."""
-    return with_alternatives(partial(_record_choice, function, args, kwargs, declared, crew))
+def _weights(given: Invocation) -> Iterable[tuple[str, Any]]:
+    function = inspect.unwrap(given.function)
+    owner = getattr(function, "__self__", function)
+    return owner.named_parameters() if hasattr(owner, "named_parameters") else ()
 
 
-def _record_choice(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    declared: Declared,
-    crew: Crew,
-    choice: int,
-) -> Formula:
-    call = _call_for(function, [each for _, each in trees.leaves([args, kwargs])])
-    stand_ins: dict[int, Any] = {}
+def record_function(given: Invocation, uses_pytorch: bool, declared: Declared, crew: Crew) -> Formula:
+    """Records a call. Its results are what it returns, and then whatever else it changed in its arguments."""
 
-    def stand_in(value: Any) -> Any:
-        if id(value) not in stand_ins:
-            stand_ins[id(value)] = call.argument(value)
-        return stand_ins[id(value)]
+    def recorded(make_call: Callable[[], Call]) -> Formula:
+        return with_alternatives(lambda choice: _record_choice(given, make_call(), declared, crew, choice))
 
-    owner = getattr(function, "__self__", function)  # It may be a module, with weights.
-    with call.session():
-        call.argument(owner)
-        args, kwargs = trees.changed((args, dict(kwargs)), stand_in)
-        before = [(name, x, node) for name, x in _named_arguments(function, args, kwargs) if (node := call.node(x))]
-        provisional = arithmetic_for(declared, ancestors(node for *_, node in before), [], [])
+    if not uses_pytorch:
+        return recorded(NumpyCall)
+    if not given.has_tensors():
+        return recorded(lambda: torch_call(NumpyCall()))
+    try:
+        return recorded(lambda: torch_call(NumpyCall(are_tables=True)))
+    except GoldenctlError as error:
+        with suppress(GoldenctlError):  # Some code takes only plain arrays, as `torch.Tensor(array)` does.
+            return recorded(torch_call)
+        raise error
+
+
+def _changes(
+    call: Call, own: Invocation, before: dict[str, tuple[Any, Node | None]], returned: list[Any]
+) -> dict[str, Node]:
+    """Gives the arrays in the arguments that are new or were written to. One that it returns is an output already."""
+    changes, outputs = {}, list(returned)
+    for name, x in own.named().items():
+        old, old_node = before.get(name, (None, None))
+        if old is x:
+            is_changed = old_node is not None and call.is_changed(x, old_node)
+        else:
+            is_changed = old_node is not None or trees.is_array(x)
+        if is_changed and not any(call.are_same(x, each) for each in outputs):
+            changes[name] = node_of(call, x)
+            outputs.append(x)
+    return changes
+
+
+def _record_choice(given: Invocation, call: Call, declared: Declared, crew: Crew, choice: int) -> Formula:
+    with call.session(), given.snapshot():
+        own = given.with_arrays(call.argument)
+        before = {name: (x, call.node(x)) for name, x in own.named().items()}
+        named = [(name, node) for name, (_, node) in before.items() if node]
+        provisional = arithmetic_for(declared, ancestors(node for _, node in named), [], [])
         with recording(provisional, crew, choice=choice) as graph:
             with as_users_code(), call.running():
-                returned = trees.named_results(function(*args, **kwargs))
+                returned = own.run()
             results = {name: node_of(call, each) for name, each in returned.items()}
-            weights = owner.named_parameters() if hasattr(owner, "named_parameters") else ()
-            named = [(name, node) for name, x, node in before] + [(name, node_of(call, x)) for name, x in weights]
-            after = dict(_named_arguments(function, args, kwargs))
-            for name, x, node in before:
-                is_changed = after.get(name, x) is not x or call.is_changed(x, node)
-                if is_changed and (new := node_of(call, after.get(name, x))) not in results.values():
-                    results[f"{name} (changed)" if name in results else name] = new
+            named += [(name, node_of(call, x)) for name, x in _weights(given)]
+            for name, node in _changes(call, own, before, [*returned.values()]).items():
+                results[name + CHANGED * (name in results)] = node
     if not results:
         raise GoldenctlError("the function returned no tensor, and changed none of its arguments")
     return replace(Formula.recorded(results, graph, declared), labels=_labels(named))

@@ -72,6 +72,10 @@ def draw_inputs(case: Case, create: Create, draw: int, crew: Crew, with_probes: 
         given = case.inputs[name]
         stream = "/points" if given.source.kind == "points" else name  # The coordinates of a point are drawn together.
         fill(view, given, stream_key(case.seed, case.name, stream, draw), crew)
+    if case.op.torch and with_probes and not draw:
+        from goldenctl.generate.agreement import hold_case_to_real_run
+
+        hold_case_to_real_run(case, inputs, crew)  # Probes may be too harsh for the formula's own arithmetic.
     return _revealing(case, inputs, with_probes, crew) if case.regime != ORDINARY and case.op.derived else Drawn(inputs)
 
 

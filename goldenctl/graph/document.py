@@ -58,8 +58,10 @@ def _places_from_json(document: Mapping[str, Any]) -> dict[int | None, Place | N
 
 
 def to_json(results: Mapping[str, Node], is_needed: bool = False) -> str | None:
-    """The graph as text. One with very many constants gives None, unless the verdict needs it."""
+    """The graph as text. One that calls a library gives None. So do very many constants, unless the verdict needs them."""
     nodes = ancestors(results.values())
+    if any(node.op == "opaque" for node in nodes):
+        return None
     if not is_needed and sum(node.size for node in nodes if node.op == "constant") > _MOST_CONSTANTS:
         return None
     numbers = {node: number for number, node in enumerate(nodes)}

@@ -44,6 +44,12 @@ def full(shape: Shape, value: Any, dtype: DType) -> Node:
     return make("broadcast", [scalar], shape, dtype) if shape else scalar
 
 
+def unwritten(shape: Shape, dtype: DType) -> Node:
+    """Makes zeros that stand for any values."""
+    scalar = constant(0, dtype).then("unjudged", constant(True))
+    return make("broadcast", [scalar], shape, dtype) if shape else scalar
+
+
 def iota(size: int, is_lazy: bool = False) -> Node:
     """What is made from a lazy one is never held whole, as a table would be."""
     return make("iota", (), (size,), INT64, is_lazy=is_lazy)

@@ -1,98 +1,125 @@
 """Running a PyTorch function under the recorder."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-import numpy as np
 import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
 
-from goldenctl.graph import steps
+from goldenctl.graph import leaves, steps
 from goldenctl.graph.node import Node
 from goldenctl.pytorch.bypasses import Bypasses
-from goldenctl.pytorch.dtypes import nearest_held, torch_dtype
+from goldenctl.pytorch.dtypes import as_tensor, nearest_held, torch_dtype
 from goldenctl.pytorch.numbers import node_of
 from goldenctl.pytorch.outside import Outside
+from goldenctl.pytorch.real import GLOBAL_STATE, RealRun, running_on_the_host
 from goldenctl.pytorch.recorder import Recorder
 from goldenctl.pytorch.tensor import Traced, recording_tensors
+from goldenctl.recording.array import Recorded
+from goldenctl.recording.calling import Call, NumpyCall
+from goldenctl.recording.session import peek
+from goldenctl.snapshots import Snapshot
 from goldenctl.tensors.dtypes import DType
-
-_GLOBAL_STATE = threading.RLock()  # PyTorch has one random generator and one set of switches for all threads.
+from goldenctl.tensors.interop import from_result
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=[]):
+    with GLOBAL_STATE, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**63)
         yield
 
 
 @contextmanager
-def _without_fused_layers() -> Iterator[None]:
-    """oneDNN has one call for a whole LSTM, which nothing breaks down. The switch is for all threads."""
-    with _GLOBAL_STATE:
-        was_enabled = torch._C._get_mkldnn_enabled()
-        torch._C._set_mkldnn_enabled(False)
-        try:
-            yield
-        finally:
-            torch._C._set_mkldnn_enabled(was_enabled)
+def _sharing_with_numpy() -> Iterator[None]:
+    """Lets `torch.from_numpy` take a recorded array. PyTorch offers no hook for it."""
+    original = torch.from_numpy
+    torch.from_numpy = lambda array: Traced.sharing(array) if isinstance(array, Recorded) else original(array)
+    try:
+        yield
+    finally:
+        torch.from_numpy = original
 
 
 class TorchCall:
-    """`seed` is for a catalog's case, whose inputs are files and whose random numbers must repeat."""
+    """`numpy` records the function's arrays. `seed` is for a catalog's case, whose inputs are files."""
 
-    def __init__(self, seed: int | None = None) -> None:
-        self._seed, self._outside = seed, Outside(has_files=seed is not None)
+    def __init__(self, numpy: Call | None, seed: int | None = None) -> None:
+        self._numpy, self._records_numpy = numpy or NumpyCall(), numpy is not None
+        self._seed, self._snapshot = seed, Snapshot()
+        self._outside = Outside(seed is not None, self._snapshot)
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, Node):
             return Traced.holding(steps.retyped(value, nearest_held(value.dtype)))
-        if isinstance(value, torch.nn.Module):
-            self._outside.remember(value)
         if not isinstance(value, torch.Tensor):
-            return value.copy() if isinstance(value, np.ndarray) else value
+            return self._numpy.argument(value) if self._records_numpy else value.copy()
         stand_in = Traced.holding(value.node) if isinstance(value, Traced) else self._outside.view_of(value)
         stand_in.requires_grad_(value.requires_grad)
+        for name in vars(value).keys() - vars(stand_in).keys():
+            setattr(stand_in, name, getattr(value, name))
         if not value.is_leaf:
             with Recorder(self._outside), torch.enable_grad():
                 return stand_in.clone()
-        stand_in.grad = self.argument(value.grad)
+        stand_in.grad = None if value.grad is None else self.argument(value.grad)
         return stand_in
 
     def node(self, value: Any) -> Node | None:
         """None for what is neither a tensor nor a computed number."""
-        return self._outside.traced(value).node if isinstance(value, torch.Tensor) else node_of(value)
+        if isinstance(value, torch.Tensor):
+            return self._outside.traced(value).node
+        return self._numpy.node(value) or node_of(value)
 
     def dtype(self, dtype: DType) -> torch.dtype:
         return torch_dtype(nearest_held(dtype))
 
     def is_changed(self, argument: Any, before: Node) -> bool:
-        """A write to another part of its memory does not count."""
-        return isinstance(argument, Traced) and argument.memory.was_written(argument.place)
+        return argument.was_written() if isinstance(argument, Traced) else self._numpy.is_changed(argument, before)
+
+    def are_same(self, one: Any, other: Any) -> bool:
+        if isinstance(one, Traced) and isinstance(other, Traced):
+            return one.memory is other.memory and (one.place, one.dtype) == (other.place, other.dtype)
+        return self._numpy.are_same(one, other)
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        with nullcontext() if self._seed is None else seeded(self._seed), recording_tensors():
-            try:
-                yield
-            finally:
-                self._outside.restore()
+        with (
+            GLOBAL_STATE,
+            nullcontext() if self._seed is None else seeded(self._seed),
+            recording_tensors(),
+            self._snapshot,
+        ):
+            yield
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        thread = threading.get_ident()
-
-        def before_forward(module: torch.nn.Module, _: Any) -> None:
-            if threading.get_ident() == thread:
-                self._outside.remember(module)
-
         with (
-            register_module_forward_pre_hook(before_forward),
-            _without_fused_layers(),
+            running_on_the_host(self._snapshot),
+            self._numpy.running() if self._records_numpy else nullcontext(),
+            _sharing_with_numpy(),
             Bypasses(self._outside),
             Recorder(self._outside),
         ):
             yield
+
+
+class RealCall(TorchCall):
+    """Runs a catalog's formula for real. Each result becomes a constant."""
+
+    def argument(self, value: Any) -> Any:
+        return as_tensor(peek(value).value, nearest_held(value.dtype))
+
+    def node(self, value: Any) -> Node | None:
+        return leaves.constant((view := from_result(value)).values(), view.dtype)
+
+    def is_changed(self, argument: Any, before: Node) -> bool:
+        return bool(argument._version)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        run = RealRun(self._snapshot)
+        try:
+            with run.running():
+                yield
+        finally:
+            run.restore()

@@ -129,6 +129,24 @@ def addbmm(start: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
     return torch.addmm(start, a.transpose(0, 1).flatten(1), b.flatten(0, 1), **factors)
 
 
+@composition("native_dropout")
+def dropout(x: Tensor, share: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
+    """Draws as PyTorch's kernel does."""
+    if is_training is False or not x.numel():
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    is_kept = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - share)
+    return x * is_kept * (1 / (1 - share) if share < 1 else 0), is_kept
+
+
+@composition("normal")
+def normal(mean: Any, std: Any = 1, *size: Any, generator: Any = None, **_: Any) -> Any:
+    """Keeps the errors of a computed mean or deviation."""
+    if size:
+        return NotImplemented
+    like = torch.broadcast_tensors(*(each for each in (mean, std) if isinstance(each, Tensor)))[0]
+    return torch.empty(like.shape, dtype=like.dtype).normal_(generator=generator) * std + mean
+
+
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     return x.flatten()[mask.flatten()]

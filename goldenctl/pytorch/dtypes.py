@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from goldenctl.evaluation.patterns import MOVES, behind
-from goldenctl.graph import moves, steps
+from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
 from goldenctl.recording.session import NoRuleError
 from goldenctl.tensors.codec import convert, encode
-from goldenctl.tensors.dtypes import BOOL, DTYPES, E4M3, FLOAT32, INT8, INT64, Array, DType, as_dtype
+from goldenctl.tensors.dtypes import BOOL, E4M3, FLOAT32, INT8, Array, DType, as_dtype
 
 # Older versions of PyTorch give NaN where a cast to E4M3 overflows.
-_CLAMPS_E4M3 = not torch.tensor(1e4).to(torch.float8_e4m3fn).float().isnan()
+_CLAMPS_E4M3 = not torch.tensor(1e4, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 
 @cache
@@ -62,20 +62,3 @@ def number_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
         return constant(value, dtype)
     with np.errstate(all="ignore"):
         return constant(convert(np.array(float(value) if dtype.is_float else int(value)), dtype), dtype)
-
-
-def with_bits_as(x: Node, dtype: DType) -> Node:
-    """The same bytes as elements of another dtype. If their widths differ, the result is flat."""
-    if x.dtype is dtype:
-        return x
-    if x.dtype.bits == dtype.bits:
-        return steps.elementwise("reinterpret", x, dtype=dtype)
-    narrow, wide = sorted((x.dtype.bits, dtype.bits))
-    codes = steps.cast(with_bits_as(x, DTYPES[f"uint{x.dtype.bits}"]), INT64)
-    shifts = constant(np.arange(0, wide, narrow))
-    if x.dtype.bits == wide:
-        parts = steps.elementwise("right_shift", moves.reshape(codes, (-1, 1)), shifts)
-    else:
-        shifted = steps.elementwise("left_shift", moves.reshape(codes, (-1, shifts.size)), shifts)
-        parts = steps.reduce("sum", shifted, [1])
-    return with_bits_as(steps.cast(moves.reshape(parts, (-1,)), DTYPES[f"uint{dtype.bits}"]), dtype)

@@ -1,43 +1,41 @@
 """Real tensors that enter a recording: arguments, a module's weights, tables and random numbers. None is changed."""
 
 import itertools
-from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node
 from goldenctl.graph.strides import Layout
-from goldenctl.pytorch.dtypes import own_dtype
+from goldenctl.pytorch.real import Hosts, unrecorded
 from goldenctl.pytorch.tensor import Storage, Traced, layout_of
 from goldenctl.recording.session import NoRuleError
-from goldenctl.tensors.interop import from_array
+from goldenctl.snapshots import Snapshot
+from goldenctl.tensors.interop import from_result
 
 
 class Outside:
     """has_files: whether the graph's inputs must be files. Other tensors are then constants."""
 
-    def __init__(self, has_files: bool) -> None:
+    def __init__(self, has_files: bool, snapshot: Snapshot) -> None:
         self._has_files, self._numbers = has_files, itertools.count()
         self._memories: dict[object, Storage] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
-        self._gradients: list[tuple[torch.Tensor, bool, torch.Tensor | None]] = []
-        self._modules: dict[torch.nn.Module, dict[str, Any]] = {}
+        self._snapshot, self._hosts = snapshot, Hosts()
         self.rebound: set[int] = set()  # the tensors whose `.data` the function has replaced
 
     def _leaf(self, tensor: torch.Tensor, is_data: bool) -> Node:
         if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
             raise NoRuleError("a sparse, quantized, nested or meta tensor")
-        own_dtype(tensor.dtype)
-        view = from_array(tensor)
+        with unrecorded():
+            view = from_result(tensor)
         if is_data and not self._has_files:
             return leaves.of_input(f"tensor {next(self._numbers)}", view)
         return leaves.constant(view.values(), view.dtype)
 
     def _new(self, tensor: torch.Tensor, is_data: bool) -> Traced:
         node, place = self._leaf(tensor, is_data), layout_of(tensor)
-        return Traced.holding(node, place if place.is_dense() else None)
+        return Traced.holding(node, place if place.is_dense() else None, tensor.is_complex())
 
     def table(self, tensor: torch.Tensor) -> Traced:
         return self._new(tensor, is_data=False)
@@ -47,7 +45,14 @@ class Outside:
 
     def view_of(self, tensor: torch.Tensor) -> Traced:
         """Tensors that share memory still do."""
-        if tensor.layout != torch.strided or tensor.is_nested or not tensor.numel() or tensor.is_neg():
+        tensor = self._hosts.of(tensor)
+        if (
+            tensor.layout != torch.strided
+            or tensor.is_nested
+            or not tensor.numel()
+            or tensor.is_neg()
+            or tensor.is_conj()
+        ):
             return self.drawn(tensor)
         storage, place = tensor.untyped_storage(), layout_of(tensor)
         key, size = (tensor.device, storage.data_ptr(), storage.nbytes()), storage.nbytes() // tensor.element_size()
@@ -65,10 +70,9 @@ class Outside:
         if type(tensor) is Traced:
             return tensor
         if id(tensor) not in self._stand_ins:
-            with torch._C.DisableTorchFunction(), _disable_current_modes():
+            with unrecorded():
                 self._stand_ins[id(tensor)] = tensor, self.view_of(tensor)
-                if tensor.is_leaf:
-                    self._gradients.append((tensor, tensor.requires_grad, tensor.grad))
+                self._snapshot.add(tensor)
         return self._stand_ins[id(tensor)][1]
 
     def holds(self, stand_in: Traced) -> bool:
@@ -82,19 +86,3 @@ class Outside:
 
     def current(self, tensor: torch.Tensor) -> torch.Tensor:
         return self._stand_ins[id(tensor)][1] if id(tensor) in self.rebound else tensor
-
-    def remember(self, module: torch.nn.Module) -> None:
-        """A module may replace its own attributes and buffers as it runs."""
-        if module in self._modules:
-            return
-        for each in module.modules():
-            own = vars(each)
-            self._modules.setdefault(each, own | {name: own[name].copy() for name in ("_buffers", "_parameters")})
-
-    def restore(self) -> None:
-        for tensor, requires_grad, gradient in self._gradients:
-            if tensor.is_leaf and (tensor.requires_grad != requires_grad or tensor.grad is not gradient):
-                tensor.requires_grad_(requires_grad).grad = gradient
-        for module, attributes in self._modules.items():
-            vars(module).clear()
-            vars(module).update(attributes)

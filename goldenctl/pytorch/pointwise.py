@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from goldenctl.graph import composites, moves, steps
-from goldenctl.graph.leaves import constant, iota
+from goldenctl.graph.leaves import constant, iota, unwritten
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
 from goldenctl.pytorch.dtypes import number_as, stored_as
@@ -142,9 +142,7 @@ def full(out: Shell, *given: Any, **_: Any) -> Node:
 
 @lowering("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
 def empty(out: Shell, *_: Any, **__: Any) -> Node:
-    """What is never written may hold anything. An integer may be an index, so it stays a plain zero."""
-    zero = constant(0, out.dtype)
-    return moves.broadcast(zero.then("unjudged", constant(True)) if out.dtype.is_float else zero, out.shape)
+    return unwritten(out.shape, out.dtype)
 
 
 LOWERINGS.update({name: partial(_step, step) for name, step in _FUNCTIONS.items()})

@@ -1,6 +1,5 @@
 """Takes each ATen call of a function, and finds the way to record it."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,35 +17,31 @@ from goldenctl.pytorch import compositions, folds, indexing, pointwise, pooling
 from goldenctl.pytorch.dtypes import stored_as
 from goldenctl.pytorch.gradients import Gradients
 from goldenctl.pytorch.inner_steps import mark_inner_steps
+from goldenctl.pytorch.opaque import measured
 from goldenctl.pytorch.outside import Outside
-from goldenctl.pytorch.shells import Shell, Shells, mapped, on_meta
+from goldenctl.pytorch.real import call_on_cpu, mapped, with_defaults
+from goldenctl.pytorch.shells import Shell, Shells, on_meta
 from goldenctl.pytorch.supplied import SUPPLIED
 from goldenctl.pytorch.table import COMPOSITIONS, LOWERINGS
 from goldenctl.pytorch.tensor import Traced, layout_of
 from goldenctl.pytorch.variants import Variant, variant_of
 from goldenctl.recording.constants import LARGEST_TABLE
-from goldenctl.recording.session import certain_values
+from goldenctl.recording.session import NoRuleError
 
 __all__ = ["Recorder", "compositions", "folds", "indexing", "pointwise", "pooling"]  # These modules fill the tables.
 
 _DEEPEST = 8  # A decomposition may call its own operator for each axis. Beyond that it is going in circles.
 _INEXACT_FOR_INTEGERS = ("upsample_bilinear2d", "upsample_bicubic2d")  # when broken down
+# Their decompositions index by a rounded coordinate, which leaves every element in doubt though the result is continuous.
+_MEASURED = ("grid_sampler_2d", "grid_sampler_3d")
+_CONJUGATES = {"_conj": torch.ops.aten._conj_physical.default, "_neg_view": torch.ops.aten.neg.default}  # lazy views
 _ASSERTIONS = ("_assert_async", "_assert_tensor_metadata", "_assert_scalar", "_linalg_check_errors")
 
 
-class _Unknown(GoldenctlError):
+class _Unknown(NoRuleError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} has no error rule; write it with other operators, or see goldenctl.formula_for")
-
-
-def _with_defaults(formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """ATen leaves out the arguments that have their default values, which a user's formula may not know."""
-    with suppress(TypeError):
-        inspect.signature(formula).bind(*args, **kwargs)
-        return args, kwargs
-    left_out = [each for each in func._schema.arguments[len(args) :] if each.name not in kwargs]
-    args = [*args, *(each.default_value for each in left_out if not each.kwarg_only)]
-    return args, kwargs | {each.name: each.default_value for each in left_out if each.kwarg_only}
+        advice = "write it with other operators, or see goldenctl.formula_for"
+        GoldenctlError.__init__(self, f"{name} has no error rule; {advice}")
 
 
 def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[Traced]:
@@ -95,9 +90,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if variant.name in _ASSERTIONS:
             return None
         if variant.name in SUPPLIED and not variant.outs:
-            return self._by(SUPPLIED[variant.name], func, *_with_defaults(SUPPLIED[variant.name], func, args, kwargs))
+            return self._by(SUPPLIED[variant.name], func, *with_defaults(SUPPLIED[variant.name], func, args, kwargs))
         if variant.is_composite:
             return self._by(func.decompose, None, args, kwargs)
+        if copying := _CONJUGATES.get(variant.name):
+            return self._call(copying, variant_of(copying), args, kwargs)
         if variant.is_view:
             return self._view(func, args, kwargs)
         if torch.Tag.inplace_view in func.tags:
@@ -116,14 +113,28 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return result
 
     def _operator(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        """Records what PyTorch does in one kernel."""
+        """Records what PyTorch does in one kernel: by our rules if they cover it, and else by measuring it."""
+        tensors = _tensors_in(args, kwargs)
+        is_complex = any(each.dtype.is_complex for each in tensors)
+        # A decomposition may take less than the kernel does. If the call is at fault, the kernel then says so.
+        with suppress(GoldenctlError, RuntimeError, ValueError):
+            if not (is_complex or variant.name in _MEASURED):
+                return self._by_rules(func, variant, args, kwargs)
+        are_tables = all(each.node.is_constant and each.node.size <= LARGEST_TABLE for each in tensors)
+        if variant.is_random or are_tables:
+            return self._natively(func, variant, args, kwargs)
+        if variant.written:
+            raise _Unknown(str(func.overloadpacket))
+        return measured(func, args, kwargs)
+
+    def _by_rules(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if variant.name in COMPOSITIONS:
             result = self._by(COMPOSITIONS[variant.name], None, args, kwargs)
             if result is not NotImplemented:
                 return result
         if variant.name in LOWERINGS and not variant.written:
             return self._by_lowering(func, variant, args, kwargs)
-        return self._without_lowering(func, variant, args, kwargs)
+        return self._by_decomposition(func, variant, args, kwargs)
 
     def _by(self, formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if func is not None and self._open.count(func) > _DEEPEST:
@@ -136,10 +147,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._open.pop()
 
     def _view(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        found = on_meta(func, args, kwargs)
-        if any(each.is_neg() for each in _tensors_in(found, {})):
-            raise _Unknown(str(func.overloadpacket))
-        return mapped(found, args[0].viewed_as)
+        return mapped(on_meta(func, args, kwargs), args[0].viewed_as)
 
     def _restrided(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Traced:
         """For `unsqueeze_`, `resize_` and their kin."""
@@ -182,41 +190,33 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         are_tables = all(node.is_constant and node.size <= LARGEST_TABLE for node in nodes)
         return are_tables and any(node.dtype.is_float for node in nodes)
 
-    def _without_lowering(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _by_decomposition(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_in(args, kwargs)
         formula = decomposition_table.get(func) or getattr(func, "impl_aten", None)
-        is_draw = variant.is_random and "dropout" not in variant.name and "rrelu" not in variant.name
-        if is_draw or not tensors:
-            return self._natively(func, variant, args, kwargs)
-        unknown = _Unknown(str(func.overloadpacket))
-        if variant.name in _INEXACT_FOR_INTEGERS and not tensors[0].dtype.is_floating_point:
-            formula = None
-        try:
-            if formula and (result := self._by(formula, func, args, kwargs)) is not NotImplemented:
+        is_draw = variant.is_random and "rrelu" not in variant.name
+        is_inexact = variant.name in _INEXACT_FOR_INTEGERS and not tensors[0].dtype.is_floating_point
+        if formula and tensors and not (is_draw or is_inexact):
+            result = self._by(formula, func, args, kwargs)
+            if result is not NotImplemented:
                 return self._with_own_strides(result, func, variant)
-        except _Unknown:
-            pass  # The message names the operator that the user called.
-        if any(each.dtype.is_floating_point and not each.node.is_constant for each in tensors):
-            raise unknown
-        for each in tensors:
-            certain_values(each.node, str(func.overloadpacket))
-        result = self._natively(func, variant, args, kwargs)
-        are_tables = all(each.node.is_constant for each in tensors)
-        if not are_tables and any(each.dtype.is_floating_point for each in _tensors_in([result], {})):
-            raise unknown
-        return result
+        raise _Unknown(str(func.overloadpacket))
 
     def _with_own_strides(self, result: Any, func: Any, variant: Variant) -> Any:
         """A decomposition may return a view, or its own argument, where the operator makes a new tensor."""
         if variant.written or func.namespace == "prims":
             return result
-        return tree_map_only(Traced, lambda x: Traced.holding(x.node, x.place if x.place.is_dense() else None), result)
+        return tree_map_only(
+            Traced, lambda x: Traced.holding(x.node, x.place if x.place.is_dense() else None, x.is_complex()), result
+        )
 
     def _natively(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """PyTorch's own kernel gives the values, which count as exact."""
-        reals = {id(each): (each, each.real()) for each in _tensors_in(args, kwargs)}
+        reals = {id(each): (each, each.concrete()) for each in _tensors_in(args, kwargs)}
         real_args, *real_values = mapped([args, *kwargs.values()], lambda x: reals[id(x)][1])
-        result = func(*real_args, **dict(zip(kwargs, real_values, strict=True)))
+        options = dict(zip(kwargs, real_values, strict=True))
+        result = call_on_cpu(
+            func, real_args, options | {"device": torch.device("cpu")} if options.get("device") else options
+        )
         lift = self._outside.drawn if variant.is_random else self._outside.table
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         written = {}

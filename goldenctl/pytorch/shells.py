@@ -7,6 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from goldenctl.graph.strides import Layout
 from goldenctl.pytorch.dtypes import own_dtype
+from goldenctl.pytorch.real import mapped
 from goldenctl.pytorch.tensor import Traced, layout_of
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType
@@ -19,13 +20,6 @@ class Shell(NamedTuple):
     @property
     def shape(self) -> Shape:
         return self.layout.shape
-
-
-def mapped(value: Any, change: Any) -> Any:
-    """An argument of an ATen call, with `change` applied to its tensors."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    return [mapped(each, change) for each in value] if isinstance(value, list | tuple) else value
 
 
 def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

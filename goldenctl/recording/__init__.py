@@ -3,7 +3,7 @@
 Views, assignment and dtypes follow NumPy exactly, or are refused.
 """
 
-from goldenctl.recording import arranging, constants, creating, reducing, ufuncs
+from goldenctl.recording import arranging, constants, creating, opaque, reducing, ufuncs
 from goldenctl.recording.array import Recorded
 from goldenctl.recording.extras import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
 
@@ -18,6 +18,7 @@ __all__ = [
     "erfc",
     "ignored",
     "may_round",
+    "opaque",
     "reducing",
     "sigmoid",
     "stage",

@@ -94,7 +94,11 @@ def expand_dims(a: Any, axis: Any) -> Recorded:
 @implements("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Recorded:
     x = lift(a)
-    axes = [each for each, size in enumerate(x.shape) if size == 1] if axis is None else axes_in(axis, x.ndim)
+    axes = (
+        [each for each, size in enumerate(x.shape) if size == 1]
+        if axis is None or not x.ndim
+        else axes_in(axis, x.ndim)
+    )
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError("cannot squeeze out an axis whose size is not 1")
     return x if x.is_scalar else reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])

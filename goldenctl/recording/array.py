@@ -3,7 +3,8 @@
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from functools import partialmethod
+from functools import partial, partialmethod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph import leaves, moves, steps
+from goldenctl.graph.bits import with_bits_as
 from goldenctl.graph.node import Node
 from goldenctl.recording.memory import Lens, Memory
 from goldenctl.recording.promotion import named
@@ -45,6 +47,16 @@ class Recorded(NDArrayOperatorsMixin):
         self._node, self._version = node, self._memory.version
         self.is_ordered = self.is_contiguous = is_ordered or node.ndim <= 1
         self.is_scalar = is_scalar and not node.shape
+
+    @classmethod
+    def over(cls, memory: Memory, is_ordered: bool) -> "Recorded":
+        """Gives the array of a whole memory."""
+        array = cls(memory.whole(), is_ordered)
+        array._memory, array._version = memory, memory.version
+        return array
+
+    def shares_memory(self, other: "Recorded") -> bool:
+        return self._memory is other._memory
 
     @property
     def node(self) -> Node:
@@ -105,6 +117,14 @@ class Recorded(NDArrayOperatorsMixin):
     @property
     def nbytes(self) -> int:
         return self.itemsize * self.size
+
+    @property
+    def flat(self) -> "Recorded":
+        return call("ravel", self)
+
+    @property
+    def flags(self) -> SimpleNamespace:
+        return SimpleNamespace(c_contiguous=self.is_contiguous, contiguous=self.is_contiguous, writeable=True)
 
     @property
     def T(self) -> "Recorded":
@@ -204,13 +224,19 @@ class Recorded(NDArrayOperatorsMixin):
         prefix = "linalg." if "linalg" in function.__module__ else ""
         name = prefix + function.__name__
         if name not in CALLS or (name in _ROUNDING and call("are_tables", args, kwargs)):
-            return call("plainly", function, name, args, kwargs)
-        return call(name, *args, **kwargs)
+            return _or_measured(lambda: call("plainly", function, name, args, kwargs), function, name, args, kwargs)
+        return _or_measured(lambda: call(name, *args, **kwargs), function, name, args, kwargs)
+
+    @classmethod
+    def __torch_function__(cls, *_: Any, **__: Any) -> Any:
+        """Having this lets PyTorch take it as an operand, which the PyTorch front end then converts."""
+        raise NoRuleError("handing an array to PyTorch, in an operator without torch=True,")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if CALLS["are_tables"](inputs, kwargs):
             return CALLS["plainly"](getattr(ufunc, method), ufunc.__name__, inputs, kwargs)
-        return CALLS["ufunc"](ufunc, method, *inputs, **kwargs)
+        record = partial(CALLS["ufunc"], ufunc, method, *inputs, **kwargs)
+        return _or_measured(record, getattr(ufunc, method), ufunc.__name__, inputs, kwargs)
 
     def __getitem__(self, index: Any) -> "Recorded":
         return CALLS["getitem"](self, index)
@@ -246,9 +272,12 @@ class Recorded(NDArrayOperatorsMixin):
     def view(self, dtype: object = None) -> "Recorded":
         if dtype is None or named(dtype) is self.format:
             return self[...]
-        if named(dtype).bits != self.format.bits:
-            raise NoRuleError("a view as a dtype of another width")
-        return Recorded(steps.elementwise("reinterpret", self.node, dtype=named(dtype)), self.is_ordered, twin=self)
+        bits, shape = named(dtype).bits, self.shape
+        if bits != self.format.bits:
+            if min(bits, self.format.bits) < 8 or not shape:
+                raise NoRuleError(f"this view of {self.format} as {named(dtype)}")
+            shape = (*shape[:-1], shape[-1] * self.format.bits // bits)
+        return Recorded(moves.reshape(with_bits_as(self.node, named(dtype)), shape), self.is_ordered, twin=self)
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(getattr(np, name), None, (self, *args), kwargs)
@@ -267,6 +296,16 @@ for _name in _METHODS.split():
     setattr(Recorded, _name, partialmethod(Recorded._method, _name))
 for _name in _IN_PLACE.split():
     setattr(Recorded, f"__i{_name.rstrip('_')}__", partialmethod(Recorded._in_place, _name))
+
+
+def _or_measured(record: Callable[[], Any], function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Records a call by its rule, or else by measuring it."""
+    try:
+        return record()
+    except NoRuleError:
+        if kwargs.get("out") is not None:
+            raise
+    return CALLS["measured"](function, name, args, kwargs)
 
 
 def call(name: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:

@@ -50,6 +50,12 @@ def _filled_like(value: int, a: Any, *args: Any, **kwargs: Any) -> Recorded:
     return _full_like(a, value, *args, **kwargs)
 
 
+def _unwritten(make: Callable[..., Recorded], *args: Any, **kwargs: Any) -> Recorded:
+    """Makes an array in which what is never written may hold anything."""
+    zeros = make(*args, **kwargs)
+    return Recorded(leaves.unwritten(zeros.shape, zeros.format), zeros.is_ordered)
+
+
 def _converted(
     copies: bool, a: Any, dtype: object = None, order: str = "K", *, copy: bool | None = None, ndmin: int = 0
 ) -> Recorded:
@@ -65,10 +71,12 @@ def _contiguous(a: Any, dtype: object = None) -> Recorded:
     return x if x.is_contiguous else Recorded(x.node, twin=x)
 
 
-_FILLS = {"zeros": 0, "ones": 1, "empty": 0}
+_FILLS = {"zeros": 0, "ones": 1}
 _MAKERS: dict[str, Callable[..., Recorded]] = {
     **{name: partial(_filled, value) for name, value in _FILLS.items()},
     **{f"{name}_like": partial(_filled_like, value) for name, value in _FILLS.items()},
+    "empty": partial(_unwritten, partial(_filled, 0)),
+    "empty_like": partial(_unwritten, partial(_filled_like, 0)),
     "full": _full,
     "full_like": _full_like,
 }
@@ -90,6 +98,8 @@ def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
             return original(*args, **kwargs)
         if name in _TAKING_NUMBERS:
             return original(*(np.asarray(each)[()] if isinstance(each, Recorded) else each for each in args), **kwargs)
+        if name in _CONVERTERS and args and hasattr(args[0], "node") and not isinstance(args[0], Recorded | float):
+            args = args[0].numpy(), *args[1:]  # a recorded tensor
         if name in _CONVERTERS and args and holds_recorded(args[0]):
             return _CONVERTERS[name](*args, **kwargs)
         try:

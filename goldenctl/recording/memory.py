@@ -32,7 +32,19 @@ class Memory:
     def __init__(self, node: Node, twin: "Memory | None" = None) -> None:
         self._node = node
         self._writes: list[int] = twin._writes if twin else [0]  # to this memory and all its twins
-        self.version = self._writes[0]
+        self._version = self._writes[0]
+
+    @property
+    def version(self) -> int:
+        return self._version
+
+    def whole(self) -> Node:
+        return self._node
+
+    def store(self, new: Node) -> None:
+        self._node = new
+        self._writes[0] += 1
+        self._version = self._writes[0]
 
     @property
     def is_current(self) -> bool:
@@ -44,11 +56,11 @@ class Memory:
                 "this array may share its memory with one that was changed since, depending on their strides; "
                 "work on a .copy()"
             )
-        return _through(lenses, self._node)
+        return _through(lenses, self.whole())
 
     def places(self, lenses: tuple[Lens, ...]) -> Node:
         """Where in the memory each element of a view lies."""
-        return _through(lenses, reshape(iota(self._node.size), self._node.shape))
+        return _through(lenses, reshape(iota(self.whole().size), self.whole().shape))
 
     def write(self, lenses: tuple[Lens, ...], new: Node) -> None:
         bases = [self.read(())]
@@ -58,6 +70,4 @@ class Memory:
             if lens.put is None:
                 raise ValueError("assignment destination is read-only")
             new = lens.put(base, new)
-        self._node = new
-        self._writes[0] += 1
-        self.version = self._writes[0]
+        self.store(new)

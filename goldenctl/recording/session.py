@@ -10,7 +10,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.peek import Peeker
 from goldenctl.graph.leaves import constant
-from goldenctl.graph.node import Graph, Node, open_graph
+from goldenctl.graph.node import Graph, Node, ancestors, open_graph
 from goldenctl.graph.places import Locator
 from goldenctl.parallel import Crew
 from goldenctl.rules.estimate import Estimate
@@ -64,11 +64,19 @@ def peek(node: Node) -> Estimate:
 
 
 def certain_values(node: Node, use: str) -> Array:
-    """Values on which every right kernel agrees. Constants count as such."""
+    """Gives values on which every right kernel agrees, but for its choice among near ties. Constants count as such."""
     found = peek(node)
-    is_in_doubt = found.variance is not None and found.variance.any()
-    if is_in_doubt and node.dtype.is_float and not node.is_constant:
+    if found.variance is None or not found.variance.any() or (node.dtype.is_float and node.is_constant):
+        return found.value
+    if node.dtype.is_float:
         raise NoRuleError(f"{use} of computed floats")
-    if is_in_doubt and not node.dtype.is_float:
-        raise GoldenctlError(f"{use} of a value that rounding leaves in doubt cannot be followed; use np.where")
+    graph, nodes = open_graph(), ancestors([node])
+    if not (
+        graph
+        and any(each.op == "rank" or (each.op == "constant" and each["data"].doubts is not None) for each in nodes)
+    ):
+        raise GoldenctlError(
+            f"{use} of a value that rounding leaves in doubt cannot be followed; choose with `where` instead"
+        )
+    graph.has_met_ties |= not graph.choice  # The formula is then recorded again for the other choices.
     return found.value

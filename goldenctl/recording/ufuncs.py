@@ -271,13 +271,15 @@ def round_half_even(a: Any, decimals: int = 0) -> Recorded:
 
 
 @implements("nan_to_num")
-def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Recorded:
+def nan_to_num(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Recorded:
     node = lift(x).node
     if node.dtype.is_float:
         highest = node.dtype.max if posinf is None else posinf
         lowest = node.dtype.min if neginf is None else neginf
         node = composites.nan_to_num(node, nan, highest, lowest)
-    return result_of(node, x)
+    return result_of(node, x) if copy or lift(x).is_scalar else stored_in(x, node)
 
 
 @implements("copyto")

@@ -133,6 +133,7 @@ def _notes(report: Report, screen: Screen) -> list[str]:
     for case in report.cases:
         notes = [note for output in case.outputs if output.status == "pass" for note in output.notes]
         notes += [_BY_OTHER_ROUTE for output in case.outputs if output.route == OTHER_ROUTE]
+        notes += [f"{each.name} is skipped, since {each.message}" for each in case.outputs if each.status == "skipped"]
         for note in dict.fromkeys(notes):
             cases[note].append(case.name)
     lines = []

@@ -100,7 +100,7 @@ def location(finding: Finding) -> str:
 
 def failures(case: CaseResult) -> list[OutputResult]:
     """What merely follows from another fault comes last."""
-    return sorted((each for each in case.outputs if each.status != "pass"), key=lambda each: bool(each.follows))
+    return sorted((each for each in case.compared if each.status != "pass"), key=lambda each: bool(each.follows))
 
 
 def consequence(output: OutputResult) -> str:

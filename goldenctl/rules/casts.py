@@ -83,9 +83,11 @@ def _overflow_from(dtype: DType) -> float:
 
 
 def _overflow(task: Task) -> Estimate:
-    """The operand, or infinity where it is beyond the range of its dtype."""
+    """The operand, or infinity where it is beyond the range of its dtype. If that is optional, it may be anything."""
     x, limit = task.operand(), _overflow_from(task.node.dtype)
     excess = np.abs(x.value) - limit
+    if task.node.params.get("is_optional"):
+        return estimate(x.value, np.where((excess + x.reach() >= 0) & np.isfinite(x.value), ANYTHING, x.variances()))
     value = np.where(excess >= 0, np.copysign(np.inf, x.value), x.value)
     if x.variance is None:
         return estimate(value)

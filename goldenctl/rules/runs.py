@@ -49,6 +49,13 @@ def _draws(node: Node, box: Box) -> Array:
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, -1)).reshape(extents(box))
 
 
+def draws_by_value(values: Array, run: int) -> Array:
+    """Draws once for each magnitude, so that equal values stay equal and a symmetric matrix stays symmetric."""
+    keys = np.abs(values, dtype=np.float64).reshape(-1).view(np.uint64) + _mixed(np.array([run + 1], np.uint64))
+    draws = (_mixed(keys) / 2.0**64 - 0.5) * math.sqrt(12)
+    return np.where(values < 0, -1, 1) * draws.reshape(values.shape)
+
+
 def _restarted(values: Array, exact: Array) -> Array:
     """A run that has left a function's domain, or whose exact value is not finite, goes on from the exact value."""
     return values if np.isfinite(values).all() else np.where(np.isfinite(values + exact), values, exact)

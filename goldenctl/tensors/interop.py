@@ -10,16 +10,23 @@ from goldenctl.tensors.boxes import whole
 from goldenctl.tensors.dtypes import Array, as_dtype, needs_ml_dtypes, numpy_type
 from goldenctl.tensors.npy import exportable
 from goldenctl.tensors.views import InMemory, View
+from goldenctl.trees import is_array
 
 
-def is_array(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+def from_result(array: Any) -> InMemory:
+    """As `from_array`, but complex numbers become a last axis of their real and imaginary parts."""
+    if isinstance(array, np.ndarray | np.generic | complex) and np.iscomplexobj(array):
+        return from_array(np.stack([np.real(array), np.imag(array)], -1))
+    if is_array(array) and not isinstance(array, np.ndarray) and array.is_complex():
+        return from_array(sys.modules["torch"].view_as_real(array.detach().resolve_conj()))
+    return from_array(array)
 
 
 def from_array(array: Any) -> InMemory:
     if is_array(array) and not isinstance(array, np.ndarray):
         dtype, torch = as_dtype(str(array.dtype)), sys.modules["torch"]
+        if array.layout != torch.strided or array.is_quantized or array.is_nested or array.is_meta:
+            raise GoldenctlError("a sparse, quantized, nested or meta tensor cannot be judged")
         bits = getattr(torch, f"int{8 * array.element_size()}")
         return InMemory(array.detach().cpu().resolve_neg().view(bits).numpy().view(dtype.storage), dtype)
     if "numpy.ma" in sys.modules and np.ma.isMaskedArray(array):  # Merely asking would import it.

@@ -84,7 +84,9 @@ def test_unbounded_elements_are_reported_and_never_make_a_pass_alone():
         goldenctl.assert_matches(F32([123]), goldenctl.reference(op, F32([1])))
 
 
-@pytest.mark.parametrize("formula", [np.median, np.i0, np.asarray, lambda x: torch.tensor(np.array(x)).erf().numpy()])
+@pytest.mark.parametrize(
+    "formula", [lambda x: np.fft.fft(x).real, np.asarray, lambda x: torch.tensor(np.array(x)).erf().numpy()]
+)
 def test_a_function_without_a_rule_needs_saying_so(formula):
     with pytest.raises(GoldenctlError, match=r"no error rule.*derived=False"):
         goldenctl.reference(declared(lambda x: formula(x) + 0 * x), X)
@@ -110,7 +112,7 @@ def test_editing_a_plugin_or_its_helper_makes_only_its_cases_stale(project):
     ("old", "new", "words", "status"),
     [
         ("* FACTOR", "* FACTR", "ops.py:8: NameError", 1),
-        ("np.exp(x)", "np.median(x)", "ops.py:8: median has no error rule", 1),
+        ("np.exp(x)", "np.fft.fft(x)", "ops.py:8: fft (unknown dtype", 1),
         ("np.exp(x)", "x[1:]", "returned y with shape [7], not [8]", 1),
         ("mine(x):", "mine(x)", "ops.py:7: SyntaxError", 2),
         ("helper", "nowhere", "ops.py:4: ModuleNotFoundError", 2),

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+import re
 import subprocess
 import sys
 from collections import namedtuple
@@ -133,13 +134,23 @@ VIEWS = [
     "{a}.to(torch.float64)", "{a}.to(torch.int32)", "{a}[[2, 0, 0, 3]]", "{a}[{i}].expand(4, 4)", "{a}.T * 2 % 5",
     "{a}.flatten()[1:8].unfold(0, 4, 1)", "{a}.flatten()[::2].view(2, 4).repeat(2, 1)", "{a}.view(4, 2, 2).mT.reshape(4, 4)",
     "torch.where({a} > 1, {a}, {b})", "torch.zeros(4, 4)", "torch.tensor([[1, 2, 3, 4]] * 4)", "{a}.data",
+    "torch.from_numpy({a}.numpy())", "torch.from_numpy({a}.numpy().T)", "torch.as_tensor({a}.numpy() + {b}.numpy()[{i}])",
+    "torch.tensor(np.roll({a}.numpy(), {i}, 0))", "torch.from_numpy(np.ones((4, 4), 'f4'))", "{a}.cummin(0).values",
+    "{a} if {a}.data_ptr() == {b}.data_ptr() else {b}.clone()", "torch.view_as_real(torch.complex({a}.float(), {b}.float()))[..., 1]",
+    "box.held", "({a} > {b}).to(torch.uint8)", "{a}[torch.tensor([-1, 0, -2, 1])]",
 ]  # fmt: skip
 WRITES = [
     "{a}[{i}] = {b}[{j}].clone()", "{a}[:, ::3] = 2", "{a}.diagonal().add_(1)", "{a}.T[1:3, {j}] = 3", "{a}[{b} > 1] = 1",
     "{a}.reshape(-1)[3:9] = 1", "{a}.chunk(2, 1)[1].zero_()", "{a}.copy_({b}.clone())", "{a}.t_()", "{a}[{i}, {j}] += 1",
     "{a}.index_add_(0, torch.tensor([0, 0]), {a}[2:].clone())", "torch.add({a}, 1, out={a})", "{a}.flatten()[5:13].view(2, 4)[:, 1] = 4",
     "{a}.scatter_(1, torch.tensor([[{i}], [{j}]]), 2)", "{a}.masked_fill_({b}.T > 2, 0)",
+    "{a}.numpy()[{i}] = 2", "np.asarray({a})[:, {j}] += 1", "box.held = {a}", "box.held[{j}] = 1",
 ]  # fmt: skip
+
+
+class Box:
+    def __init__(self):
+        self.held = torch.eye(4)
 
 
 def program(seed):
@@ -151,29 +162,30 @@ def program(seed):
         else:
             names.append(f"v{step}")
             lines.append(f"{names[-1]} = {rng.choice(VIEWS).format(**blanks)}")
-    return "def function(x, y):\n    " + "\n    ".join([*lines, f"return {', '.join(names)}"])
+    return "def function(x, y, box):\n    " + "\n    ".join([*lines, f"return {', '.join(names)}, box.held"])
 
 
 @pytest.mark.filterwarnings("ignore:Use of .* on expanded tensors")
 def test_random_programs_with_views_and_writes():
     agreed = 0
     for seed in range(400):
-        exec(compile(source := program(seed), "program.py", "exec"), scope := {"torch": torch})
+        exec(compile(source := program(seed), "program.py", "exec"), scope := {"torch": torch, "np": np})
         both = torch.randint(0, 4, (6, 4)).float()
-        inputs, before = (both[:4], both[2:].T if seed % 2 else torch.randint(0, 4, (4, 4))), both.clone()
+        box, before = Box(), both.clone()
+        inputs = both[:4], both[2:].T if seed % 2 else torch.randint(0, 4, (4, 4)), box
         try:
             expected = scope["function"](*copy.deepcopy(inputs))
-        except RuntimeError:
+        except (RuntimeError, ValueError):
             continue
         try:
             goldens = goldenctl.reference(scope["function"], *inputs).outputs
         except GoldenctlError as error:
-            assert "share one place in memory" in str(error), source
+            assert re.search("share one place in memory|real run part|may share its memory", str(error)), source
             continue
         assert [each.tolist() for each in goldens.values()] == [each.tolist() for each in expected], source
-        assert torch.equal(both, before)
+        assert (torch.equal(both, before), torch.equal(box.held, torch.eye(4))) == (True, True)
         agreed += 1
-    assert agreed > 300
+    assert agreed > 340
 
 
 def test_outputs_are_what_it_returns_and_then_what_it_changed():
@@ -308,9 +320,8 @@ def test_random_numbers_are_exact_inputs():
     x = torch.randn(8, 8)
     torch.manual_seed(1)
     reference = goldenctl.reference(noisy, x)
-    assert not passes(noisy(x), reference)
-    torch.manual_seed(1)
     assert passes(noisy(x), reference)
+    assert not passes(noisy(x), reference)
 
 
 def test_what_is_never_written_may_hold_anything():
@@ -342,8 +353,8 @@ def test_a_cast_to_8_bits_overflows_as_pytorchs_does(dtype):
     goldenctl.assert_matches(x.to(dtype), goldenctl.reference(lambda x: x.to(dtype), x))
 
 
-def test_a_call_with_no_rule_names_itself_and_can_be_given_a_formula():
-    @torch.library.custom_op("vendor::scaled_exp", mutates_args=())
+def test_an_operator_that_the_cpu_lacks_names_itself_and_can_be_given_a_formula():
+    @torch.library.custom_op("vendor::scaled_exp", mutates_args=(), device_types="cuda")
     def scaled_exp(x: torch.Tensor, factor: float = 2.0) -> torch.Tensor:
         return x.exp() * factor
 
@@ -352,11 +363,11 @@ def test_a_call_with_no_rule_names_itself_and_can_be_given_a_formula():
 
     x, line = torch.randn(64), golden.__code__.co_firstlineno + 1
     with pytest.raises(
-        GoldenctlError, match=rf"test_pytorch.py:{line}: vendor.scaled_exp has no error rule.*formula_for"
+        GoldenctlError, match=rf"test_pytorch.py:{line}: vendor.scaled_exp does not run on the CPU.*formula_for"
     ):
         goldenctl.reference(golden, x)
     goldenctl.formula_for(torch.ops.vendor.scaled_exp)(lambda x, factor: x.exp() * factor)
-    assert passes(golden(x), goldenctl.reference(golden, x))
+    assert passes(x.exp() * 2 + 1, goldenctl.reference(golden, x))
 
 
 def test_a_plugin_may_be_written_in_pytorch(project):
