@@ -19,7 +19,7 @@ from goldenctl.rules.functions import FUNCTIONS
 from goldenctl.rules.matmul import own_variance
 from goldenctl.rules.smooth import ARITHMETIC
 from goldenctl.rules.steps import COMPARISONS
-from goldenctl.standards.verdict import OTHER_ROUTE
+from goldenctl.standards.verdict import AS_WRITTEN, OTHER_ROUTE
 from goldenctl.tensors.dtypes import FLOAT16, HF32, DType
 
 _ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter"}
@@ -87,6 +87,19 @@ class Kernel:
         """Angles that no 16-bit input reaches are never worked out in 16 bits, where they would mean nothing."""
         return Kernel(replace(self.arithmetic, steps=self.arithmetic.base, is_default=False, follows_dtypes=False))
 
+    @cached_property
+    def _as_written(self) -> "Kernel":
+        return Kernel(replace(self.arithmetic, steps=self.arithmetic.base, route=AS_WRITTEN))
+
+    def _is_wide_table(self, node: Node) -> bool:
+        arithmetic = self.arithmetic
+        return node.is_constant and node.size > 1 and arithmetic.is_default and arithmetic.steps is not arithmetic.base
+
+    def _table(self, node: Node) -> Forms:
+        """What no input reaches, such as the weights of a resize, is worked out as written and then rounded once."""
+        forms, step = self._as_written.forms(node), self.arithmetic.steps
+        return Forms(forms.stored, forms.read.then("may_round_exact", format=step), step)
+
     def _translate(self, node: Node) -> Forms:
         if (respelt := _respelt(node)) is not node:
             return self.forms(respelt)
@@ -96,7 +109,7 @@ class Kernel:
         elif places := patterns.carried(node):
             forms = self._carrying(node, operands, places)
         elif node.dtype.is_float and node.op in _ROUNDED:
-            forms = self._rounding(node, operands)
+            forms = self._table(node) if self._is_wide_table(node) else self._rounding(node, operands)
         else:
             forms = self._other(node, operands)
         if node.params.get("overflows") or node.params.get("may_overflow"):

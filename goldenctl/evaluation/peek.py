@@ -6,6 +6,7 @@ import numpy as np
 
 from goldenctl.evaluation.arithmetic import Arithmetic
 from goldenctl.evaluation.kernel import Kernel
+from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.evaluation.real_casts import tests_for_overflow, with_real_casts
 from goldenctl.evaluation.run import Wanted, run
 from goldenctl.evaluation.storage import Stored
@@ -33,9 +34,16 @@ class Peeker:
             return Estimate(node["data"].values, node["data"].doubts)
         if self._has_users_code and any(map(tests_for_overflow, self._kernel.untranslated(node))):
             (node,) = with_real_casts([node])
-        root, result = self._kernel.forms(node).stored, Stored(node, in_memory=True)
+        root = self._kernel.forms(node).stored
+        source = behind(root, VIEWS)
+        if source.args and root.size < source.size <= BLOCK and source not in self._known:
+            self._evaluate(source)  # Only whole results are remembered, and a loop may ask for the next element.
+        return self._evaluate(root)
+
+    def _evaluate(self, root: Node) -> Estimate:
         if root in self._known:
-            return self._known[root].read(whole(node.shape))
+            return self._known[root].read(whole(root.shape))
+        result = Stored(root, in_memory=True)
         made: deque[tuple[Node, Box, Estimate]] = deque(maxlen=64)
 
         def observe(step: Node, box: Box, found: Estimate) -> None:
@@ -46,7 +54,7 @@ class Peeker:
         run([wanted], self._kernel.machine, self._crew, self._known, observe)
         for each in made:
             self._remember(*each)
-        return result.read(whole(node.shape))
+        return result.read(whole(root.shape))
 
     def _remember(self, node: Node, box: Box, result: Estimate) -> None:
         if PRIMITIVES[node.op].kind in ("map", "fold") and volume(box) == node.size <= BLOCK:

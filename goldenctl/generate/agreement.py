@@ -101,7 +101,9 @@ def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: Comp
         if failure:
             raise _parting(f"in {name}, {failure.message}")
         if formula.declared == Declared() and value.dtype is target.spec.dtype:
-            warnings.append(f"the function's own {name} fails this verdict, since it sums in 16 bits or overflows")
+            warnings.append(
+                f"the function's own {name} fails this verdict, since its 16-bit steps or sums err more, or it overflows"
+            )
     return warnings
 
 

@@ -157,10 +157,21 @@ def test_a_wrong_factor_is_seen_between_rows_of_padding():
 
 
 def test_a_few_large_errors_are_no_16_bit_steps_if_the_rest_has_none():
+    def centred(x):
+        return (x.float() - x.float().mean(1, True) * 0.999).to(x.dtype)
+
+    x = normal(32, 64, dtype="bfloat16") + 40
+    reference, dump = goldenctl.reference(centred, x), centred(x)
+    dump[3, 5] += 0.25
+    assert "many more elements" in verdict(dump, reference).notes[0]
+
+
+def test_the_coordinates_of_a_resize_are_not_taken_for_16_bits():
     def resized(x):
-        return torch.nn.functional.interpolate(x.float(), 700, mode="linear").to(x.dtype)
+        return torch.nn.functional.interpolate(x, 700, mode="linear")
 
     x = normal(1, 8, 900, dtype="float16")
     reference, dump = goldenctl.reference(resized, x), resized(x)
-    dump[0, 3, 650] += 0.25
+    assert status(dump, reference) == "pass"
+    dump[0, 3, 650] += 0.02
     assert status(dump, reference) == "fail"

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import goldenctl
 from goldenctl import GoldenctlError
+from goldenctl.evaluation.walk import Walker
 from tests.helpers import normal, status
 
 
@@ -248,3 +249,18 @@ def test_an_operator_is_held_to_its_real_run_too(project):
     project.write("cases.toml", 'plugins = ["ops.py"]\nsuite.S.cases.c = { op = "masked", n = 8, dtype = "fp32" }')
     with pytest.raises(GoldenctlError, match=r"real run part: y\[[4-7]\] is really -?0"):
         project.gen()
+
+
+def test_a_loop_that_reads_one_value_in_each_step_does_not_start_afresh(monkeypatch):
+    def greedy(is_near):
+        is_gone, kept = torch.zeros(len(is_near), dtype=torch.bool), []
+        for place, row in enumerate(is_near):
+            if not is_gone[place]:
+                kept.append(place)
+                is_gone |= row
+        return torch.tensor(kept)
+
+    steps, step_of = [], Walker.step
+    monkeypatch.setattr(Walker, "step", lambda self, task: steps.append(1) or step_of(self, task))
+    assert goldenctl.reference(greedy, torch.eye(100, dtype=torch.bool)).golden.tolist() == [*range(100)]
+    assert len(steps) < 20 * 100

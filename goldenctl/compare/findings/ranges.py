@@ -51,7 +51,7 @@ def _carried(node: Node, of: dict[Node, Node], through_folds: bool) -> Node | No
         return _largest([condition, steps.where(node.args[0], *choices)], node.shape)
     if PRIMITIVES[node.op].kind != "fold":
         return _largest(found, node.shape)
-    if not through_folds:
+    if not through_folds or node.op == "opaque":
         return None
     if node.op == "matmul":
         lines = [(of[arg], arg.ndim - 1 - place) for place, arg in enumerate(node.args) if arg in of]
