@@ -2,20 +2,23 @@
 
 import random
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from goldenctl import trees
+from goldenctl.errors import GoldenctlError
 from goldenctl.origins import is_library
 
 Undo = Callable[[], object]
-_SIMPLE = {int, float, bool, str, bytes, type(None)}
+Variable = tuple[Callable[[], Any], Callable[[Any], object]]  # the ways to read it and to set it
+_SIMPLE = {int, float, bool, str, bytes, type(None), *weakref.ProxyTypes}
 
 
 def _are_same(one: Iterable[Any], other: Iterable[Any]) -> bool:
@@ -52,19 +55,41 @@ def _of_object(value: Any, before: dict[str, Any]) -> Undo:
     return undo
 
 
-def _of_tensor(tensor: Any) -> Undo:
-    """Its values are guarded by whoever runs the operators."""
-    if not tensor.is_leaf or type(tensor).__module__.startswith("goldenctl."):
-        return lambda: None
-    data, requires_grad, gradient = tensor.detach(), tensor.requires_grad, tensor.grad
+def _of_tensor(tensor: Any) -> tuple[Undo, list[Any]]:
+    """Gives the way to undo changes to all but a tensor's values, which are guarded by whoever runs the operators."""
+    torch = sys.modules["torch"]
+    if torch.nn.parameter.is_lazy(tensor):
+        raise GoldenctlError("a lazy module has no weights yet; call it once first")
+    if type(tensor).__module__.startswith("goldenctl."):
+        return lambda: None, []
+    was_leaf, requires_grad, hooks = tensor.is_leaf, tensor.requires_grad, dict(tensor._backward_hooks or {})
+    data, gradient = tensor.detach(), tensor.grad if was_leaf else None
+    version = None if tensor.is_inference() else torch.autograd._unsafe_preserve_version_counter(tensor)
 
     def undo() -> None:
-        if tensor.layout == sys.modules["torch"].strided and not tensor.is_meta and not tensor.is_set_to(data):
+        if was_leaf and not tensor.is_leaf and not tensor._is_view():
+            tensor.detach_()
+        if tensor.layout == torch.strided and not tensor.is_meta and not _is_set_to(tensor, data):
             tensor.data = data
         if tensor.is_leaf and (tensor.requires_grad != requires_grad or tensor.grad is not gradient):
             tensor.requires_grad_(requires_grad).grad = gradient
+        for added in (tensor._backward_hooks or {}).keys() - hooks.keys():
+            del tensor._backward_hooks[added]
+        if version:
+            version.__exit__()
 
-    return undo
+    return undo, [gradient]
+
+
+def memory_of(tensor: Any) -> int:
+    """Gives a number for a tensor's storage, or 0 if it has none."""
+    torch = sys.modules["torch"]
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else 0
+
+
+def _is_set_to(tensor: Any, other: Any) -> bool:
+    one, two = ((memory_of(x), x.dtype, x.shape, x.stride(), x.storage_offset()) for x in (tensor, other))
+    return one == two
 
 
 def _of_array(array: Any) -> Undo:
@@ -95,26 +120,43 @@ def _names_in(code: CodeType) -> Iterator[str]:
         yield from _names_in(inner) if isinstance(inner, CodeType) else ()
 
 
-def _variables(function: FunctionType) -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    """Gives the way to read and to set each variable of the closure, and each global that a user's function names."""
+def _is_users(file: str | None) -> bool:
+    return file is not None and (file.startswith("<") or not is_library(file))
+
+
+def _is_users_scope(value: Any) -> bool:
+    module = sys.modules.get(value.__module__) if issubclass(type(value), type) else value
+    return type(module) is ModuleType and (module.__name__ == "__main__" or _is_users(vars(module).get("__file__")))
+
+
+def _variables(function: FunctionType) -> Iterator[Variable]:
+    """Gives each variable of a closure. For a user's function it adds the globals that it names, in any module."""
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It may be empty.
             cell.cell_contents  # noqa: B018
             yield partial(getattr, cell, "cell_contents"), partial(setattr, cell, "cell_contents")
-    file, scope = function.__code__.co_filename, function.__globals__
-    if file.startswith("<") or not is_library(file):
-        for name in scope.keys() & _names_in(function.__code__):
-            yield partial(scope.get, name), partial(scope.__setitem__, name)
+    names = set(_names_in(function.__code__)) if _is_users(function.__code__.co_filename) else set()
+    named = (function.__globals__.get(name) for name in names)
+    modules = (vars(each) for each in named if type(each) is ModuleType and _is_users_scope(each))
+    for scope in (function.__globals__, *modules):
+        yield from ((partial(scope.get, name), partial(scope.__setitem__, name)) for name in scope.keys() & names)
+
+
+def _class_variables(kind: type) -> Iterator[Variable]:
+    for name in vars(kind) if _is_users_scope(kind) else ():
+        yield partial(vars(kind).get, name), partial(setattr, kind, name)
 
 
 class Snapshot:
     """The state of some objects and of all that they hold. Leaving a `with` block restores it."""
 
-    def __init__(self, functions: set[FunctionType] | None = None) -> None:
+    def __init__(self, outer: "Snapshot | None" = None) -> None:
         self._seen: dict[int, object] = {}
         self._undos: list[Undo] = []
-        self._functions = set() if functions is None else functions
-        self.has_numbers = False  # whether it holds an array or a random generator
+        self._outermost: Snapshot = outer._outermost if outer else self
+        self._scopes: set[object] = outer._scopes if outer else set()  # the functions and classes that were searched
+        self.memories: set[int] = outer.memories if outer else set()  # those of its tensors
+        self.has_numbers = False  # whether it holds an array, a module or a random generator
 
     def __enter__(self) -> "Snapshot":
         return self
@@ -127,56 +169,60 @@ class Snapshot:
         torch = sys.modules.get("torch")
         self.add([vars(random)["_inst"], vars(np.random.mtrand)["_rand"], torch and torch.default_generator])
 
-    def add(self, root: Any, has_copies: bool = False) -> None:
-        """`has_copies` says that the function gets copies of the NumPy arrays in it."""
+    def add(self, root: Any) -> None:
         pending = [root]
         while pending:
             value = pending.pop()
             if type(value) not in _SIMPLE and id(value) not in self._seen:
                 self._seen[id(value)] = value
-                pending += () if has_copies and type(value) is np.ndarray else self._saved(value)
+                pending += self._saved(value)
 
     def _saved(self, value: Any) -> Iterable[Any]:
         """Saves one object, and gives those that it holds."""
-        if trees.is_array(value):
-            self.has_numbers = True
-            if issubclass(type(value), np.ndarray) or hasattr(value, "requires_grad"):
-                self._undos.append(_of_array(value) if isinstance(value, np.ndarray) else _of_tensor(value))
-            return ()
-        if undo := _of_generator(value):
+        kind = type(value)
+        if undo := _of_array(value) if issubclass(kind, np.ndarray) else _of_generator(value):
             self.has_numbers = True
             self._undos.append(undo)
             return ()
-        if isinstance(value, FunctionType):
-            return self._function(value)
-        if isinstance(value, MethodType):
+        if trees.is_array(value) and not isinstance(value, np.ndarray):
+            undo, held = _of_tensor(value)
+            self.has_numbers = True
+            self._undos.append(undo)
+            self.memories.add(memory_of(value))
+            return held
+        if kind is MethodType:
             return value.__self__, value.__func__
-        if isinstance(value, partial):
+        if kind is partial:
             return value.func, value.args, value.keywords
-        held = list(value) if isinstance(value, tuple) else []
-        if isinstance(value, list | deque | set | dict):
+        if kind is FunctionType or issubclass(kind, type):
+            return self._scope(value)
+        held = list(value) if issubclass(kind, tuple) else []
+        if issubclass(kind, list | deque | set | dict):
             undo, held = _of_container(value)
             self._undos.append(undo)
         if (own := trees.attributes(value)) is not None:
+            self.has_numbers |= trees.is_module(value)
             self._undos.append(_of_object(value, own))
-            held = [*held, *own.values(), *(getattr(type(value), name, None) for name in ("forward", "__call__"))]
+            held = [*held, *own.values(), *kind.__mro__]
         return held
 
-    def _function(self, function: FunctionType) -> Iterable[Any]:
-        if function not in self._functions:
-            self._functions.add(function)
-            for get, put in _variables(function):
+    def _scope(self, scope: Any) -> Iterable[Any]:
+        is_function = type(scope) is FunctionType
+        if scope not in self._scopes:
+            self._scopes.add(scope)
+            for get, put in [*(_variables(scope) if is_function else _class_variables(scope))]:
                 self._add_variable(get, put)
-        return function.__defaults__, function.__kwdefaults__
+        return (scope.__defaults__, scope.__kwdefaults__) if is_function else ()
 
     def _add_variable(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
         """Only a variable that holds numbers is restored, so that a function can still keep a log."""
-        value, before = get(), Snapshot(self._functions)
+        value, before = get(), Snapshot(self)
         before.add(value)
 
         def undo() -> None:
             if before.has_numbers or any(trees.is_array(each) for _, each in trees.leaves(get())):
                 before.__exit__()
-                put(value)
+                if get() is not value:
+                    put(value)
 
-        self._undos.append(undo)
+        self._outermost._undos.append(undo)

@@ -1,11 +1,11 @@
 """Values that sit in lists, tuples, dicts and plain objects, at any depth."""
 
-import copy
 import inspect
 import sys
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import ExitStack, suppress
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from types import SimpleNamespace
@@ -13,7 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.errors import GoldenctlError
+
 _NOT_PLAIN = {*sys.stdlib_module_names, "numpy", __name__.partition(".")[0]}  # packages whose objects are left whole
+_PLAIN = ("SimpleNamespace", "Namespace", "UserDict", "UserList")  # but for these
+Path = tuple[Any, ...]
 
 
 class Ordered:
@@ -21,66 +25,79 @@ class Ordered:
 
 
 def is_array(value: object) -> bool:
+    if type(value) in weakref.ProxyTypes:  # Asking a dead one for its class raises.
+        return False
     torch = sys.modules.get("torch")
     return isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+
+
+def is_module(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(type(value), torch.nn.Module)
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
     """Gives the attributes of an instance of an ordinary class, such as a cache. None for any other value."""
     kind = type(value)
-    if kind is SimpleNamespace:
-        return dict(vars(value))
-    if str(kind.__module__).partition(".")[0] in _NOT_PLAIN or isinstance(value, type | Enum) or is_array(value):
+    is_plain = str(kind.__module__).partition(".")[0] not in _NOT_PLAIN or kind.__name__ in _PLAIN
+    if not is_plain or issubclass(kind, type | Enum) or is_array(value):
         return None
     slots = (each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).values())
-    found = dict(getattr(value, "__dict__", {}))
+    found: dict[str, Any] = {}
+    with suppress(AttributeError):
+        found |= object.__getattribute__(value, "__dict__")
     for slot in filter(inspect.ismemberdescriptor, slots):
         with suppress(AttributeError):
             found[slot.__name__] = slot.__get__(value)
     return found
 
 
-def _is_record(tree: Any) -> bool:
+def is_record(tree: Any) -> bool:
     """Says whether all that it holds is data, as in a dict. Of another object only the arrays are."""
-    return isinstance(tree, list | tuple | deque | Mapping | SimpleNamespace) or is_dataclass(tree)
+    return issubclass(type(tree), list | tuple | deque | Mapping | SimpleNamespace) or is_dataclass(type(tree))
 
 
-def _children(tree: Any) -> Mapping[Any, Any] | None:
-    if isinstance(tree, list | tuple | deque):
+def children_of(tree: Any) -> Mapping[Any, Any] | None:
+    """Gives what a container or an object holds, by key. A module's weights are its own affair."""
+    if issubclass(type(tree), list | tuple | deque):
         return dict(enumerate(tree))
-    if (own := attributes(tree)) is not None and is_dataclass(tree):
-        return {each.name: getattr(tree, each.name, None) for each in fields(tree)}
-    if isinstance(tree, Mapping):
+    if (own := attributes(tree)) is not None and is_dataclass(type(tree)):
+        declared = {each.name: getattr(tree, each.name, None) for each in fields(tree)}
+        return declared | {name: each for name, each in own.items() if is_array(each)}
+    if issubclass(type(tree), Mapping):
         return tree
-    return None if callable(tree) or not own else own
+    return None if is_module(tree) or not own else own
 
 
-def leaves(tree: Any, keeps_none: bool = False) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def leaves(tree: Any, keeps_none: bool = False) -> Iterator[tuple[Path, Any]]:
     """Gives the values in order, each with the keys and places that lead to it."""
-    entered = set[int]()
-
-    def walk(tree: Any, path: tuple[Any, ...], takes_all: bool) -> Iterator[tuple[tuple[Any, ...], Any]]:
-        if (children := _children(tree)) is None:
-            if is_array(tree) or (takes_all and (tree is not None or keeps_none)):
-                yield path, tree
-        elif id(tree) not in entered:
-            entered.add(id(tree))
-            for key, each in children.items():
-                yield from walk(each, (*path, key), takes_all and _is_record(tree))
-            if _is_record(tree):  # Objects may refer to each other in many ways, and each is entered once.
-                entered.remove(id(tree))
-
-    return walk(tree, (), True)
+    objects = set[int]()  # They may refer to each other in many ways, and each is entered once.
+    pending: list[tuple[Any, Path, tuple[int, ...], bool]] = [(tree, (), (), True)]
+    while pending:
+        value, path, within, takes_all = pending.pop()
+        if (children := children_of(value)) is None:
+            if is_array(value) or (takes_all and (value is not None or keeps_none)):
+                yield path, value
+        elif id(value) not in objects and id(value) not in within:
+            if not (takes_all := takes_all and is_record(value)):
+                objects.add(id(value))
+            keys = (place if is_array(key) else key for place, key in enumerate(children))  # as in an optimizer's state
+            pairs = [*zip(keys, children.values(), strict=True)]
+            pending += [(each, (*path, key), (*within, id(value)), takes_all) for key, each in reversed(pairs)]
 
 
 def has_keys(tree: Any) -> bool:
-    return not isinstance(tree, list | tuple | deque) and _children(tree) is not None
+    return not isinstance(tree, list | tuple | deque) and children_of(tree) is not None
 
 
 def named_results(tree: Any, keeps_none: bool = False) -> dict[str, Any]:
     """Names the values. A dict keeps its keys, and other results are named `out`, or `out0`, `out1` and so on."""
     prefix = "" if has_keys(tree) else "out"
-    return {prefix + ".".join(map(str, path)): each for path, each in leaves(tree, keeps_none)}
+    named: dict[str, Any] = {}
+    for path, each in leaves(tree, keeps_none):
+        if named.setdefault(name := prefix + ".".join(map(str, path)), each) is not each:
+            raise GoldenctlError(f"two values have the name {name}")
+    return named
 
 
 def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,32 +109,53 @@ def named_arguments(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, A
     return named_results(named)
 
 
+def unwrapped(function: Any) -> Any:
+    """Gives the user's function or module behind decorators and `torch.compile`."""
+    function = inspect.unwrap(function)
+    return function._orig_mod if is_module(function) and "_orig_mod" in function._modules else function
+
+
 def signature_of(function: Any) -> inspect.Signature | None:
     """Gives the signature of a function, or of a module's `forward`. Not every callable has one."""
     with suppress(TypeError, ValueError):
-        return inspect.signature(getattr(function, "forward", function))
+        return inspect.signature(unwrapped(function).forward if is_module(function) else function)
     return None
 
 
-def changed(tree: Any, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` once to each array. Only the containers that hold an array are copied."""
+def _put(tree: Any, key: Any, value: Any) -> None:
+    if isinstance(tree, list | deque | MutableMapping):
+        tree[key] = value
+    else:
+        object.__setattr__(tree, key, value)
+
+
+def _put_back(tree: Any, key: Any, new: Any, old: Any) -> None:
+    if (children_of(tree) or {}).get(key) is new:
+        _put(tree, key, old)
+
+
+def substituted(tree: Any, change: Callable[[Any], Any], stack: ExitStack) -> Any:
+    """Applies `change` once to each array. Containers are changed in place, until `stack` closes, so aliases hold."""
     made: dict[int, Any] = {}
+    pending = []
 
-    def remade(tree: Any) -> Any:
-        if id(tree) in made:
-            return made[id(tree)]
-        if is_array(tree):
-            return made.setdefault(id(tree), change(tree))
-        if not any(is_array(each) for _, each in leaves(tree)):
-            return tree
-        if isinstance(tree, tuple):
-            return type(tree)(*map(remade, tree)) if hasattr(tree, "_fields") else type(tree)(map(remade, tree))
-        is_read_only = isinstance(tree, Mapping) and not isinstance(tree, dict) and not is_dataclass(tree)
-        result = made[id(tree)] = dict(tree) if is_read_only else copy.copy(tree)  # Its children may refer to it.
-        put: Any = type(result).__setitem__ if isinstance(result, list | deque | dict) else object.__setattr__
-        for key, each in (_children(tree) or {}).items():
-            if (new := remade(each)) is not each:
-                put(result, key, new)
-        return result
+    def new_for(value: Any) -> Any:
+        if id(value) not in made:
+            made[id(value)] = change(value) if is_array(value) else value
+            if issubclass(type(value), tuple):
+                parts = [*map(new_for, value)]
+                if any(new is not old for new, old in zip(parts, value, strict=True)):
+                    made[id(value)] = type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+            elif issubclass(type(value), Mapping) and not isinstance(value, MutableMapping):
+                made[id(value)] = {key: new_for(each) for key, each in value.items()}
+            else:
+                pending.append(value)
+        return made[id(value)]
 
-    return remade(tree)
+    result = new_for(tree)
+    for container in pending:
+        for key, old in [*(children_of(container) or {}).items()]:
+            if (new := new_for(old)) is not old:
+                _put(container, key, new)
+                stack.callback(_put_back, container, key, new, old)
+    return result

@@ -35,7 +35,7 @@ from goldenctl.tensors.interop import from_array, to_numpy
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory
-from goldenctl.trees import is_array, signature_of
+from goldenctl.trees import is_array, signature_of, unwrapped
 
 
 @dataclass(frozen=True)
@@ -169,9 +169,14 @@ def _our_keywords(function: Callable[..., Any], keys: dict[str, Any]) -> list[An
     return [None if key in taken else keys.pop(key, None) for key in ("compute", "accumulate", "out_dtype", "jobs")]
 
 
+def _name_of(function: Any) -> str:
+    function = unwrapped(function.func if isinstance(function, partial) else function)
+    return getattr(function, "__name__", type(function).__name__)
+
+
 def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any]) -> Reference:
     compute, accumulate, out_dtype, jobs = _our_keywords(function, keys)
-    declared, given = Declared.parse(compute, accumulate), Invocation(function, args, keys)
+    declared, given = Declared.parse(compute, accumulate), Invocation.of(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     real = run_for_real(given)
     with crew_of(jobs) as crew:
@@ -196,7 +201,7 @@ def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict
     with crew_of(jobs) as crew:
         warnings = hold_to_real_run(replace(recorded, dtypes=own), found.targets, real, crew)
     return Reference(
-        name=getattr(function, "__name__", type(function).__name__),
+        name=_name_of(function),
         targets=found.targets,
         warnings=found.warnings + warnings,
         inputs=inputs,

@@ -45,11 +45,19 @@ def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
     found = {name: each for name, each in with_none.items() if each is not None}
     gaps = [name for name in with_none if name not in found]
     left_out = {name: None for name in names for gap in gaps if name == gap or name.startswith(f"{gap}.")}
-    is_by_name = trees.has_keys(arrays) and not isinstance(arrays, trees.Ordered)
-    if is_by_name or {*found, *left_out} == set(names):
+    if isinstance(arrays, trees.Ordered):
+        others = iter([name for name in names if name not in found and name not in left_out])
+        return {name if name in names else next(others, name): each for name, each in found.items()} | left_out
+    if trees.has_keys(arrays) or {*found, *left_out} == set(names):
         return found | left_out
-    values = with_none if len(with_none) == len(names) else found
-    return dict(zip([*names, *map(str, range(len(names), len(values)))], values.values(), strict=False))
+    values = [*(with_none if len(with_none) == len(names) else found).values()]
+    if (
+        len(gaps) == 1
+        and [*with_none][-1] in gaps
+        and len({name.partition(".")[0] for name in [*names][len(values) :]}) == 1
+    ):
+        values += [None] * (len(names) - len(values))  # A last None stands for a whole object.
+    return dict(zip([*names, *map(str, range(len(names), len(values)))], values, strict=False))
 
 
 def _holds_arrays(given: Any) -> bool:

@@ -46,3 +46,11 @@ def is_sum_of_computed_terms(result: Node) -> bool:
     sums = (node for node in reached if node.op in _SUMS)
     terms = (behind(arg, (*MOVES, *_CASTS)) for node in sums for arg in node.args)
     return any(term.op != "input" and not term.is_constant for term in terms)
+
+
+def start_of_interpolation(total: Node) -> Node | None:
+    """Gives a in `a + (b - a) * w`, which a kernel may work out as `a * (1 - w) + b * w`."""
+    for start, change in (total.args, total.args[::-1]) if total.op == "add" else ():
+        if change.op == "multiply" and any(x.op == "subtract" and x.args[1] is start for x in change.args):
+            return start
+    return None

@@ -9,7 +9,7 @@ from typing import Any
 
 from goldenctl.evaluation import choices, patterns, shares
 from goldenctl.evaluation.arithmetic import Arithmetic, coarsest
-from goldenctl.evaluation.identities import scaled_products
+from goldenctl.evaluation.identities import scaled_products, start_of_interpolation
 from goldenctl.evaluation.shifts import without_errors_of_shifts
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
@@ -261,6 +261,12 @@ class Kernel:
         for arg, x in zip(node.args, operands, strict=True):
             is_partial = arg.op in ("add", "subtract") and self._readers[arg] < 2
             args.append(_in_a_chain(x, step) if is_partial else x.read)
+            if self.arithmetic.steps.bits == 16 and arg is start_of_interpolation(node):  # its weight, and its product
+                args[-1] = (
+                    args[-1]
+                    .then("may_round", format=self.arithmetic.steps)
+                    .then("may_round", format=self.arithmetic.steps)
+                )
             source = patterns.behind(arg, ("reshape", "transpose", "slice", "retype", "narrow"))
             starts.append(self._start_variance(source.args[0].shape[-1]) if source.op == "matmul" else 0)
         params = {"starts": tuple(reversed(starts))} if any(starts) else {}

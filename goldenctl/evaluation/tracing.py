@@ -50,5 +50,5 @@ class Widths:
         elif node.op in _DOUBTS:
             name = "a near tie or an unjudged element"
         else:
-            name = f"the step `{node.op}`"
+            name = f"the step `{node['call'].name if node.op == 'opaque' else node.op}`"
         return f"{name} at {os.path.basename(str(node.place.spot))}" if node.place else name

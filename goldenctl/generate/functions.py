@@ -1,9 +1,8 @@
 """Recording a plain function, of NumPy or of PyTorch, from the arguments that it is given."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from goldenctl.pytorch import require_supported
 from goldenctl.recording.array import is_number, lift
 from goldenctl.recording.calling import Call, NumpyCall
 from goldenctl.recording.session import recording
+from goldenctl.snapshots import Snapshot
 from goldenctl.standards.declared import Declared
 
 CHANGED = " (changed)"  # ends the name of a changed argument, if a result has that name too
@@ -42,6 +42,12 @@ def node_of(call: Call, value: Any) -> Node:
     return lift(value).node
 
 
+def _node_if_any(call: Call, value: Any) -> Node | None:
+    with suppress(GoldenctlError):  # A sparse tensor is refused only if it is used.
+        return call.node(value)
+    return None
+
+
 def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
     """Gives each input's name as Python spells it: `xs[0]` for `xs.0`."""
     spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
@@ -49,7 +55,7 @@ def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
 
 
 def _weights(given: Invocation) -> Iterable[tuple[str, Any]]:
-    function = inspect.unwrap(given.function)
+    function = trees.unwrapped(given.function)
     owner = getattr(function, "__self__", function)
     return owner.named_parameters() if hasattr(owner, "named_parameters") else ()
 
@@ -90,9 +96,9 @@ def _changes(
 
 
 def _record_choice(given: Invocation, call: Call, declared: Declared, crew: Crew, choice: int) -> Formula:
-    with call.session(), given.snapshot():
-        own = given.with_arrays(call.argument)
-        before = {name: (x, call.node(x)) for name, x in own.named().items()}
+    with call.session(), Snapshot() as snapshot, ExitStack() as stack:
+        own = given.guarded(snapshot, call.argument, stack)
+        before = {name: (x, _node_if_any(call, x)) for name, x in own.named().items()}
         named = [(name, node) for name, (_, node) in before.items() if node]
         provisional = arithmetic_for(declared, ancestors(node for _, node in named), [], [])
         with recording(provisional, crew, choice=choice) as graph:

@@ -1,20 +1,41 @@
 """Running a function for real, on copies of its arguments, to learn what it computes."""
 
+import copy
+import itertools
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from goldenctl import trees
 from goldenctl.errors import GoldenctlError
 from goldenctl.ops.plugins import as_users_code
 from goldenctl.pytorch import is_supported, require_supported
-from goldenctl.snapshots import Snapshot
+from goldenctl.snapshots import Snapshot, memory_of
 from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.views import InMemory
+
+_TEE: type = type(itertools.tee("")[0])
+
+
+def _rewound(argument: Any) -> Any:
+    return copy.copy(argument) if type(argument) is _TEE else argument
+
+
+def _objects_in(tree: Any) -> Iterator[Any]:
+    """Gives the modules, functions and plain objects in a tree of lists and dicts."""
+    pending, seen = [tree], set()
+    while pending:
+        value = pending.pop()
+        if trees.is_record(value) and id(value) not in seen:
+            seen.add(id(value))
+            pending += (trees.children_of(value) or {}).values()
+        elif not (trees.is_record(value) or trees.is_array(value)):
+            yield value
 
 
 @dataclass(frozen=True)
@@ -25,23 +46,42 @@ class Invocation:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
 
+    @classmethod
+    def of(cls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Invocation":
+        """Makes a call that can be repeated, even if an argument is an iterator."""
+
+        def repeatable(x: Any) -> Any:
+            is_iterator = issubclass(type(x), Iterator) and type(x).__module__ in ("builtins", "itertools")
+            return itertools.tee(x, 1)[0] if is_iterator else x
+
+        return cls(function, tuple(map(repeatable, args)), {key: repeatable(x) for key, x in kwargs.items()})
+
     def named(self) -> dict[str, Any]:
         return trees.named_arguments(self.function, self.args, self.kwargs)
 
-    def with_arrays(self, change: Callable[[Any], Any]) -> "Invocation":
-        return Invocation(self.function, *trees.changed((self.args, dict(self.kwargs)), change))
-
     def has_tensors(self) -> bool:
-        torch, given = sys.modules.get("torch"), (self.function, *self.named().values())
-        return torch is not None and any(isinstance(each, torch.Tensor | torch.nn.Module) for each in given)
+        given = (self.function, *self.named().values())
+        return any(trees.is_module(x) or (trees.is_array(x) and not isinstance(x, np.ndarray)) for x in given)
 
-    def snapshot(self) -> Snapshot:
-        """Saves all that a run could change of the caller's."""
-        snapshot = Snapshot()
+    def guarded(self, snapshot: Snapshot, change: Callable[[Any], Any], stack: ExitStack) -> "Invocation":
+        """Saves all that a run could change of the caller's, and gives the call with `change` applied to its arrays.
+
+        A tensor that the function can also reach in another way stays itself, so that the two are still one.
+        """
         snapshot.add_random_states()
-        snapshot.add(self.function)
-        snapshot.add([self.args, self.kwargs], has_copies=True)
-        return snapshot
+        snapshot.add([self.function, *_objects_in([self.args, self.kwargs])])
+        shared = set(snapshot.memories)
+        snapshot.add([self.args, self.kwargs])
+        has_numpy = any(isinstance(each, np.ndarray) for each in self.named().values())
+
+        def own(x: Any) -> Any:
+            if isinstance(x, np.ndarray):
+                return change(x)
+            is_borrowed = has_numpy and memory_of(x) and not x.untyped_storage().resizable()
+            return x if memory_of(x) in shared or x._backward_hooks or is_borrowed else change(x)
+
+        args, kwargs = trees.substituted((self.args, dict(self.kwargs)), own, stack)
+        return Invocation(self.function, tuple(map(_rewound, args)), {key: _rewound(x) for key, x in kwargs.items()})
 
     def run(self) -> dict[str, Any]:
         return trees.named_results(self.function(*self.args, **self.kwargs))
@@ -53,7 +93,7 @@ class Computed:
 
     returned: dict[str, InMemory]
     arguments: dict[str, InMemory]  # as they were afterwards
-    changed: list[str]  # those of them that had other values before, and that it did not return
+    changed: list[str]  # those of them that had other values before
     uses_pytorch: bool
 
 
@@ -64,9 +104,17 @@ def _kept(value: Any) -> InMemory:
     return InMemory(view.codes.copy(), view.dtype)
 
 
-def _numeric(named: Mapping[str, Any]) -> dict[str, Any]:
-    arrays = {name: x for name, x in named.items() if trees.is_array(x)}
-    return {name: x for name, x in arrays.items() if getattr(x.dtype, "kind", "f") not in "OSU"}
+def _arrays(given: Invocation) -> dict[str, InMemory]:
+    """Gives views of the arrays in the arguments. Those that cannot be judged are left out."""
+    found: dict[str, InMemory] = {}
+    for name, each in given.named().items():
+        with suppress(GoldenctlError):
+            found |= {name: from_result(each)} if trees.is_array(each) else {}
+    return found
+
+
+def _digest(view: InMemory) -> tuple[object, ...]:
+    return view.dtype, view.shape, xxhash.xxh3_128_intdigest(np.ascontiguousarray(view.codes).data)
 
 
 def are_identical(one: InMemory, other: InMemory) -> bool:
@@ -79,26 +127,22 @@ def run_for_real(given: Invocation) -> Computed:
     had_pytorch, has_tensors = "torch" in sys.modules, given.has_tensors()
     if has_tensors:
         require_supported()
+    originals = _arrays(given)
+    before = {name: _digest(view) for name, view in originals.items()}
     with ExitStack() as stack:
-        torch_run = None
+        snapshot, torch_run = Snapshot(), None
         if had_pytorch and is_supported():
             from goldenctl.pytorch.real import GLOBAL_STATE, RealRun
 
             stack.enter_context(GLOBAL_STATE)
-            torch_run = RealRun(stack.enter_context(given.snapshot()))
-            stack.callback(torch_run.restore)
-        else:
-            stack.enter_context(given.snapshot())
-        before = _numeric(given.named())
-        own = given.with_arrays(
-            lambda x: x.copy("K") if isinstance(x, np.ndarray) else torch_run and torch_run.copy_of(x)
-        )
+            torch_run = RealRun(snapshot)
+        stack.enter_context(snapshot)
+        stack.callback(torch_run.restore if torch_run else lambda: None)
+        own = given.guarded(snapshot, lambda x: torch_run.copy_of(x) if torch_run else x, stack)
         with as_users_code(), np.errstate(all="ignore"), torch_run.running() if torch_run else nullcontext():
             results = own.run()
-        returned, after = {name: _kept(x) for name, x in results.items()}, _numeric(own.named())
-        arguments = {name: _kept(x) for name, x in after.items()}
-    changed = [
-        name for name in after if name not in before or not are_identical(arguments[name], from_result(before[name]))
-    ]
+        returned, after = {name: _kept(x) for name, x in results.items()}, _arrays(own)
+        changed = [name for name, view in after.items() if _digest(view) != before.get(name)]
+        arguments = originals | {name: InMemory(after[name].codes.copy(), after[name].dtype) for name in changed}
     uses_pytorch = torch_run.is_used if torch_run else not had_pytorch and "torch" in sys.modules
     return Computed(returned, arguments, changed, has_tensors or uses_pytorch)

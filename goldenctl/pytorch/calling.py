@@ -12,7 +12,7 @@ from goldenctl.pytorch.bypasses import Bypasses
 from goldenctl.pytorch.dtypes import as_tensor, nearest_held, torch_dtype
 from goldenctl.pytorch.numbers import node_of
 from goldenctl.pytorch.outside import Outside
-from goldenctl.pytorch.real import GLOBAL_STATE, RealRun, running_on_the_host
+from goldenctl.pytorch.real import GLOBAL_STATE, RealRun, as_computed, running_on_the_host
 from goldenctl.pytorch.recorder import Recorder
 from goldenctl.pytorch.tensor import Traced, recording_tensors
 from goldenctl.recording.array import Recorded
@@ -53,14 +53,15 @@ class TorchCall:
         if isinstance(value, Node):
             return Traced.holding(steps.retyped(value, nearest_held(value.dtype)))
         if not isinstance(value, torch.Tensor):
-            return self._numpy.argument(value) if self._records_numpy else value.copy()
-        stand_in = Traced.holding(value.node) if isinstance(value, Traced) else self._outside.view_of(value)
-        stand_in.requires_grad_(value.requires_grad)
-        for name in vars(value).keys() - vars(stand_in).keys():
-            setattr(stand_in, name, getattr(value, name))
-        if not value.is_leaf:
-            with Recorder(self._outside), torch.enable_grad():
-                return stand_in.clone()
+            return self._numpy.argument(value) if self._records_numpy else value
+        with torch.inference_mode(False):
+            stand_in = Traced.holding(value.node) if isinstance(value, Traced) else self._outside.view_of(value)
+            stand_in.requires_grad_(value.requires_grad)
+            for name in vars(value).keys() - vars(stand_in).keys():
+                setattr(stand_in, name, getattr(value, name))
+            if not value.is_leaf:
+                with Recorder(self._outside):
+                    return as_computed(stand_in)
         stand_in.grad = None if value.grad is None else self.argument(value.grad)
         return stand_in
 
@@ -74,12 +75,15 @@ class TorchCall:
         return torch_dtype(nearest_held(dtype))
 
     def is_changed(self, argument: Any, before: Node) -> bool:
-        return argument.was_written() if isinstance(argument, Traced) else self._numpy.is_changed(argument, before)
+        if isinstance(argument, torch.Tensor):
+            return self._outside.traced(argument).was_written()
+        return self._numpy.is_changed(argument, before)
 
     def are_same(self, one: Any, other: Any) -> bool:
-        if isinstance(one, Traced) and isinstance(other, Traced):
-            return one.memory is other.memory and (one.place, one.dtype) == (other.place, other.dtype)
-        return self._numpy.are_same(one, other)
+        if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
+            return self._numpy.are_same(one, other)
+        one, other = map(self._outside.traced, (one, other))
+        return one.memory is other.memory and (one.place, one.dtype) == (other.place, other.dtype)
 
     @contextmanager
     def session(self) -> Iterator[None]:

@@ -107,6 +107,16 @@ def scaled_mm(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor, *others: Any) ->
     return (product if bias is None else product + bias).to(dtype or a.dtype)
 
 
+@composition("_grouped_mm")
+def grouped_mm(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: Tensor | None = None, *_: Any) -> Any:
+    """Multiplies groups of rows by their own matrices. Rows past the last group are never written."""
+    if ends is None or bias is not None or (a.ndim, b.ndim) != (2, 3):
+        return NotImplemented
+    stops = ends.tolist()
+    products = [a[start:stop] @ matrix for start, stop, matrix in zip([0, *stops], stops, b, strict=False)]
+    return torch.cat([*products, a.new_empty(len(a) - stops[-1], b.shape[-1])])
+
+
 @composition("logsumexp")
 def logsumexp(x: Tensor, dims: list[int], keepdim: bool = False) -> Any:
     """Spelt so that the graph shows the maximum to cancel."""

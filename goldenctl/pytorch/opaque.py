@@ -1,18 +1,20 @@
 """Recording an operator that has no rule, as one step whose error is measured."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from goldenctl.errors import GoldenctlError
 from goldenctl.pytorch.dtypes import as_tensor, own_dtype, torch_dtype
 from goldenctl.pytorch.real import call_on_cpu, mapped, unrecorded
 from goldenctl.pytorch.tensor import Traced, layout_of
 from goldenctl.recording.opaque import opaque_step
 from goldenctl.recording.session import NoRuleError
 from goldenctl.rules.opaque import Opaque
-from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 
 
 def _in_precision(dtype: torch.dtype, precision: DType | None) -> torch.dtype:
@@ -63,9 +65,19 @@ def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
             ]
             return [*map(_values, _tensors(called(operands, precision)))]
 
-    names, call = list(kwargs), Opaque(str(func.overloadpacket), run)
+    def takes(precision: DType) -> bool:
+        with suppress(AssertionError, RuntimeError, TypeError):
+            called([each.to(_in_precision(each.dtype, precision)) for each in tensors], precision)
+            return True
+        return False
+
+    names = list(kwargs)
     with unrecorded():
-        result = called([each.concrete() for each in given], None)
+        tensors, state = [each.concrete() for each in given], torch.default_generator.get_state()
+        result = called(tensors, None)
+        if not torch.equal(state, torch.default_generator.get_state()):
+            raise GoldenctlError(f"{func.overloadpacket} draws random numbers; see goldenctl.formula_for")
+        call = Opaque(str(func.overloadpacket), run, next(filter(takes, (FLOAT64, FLOAT32)), None))
     outputs = iter(range(len(_tensors(result))))
 
     def recorded(real: torch.Tensor) -> Traced:

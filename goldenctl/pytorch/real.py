@@ -16,9 +16,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from goldenctl.errors import GoldenctlError
 from goldenctl.pytorch.supplied import SUPPLIED
 from goldenctl.pytorch.variants import variant_of
-from goldenctl.snapshots import Snapshot
+from goldenctl.snapshots import Snapshot, memory_of
 
 GLOBAL_STATE = threading.RLock()  # PyTorch has one random generator and one set of switches for all threads.
+_SWITCHES = (  # the ways to read and to set those that a function may leave changed
+    (torch._C._get_mkldnn_enabled, torch._C._set_mkldnn_enabled),
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+)
 _CPU = torch.device("cpu")
 # In 16 bits these take a hundred times as long on many CPUs.
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
@@ -47,14 +52,14 @@ def running_on_the_host(snapshot: Snapshot) -> Iterator[None]:
         nullcontext() if torch.get_default_device() == _CPU else _CPU,
         torch.set_grad_enabled(torch.is_grad_enabled()),
     ):
-        # oneDNN has one call for a whole LSTM, which nothing breaks down.
-        was_enabled, dtype = torch._C._get_mkldnn_enabled(), torch.get_default_dtype()
-        torch._C._set_mkldnn_enabled(False)
+        before = [(put, get()) for get, put in _SWITCHES]
+        torch._C._set_mkldnn_enabled(False)  # oneDNN has one call for a whole LSTM, which nothing breaks down.
         try:
             yield
         finally:
-            torch._C._set_mkldnn_enabled(was_enabled)
-            torch.set_default_dtype(dtype)
+            for (put, value), (get, _) in zip(before, _SWITCHES, strict=True):
+                if get() != value:
+                    put(value)
 
 
 def with_defaults(formula: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
@@ -114,8 +119,11 @@ class Hosts:
         return whole if base is tensor else whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def _memory_of(tensor: torch.Tensor) -> int:
-    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else 0
+def as_computed(leaf: torch.Tensor) -> torch.Tensor:
+    """Gives a tensor that is no leaf, and has the same strides."""
+    fills_its_memory = leaf.is_contiguous() and not leaf.storage_offset()
+    with torch.enable_grad():
+        return leaf.clone() if fills_its_memory else leaf.view_as(leaf)
 
 
 class RealRun(TorchDispatchMode):  # type: ignore[misc]
@@ -132,19 +140,21 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
     def _should_skip_dynamo(cls) -> bool:
         return False  # Importing it takes seconds.
 
-    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Copies an argument. Arguments that share memory still do."""
-        with unrecorded():
-            self._originals.append(self._hosts.of(tensor).detach())
-            result = copy.deepcopy(self._originals[-1], self._copied)
-            result = result if type(result) is type(tensor) else result.as_subclass(type(tensor))
-        result.requires_grad_(tensor.requires_grad)
-        self._own.add(_memory_of(result))
-        vars(result).update(vars(tensor))
-        if not tensor.is_leaf:
-            with torch.enable_grad():
-                return result.clone()
-        result.grad = None if tensor.grad is None else self.copy_of(tensor.grad)
+    def copy_of(self, tensor: Any) -> Any:
+        """Copies a tensor among the arguments. Those that share memory still do."""
+        if not isinstance(tensor, torch.Tensor) or not memory_of(tensor):
+            return tensor
+        with torch.inference_mode(False):
+            with unrecorded():
+                self._originals.append(self._hosts.of(tensor).detach())
+                result = copy.deepcopy(self._originals[-1], self._copied)
+                result = result if type(result) is type(tensor) else result.as_subclass(type(tensor))
+            result.requires_grad_(tensor.requires_grad)
+            self._own.add(memory_of(result))
+            vars(result).update(vars(tensor))
+            if not tensor.is_leaf:
+                return as_computed(result)
+        result.grad = self.copy_of(tensor.grad)
         return result
 
     @contextmanager
@@ -154,11 +164,12 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
 
     def restore(self) -> None:
         for storage, before in reversed(self._saved):
-            storage.resize_(before.nbytes()) if storage.nbytes() != before.nbytes() else None
+            if storage.nbytes() != before.nbytes():
+                storage.resize_(before.nbytes())
             storage.copy_(before)
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.requires_grad and _memory_of(tensor) not in self._own:
+        if tensor.requires_grad and memory_of(tensor) not in self._own:
             self._snapshot.add(tensor)
         return self._hosts.of(tensor)
 
@@ -170,6 +181,8 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         # Some operators write to their running statistics without saying so.
         mapped([given.get(name) for name in (*variant.written, "running_mean", "running_var")], self._save)
+        if variant.name == "detach":  # `numpy` goes through it, and writes to the array cannot be seen.
+            self._save(args[0])
         if variant.name in SUPPLIED and not variant.outs:
             args, kwargs = with_defaults(SUPPLIED[variant.name], func, args, kwargs)
             with self:
@@ -178,11 +191,11 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
             args = args[:4]
         result = call_on_cpu(func, args, kwargs)
         if not (variant.is_view or variant.written):
-            mapped(result, lambda x: self._own.add(_memory_of(x)))
+            mapped(result, lambda x: self._own.add(memory_of(x)))
         return first if variant.written == ("self",) and isinstance(result, torch.Tensor) else result
 
     def _save(self, tensor: torch.Tensor) -> None:
-        if (memory := _memory_of(tensor)) not in self._own:
+        if (memory := memory_of(tensor)) not in self._own and not tensor.is_meta:
             self._own.add(memory)
             self._saved.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
 

@@ -83,6 +83,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 result = self._call(func, variant, mapped(args, traced), options)
         else:
             result = self._call(func, variant, mapped(args, traced), options)
+        if not func._schema.returns:
+            return None
         # A write returns the very tensor that it was given.
         return args[0] if variant.written == ("self",) and isinstance(result, Traced) else result
 

@@ -3,6 +3,7 @@
 import functools
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -27,29 +28,30 @@ def _upstream(name: str, output: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(np.asarray(values)).to(output.device, output.dtype)
 
 
-def _outputs_and_gradients(function: Callable[..., Any], args: Any, kwargs: Any) -> WithGradients:
-    owner = getattr(function, "__self__", function)
-    leaves: dict[int, torch.Tensor] = {}
+def _outputs_and_gradients(function: Callable[..., Any], args: Any, kwargs: Any, stack: ExitStack) -> WithGradients:
+    owner = trees.unwrapped(function)
+    modules = {"": getattr(owner, "__self__", owner)}
+    modules |= {f"{name}.": x for name, x in trees.named_arguments(function, args, kwargs).items()}
+    parameters = {
+        prefix + name: x
+        for prefix, module in modules.items()
+        for name, x in (module.named_parameters() if trees.is_module(module) else ())
+        if x.requires_grad
+    }
 
-    def own(x: Any) -> Any:
-        if not getattr(x, "requires_grad", False):
-            return x
-        leaf = x.detach().requires_grad_()
-        leaves[id(copy := leaf.clone())] = leaf  # The function may write to it.
-        return copy
+    def as_leaf(x: Any) -> Any:
+        return x.detach().requires_grad_() if getattr(x, "grad_fn", None) else x
 
-    args, kwargs = trees.changed((args, kwargs), own)
+    args, kwargs = trees.substituted((args, kwargs), as_leaf, stack)
     named = trees.named_arguments(function, args, kwargs)
-    wanted = {name: leaves.pop(id(x)) for name, x in named.items() if id(x) in leaves}
-    for prefix, module in [("", owner), *((f"{name}.", x) for name, x in named.items())]:
-        if isinstance(module, torch.nn.Module):
-            wanted |= {prefix + name: x for name, x in module.named_parameters() if x.requires_grad}
+    wanted = {name: x for name, x in named.items() if trees.is_array(x) and getattr(x, "requires_grad", False)}
+    wanted |= parameters
     require(wanted, "with_gradients needs an argument or a parameter that requires a gradient")
     outputs = trees.named_results(function(*args, **kwargs), keeps_none=True)
-    sources = [x for x in outputs.values() if getattr(x, "requires_grad", False)]
+    sources = {name: x for name, x in outputs.items() if getattr(x, "requires_grad", False)}
     require(sources, "no output of the function depends on a tensor that requires a gradient")
-    upstream = [_upstream(str(place), x) for place, x in enumerate(sources)]
-    gradients = torch.autograd.grad(sources, [*wanted.values()], upstream, materialize_grads=True)
+    upstream = [_upstream(name, x) for name, x in sources.items()]
+    gradients = torch.autograd.grad([*sources.values()], [*wanted.values()], upstream, materialize_grads=True)
     results = {name: x.detach() if isinstance(x, torch.Tensor) else x for name, x in outputs.items()}
     return WithGradients(results | {f"{name}.grad": x for name, x in zip(wanted, gradients, strict=True)})
 
@@ -63,8 +65,8 @@ def with_gradients(function: Callable[..., Any]) -> Callable[..., dict[str, Any]
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> dict[str, Any]:
-        with torch.inference_mode(False), torch.enable_grad():
-            return _outputs_and_gradients(function, args, kwargs)
+        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+            return _outputs_and_gradients(function, args, kwargs, stack)
 
     differentiated.__signature__ = trees.signature_of(function)  # type: ignore[attr-defined]
     return differentiated

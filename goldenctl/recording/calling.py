@@ -1,6 +1,5 @@
 """Running a NumPy function under the recorder, and what each front end does in such a run."""
 
-import copy
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
@@ -49,8 +48,8 @@ class NumpyCall:
     def argument(self, value: Any) -> Any:
         if isinstance(value, Node):
             return Recorded(value)
-        if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU" + "c" * self._are_tables:
-            return copy.copy(value)
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU" + "c" * self._are_tables or value.dtype.names:
+            return value
         twin = next((each for array, each in self._given if np.shares_memory(array, value)), None)
         name = f"array {len(self._given)}"
         node = lift(value).node if self._are_tables else leaves.of_input(name, from_array(value))

@@ -24,6 +24,7 @@ from goldenctl.recording.array import CALLS, Recorded, holds_recorded, lift
 from goldenctl.recording.promotion import named
 from goldenctl.recording.session import is_recording
 from goldenctl.recording.subscripts import assigned_values
+from goldenctl.trees import is_array
 
 
 def _full(shape: Any, fill_value: Any, dtype: object = None, order: str = "C") -> Recorded:
@@ -98,8 +99,8 @@ def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
             return original(*args, **kwargs)
         if name in _TAKING_NUMBERS:
             return original(*(np.asarray(each)[()] if isinstance(each, Recorded) else each for each in args), **kwargs)
-        if name in _CONVERTERS and args and hasattr(args[0], "node") and not isinstance(args[0], Recorded | float):
-            args = args[0].numpy(), *args[1:]  # a recorded tensor
+        if name in _CONVERTERS and args and is_array(args[0]) and not isinstance(args[0], np.ndarray):
+            args = args[0].numpy(), *args[1:]  # a tensor
         if name in _CONVERTERS and args and holds_recorded(args[0]):
             return _CONVERTERS[name](*args, **kwargs)
         try:

@@ -28,9 +28,12 @@ class Opaque:
 
     name: str
     run: Callable[[Sequence[Array], DType | None], Sequence[Array]]
+    widest: DType | None = FLOAT64  # that the function takes; None if it takes only its operands' own formats
 
     def results(self, operands: Sequence[Array], precision: DType | None) -> Sequence[Array]:
-        return self.run(operands, None if self.name.endswith(_OF_THE_FORMAT) else precision)
+        if self.name.endswith(_OF_THE_FORMAT) or self.widest is None:
+            return self.run(operands, None)
+        return self.run(operands, self.widest if precision is FLOAT64 else precision)
 
 
 def _values(task: Task) -> Array:
@@ -45,7 +48,7 @@ def _squared_errors(task: Task, operands: Sequence[Array], exact: Array, is_nati
     """Gives the errors of one run. They are unbounded if it fails, as a factorisation may, or gives another shape."""
     try:
         found = task.node["call"].results(operands, None if is_native else task.machine.base)[task.node["output"]]
-    except (ArithmeticError, RuntimeError, ValueError):
+    except (ArithmeticError, AssertionError, RuntimeError, ValueError):
         found = None
     if found is None or found.shape != exact.shape:
         return np.full(exact.shape, UNJUDGED)
@@ -66,7 +69,7 @@ def _opaque(task: Task) -> Estimate:
     step = node.params.get("step")  # With 16-bit steps, a kernel may err as the library does in 16 bits.
     plain = _squared_errors(task, [x.value for x in operands], exact, is_native=bool(step))
     has_floats, is_exact = any(x.dtype.is_float for x in node.args), not any(x.variances().any() for x in operands)
-    is_wider = task.machine.base is not FLOAT64 and has_floats
+    is_wider = task.machine.base is not FLOAT64 and has_floats and node["call"].widest is FLOAT64
     if is_exact and not plain.any() and (is_wider or not node.dtype.is_float):
         return Estimate(exact)  # It only picks or counts.
     own = _BACKWARD_ROUNDINGS**2 * rounding(task.machine.base)

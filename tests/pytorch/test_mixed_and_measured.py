@@ -157,3 +157,18 @@ def test_a_case_whose_operator_is_measured(project):
     for factor, expected in ((1, "pass"), (1.001, "fail")):
         project.dump("S.c", (right * factor).astype(np.float32), "y.bin")
         assert project.check().cases[0].status == expected
+
+
+def test_a_custom_operator_that_takes_only_float32():
+    @torch.library.custom_op("vendor::narrow_exp", mutates_args=())
+    def narrow_exp(x: torch.Tensor) -> torch.Tensor:
+        assert x.dtype is torch.float32
+        return x.exp()
+
+    reference = goldenctl.reference(narrow_exp, normal(64))
+    assert [status(torch.exp2(normal(64) * 1.442695041) * each, reference) for each in (1, 1.0001)] == ["pass", "fail"]
+
+
+def test_the_noise_beside_a_spectrums_peak_is_no_lost_part():
+    x = torch.sin(torch.arange(256) * (torch.pi / 16))
+    assert status(torch.fft.rfft(x), goldenctl.reference(torch.fft.rfft, x)) == "pass"

@@ -180,7 +180,9 @@ def test_random_programs_with_views_and_writes():
         try:
             goldens = goldenctl.reference(scope["function"], *inputs).outputs
         except GoldenctlError as error:
-            assert re.search("share one place in memory|real run part|may share its memory", str(error)), source
+            assert re.search("share one place in memory|real run part|may share its memory|t_ of this", str(error)), (
+                source
+            )
             continue
         assert [each.tolist() for each in goldens.values()] == [each.tolist() for each in expected], source
         assert (torch.equal(both, before), torch.equal(box.held, torch.eye(4))) == (True, True)

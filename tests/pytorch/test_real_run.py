@@ -264,3 +264,51 @@ def test_a_loop_that_reads_one_value_in_each_step_does_not_start_afresh(monkeypa
     monkeypatch.setattr(Walker, "step", lambda self, task: steps.append(1) or step_of(self, task))
     assert goldenctl.reference(greedy, torch.eye(100, dtype=torch.bool)).golden.tolist() == [*range(100)]
     assert len(steps) < 20 * 100
+
+
+def test_a_weight_that_a_module_and_an_optimizer_share():
+    def train(model, optimizer, x):
+        model(x).square().sum().backward()
+        optimizer.step()
+        return model.weight
+
+    model, x = torch.nn.Linear(8, 4, bias=False), normal(6, 8)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, foreach=True)
+    reference = goldenctl.reference(train, model, optimizer, x)
+    assert (list(reference.outputs), optimizer.state) == (["out", "optimizer.state.0.momentum_buffer"], {})
+    assert status((model.weight, None), reference) == "fail"
+    assert status((train(model, optimizer, x), optimizer.state[model.weight]), reference) == "pass"
+
+
+def test_an_argument_that_the_closure_holds_too():
+    state = torch.ones(4)
+
+    def function(x):
+        x += 1
+        return state * 3
+
+    assert goldenctl.reference(function, state).golden.tolist() == [6] * 4
+    assert (state.tolist(), state._version) == ([1] * 4, 0)
+
+
+def test_objects_are_not_copied():
+    class Handle:
+        table = np.zeros(2)
+
+        def __init__(self):
+            self.gain, self.unused = torch.full((4,), 2.0), torch.eye(2).to_sparse()
+
+        def __reduce_ex__(self, _):
+            raise TypeError("it cannot be copied")
+
+    def function(x, handle, factors):
+        type(handle).table[0] += 1
+        return x * handle.gain * sum(factors)
+
+    assert goldenctl.reference(function, torch.ones(4), Handle(), iter([1, 2])).golden.tolist() == [6] * 4
+    assert not Handle.table.any()
+
+
+def test_two_outputs_may_not_share_a_name():
+    with pytest.raises(GoldenctlError, match=r"two values have the name a\.b"):
+        goldenctl.reference(lambda x: {"a.b": x + 1, "a": {"b": x * 2}}, normal(4))
