@@ -155,7 +155,8 @@ def errors_of(nodes: Sequence[Node], unrounded: Iterable[Node]) -> dict[Node, Er
     """
     exposed = set(ancestors(unrounded, lambda node: () if _is_narrow_rounding(node) else node.args))
     found: dict[Node, Errors] = {}
-    for node in (node for node in nodes if node.args and not is_certain(node)):
+    # The rounding of a folded scale is left to its matmul's rule, so that a plain attention needs no runs.
+    for node in (node for node in nodes if node.args and not is_certain(node) and "is_folded" not in node.params):
         operands = [_spread(node, arg, found[arg]) for arg in node.args if arg in found]
         if operands and is_continuous(node):
             errors, has_exact_condition = _joined(operands), node.op == "where" and node.args[0] not in found

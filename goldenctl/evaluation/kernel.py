@@ -248,7 +248,7 @@ class Kernel:
         elif node in self._scaled and (folded := half or self.arithmetic.steps).bits == 16:
             unrounded = [place for place, arg in enumerate(args) if not operands[place].sources]
             for place in unrounded[-1:]:
-                args[place] = args[place].then("may_round", format=folded)
+                args[place] = args[place].then("may_round", format=folded, is_folded=True)
         in_float16 = tuple(each is FLOAT16 and bool(x.sources) for each, x in zip(held, operands, strict=True))
         params: dict[str, Any] = {"in_float16": in_float16} if any(in_float16) else {}
         if patterns.behind(operands[0].stored, _KEEPING_SHARES).params.get("is_share"):

@@ -18,6 +18,10 @@ from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.rules import PRIMITIVES
 from goldenctl.rules.accumulation import COMMON_SHARE
 
+# A value near a tie may round the other way, which is too rare for the runs to show. That changes it by twice what
+# the cast did, so this share of the change is drawn, and the margin covers a flip.
+_SHARE_OF_FLIPS = 0.5
+
 
 def _shifted_params(node: Node, count: int) -> dict[str, Any]:
     """The parameters of the same step, on arrays with one more axis in front."""
@@ -79,10 +83,9 @@ class Simulation:
         if node.op == "narrow":
             uncast = self._in_runs(x, x.ndim, is_whole=True)
             cast = self._same_step(node) or self._everywhere(own)
-            self._exact[node] = own.then("unbounded")
-            self._runs[node] = self._batched(
-                node, "skipped", [self._exact[x], self._exact[node], uncast, cast], seed=seed
-            )
+            forms = [self._exact[x], own.then("unbounded"), uncast, cast]
+            share = _SHARE_OF_FLIPS * (x in self._runs)
+            self._add_draws(node, own, self._batched(node, "skipped", forms, seed=seed), seed, share=share)
         elif node.op in ROUNDINGS:
             self._add_rounding(node, own, seed)
         elif node.op == "matmul":

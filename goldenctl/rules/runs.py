@@ -103,7 +103,7 @@ def _skipped(task: Task) -> Estimate:
 def _run(task: Task) -> Estimate:
     """The first operand has the step's own variance. The second, if any, has the runs before that error.
 
-    The share `common` of each deviation is a bias, which has one direction in the whole step.
+    Only a `share` of it may be wanted. The share `common` of each deviation is a bias, which has one direction in the whole step.
     """
     node, own = task.node, task.operand()
     before = task.operand(1).value if node.args[1:] else own.value
@@ -117,6 +117,8 @@ def _run(task: Task) -> Estimate:
             values[:1] = np.where(np.isfinite(rounded), rounded, values[:1])
         return Estimate(values)
     draws = _draws(node, task.box)
+    if "share" in node.params:
+        draws *= node["share"]
     if common := node.params.get("common"):
         bias = np.multiply.outer(_signs(task), common * np.sign(own.value, dtype=np.float32))
         draws = draws * math.sqrt(1 - common**2) + bias

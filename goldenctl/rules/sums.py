@@ -12,8 +12,8 @@ from goldenctl.rules.panels import Panels, reduction
 from goldenctl.rules.primitive import PRIMITIVES, Task
 from goldenctl.tensors.boxes import ceil_div, extents
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import Array, DType, numpy_type
-from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.dtypes import FLOAT16, FLOAT64, Array, DType
+from goldenctl.tensors.rounding import round_to, spacing
 
 _LANES = 8
 _BINADES = 4  # A partial sum spends nearly all its time in its top few binades.
@@ -151,10 +151,21 @@ def _values(task: Task) -> Array:
     """With an `accumulator`, which only an edit sets, the terms are added one by one in that format."""
     if not (accumulator := task.node.params.get("accumulator")):
         return total(*(x.value.sum(-1, dtype=float) for x in Panels(task)))
-    held, running = numpy_type(accumulator), np.zeros((*extents(task.box), 1))
+    running = np.zeros(extents(task.box))
     for x in Panels(task):
-        running = np.concatenate([running.astype(held), x.value.astype(held)], -1).cumsum(-1, held)[..., -1:]
-    return running[..., 0].astype(float)
+        running = _running_sum(running, x.value, accumulator)
+    return running
+
+
+def _running_sum(running: Array, terms: Array, dtype: DType) -> Array:
+    if dtype is FLOAT16:
+        return np.concatenate([running[..., None], terms], -1).astype(np.float16).cumsum(-1)[..., -1].astype(float)
+    # NumPy has no bfloat16, and importing one takes longer than most checks.
+    for term in np.moveaxis(round_to(terms, dtype), -1, 0):
+        running = running + term
+        shifted = running * (dtype.roundoff / FLOAT64.roundoff + 1)
+        running = shifted - (shifted - running)  # Veltkamp's splitting
+    return running
 
 
 PRIMITIVES["sum"] = reduction(_sum, _values)
