@@ -155,7 +155,7 @@ class Snapshot:
         self._undos: list[Undo] = []
         self._outermost: Snapshot = outer._outermost if outer else self
         self._scopes: set[object] = outer._scopes if outer else set()  # the functions and classes that were searched
-        self.memories: set[int] = outer.memories if outer else set()  # those of its tensors
+        self.tensors: list[Any] = outer.tensors if outer else []
         self.has_numbers = False  # whether it holds an array, a module or a random generator
 
     def __enter__(self) -> "Snapshot":
@@ -188,7 +188,7 @@ class Snapshot:
             undo, held = _of_tensor(value)
             self.has_numbers = True
             self._undos.append(undo)
-            self.memories.add(memory_of(value))
+            self.tensors.append(value)
             return held
         if kind is MethodType:
             return value.__self__, value.__func__

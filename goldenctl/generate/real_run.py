@@ -70,7 +70,7 @@ class Invocation:
         """
         snapshot.add_random_states()
         snapshot.add([self.function, *_objects_in([self.args, self.kwargs])])
-        shared = set(snapshot.memories)
+        shared = set(map(memory_of, snapshot.tensors))
         snapshot.add([self.args, self.kwargs])
         has_numpy = any(isinstance(each, np.ndarray) for each in self.named().values())
 
@@ -81,6 +81,12 @@ class Invocation:
             return x if memory_of(x) in shared or x._backward_hooks or is_borrowed else change(x)
 
         args, kwargs = trees.substituted((self.args, dict(self.kwargs)), own, stack)
+        if on_devices := [
+            x for x in snapshot.tensors if memory_of(x) in shared and x.device.type not in ("cpu", "meta")
+        ]:
+            from goldenctl.pytorch.real import move_to_the_host
+
+            move_to_the_host(on_devices)  # The snapshot moves them back.
         return Invocation(self.function, tuple(map(_rewound, args)), {key: _rewound(x) for key, x in kwargs.items()})
 
     def run(self) -> dict[str, Any]:

@@ -119,6 +119,13 @@ class Hosts:
         return whole if base is tensor else whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
+def move_to_the_host(tensors: list[torch.Tensor]) -> None:
+    """Gives a device's tensors their values on the CPU, as `module.cpu()` does, so that gradients can reach them."""
+    hosts = Hosts()
+    for tensor, values in [(each, hosts.of(each)) for each in tensors]:
+        tensor.data = values
+
+
 def as_computed(leaf: torch.Tensor) -> torch.Tensor:
     """Gives a tensor that is no leaf, and has the same strides."""
     fills_its_memory = leaf.is_contiguous() and not leaf.storage_offset()
