@@ -15,7 +15,7 @@ from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 
 # An error is within this many deviations. Sums of bounded roundings have tails no heavier than a normal
-# distribution's, which leaves 2 elements in 10^9 outside.
+# distribution's, which leaves very few elements outside.
 DEVIATIONS = 6.0
 # An error that is the same everywhere does not average out, and the test of the whole tensor allows 2 deviations.
 # Such a bias counts as 1.5 of them, which leaves room for the noise beside it.
