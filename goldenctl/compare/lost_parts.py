@@ -97,9 +97,9 @@ def lost_part(target: Target, actual: View, tally: Tally, criterion: Criterion, 
         typical_size(golden.values(box)) for box in sample_of(golden)
     ):
         return None
-    if not (typical := typical_size_of(golden)):  # Where all terms cancel, nothing is left to lose.
-        return None
     values = values_in(golden, sample_of(golden))
+    if not (typical := typical_size(values)):  # Where all terms cancel, nothing is left to lose.
+        return None
     noise = _NOISE * np.abs(values[np.isfinite(values) & (values > _MASKED)]).sum() / values.size
     least = max(SMALL * typical, noise, golden.dtype.smallest_normal * golden.dtype.is_float, criterion.atol)
 
