@@ -140,7 +140,9 @@ def _by_nearest_choices(
     in_doubt = replace(formula, choices=None)
     found, machine = derive(in_doubt, {spec.name: spec}, in_scratch(stack), crew)
     widest = judge(as_route(Targets(in_doubt, found, in_scratch(stack)).by_name()[spec.name]))
-    if widest.result.status == "fail" or widest.actual is None:  # It is wrong where no choice matters.
+    # A tie that has steered Python, as through `int(index)`, leaves no doubt in the graph.
+    is_wrong_elsewhere = widest.result.status == "fail"
+    if widest.actual is None or (is_wrong_elsewhere and not formula.alternatives):
         return widest
     choices = _other_formulas(formula, machine.choices, is_last_route)
     others = [*itertools.islice((x for x in choices if spec.name in {*x.results, *x.stages}), _MOST_CHOICES)]
@@ -153,6 +155,8 @@ def _by_nearest_choices(
             judged.result.bitwise_match = judged.result.value_match = False
             judged.result.notes.append("some elements take another side of a near tie than the golden does")
             return judged
+    if is_wrong_elsewhere:
+        return widest
     judged = judge(nearest.target)
     is_one_decision = len(machine.choices) <= 1 and len(others) < _MOST_CHOICES
     if not is_one_decision or formula.forward or is_mostly_unjudged(widest.target):
