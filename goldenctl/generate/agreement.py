@@ -11,6 +11,7 @@ import numpy as np
 
 from goldenctl.catalog.case import Case
 from goldenctl.compare.derived import Targets, in_scratch, rederived
+from goldenctl.compare.judge import judge_against
 from goldenctl.compare.results import OutputResult
 from goldenctl.compare.routes import judge_output
 from goldenctl.compare.target import Target
@@ -24,6 +25,7 @@ from goldenctl.generate.functions import CHANGED
 from goldenctl.generate.real_run import Computed, are_identical
 from goldenctl.graph.node import ancestors
 from goldenctl.parallel import Crew
+from goldenctl.standards.choice import Choice
 from goldenctl.standards.declared import Declared
 from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.boxes import format_shape
@@ -33,6 +35,7 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
 
 _LARGEST_CASE = 1 << 22  # elements
+_NEAR = 3  # allowances as written. A library that does its inner steps in 16 bits errs about that much.
 _CAUSES = (
     "It may reach a tensor's memory directly, pass a computed value through plain Python, "
     "or give other results each time that it is called"
@@ -73,6 +76,16 @@ def _failure(value: InMemory, target: Target, crew: Crew) -> OutputResult | None
     return result if result.status == "fail" else None
 
 
+def _is_near(value: InMemory, target: Target, crew: Crew) -> bool:
+    """Says whether a 16-bit result is so near its golden that the other route need not be derived to see that they agree."""
+    if not (target.table and halves([value.dtype])) or target.spec.size == target.verdict.ignored:
+        return False
+    dump = Contents(value.dense().buffer, value.dtype, value.shape)
+    with np.errstate(all="ignore"):
+        used = judge_against(dump, replace(target, is_judgeable=True), Choice(), crew).result.allowance_used
+    return used is not None and used <= _NEAR
+
+
 def _as_the_library_runs_it(formula: Formula) -> Formula:
     """Gives the formula with its own dtypes, with sums in 16 bits, and with the range of each dtype."""
     narrow = halves(node.dtype for node in ancestors(formula.results.values()))
@@ -90,7 +103,7 @@ def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: Comp
     warnings = []
     for name, value in _real_results(formula, real).items():
         target = targets[name]
-        if not _failure(value, target, crew):
+        if _is_near(value, target, crew) or not _failure(value, target, crew):
             continue
         lenient = _as_the_library_runs_it(formula)
         with rederived(lenient, replace(target.spec, dtype=lenient.dtypes[name]), crew) as derived:

@@ -190,16 +190,16 @@ def wrong_factor(formula: Formula, target: Target, dump: View) -> float | None:
     error, along = finite((values_in(dump, boxes) - golden) / noise), finite(golden / noise)
     slope = float(error @ along / (along @ along))
     least = _MOST_CONSTANTS * formula.arithmetic(OTHER_ROUTE).steps.roundoff
-    is_nearly_all = np.square(error - slope * along).sum() <= _LEFT * (error @ error)
-    return 1 + slope if abs(slope) > least and is_nearly_all and _may_fit(target) else None
-
-
-def _may_fit(other: Target) -> bool:
-    return other.verdict.independent >= _FEWEST_ERRORS
+    left = float(np.square(error - slope * along).sum() / (error @ error))
+    # N independent errors point so nearly in one given direction with about these odds.
+    by_chance = left ** ((max(target.verdict.independent, 1) - 1) / 2)
+    is_no_chance = by_chance <= math.erfc(DEVIATIONS / math.sqrt(2))  # the odds of an element's own false alarm
+    return 1 + slope if abs(slope) > least and left <= _LEFT and is_no_chance else None
 
 
 def wrong_step(formula: Formula, written: Target, other: Target, dump: View, place: int, crew: Crew) -> Edit | None:
     """Finds the edit that the dump's errors follow, if one does. It is sought around a flat place that fails as written."""
+    may_fit = other.verdict.independent >= _FEWEST_ERRORS
     with suppress(OverBudget, *UNSUITED):
-        return _Refutation(formula, written, dump, place, _may_fit(other), crew).run()
+        return _Refutation(formula, written, dump, place, may_fit, crew).run()
     return None
