@@ -55,7 +55,10 @@ def normal(*shape, dtype="float32", seed=0):
 
 
 def passes(actual, expected, **settings):
-    return goldenctl.judge(actual, expected, explain=False, **settings).passed
+    """True for a pass and False for a failure. "Cannot be judged" is neither, and satisfies no test."""
+    (case,) = goldenctl.judge(actual, expected, explain=False, **settings).cases
+    assert case.status in ("pass", "fail"), [each.message for each in case.outputs]
+    return case.status == "pass"
 
 
 def value_of(formula, *arrays):

@@ -11,6 +11,7 @@ import numpy as np
 from goldenctl.compare.scan import Tally
 from goldenctl.compare.target import Target, values_in
 from goldenctl.parallel import Crew
+from goldenctl.standards.by_dtype import MASK_BELOW
 from goldenctl.standards.criterion import Criterion
 from goldenctl.standards.derived import widest
 from goldenctl.tensors import allowance
@@ -23,7 +24,6 @@ from goldenctl.tensors.views import View
 _LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.
 SMALL = 0.125  # of the typical size. Less than this may be what is left where terms cancel.
 _NOISE = 2.0**-12  # of the mean size. Beside a few large values, as in a spectrum, the others may be only their noise.
-_MASKED = -1000  # Lower values are masks, which leave no noise.
 _WINDOW = 8  # elements in a line. Poles are rare and scattered, so most of a window is never lost by chance.
 _SHORTEST_RUN = 3
 _MOST_LOST = 0.25  # of the output's norm, in scattered elements
@@ -100,7 +100,7 @@ def lost_part(target: Target, actual: View, tally: Tally, criterion: Criterion, 
     values = values_in(golden, sample_of(golden))
     if not (typical := typical_size(values)):  # Where all terms cancel, nothing is left to lose.
         return None
-    noise = _NOISE * np.abs(values[np.isfinite(values) & (values > _MASKED)]).sum() / values.size
+    noise = _NOISE * np.abs(values[np.isfinite(values) & (values > MASK_BELOW)]).sum() / values.size
     least = max(SMALL * typical, noise, golden.dtype.smallest_normal * golden.dtype.is_float, criterion.atol)
 
     def losses_in(box: Box) -> _Losses:

@@ -22,7 +22,6 @@ _UNLIKELY = 14  # t, for odds of one in a million
 # An error that a whole row shares, such as that of a norm's scale, is a few bounded roundings and about half of the
 # variance. It takes the mean no further than this many independent errors would.
 _ERRORS_PER_SHARED = 8
-_HEADROOM = 0.1  # so that a native function that is as far off as it may be does not sit on the limit
 _SAMPLE = 256
 
 
@@ -68,5 +67,5 @@ def rms_limit(output: Output, independent: int) -> float:
     by_chance = math.sqrt(1 + 2 * math.sqrt(share) + 2 * share)
     if output.measured_errors is not None:
         by_chance = student(by_chance, output.samples * max(independent, 1))
-    of_ulps = output.ulps / LEAST_DEVIATION + _HEADROOM  # A native function may be that far off in every element.
+    of_ulps = output.ulps / LEAST_DEVIATION  # A native function may be that far off in every element.
     return round(max(RMS_LIMIT, min(by_chance, output.deviations), of_ulps), 2)

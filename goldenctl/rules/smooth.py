@@ -181,8 +181,12 @@ def _own_sum(task: Task, result: Estimate, a: Estimate, b: Estimate) -> Array:
     return a.square * (2 * own + for_a) + b.square * (2 * own + for_b)
 
 
-def _own_roundings(count: float, task: Task, result: Estimate, *operands: Estimate) -> Array:
-    return result.square * (count * rounding(task.machine.base))
+def _own_product(task: Task, result: Estimate, *operands: Estimate) -> Array:
+    return result.square * rounding(task.machine.base)
+
+
+def _own_quotient(task: Task, result: Estimate, *operands: Estimate) -> Array:
+    return result.square * (_ROUNDINGS_OF_A_DIVISION * rounding(task.machine.base))
 
 
 def _own_of(function: Function, task: Task, result: Estimate, *operands: Estimate) -> Array:
@@ -245,8 +249,8 @@ ARITHMETIC = ("add", "subtract", "multiply", "divide")
 
 _register("add", np.add, _carry_sum, _own_sum)
 _register("subtract", np.subtract, _carry_sum, _own_sum)
-_register("multiply", np.multiply, _carry_product, partial(_own_roundings, 1))
-_register("divide", np.divide, _carry_quotient, partial(_own_roundings, _ROUNDINGS_OF_A_DIVISION))
+_register("multiply", np.multiply, _carry_product, _own_product)
+_register("divide", np.divide, _carry_quotient, _own_quotient)
 for _name, _function in FUNCTIONS.items():
     _carry = _CARRIES.get(_name, partial(_carry_by_ends, _function))
     _register(_name, _function.exact, _carry, partial(_own_of, _function))

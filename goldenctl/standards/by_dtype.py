@@ -12,7 +12,7 @@ from goldenctl.tensors.views import View
 # Six deviations come to these at 700 thousand terms, and at 11 million.
 _ROUNDOFFS_OF_A_LONG_SUM = {FLOAT32: 2**11, FLOAT64: 2**13}
 _RUNS_SAMPLED, _RUN = 64, 256
-_MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
+MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
 _GAP = 256  # Sizes this many times the next smaller one start a group of their own,
 _ONE_IN = 500  # unless fewer than one value in this many lies below them.
 _GOLDEN_RATIO = 0.6180339887498949  # Its multiples spread evenly, and fall in with no period of the tensor.
@@ -34,7 +34,7 @@ def typical_magnitude(golden: View) -> float:
         grid = runs(golden.shape, _RUN)
         places = (np.arange(_RUNS_SAMPLED) * _GOLDEN_RATIO % 1 * len(grid)).astype(int)
         sample = np.concatenate([golden.values(grid[int(place)]).ravel() for place in places])
-    sizes = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0) & (sample > _MASK_BELOW)]))
+    sizes = np.sort(np.abs(sample[np.isfinite(sample) & (sample != 0) & (sample > MASK_BELOW)]))
     gaps = np.flatnonzero(sizes[1:] / _GAP > sizes[:-1]) + 1
     gaps = gaps[gaps * _ONE_IN >= sizes.size]
     sizes = sizes[: gaps[0]] if gaps.size else sizes

@@ -84,7 +84,7 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         return verdict.deviations * math.sqrt(totals.counted / verdict.estimated) if verdict.estimated else 0.0
 
     def objection(totals: Totals) -> str | None:
-        if rms(totals) <= verdict.rms_limit:
+        if round(rms(totals), 2) <= verdict.rms_limit:  # The limit has two decimals too.
             return None
         return (
             "every element is within its allowance, but the errors are too large as a whole: "

@@ -48,7 +48,7 @@ def test_noise_is_given_no_parameter(project):
     weights, indices = serving.moe_gating(**given, k=4)
     noise = torch.from_numpy(np.random.default_rng(0).normal(0, 0.05, weights.shape).astype(np.float32))
     assert first_messages(project, weights=weights + noise, indices=indices) == {}
-    assert not project.check().passed
+    assert project.check().exit_status == 1
 
 
 def test_an_output_that_is_still_an_input(project):

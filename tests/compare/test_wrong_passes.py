@@ -111,7 +111,7 @@ def test_only_a_bare_golden_is_judged_at_a_narrower_dumps_precision(project):
     foreign_case(project, "S.c")
     (project / "out/S.c").mkdir(parents=True)
     np.save(project / "out/S.c/y.npy", (ONES + 2**-10).astype(np.float16))
-    assert not project.check().passed
+    assert project.check().exit_status == 1
     assert passes((ONES + 2**-10).astype(np.float16), ONES)
     assert passes(ONES + 2**-7, ONES.astype(BF16))
 

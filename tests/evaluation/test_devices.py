@@ -31,11 +31,40 @@ def test_short_series_pass_and_shorter_ones_fail():
     assert np.abs(short_asin(x) - np.arcsin(x)).max() > 5e-5
     assert passes(short_asin(x), goldenctl.reference("asin", x))
     assert passes(F32(np.pi / 2) - short_asin(x), goldenctl.reference("acos", x))
-    assert not passes(short_asin(x) * F32(1.0005), goldenctl.reference("asin", x))
+    assert not passes(np.arcsin(x) + 6 * (short_asin(x) - np.arcsin(x)), goldenctl.reference("asin", x))
     x = x * 20
     wobble = np.sin(9 * x) * np.minimum(np.abs(x), 1)
     assert passes(np.arctan(x) + F32(5e-6) * wobble, goldenctl.reference("atan", x))
-    assert not passes(np.arctan(x) + F32(1e-4) * wobble, goldenctl.reference("atan", x))
+    assert not passes(np.arctan(x) + F32(2e-5) * wobble, goldenctl.reference("atan", x))
+
+
+def test_atan_may_clip_its_argument_and_is_accurate_near_zero():
+    large, small = np.geomspace(1e4, 1e6, 500, dtype=F32), np.linspace(0.02, 0.03, 500, dtype=F32)
+    reference = goldenctl.reference("atan", large)
+    assert [passes(np.arctan(np.minimum(large, limit)), reference) for limit in (1e4, 3e3)] == [True, False]
+    assert not passes(np.arctan(small) + F32(4e-6), goldenctl.reference("atan", small))
+
+
+def test_a_measured_function_may_be_a_few_steps_off():
+    x = np.linspace(0.1, 0.4, 2000, dtype=F32)
+    reference, exact = goldenctl.reference(np.i0, x), np.i0(x.astype(F64))
+    first = np.arange(2000) == 0
+    errors = [2, 12, 60 * first]
+    assert [passes((exact * (1 + each * 2.0**-24)).astype(F32), reference) for each in errors] == [True, False, False]
+
+
+def test_hypot_may_keep_its_divisor_from_zero():
+    x = np.geomspace(1e-8, 1e-6, 500, dtype=F32)
+    reference = goldenctl.reference(np.hypot, x, x)
+    assert [passes(np.hypot(x, x) + F32(each), reference) for each in (1e-9, 4e-9)] == [True, False]
+
+
+@pytest.mark.parametrize(("function", "roundoffs"), [(np.log, 8), (np.exp, 14), (np.cbrt, 10)])
+def test_a_float32_function_may_be_two_steps_off_and_little_more(function, roundoffs):
+    x = np.linspace(0.1, 0.4, 2000, dtype=F32)
+    reference, exact = goldenctl.reference(function, x), function(x.astype(F64))
+    results = [(exact * (1 + each * 2.0**-24)).astype(F32) for each in (2, roundoffs)]
+    assert [passes(each, reference) for each in results] == [True, False]
 
 
 @pytest.mark.parametrize("dtype", [F32, F16])

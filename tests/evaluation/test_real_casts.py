@@ -17,6 +17,7 @@ def two_sum(a, b):
 RESIDUES = {
     "of a cast": (lambda a, b: a - a.half().float(), "float32"),
     "of an update": (lambda a, b: (lambda new: new - new.bfloat16().float())(a.float() + b.float() / 512), "bfloat16"),
+    "of a cast sum": (lambda a, b: (a + b).half().float() - a - b, "float32"),
     "of a sum": (two_sum, "float32"),
     "of a 16-bit sum": (two_sum, "float16"),
 }

@@ -19,6 +19,10 @@ from benchmarks.accumulators import (
 from benchmarks.trials import FAMILIES, KINDS, by_torch, draw
 from tests.helpers import passes, verdict
 
+# Zeros would pass for the first. In the others, 16-bit scores destroy parts of the result.
+CANNOT_BE_JUDGED = {("swiglu_mlp", "tiny")}
+CANNOT_BE_JUDGED |= {(each, "outlier-channel") for each in ("attention", "attention with lengths", "paged_attention")}
+
 
 @pytest.fixture
 def rng():
@@ -31,7 +35,8 @@ def test_no_false_alarm_and_no_glaring_miss(family):
     assert trials
     with np.errstate(all="ignore"):
         for strict in (False, True):
-            results = (each for trial in trials for each in verdicts.results(trial, strict=strict))
+            results = [each for trial in trials for each in verdicts.results(trial, strict=strict)]
+            assert {(each.family, each.kind) for each in results if each.status == "error"} <= CANNOT_BE_JUDGED
             assert [each for each in results if each.is_inexcusable(strict)] == []
 
 

@@ -187,7 +187,7 @@ def test_a_bug_that_only_a_later_input_shows(project):
 
     result = goldenctl.hunt(kernel, "rms_norm", **NORM)
     assert (result.status, result.regime) == ("fail", "large")
-    assert not reproduced(project, result, kernel)[1].passed
+    assert reproduced(project, result, kernel)[1].exit_status == 1
 
 
 def test_a_number_of_groups_is_no_size():

@@ -171,7 +171,7 @@ def test_floats(project, op, keys, kernel, dtype):
     dump_all(project, case, results(kernel, tensors))
     assert project.check().passed
     dump_all(project, case, [np.zeros(each.shape) for each in case.outputs.values()])
-    assert not project.check().passed
+    assert project.check().exit_status == 1
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])

@@ -194,7 +194,7 @@ def test_either_of_two_tied_groups_may_be_chosen():
     indices[:2] = [[0, 1], [2, 3]]
     assert goldenctl.judge((weights, indices), reference)
     indices[2] = [2, 3]
-    assert not goldenctl.judge((weights, indices), reference)
+    assert not passes((weights, indices), reference)
 
 
 @pytest.mark.parametrize("gap", [120, 500, 740])
@@ -216,4 +216,4 @@ def test_ignored_rows_add_nothing_to_what_a_standard_forgives(standard):
     x, weight = np.ones((4096, 8), np.float32), np.ones((1, 8, 4), np.float32)
     reference = goldenctl.reference("grouped_matmul", x, weight, np.array([2]))
     assert goldenctl.judge(reference.golden, reference, standard=standard)
-    assert not goldenctl.judge(reference.golden + np.float32(0.009), reference, standard=standard)
+    assert not passes(reference.golden + np.float32(0.009), reference, standard=standard)

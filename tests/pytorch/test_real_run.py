@@ -228,7 +228,10 @@ def test_counts_of_routed_tokens_may_steer_python():
     )
     reference, right = goldenctl.reference(experts, *copy.deepcopy(inputs)), experts(*inputs)
     assert status(right, reference) == "pass"
-    assert status(right * 1.1, reference) != "pass"
+    # The ties move every token's place in the order, which is more choices than can be listed.
+    assert "near ties" in goldenctl.judge(right * 1.1, reference).cases[0].outputs[0].message
+    wide = [each.float() for each in inputs]
+    assert status(experts(*wide) * 1.1, goldenctl.reference(experts, *wide)) == "fail"
 
 
 def test_an_operator_is_held_to_its_real_run_too(project):

@@ -8,7 +8,7 @@ from benchmarks.reported import REPORTS
 from benchmarks.right_kernels import right_kernels
 from goldenctl.catalog.sources import REGIME_NAMES
 from goldenctl.revealing.regimes import REGIMES
-from tests.helpers import tree
+from tests.helpers import passes, tree
 
 TRAPS = ("#186286", "#133085", "#680", "#2406", "#47305", "#1141", "#5607", "#717", "#8906", "#30147")
 NORM = 'op = "rms_norm", dtype = "f16", shape = [64, 300]'
@@ -136,8 +136,8 @@ def test_a_row_of_zeros_may_have_any_usual_scale(scale):
         goldenctl.reference("dynamic_quantize", x),
     )
     goldenctl.assert_matches((codes, scales), reference)
-    assert not goldenctl.judge((codes, np.where(x.any(1), scales, np.nan)), reference)
-    assert not goldenctl.judge((codes, scales * np.float32(1.001)), reference)
+    assert not passes((codes, np.where(x.any(1), scales, np.nan)), reference)
+    assert not passes((codes, scales * np.float32(1.001)), reference)
 
 
 def test_rows_with_no_key_are_zeros():
@@ -146,9 +146,7 @@ def test_rows_with_no_key_are_zeros():
     assert not reference.golden[0, 0, :4].any()
     assert np.array_equal(reference.golden[0, 0, 4], v[0, 0, 0])
     for stray in (np.nan, v.mean(2)):
-        assert not goldenctl.judge(
-            np.where(np.arange(6)[:, None] < 4, stray, reference.golden).astype(np.float32), reference
-        )
+        assert not passes(np.where(np.arange(6)[:, None] < 4, stray, reference.golden).astype(np.float32), reference)
 
 
 def test_the_tail_of_a_last_page_is_poisoned(project):

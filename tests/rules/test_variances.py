@@ -83,10 +83,95 @@ def test_a_product_inherits_variances_and_more_where_terms_share_a_sign(low):
 def test_a_products_own_error(k):
     a, b = np.random.default_rng(k).uniform(-1, 1, (2, k)).astype(F32)
     terms = a.astype(F64) * b
-    partial = [math.fsum(terms[:stop]) for stop in range(0, k + max(k // 8, 64), max(k // 8, 64))]
-    peak, rss = max(max(abs(each), abs(partial[-1] - each)) for each in partial), math.hypot(*terms)
+    peak, rss = partial_sums(terms, max(k // 8, 64))
     walk, bias = 4 * k**0.5 * U[F32] * (peak + 2 * rss), k / 8 * U[F32] * (peak + 0.6 * rss)
     assert variance(np.matmul, a[None], b[:, None]).item() == close((walk / 6) ** 2 + (bias / 1.5) ** 2)
+
+
+def partial_sums(terms, segment):
+    partial = [math.fsum(terms[:stop]) for stop in range(0, len(terms) + segment, segment)]
+    return max(max(abs(each), abs(partial[-1] - each)) for each in partial), math.hypot(*terms)
+
+
+def test_a_large_product_takes_the_usual_peak():
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 128, 128)).astype(F32).astype(F64)
+    rss = np.sqrt(a**2 @ b**2)
+    peak = np.abs(a @ b) + rss / 2
+    walk, bias = 4 * 128**0.5 * U[F32] * (peak + 2 * rss), 16 * U[F32] * (peak + 0.6 * rss)
+    assert variance(np.matmul, a.astype(F32), b.astype(F32)) == close((walk / 6) ** 2 + (bias / 1.5) ** 2)
+
+
+def test_a_large_product_follows_partial_sums_that_stray():
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 128, 128)).astype(F32)
+    a[0], b[:, 0] = 1, np.repeat([1, -1], 64)
+    walk, bias = 4 * 128**0.5 * U[F32] * (64 + 2 * 128**0.5), 16 * U[F32] * (64 + 0.6 * 128**0.5)
+    assert variance(np.matmul, a, b)[0, 0] == close((walk / 6) ** 2 + (bias / 1.5) ** 2)
+
+
+def test_losses_that_cancel_only_in_the_top_binade():
+    terms = (1 + 2.0**-11 * np.random.default_rng(0).choice([0.3, -0.2], 4090, p=[0.4, 0.6])).astype(F32)
+    assert passes(np.cumsum(terms)[-1], goldenctl.reference(np.sum, terms))
+
+
+def test_equal_terms_drift():
+    """Each term lies 0.45 steps off the grid of the sum's second binade, and loses that much each time."""
+    terms = np.full(250, 1 + 58 * 2.0**-23 / 2, F32)
+    walk = (4 * 250**0.5 * U[F32] * (250 + 2 * 250**0.5) / 6) ** 2
+    lost = abs(np.cumsum(terms)[-1] - terms.sum(dtype=F64))
+    assert variance(np.sum, terms).item() > walk + (lost / 1.5) ** 2
+
+
+@pytest.mark.parametrize(
+    ("count", "mean", "spread", "dtype", "lost"),
+    [
+        (1024, 1, 0, F16, 1 / 6),
+        (8192, 1, 0, F16, 1 / 2),
+        (128, 1, 0.2, F16, (2 / 16 / 0.6) ** 2 / 48),
+        (1024, 1, 2.5, BF16, 0),
+    ],
+)
+def test_terms_that_are_nearly_equal_lose_a_share_of_their_sum(count, mean, spread, dtype, lost):
+    terms = (mean + spread * np.resize([1.0, -1.0], count)).astype(F32)
+    peak, rss = partial_sums(terms.astype(F64), max(count // 8, 64))
+    walk = (count * (peak**2 / 2 + rss**2 / 4) + rss**2) * U[dtype] ** 2 / 3
+    found = variance(np.matmul, terms[None], np.ones((count, 1), F32), accumulate=np.dtype(dtype).name)
+    assert found.item() == close(walk + (lost * peak / 1.5) ** 2)
+
+
+def test_a_sums_own_error():
+    terms = np.random.default_rng(5).uniform(0, 1, 40).astype(F32)
+    peak, rss = partial_sums(terms.astype(F64), 32)
+    assert variance(np.sum, terms).item() == close((4 * 40**0.5 * U[F32] * (peak + 2 * rss) / 6) ** 2)
+    in_a_tree = 8 * (rss**2 + peak**2 / 2) * U[F16] ** 2 / 3
+    assert variance(np.sum, terms, accumulate="float16 tree").item() == close(in_a_tree)
+
+
+def test_a_division_may_be_a_reciprocal_and_a_product():
+    assert variance(np.divide, F32([3]), F32([7])) == close(5 * rounding(3 / 7, F32))
+
+
+def test_operands_that_are_cut_to_tf32_err_twice_as_much_as_rounded_ones():
+    a, b = F32([[3]]), F32([[7]])
+    assert variance(np.matmul, a, b, compute="tf32").item() == close(2 * 4 * rounding(21, F16))
+
+
+def test_arithmetic_is_exact_on_the_whole_numbers_that_every_format_holds():
+    assert [variance(lambda x: (x + 1) * 1.5, np.array([each], BF16)).item() > 1e-6 for each in (200, 300)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize(("deviations", "odds"), [(0.01, 1 / 4), (5, 1 / 36)])
+def test_a_rounding_near_a_tie(deviations, odds):
+    inherited = variance(lambda x, y: (x + y) - y * 1.0, F32([1000.5]), F32([2**17]))
+    x = F32([1000.5 + deviations * inherited.item() ** 0.5])
+    assert variance(lambda x, y: np.rint((x + y) - y * 1.0), x, F32([2**17])) == close(inherited + odds)
+
+
+def test_an_index_in_doubt_reaches_its_furthest_rival():
+    x = F32([0, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0])
+    assert variance(lambda x: np.argmax(x * 0.3), x).item() == close((4 / 2) ** 2)
 
 
 def test_only_values_near_a_tie_may_round_either_way():
