@@ -12,10 +12,10 @@ import goldenctl
 from benchmarks.reported import REPORTS
 from benchmarks.right_kernels import right_kernels
 from goldenctl.api.hunting import case_of
-from goldenctl.evaluation.derive import in_memory
-from goldenctl.generate.making import make
-from goldenctl.parallel import Crew
+from goldenctl.cases.generate.making import make
+from goldenctl.support.parallel import Crew
 from goldenctl.tensors.interop import to_numpy
+from goldenctl.verdict.allowances.derive import in_memory
 
 LEAST_BY_DEFAULT, LEAST_BY_HUNT, MOST_MILLISECONDS = 0.75, 0.95, 20
 TOLERANCES = {2: 1e-2, 4: 1e-4}  # rtol and atol, by the bytes of a float; others must be equal

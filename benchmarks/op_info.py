@@ -15,7 +15,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map_only
 
 import goldenctl
-from goldenctl import trees
+from goldenctl.tensors import trees
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 DTYPES = (*FLOATS, torch.int32, torch.int64, torch.uint8, torch.bool)

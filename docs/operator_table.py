@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from goldenctl.ops import builtin_operators
+from goldenctl.frontends.operators import builtin_operators
 from goldenctl.report.listings import operator_data
 
 PAGE = Path(__file__).with_name("operators.md")

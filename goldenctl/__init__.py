@@ -15,28 +15,28 @@ if TYPE_CHECKING:
     from goldenctl.api.hunting import hunt
     from goldenctl.api.judging import assert_matches, judge
     from goldenctl.api.loading import load
-    from goldenctl.compare.results import Report
     from goldenctl.errors import GoldenctlError
-    from goldenctl.ops.declare import operator
-    from goldenctl.ops.signature import Signature, Tensor
-    from goldenctl.pytorch.supplied import formula_for
-    from goldenctl.pytorch.with_gradients import with_gradients
-    from goldenctl.recording import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
+    from goldenctl.frontends.numpy import cast, erf, erfc, ignored, may_round, sigmoid, stage, top_k, unjudged
+    from goldenctl.frontends.operators.declare import operator
+    from goldenctl.frontends.operators.signature import Signature, Tensor
+    from goldenctl.frontends.torch.supplied import formula_for
+    from goldenctl.frontends.torch.with_gradients import with_gradients
+    from goldenctl.verdict.results import Report
 
 _HOMES = {
     "api.arrays": ("Reference", "reference"),
     "api.judging": ("assert_matches", "judge"),
-    "pytorch.supplied": ("formula_for",),
-    "pytorch.with_gradients": ("with_gradients",),
+    "frontends.torch.supplied": ("formula_for",),
+    "frontends.torch.with_gradients": ("with_gradients",),
     "api.checking": ("check",),
     "api.folders": ("clean", "gen", "list_cases"),
     "api.hunting": ("hunt",),
     "api.loading": ("load",),
-    "recording": ("cast", "erf", "erfc", "ignored", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
-    "compare.results": ("Report",),
+    "frontends.numpy": ("cast", "erf", "erfc", "ignored", "may_round", "sigmoid", "stage", "top_k", "unjudged"),
+    "verdict.results": ("Report",),
     "errors": ("GoldenctlError",),
-    "ops.declare": ("operator",),
-    "ops.signature": ("Signature", "Tensor"),
+    "frontends.operators.declare": ("operator",),
+    "frontends.operators.signature": ("Signature", "Tensor"),
 }
 
 __all__ = [

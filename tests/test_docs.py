@@ -9,8 +9,8 @@ import pytest
 
 import goldenctl
 from docs import operator_table
-from goldenctl.compare.findings.explain import LAST_RESORTS, PATTERNS, PATTERNS_OF_INDICES
-from goldenctl.standards.choice import STANDARDS
+from goldenctl.diagnose.explain import LAST_RESORTS, PATTERNS, PATTERNS_OF_INDICES
+from goldenctl.verdict.standards.selection import STANDARDS
 from tests.helpers import ENVIRONMENT, REPOSITORY
 
 PAGES = sorted((REPOSITORY / "docs").rglob("*.md"))
@@ -88,7 +88,7 @@ def test_help_version_and_completion(project):
 def test_imports_point_down_the_architectures_table():
     layers = re.findall(r"^\| `(\w+)` \|", text("architecture.md"), re.MULTILINE)
     for rank, layer in enumerate(layers):
-        for file in (REPOSITORY / "goldenctl").glob(f"{layer}*.py" if layer == "parameters" else f"{layer}/**/*.py"):
+        for file in (REPOSITORY / "goldenctl").glob(f"{layer}/**/*.py"):
             modules = [
                 node.module
                 for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))

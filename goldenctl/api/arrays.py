@@ -9,33 +9,34 @@ from typing import Any
 import numpy as np
 
 from goldenctl.api.borrowed import Borrowed
-from goldenctl.catalog.case import Case
-from goldenctl.catalog.load import Catalog
-from goldenctl.catalog.resolve import resolve
-from goldenctl.compare.derived import Targets
-from goldenctl.compare.target import Target
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.catalog.load import Catalog
+from goldenctl.cases.catalog.resolve import resolve
+from goldenctl.cases.generate.evaluate import Evaluation, assess, evaluate
+from goldenctl.cases.generate.formula import record
+from goldenctl.cases.generate.operator_agreement import hold_case_to_real_run
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.arithmetic import halves
-from goldenctl.evaluation.decisions import has_decisions
-from goldenctl.evaluation.derive import derive, in_memory
-from goldenctl.evaluation.formula import Formula
-from goldenctl.generate.agreement import hold_case_to_real_run, hold_to_real_run
-from goldenctl.generate.evaluate import Evaluation, assess, evaluate
-from goldenctl.generate.formula import record
-from goldenctl.generate.functions import record_function
-from goldenctl.generate.real_run import Invocation, run_for_real
-from goldenctl.generate.sampling import converted
+from goldenctl.frontends.agreement import hold_to_real_run
+from goldenctl.frontends.functions import record_function
+from goldenctl.frontends.operators.declare import Operator
+from goldenctl.frontends.real_run import Invocation, run_for_real
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.ops.declare import Operator
-from goldenctl.parallel import Crew, crew_of
-from goldenctl.parameters import checked, require
-from goldenctl.standards.declared import Declared
+from goldenctl.inputs.sampling import converted
+from goldenctl.model.arithmetic import halves
+from goldenctl.model.decisions import has_decisions
+from goldenctl.model.declared import Declared
+from goldenctl.model.formula import Formula
+from goldenctl.support.parallel import Crew, crew_of
+from goldenctl.support.parameters import checked, require
 from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.interop import from_array, to_numpy
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.trees import is_array, signature_of, unwrapped
 from goldenctl.tensors.views import InMemory
-from goldenctl.trees import is_array, signature_of, unwrapped
+from goldenctl.verdict.allowances.derive import derive, in_memory
+from goldenctl.verdict.derived_targets import Targets
+from goldenctl.verdict.target import Target
 
 
 @dataclass(frozen=True)

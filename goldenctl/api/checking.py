@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from goldenctl.api import PathLike, Patterns, as_list
-from goldenctl.compare.folders import Selection, check_paths
-from goldenctl.compare.options import Options
-from goldenctl.compare.results import Report
-from goldenctl.parallel import Progress, crew_of
-from goldenctl.parameters import Sizes, checked
-from goldenctl.standards.choice import Choice
+from goldenctl.cases.checking.many_cases import Selection, check_paths
+from goldenctl.cases.checking.options import Options
+from goldenctl.support.parallel import Progress, crew_of
+from goldenctl.support.parameters import Sizes, checked
 from goldenctl.tensors.dtypes import DType, as_dtype
+from goldenctl.verdict.results import Report
+from goldenctl.verdict.standards.selection import Choice
 
 
 def dtypes_by_name(dtype: object) -> dict[str, DType]:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goldenctl.api import PathLike, Patterns, as_list
-from goldenctl.catalog.filters import Filter, no_match
-from goldenctl.catalog.load import load_catalog
+from goldenctl.cases.catalog.filters import Filter, no_match
+from goldenctl.cases.catalog.load import load_catalog
+from goldenctl.cases.folder.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, files_that_cases_read, owned_cases
+from goldenctl.cases.folder.root import Root
+from goldenctl.cases.generate.job import Listed, Made
+from goldenctl.cases.generate.schedule import Run, listed
+from goldenctl.cases.generate.workload import Request, Workload, workload
 from goldenctl.errors import GoldenctlError, unknown
-from goldenctl.generate.job import Listed, Made
-from goldenctl.generate.schedule import Run, listed
-from goldenctl.generate.workload import Request, Workload, workload
-from goldenctl.ops.declare import Operator
-from goldenctl.parallel import Progress, crew_of
-from goldenctl.store.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, files_that_cases_read, owned_cases
-from goldenctl.store.root import Root
+from goldenctl.frontends.operators.declare import Operator
+from goldenctl.support.parallel import Progress, crew_of
 
 
 def run_gen(

@@ -16,28 +16,28 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from goldenctl import trees
 from goldenctl.api.arrays import Reference
 from goldenctl.api.borrowed import Borrowed
 from goldenctl.api.judging import judge
-from goldenctl.catalog.case import Case
-from goldenctl.catalog.load import Catalog
-from goldenctl.catalog.resolve import resolve
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.catalog.load import Catalog
+from goldenctl.cases.catalog.resolve import resolve
+from goldenctl.cases.folder.root import Root
+from goldenctl.cases.generate.making import make
+from goldenctl.cases.generate.workload import Request, workload
 from goldenctl.errors import GoldenctlError, explain
-from goldenctl.evaluation.derive import in_memory
-from goldenctl.generate.making import make
-from goldenctl.generate.workload import Request, workload
+from goldenctl.frontends.operators.declare import Operator
 from goldenctl.hunting.command import Command
 from goldenctl.hunting.hunter import DEFAULT_TRIALS, Hunter, Settings
 from goldenctl.hunting.outcome import Hunt, Outcome
 from goldenctl.hunting.runner import Runner, judged, why_skipped
-from goldenctl.ops.declare import Operator
-from goldenctl.parallel import Crew, Progress, crew_of
-from goldenctl.parameters import Size, checked, require
 from goldenctl.report import hunts
 from goldenctl.report.text import Screen
-from goldenctl.store.root import Root
+from goldenctl.support.parallel import Crew, Progress, crew_of
+from goldenctl.support.parameters import Size, checked, require
+from goldenctl.tensors import trees
 from goldenctl.tensors.interop import from_array, to_numpy
+from goldenctl.verdict.allowances.derive import in_memory
 
 
 class _TimeIsUp(BaseException):

@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl import trees
 from goldenctl.api.arrays import Reference
-from goldenctl.compare.files import bare_target
-from goldenctl.compare.judge import in_rank_order
-from goldenctl.compare.lost_parts import typical_size_of
-from goldenctl.compare.results import CaseResult, OutputResult, Report
-from goldenctl.compare.routes import judge_output
-from goldenctl.compare.stages import judge_stage, without_unjudgeable
-from goldenctl.compare.target import Target
+from goldenctl.cases.checking.dump_files import bare_target
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.formula import Formula
-from goldenctl.parallel import crew_of
-from goldenctl.parameters import require
+from goldenctl.model.formula import Formula
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen
-from goldenctl.standards.choice import Choice
+from goldenctl.support.parallel import crew_of
+from goldenctl.support.parameters import require
+from goldenctl.tensors import trees
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.views import InMemory, View
+from goldenctl.verdict.judge import in_rank_order
+from goldenctl.verdict.lost_parts import typical_size_of
+from goldenctl.verdict.results import CaseResult, OutputResult, Report
+from goldenctl.verdict.routes import judge_output
+from goldenctl.verdict.stages import judge_stage, without_unjudgeable
+from goldenctl.verdict.standards.selection import Choice
+from goldenctl.verdict.target import Target
 
 _SKIPPED = "the kernel does not make it"
 
@@ -155,7 +155,7 @@ def judge(
             judged = [judge_stage(formula, each, dump, crew, stack) for each, dump in stages.items()]
             outputs = [*without_unjudgeable(judged, outputs), *outputs]
         if explain and any(each.result.status == "fail" for each in outputs):
-            from goldenctl.compare.findings.chain import explain_case  # Passing runs do not load the diagnosis.
+            from goldenctl.diagnose.case_findings import explain_case  # Passing runs do not load the diagnosis.
 
             explain_case(outputs, formula, crew)
     results = [each.result for each in outputs]

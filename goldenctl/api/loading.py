@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.api import PathLike
-from goldenctl.compare.files import bare_target
-from goldenctl.compare.golden_case import GoldenCase
-from goldenctl.compare.inventory import TOP, take_inventory
-from goldenctl.compare.options import Options
-from goldenctl.compare.pairing import case_around
+from goldenctl.cases.checking.dump_files import bare_target
+from goldenctl.cases.checking.golden_case import GoldenCase
+from goldenctl.cases.checking.inventory import TOP, take_inventory
+from goldenctl.cases.checking.options import Options
+from goldenctl.cases.checking.pairing import case_around
+from goldenctl.cases.folder.config import read_config
+from goldenctl.cases.folder.folder import CaseFolder
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import CONFIG
-from goldenctl.parameters import require
-from goldenctl.store.config import read_config
-from goldenctl.store.folder import CaseFolder
+from goldenctl.support.file_names import CONFIG
+from goldenctl.support.parameters import require
 from goldenctl.tensors.buffers import FileBuffer, path_checksum
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.interop import to_numpy

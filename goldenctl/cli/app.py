@@ -12,8 +12,8 @@ import typer
 import goldenctl
 from goldenctl.cli import check, folders, hunt, show
 from goldenctl.cli.arguments import normalised, report_files
-from goldenctl.parallel import ONE_BLAS_THREAD
 from goldenctl.report.files import void_earlier
+from goldenctl.support.parallel import ONE_BLAS_THREAD
 
 # Plain help: with rich it takes twice as long to appear, and it would read [default] as markup.
 app = typer.Typer(

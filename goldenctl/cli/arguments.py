@@ -87,7 +87,7 @@ def report_files(arguments: list[str]) -> list[tuple[str, Path]]:
 
 def selection(patterns: list[str] | None, cases: list[str] | None, file: str | None) -> list[str] | None:
     """None where nothing was said. An empty list, from an empty file, selects nothing."""
-    from goldenctl.catalog.filters import parse_selection
+    from goldenctl.cases.catalog.filters import parse_selection
 
     given = [*(patterns or []), *(cases or [])]
     if file is None:

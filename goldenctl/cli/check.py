@@ -9,9 +9,9 @@ from typer import Argument, Exit, Option
 from goldenctl.cli import arguments as given
 from goldenctl.cli import collect_garbage_again
 from goldenctl.cli.console import progress_bar, screen_of, tell, write
-from goldenctl.compare.results import Report
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.report import files as reports
+from goldenctl.verdict.results import Report
 
 _MOST_ERRORS_TOLD = 10
 _STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."

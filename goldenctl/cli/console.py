@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from goldenctl.errors import GoldenctlError, explain
-from goldenctl.parallel import Progress
 from goldenctl.report.text import Screen
+from goldenctl.support.parallel import Progress
 
 _PATIENCE = 0.5  # seconds before work counts as long
 _LOG_EVERY = 5

@@ -14,7 +14,7 @@ from goldenctl.cli.console import progress_bar, screen_of, tell, write
 from goldenctl.report.text import counted
 
 if TYPE_CHECKING:
-    from goldenctl.generate.workload import Workload
+    from goldenctl.cases.generate.workload import Workload
 
 _EXIT_STATUSES = {"built": 0, "fresh": 0, "failed": 1, "refused": 2}
 
@@ -52,7 +52,7 @@ def gen(
       goldenctl gen 'MatmulOnBoardTest.*' --exclude '*int8*' -o golden
     """
     from goldenctl.api.folders import run_gen
-    from goldenctl.generate.workload import Request
+    from goldenctl.cases.generate.workload import Request
     from goldenctl.report.listings import made_lines
 
     collect_garbage_again()
@@ -95,7 +95,7 @@ def list_cases(
       goldenctl list --ops '*norm'
     """
     from goldenctl.api.folders import list_operators, run_list
-    from goldenctl.generate.workload import Request
+    from goldenctl.cases.generate.workload import Request
     from goldenctl.report import listings
     from goldenctl.report.as_json import dumps
 

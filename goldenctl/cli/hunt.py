@@ -38,7 +38,7 @@ def hunt(
       goldenctl hunt 'Norm.rms' --shapes -- ./build/kernel_tests
     """
     from goldenctl.api.hunting import hunt_command, settings_of
-    from goldenctl.generate.workload import Request
+    from goldenctl.cases.generate.workload import Request
     from goldenctl.report import hunts
 
     collect_garbage_again()

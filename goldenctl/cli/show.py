@@ -70,12 +70,12 @@ def show(
 
     from goldenctl.api.checking import dtypes_by_name
     from goldenctl.api.loading import altered_files, opened_tensors
-    from goldenctl.catalog.filters import no_match
-    from goldenctl.compare.options import Options
+    from goldenctl.cases.catalog.filters import no_match
+    from goldenctl.cases.checking.options import Options
+    from goldenctl.cases.folder.inspection import parse_slice, statistics
+    from goldenctl.cases.folder.root import walk
     from goldenctl.report.as_json import dumps
     from goldenctl.report.listings import statistics_line
-    from goldenctl.store.inspection import parse_slice, statistics
-    from goldenctl.store.root import walk
     from goldenctl.tensors.boxes import volume
     from goldenctl.tensors.npy import is_npy
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand, with_item, with_op
-from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Site, is_move, is_per_row
+from goldenctl.edits.reductions import TILES
 from goldenctl.edits.words import is_mean, number
-from goldenctl.evaluation.patterns import behind, is_square
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node
-from goldenctl.rules import PRIMITIVES
+from goldenctl.model.patterns import behind, is_square
+from goldenctl.model.rules import PRIMITIVES
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _CONFUSED = {

@@ -14,7 +14,7 @@ from goldenctl.edits.pairing import regrouped
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node
-from goldenctl.rules.moves import axis_groups
+from goldenctl.model.rules.data_movement import axis_groups
 from goldenctl.tensors.dtypes import INT64
 
 _MOST_AXES = 4

@@ -8,11 +8,11 @@ from enum import IntEnum
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.graph.gradients import differentiated
+from goldenctl.graph.differentiation import differentiated
 from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node, ancestors, new_node
-from goldenctl.graph.places import Place
-from goldenctl.rules import PRIMITIVES
+from goldenctl.graph.source_locations import Place
+from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import DType
 
 Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.

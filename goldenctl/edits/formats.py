@@ -12,8 +12,8 @@ from goldenctl.edits.outline import Site, is_move, line_of
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import full, scalar_of
 from goldenctl.graph.node import Node
-from goldenctl.rules.estimate import finite
-from goldenctl.rules.steps import ROUNDINGS
+from goldenctl.model.rules.estimate import finite
+from goldenctl.model.rules.nonsmooth import ROUNDINGS
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT16, HF32, INT64, DType
 from goldenctl.tensors.rounding import Mode, round_to
 

@@ -8,10 +8,10 @@ from functools import cached_property, partial
 from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand
 from goldenctl.edits.outline import Outline, Site, line_of
 from goldenctl.edits.words import number
-from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors, rewritten
+from goldenctl.model.patterns import VIEWS, behind
 
 _MOST_VALUES = 8  # that one line reads. Each pair of them is tried.
 

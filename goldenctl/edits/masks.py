@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits.edit import Change, Edit, on_operand
-from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Site, is_per_row
-from goldenctl.evaluation.patterns import behind
+from goldenctl.edits.reductions import TILES
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import constant, full, iota, scalar_of
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.steps import elementwise, where
+from goldenctl.model.patterns import behind
 from goldenctl.tensors.dtypes import BOOL, INT64
 
 _HIDING = -1e3  # A score that is filled with less, or has less added, has no weight.

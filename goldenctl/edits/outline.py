@@ -8,12 +8,12 @@ from typing import Any
 
 from goldenctl.edits.edit import Change, Edit, Odds
 from goldenctl.edits.words import Words, is_softmax
-from goldenctl.evaluation.arithmetic import Arithmetic
-from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.graph.places import Place
-from goldenctl.rules import PRIMITIVES
+from goldenctl.graph.source_locations import Place
+from goldenctl.model.arithmetic import Arithmetic
+from goldenctl.model.patterns import VIEWS, behind
+from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import Array
 
 _MOST_PASSES = 8  # Of a longer loop, only the first and the last pass are edited alone.

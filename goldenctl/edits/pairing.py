@@ -8,10 +8,10 @@ from functools import partial
 
 from goldenctl.edits.edit import Change, Edit, on_operand, with_params
 from goldenctl.edits.outline import Outline, Site, grouped
-from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node
+from goldenctl.model.patterns import behind
 from goldenctl.tensors.dtypes import INT64
 
 _MOST_PARTS = 4

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled
-from goldenctl.edits.folds import TILES, from_tiles, in_tiles
 from goldenctl.edits.masks import causal
 from goldenctl.edits.outline import Outline, Site
+from goldenctl.edits.reductions import TILES, from_tiles, in_tiles
 from goldenctl.edits.words import UNSPOKEN, is_softmax
-from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
-from goldenctl.rules.estimate import finite
+from goldenctl.model.patterns import behind
+from goldenctl.model.rules.estimate import finite
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, DType
 
 _LOWEST = -1e30  # the running maximum before any key has been let in

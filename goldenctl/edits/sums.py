@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits.edit import ELEMENTS, Change, Edit, Odds, Span
-from goldenctl.edits.folds import TILES
 from goldenctl.edits.outline import Outline, Site
+from goldenctl.edits.reductions import TILES
 from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
-from goldenctl.evaluation.patterns import behind
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, new_node
+from goldenctl.model.patterns import behind
 from goldenctl.tensors.dtypes import BOOL
 
 _LEAST_TILE = 8

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from goldenctl.evaluation.patterns import VIEWS, behind
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node
+from goldenctl.model.patterns import VIEWS, behind
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 _SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from goldenctl.graph.places import Locator, Place
+from goldenctl.graph.source_locations import Locator, Place
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType
 

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import xxhash
 
-from goldenctl.catalog.case import Case
-from goldenctl.compare.folders import Selection, check_paths
-from goldenctl.compare.options import Options
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.checking.many_cases import Selection, check_paths
+from goldenctl.cases.checking.options import Options
+from goldenctl.cases.folder.root import Root
+from goldenctl.cases.generate.catalog_job import CatalogJob
+from goldenctl.cases.generate.job import Made
 from goldenctl.errors import GoldenctlError
-from goldenctl.generate.catalog_job import CatalogJob
-from goldenctl.generate.job import Made
 from goldenctl.hunting.outcome import Outcome
 from goldenctl.hunting.runner import Runner, judged, why_skipped
-from goldenctl.parallel import Crew
-from goldenctl.store.root import Root
+from goldenctl.support.parallel import Crew
 from goldenctl.tensors.buffers import file_checksum
 
 _MOST_OUTPUT = 4000  # bytes, from its end

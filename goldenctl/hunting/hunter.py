@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from goldenctl.catalog.case import Case
+from goldenctl.cases.catalog.case import Case
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.hunting import variants
 from goldenctl.hunting.outcome import Hunt, Outcome
 from goldenctl.hunting.reproducing import as_toml
 from goldenctl.hunting.runner import UNSUITED, Runner
 from goldenctl.hunting.shrinking import Shrinker
-from goldenctl.parallel import Crew
+from goldenctl.support.parallel import Crew
 
 DEFAULT_TRIALS = 50
 # Unless the user sets a limit, the first run gets a minute, and later ones a multiple of the slowest so far.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from goldenctl.compare.results import CaseResult, Finding, Status
+from goldenctl.verdict.results import CaseResult, Finding, Status
 
 # `skipped` is for a trial that says nothing of the kernel: its regime suits no input, or the verdict cannot tell.
 Kind = Literal["pass", "wrong", "crash", "hang", "missing", "race", "skipped"]

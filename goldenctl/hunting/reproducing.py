@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tomlkit
 
-from goldenctl.catalog.case import Case
+from goldenctl.cases.catalog.case import Case
 
 
 def _plain(value: Any) -> Any:

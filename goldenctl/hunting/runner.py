@@ -3,10 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 
-from goldenctl.catalog.case import Case
-from goldenctl.catalog.sources import MIXED, ORDINARY
-from goldenctl.compare.results import CaseResult
+from goldenctl.cases.catalog.case import Case
 from goldenctl.hunting.outcome import Outcome
+from goldenctl.inputs.sources import MIXED, ORDINARY
+from goldenctl.verdict.results import CaseResult
 
 UNSUITED = "the regime suits no input"
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.catalog.case import Case
-from goldenctl.catalog.sources import MIXED, ORDINARY, REGIME_NAMES, Source
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.generate.making import draw_inputs
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.derive import in_memory
-from goldenctl.generate.making import draw_inputs
 from goldenctl.hunting.variants import elements, shows_in_inputs, sizes_of, varied, with_size
-from goldenctl.parallel import Crew
+from goldenctl.inputs.sources import MIXED, ORDINARY, REGIME_NAMES, Source
+from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import Array
+from goldenctl.verdict.allowances.derive import in_memory
 
 _PLAIN_SIZES = (1, 2, 3, 4, 8, 16, 17, 32, 33)
 _MOST_SET, _MOST_ROUNDED = 64, 8  # elements that the TOML spells out, and that are made round numbers

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.catalog.case import Case
-from goldenctl.catalog.resolve import resolve
-from goldenctl.catalog.sources import MIXED, REGIME_NAMES
-from goldenctl.catalog.sweeps import merged
-from goldenctl.compare.emptiness import Zeros
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.catalog.resolve import resolve
+from goldenctl.cases.catalog.sweeps import merged
+from goldenctl.cases.generate.formula import record
+from goldenctl.engine.plan import passes_to_make
 from goldenctl.errors import GoldenctlError
-from goldenctl.evaluation.plan import passes_to_make
-from goldenctl.generate.formula import record
 from goldenctl.graph.node import ancestors
-from goldenctl.parallel import Crew
-from goldenctl.parameters import is_size
+from goldenctl.inputs.sources import MIXED, REGIME_NAMES
+from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import is_size
 from goldenctl.tensors.boxes import Box, extents
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import Array
+from goldenctl.verdict.vacuous import Zeros
 
 _LEAST_LIMIT = 1 << 19  # elements that a trial may always have, however small the case itself is
 _PASSES_PER_ELEMENT = 64

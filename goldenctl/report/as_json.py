@@ -5,7 +5,7 @@ import math
 from dataclasses import is_dataclass
 from typing import Any
 
-from goldenctl.compare.results import OutputResult, Report
+from goldenctl.verdict.results import OutputResult, Report
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from goldenctl.compare.results import Report
 from goldenctl.errors import GoldenctlError
-from goldenctl.names import DATA_SUFFIXES, numbered
+from goldenctl.support.file_names import DATA_SUFFIXES, numbered
+from goldenctl.verdict.results import Report
 
 STDOUT = Path("-")
 VIEWS = {"--json-file": "as_json", "--junit": "junit", "--html": "html"}

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from goldenctl.compare.results import CaseResult, ErrorMap, Finding, OutputResult, Report
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
     consequence,
@@ -21,6 +20,7 @@ from goldenctl.report.text import (
     verdict,
 )
 from goldenctl.tensors.boxes import format_shape
+from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
 
 _SHADES = 6
 _WIDEST_SCALE = 1e9  # from the least error that has its own shade to the largest

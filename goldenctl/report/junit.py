@@ -3,9 +3,9 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
-from goldenctl.compare.results import CaseResult, Finding, OutputResult, Report
 from goldenctl.report.terminal import failure_lines
 from goldenctl.report.text import Screen, failures, location, printable
+from goldenctl.verdict.results import CaseResult, Finding, OutputResult, Report
 
 
 def _counts(cases: list[CaseResult]) -> dict[str, str]:

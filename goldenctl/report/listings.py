@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from goldenctl.parameters import REQUIRED
 from goldenctl.report.text import Screen, counted, number, size_text
+from goldenctl.support.parameters import REQUIRED
 
 if TYPE_CHECKING:
-    from goldenctl.generate.job import Listed, Made
-    from goldenctl.ops.declare import Operator
-    from goldenctl.store.cleaning import Cleaned
-    from goldenctl.store.inspection import Statistics
+    from goldenctl.cases.folder.cleaning import Cleaned
+    from goldenctl.cases.folder.inspection import Statistics
+    from goldenctl.cases.generate.job import Listed, Made
+    from goldenctl.frontends.operators.declare import Operator
     from goldenctl.tensors.spec import TensorSpec
 
 _MOST_LINES = 100

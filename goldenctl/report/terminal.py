@@ -3,7 +3,7 @@
 import io
 from collections import defaultdict
 
-from goldenctl.compare.results import CaseResult, ErrorMap, Finding, OutputResult, Report
+from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
     Screen,
@@ -18,8 +18,8 @@ from goldenctl.report.text import (
     sample_cells,
     verdict,
 )
-from goldenctl.standards.verdict import OTHER_ROUTE
 from goldenctl.tensors.boxes import ceil_div, format_shape
+from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
 
 MOST_DETAILED = 10
 MOST_PASSES_LISTED = 100

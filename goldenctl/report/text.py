@@ -5,7 +5,7 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from goldenctl.compare.results import CaseResult, Finding, OutputResult, Report, Sample
+from goldenctl.verdict.results import CaseResult, Finding, OutputResult, Report, Sample
 
 # Control characters, and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.fusing import as_array
 from goldenctl.tensors.dtypes import DTYPES, FLOAT64, Array, DType
+from goldenctl.tensors.fusing import as_array
 from goldenctl.tensors.rounding import spacing
 
 WORD = DTYPES["uint16"]

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from goldenctl.fusing import as_array, looked_up
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from goldenctl.tensors.fusing import as_array, looked_up
 from goldenctl.tensors.rounding import Mode, integers_as_floats, ladder, round_to
 
 

@@ -9,8 +9,8 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.boxes import whole
 from goldenctl.tensors.dtypes import Array, as_dtype, needs_ml_dtypes, numpy_type
 from goldenctl.tensors.npy import exportable
+from goldenctl.tensors.trees import is_array
 from goldenctl.tensors.views import InMemory, View
-from goldenctl.trees import is_array
 
 
 def from_result(array: Any) -> InMemory:

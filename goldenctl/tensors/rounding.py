@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from goldenctl.fusing import as_array
 from goldenctl.tensors.dtypes import HIFLOAT8, Array, DType
+from goldenctl.tensors.fusing import as_array
 
 Mode = Literal["rint", "round", "floor", "ceil", "trunc", "odd"]
 

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from goldenctl.compare.results import CaseResult, OutputResult, Report
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen
+from goldenctl.verdict.results import CaseResult, OutputResult, Report
 from tests.helpers import tool
 
 ODD_NAME = "S.<img src=x onerror=alert(1)>[bold red]&amp;\"'"

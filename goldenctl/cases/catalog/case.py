@@ -1,0 +1,80 @@
+"""A case with everything settled: its operator, parameters, tensors and verdict."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from goldenctl.frontends.operators.declare import Operator
+from goldenctl.frontends.operators.signature import Signature
+from goldenctl.inputs.sources import MIXED, Input, Source
+from goldenctl.model.declared import Declared
+from goldenctl.tensors.buffers import file_checksum
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.verdict.standards.selection import Choice
+
+# Raise this when a change to sampling, a formula or an error rule changes what gen writes.
+REVISION = 7
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    op: Operator
+    parameters: Mapping[str, Any]
+    dtype: DType
+    signature: Signature
+    inputs: Mapping[str, Input]
+    scalars: Mapping[str, Input]  # inputs that are one number, and have no file
+    outputs: Mapping[str, TensorSpec]
+    declared: Declared
+    accumulator: DType  # what a signature or a formula gets as `accumulate`
+    check: Choice | None = None
+    seed: int = 0
+    regime: str = MIXED
+    regime_input: str = ""  # the input that a single regime is for, if not the first
+    # What it was made from, so that a hunt can vary it.
+    table: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    folder: Path = field(default=Path(), compare=False)
+
+    @property
+    def out_dtype(self) -> DType:
+        return next(iter(self.outputs.values())).dtype
+
+    @property
+    def specs(self) -> list[TensorSpec]:
+        return [*(each.spec for each in self.inputs.values()), *self.outputs.values()]
+
+    @property
+    def source_files(self) -> list[Path]:
+        return [each.source.args[0] for each in self.inputs.values() if each.source.kind == "file"]
+
+    def key(self) -> str:
+        """Changes when anything that decides the case's files does, and not when the catalog moves."""
+        fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
+        inputs = [*self.inputs.values(), *self.scalars.values()]
+        definition = (
+            (
+                REVISION,
+                self.name,
+                self.seed,
+                self.regime,
+                self.regime_input,
+                self.op.name,
+                fingerprint,
+                self.parameters,
+            ),
+            [{**vars(each), "overrides": sorted(each.overrides.items())} for each in inputs],
+            (self.outputs, self.dtype, self.declared.as_keys(), self.check),
+        )
+        return xxhash.xxh3_128_hexdigest(json.dumps(definition, default=_as_data, sort_keys=True).encode())
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Path):
+        return value.suffix, file_checksum(value)
+    return vars(value) if isinstance(value, TensorSpec | Source | Choice) else str(value)

@@ -1,0 +1,157 @@
+"""Checking one case: its dumps against its golden folder, or one file against another."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from goldenctl.cases.checking.dump_files import EXPECTED, Sitting, unjudged
+from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
+from goldenctl.cases.checking.options import Options
+from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, case_around, listed
+from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
+from goldenctl.errors import GoldenctlError
+from goldenctl.support.parallel import Crew
+from goldenctl.verdict.results import CaseResult, OutputResult
+
+
+def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
+    files = [file for file in case.undescribed(found, options.outputs) if not options.is_ignored(file)]
+    roles = roles_by_name(files, options.outputs, is_one_case=case.marker is not None)
+    if case.config:
+        named = {name: spec.file for name, spec in case.config.outputs.items()}
+        roles.outputs = named | {file if name in named else name: file for name, file in roles.outputs.items()}
+    return roles
+
+
+def _pairing(case: GoldenCase, roles: Roles, found: Sequence[str]) -> Pairing:
+    others = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
+    return Pairing(case.path, sorted(others))
+
+
+def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: Options) -> dict[str, str]:
+    """The files to compare, by tensor name: every output, and any other file that has a dump."""
+    if not (roles.outputs or roles.unknown):
+        raise BadGoldenError(
+            f"the golden is incomplete: {case.path} holds no output; if it does, name it with --outputs"
+        )
+    if out.is_file():
+        return roles.outputs | roles.unknown
+    dumped = {
+        name: file
+        for name, file in (roles.unknown | roles.inputs).items()
+        if options.dump_for(name, file) or pairing.candidates(out, name, file)
+    }
+    left = [file for name, file in roles.unknown.items() if name not in dumped]
+    if left and not roles.outputs and len(left) == len(roles.unknown):
+        copies = ", but for copies" if any((out / file).exists() for file in left) else ""
+        raise MissingDumpError(
+            f"no dump: nothing in {out} is named like {listed(left)} of {case.path}{copies}; "
+            "--outputs says which are outputs, and --ignore which are not"
+        )
+    return roles.outputs | dumped
+
+
+def _dump_of(pairing: Pairing, name: str, file: str, out: Path, options: Options) -> Path:
+    mapped = options.dump_for(name, file)
+    if mapped is None and not out.is_file():
+        return pairing.find_dump(out, name, file)
+    path = out if mapped is None else out / mapped
+    if pairing.is_copy(path, file):
+        raise GoldenctlError(f"{path} is the golden itself or a copy of it, not a dump")
+    return path
+
+
+def _stage_dumps(case: GoldenCase, pairing: Pairing, out: Path, options: Options) -> dict[str, Path]:
+    names = case.config.stages if case.config and out.is_dir() else ()
+    dumped = (name for name in names if name in options.dumps or pairing.candidates(out, name, f"{name}.bin"))
+    return {name: _dump_of(pairing, name, f"{name}.bin", out, options) for name in dumped}
+
+
+def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
+    """The file under its tensor's name, unless another output has that name."""
+    named = {name: spec.file for name, spec in case.config.outputs.items()} if case.config else {}
+    if described := {name: each for name, each in named.items() if each == file}:
+        return described
+    return {file if tensor_name(file) in named else tensor_name(file): file}
+
+
+def _question(case: GoldenCase, files: list[str], options: Options) -> OutputResult:
+    message = (
+        f"nothing says which files of {case.path} are outputs, and these have no dump: {listed(files)}; "
+        "name the outputs with --outputs, or the other files with --ignore"
+    )
+    return unjudged("", GoldenctlError(message), options)
+
+
+def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[GoldenCase, Roles, Pairing]:
+    if not golden.exists():
+        raise BadGoldenError(f"the golden is incomplete: {golden} is missing; run gen")
+    is_file = golden.is_file()
+    folder = (case_around(golden) or golden.parent) if is_file else golden
+    case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
+    if not case.marker and not all(os.path.lexists(folder / file) for file in found):  # clean has been here since
+        raise case.incomplete()
+    if is_file:
+        roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
+        return case, roles, _pairing(case, _roles(case, (), options), ())
+    roles = _roles(case, found, options)
+    return case, roles, _pairing(case, roles, found)
+
+
+def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
+    case, roles, pairing = _open_case(golden, found, options)
+    due = _due(case, roles, pairing, out, options)
+    if len(due) > 1 and out.is_file():
+        raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
+
+    taken: dict[Path, str] = {}
+
+    def dump_of(name: str) -> Path:
+        if name not in due:
+            raise GoldenctlError(f"this output may come in any order, so it must be checked together with {name}")
+        path = _dump_of(pairing, name, due[name], out, options)
+        if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
+            raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
+        return path
+
+    described = {name: file for name, file in due.items() if case.config and name in case.config.outputs}
+    results = []
+    if described:  # The outputs of one formula explain each other.
+        stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
+        results += Sitting(case, dump_of, options, crew).judge(described, stages)
+    for name, file in due.items():
+        if name not in described:  # Other files may be many, and are opened one at a time.
+            results += Sitting(case, dump_of, options, crew).judge({name: file}, {})
+    if left := [file for name, file in roles.unknown.items() if name not in due]:
+        results.append(_question(case, left, options))
+    if strays := _strays(case, found, results):
+        results[0].notes.append(f"these files are no part of the case, and were not compared: {listed(strays)}")
+    try:
+        case.verify_others()
+    except BadGoldenError as error:
+        return [unjudged(name, error, options) for name in due]
+    return results
+
+
+def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult]) -> list[str]:
+    """What somebody has put into a folder whose files are listed."""
+    if not (case.config or case.marker):
+        return []
+    inputs = (spec.file for spec in case.config.inputs.values()) if case.config else ()
+    known = {*inputs, *(case.marker.files if case.marker else ()), *case.undescribed(found)}
+    compared = {path for result in results for path in (result.dump, result.golden)}
+    return [file for file in found if file not in known and str(case.path / file) not in compared]
+
+
+def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> CaseResult:
+    """`golden` is one file, or a case's folder in which the tensor files were `found`.
+
+    `out` is the folder of its dumps, or one dump.
+    """
+    started = time.perf_counter()
+    try:
+        results = _judge_case(out, golden, found, options, crew)
+    except EXPECTED as error:
+        results = [unjudged("", error, options)]
+    return CaseResult(name, results, time.perf_counter() - started)

@@ -1,0 +1,118 @@
+"""Writing one catalog case to its folder."""
+
+import os
+from dataclasses import replace
+
+from goldenctl.cases.catalog.case import Case
+from goldenctl.cases.folder.cleaning import erase, owned_files
+from goldenctl.cases.folder.config import config_text
+from goldenctl.cases.folder.folder import Marker, Origin, part_of
+from goldenctl.cases.folder.reads import changed_read, sealed, stamp_reads
+from goldenctl.cases.folder.root import Root
+from goldenctl.cases.folder.writing import CaseWriter
+from goldenctl.cases.generate.job import Made
+from goldenctl.errors import RefusedError
+from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD, allowance_files
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import BLOCK
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+
+
+class CatalogJob:
+    error = None
+
+    def __init__(self, case: Case, source: str, is_shipped: bool) -> None:
+        self.case, self.name, self.op, self.source = case, case.name, case.op.name, source
+        self.inputs, self.outputs = [each.spec for each in case.inputs.values()], list(case.outputs.values())
+        is_exact = case.op.mostly_moves or case.op.name == "cast" or not case.op.derived
+        words = 0 if is_exact else sum(spec.size for spec in self.outputs if spec.dtype.is_float)
+        self.nbytes = sum(spec.nbytes for spec in case.specs) + allowance.WORD.nbytes(words)
+        self.is_quick = self.nbytes < 4 * BLOCK
+        self.runs_only_our_code = case.op.dependencies is None
+        self._origin: Origin = "shipped" if is_shipped else "catalog"
+        self._key = ""
+        # Known once it is built.
+        self.has_probes, self.unjudgeable = False, list[str]()
+
+    @property
+    def key(self) -> str:
+        self._key = self._key or self.case.key()
+        return self._key
+
+    def sources_in(self, root: Root) -> list[str]:
+        return root.places_of(self.case.source_files)
+
+    def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
+        reason, marker = root.folder(self.name).staleness(self.key)
+        dependencies = self.case.op.dependencies
+        if marker and dependencies and not reason:
+            secret = dependencies.secret(marker.variables, os.environ)
+            reason = changed_read(dependencies.plugin.parent, marker, os.environ, secret)
+        return reason, marker
+
+    def build(self, root: Root, crew: Crew, made: Made) -> None:
+        folder, origin = root.folder(self.name), self._origin
+        before = {} if root.obstacle(self.name) else folder.record()
+        if origin == "shipped" and before.get("origin", origin) != origin:
+            if before.get("key") != self.key:
+                raise RefusedError(
+                    "another catalog or a script made this case; name that catalog with -f, or clean the case"
+                )
+            origin = "catalog"
+        files = [
+            CONFIG,
+            FORMULA,
+            *(spec.file for spec in self.case.specs),
+            *(file for spec in self.outputs for file in allowance_files(spec.file)),
+        ]
+        marker = Marker(self.key, {}, origin, sources=self.sources_in(root))
+        self._refuse_own_sources(root, marker.sources, files)
+        made.warnings += root.make_folder(self.name)
+        made.warnings += erase(root, self.name)
+        in_the_way = set(os.listdir(folder.path)).intersection([*files, *map(part_of, files), MARKER, RECORD])
+        made.warnings += [root.move_aside(f"{self.name}/{file}") for file in sorted(in_the_way)]
+        with CaseWriter(folder, origin, self.key, files) as writer:
+            self._write(writer, crew, made)
+        marker.files = writer.stamps
+        if dependencies := self.case.op.dependencies:
+            reads = stamp_reads(dependencies.plugin.parent, dependencies.files(), dependencies.started_ns)
+            marker.sources += root.digests_of(dependencies.files())
+            marker.variables = dependencies.variables()
+            marker.reads = sealed(reads, dependencies.secret(marker.variables))
+        folder.publish(marker)
+        made.nbytes = sum(each["size"] for each in marker.files.values())
+
+    def _refuse_own_sources(self, root: Root, sources: list[str], files: list[str]) -> None:
+        for source in sources:
+            name, file = os.path.split(source)
+            if name == self.name and file in (*files, *owned_files(root, name)):
+                raise RefusedError(
+                    f"it reads {root.path / source}, which it would also write: keep that file elsewhere"
+                )
+
+    def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
+        from goldenctl.cases.generate.making import make  # `list`, and a gen with nothing to do, load none of this.
+        from goldenctl.graph.serialization import to_json
+
+        def create(spec: TensorSpec) -> View:
+            return spec.view(writer.create(spec.file, spec.nbytes))
+
+        def seal_inputs() -> None:
+            if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
+                writer.seal()
+
+        case = self.case
+        drawn, result = make(case, create, crew, seal_inputs, writer.discard)
+        self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
+        made.warnings += result.warnings
+        formula, verdicts = result.formula, {}
+        for name, target in result.targets.items():
+            other = target.other(crew)  # It is stored, so that check need derive nothing.
+            verdicts[name] = replace(target.verdict, other=other.verdict if other else None)
+        writer.write_text(CONFIG, config_text(case, verdicts, list(formula.stages) if formula else []))
+        is_needed = any(each.has_choices or (each.other and each.other.has_choices) for each in verdicts.values())
+        if formula and (text := to_json(formula.nodes_by_name(), is_needed)):
+            writer.write_text(FORMULA, text)
+        writer.seal(is_last=True)

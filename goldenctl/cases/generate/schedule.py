@@ -1,0 +1,188 @@
+"""Making many cases: skipping the fresh, sharing the cores, and taking turns with other processes."""
+
+import errno
+import os
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from graphlib import CycleError, TopologicalSorter
+
+from goldenctl.cases.folder.folder import Marker
+from goldenctl.cases.folder.root import HOME, BusyError, Root
+from goldenctl.cases.generate.job import Job, Listed, Made, State
+from goldenctl.errors import GoldenctlError, RefusedError, explain
+from goldenctl.support.file_names import family_of
+from goldenctl.support.parallel import Crew
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+_FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
+_MOST_FORKED_BYTES = 1 << 25  # A larger case spends its time in long calls, which threads can share.
+_FEWEST_FOR_A_FORK = 16
+
+
+def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
+    if not os.path.lexists(os.path.join(root.path, job.name)) or root.obstacle(job.name):
+        return "missing", None, None
+    reason, marker = job.staleness(root)
+    if reason and not (marker or root.folder(job.name).is_claimed() or root.is_being_written(job.name)):
+        return "missing", None, None
+    return "stale" if reason else "fresh", reason, marker
+
+
+def _size(marker: Marker | None) -> int:
+    return sum(each["size"] for each in marker.files.values()) if marker else 0
+
+
+def listed(job: Job, root: Root) -> Listed:
+    state, reason, marker = state_of(job, root)
+    nbytes = _size(marker) if state == "fresh" else job.nbytes
+    return Listed(job.name, job.op, state, reason, job.source, nbytes, job.inputs, job.outputs)
+
+
+def _make_room(root: Root, needed: int) -> None:
+    nearest = next(path for path in (root.path, *root.path.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is a file, not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is read-only")
+    free = shutil.disk_usage(nearest).free
+    if needed > free:
+        raise GoldenctlError(
+            f"not enough disk space in {root.path}: {needed / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free"
+        )
+    root.path.mkdir(parents=True, exist_ok=True)
+    root.private(HOME)
+
+
+def _in_order(readers: dict[str, Job], root: Root) -> list[str]:
+    read = {name: {os.path.dirname(file) for file in job.sources_in(root)} - {name} for name, job in readers.items()}
+    try:
+        return [name for name in TopologicalSorter(read).static_order() if name in readers]
+    except CycleError as error:
+        raise GoldenctlError(f"these cases read each other's files: {', '.join(error.args[1][1:])}") from None
+
+
+def _work_of(jobs: Sequence[Job]) -> int:
+    return sum(job.nbytes + _FIXED_WORK for job in jobs)
+
+
+def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
+    """The cases that share a lock must take turns. The longest batch comes first."""
+    batches: dict[str, list[Job]] = {}
+    for job in jobs:
+        batches.setdefault(family_of(job.name), []).append(job)
+    return sorted(batches.values(), key=_work_of, reverse=True)
+
+
+class Run:
+    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool, may_fork: bool = False) -> None:
+        """`may_fork` is for a process that is goldenctl's own, where no other code has threads."""
+        self._may_fork = may_fork and sys.platform == "linux"
+        self._root, self._crew, self._force, self._debug = root, crew, force, debug
+        self._results: dict[str, Made] = {}
+        self._busy: list[Job] = []
+
+    def make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> list[Made]:
+        """`on_start` is called once the run is known to fit. A case that reads others' files follows them."""
+        readers = {job.name: job for job in jobs if job.sources_in(self._root)}
+        self._make([job for job in jobs if job.name not in readers], on_start)
+        for name in _in_order(readers, self._root):
+            self._make([readers[name]], lambda: None)
+        return [self._results[job.name] for job in jobs]
+
+    def _make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> None:
+        due, needed = [], 0
+        for job in jobs:
+            with self._reporting(Made(job.name, "fresh")) as made:
+                state, _, marker = state_of(job, self._root)
+                made.nbytes = _size(marker)
+                if self._force or state != "fresh":
+                    due.append(job)
+                    needed += job.nbytes - made.nbytes
+                elif marker and marker.has_moved:
+                    self._renew(job)
+        try:
+            if due:
+                _make_room(self._root, needed)
+            on_start()
+            self._build_all(due)
+        finally:
+            self._root.tidy()
+
+    def _renew(self, job: Job) -> None:
+        """Saves hashing a copied folder again next time. A read-only one simply stays as it is."""
+        with suppress(OSError, BusyError, RefusedError), self._root.locked(job.name, None):
+            state, _, marker = state_of(job, self._root)
+            if state == "fresh" and marker:
+                self._root.folder(job.name).publish(marker)
+
+    def _build_all(self, due: list[Job]) -> None:
+        self._crew.progress.total += _work_of(due)
+        due = self._left_by_forks(due)
+        # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
+        batches = [*_by_lock([job for job in due if not job.is_quick]), [job for job in due if job.is_quick]]
+        self._crew.map(self._build_batch, batches)
+        busy, self._busy = self._busy, []
+        self._crew.map(lambda job: self._build(job, wait=True), busy)
+
+    def _left_by_forks(self, due: list[Job]) -> list[Job]:
+        """Many small cases of built-in operators are shared among processes. Returns the cases still to be made."""
+        small = [job for job in due if job.nbytes < _MOST_FORKED_BYTES and job.runs_only_our_code]
+        batches, count = _by_lock(small), min(self._crew.jobs, len(small) // _FEWEST_FOR_A_FORK)
+        if not self._may_fork or min(count, len(batches)) < 2:
+            return due
+        from goldenctl.cases.generate import forks, making  # noqa: F401  Each process would load `making` again.
+
+        shares: list[list[Job]] = [[] for _ in range(min(count, len(batches)))]
+        for turn, batch in enumerate(batches):
+            shares[turn % len(shares)] += batch
+        left = {job.name: job for job in due}
+        with closing(forks.in_forks(self._made_alone, shares)) as results:
+            for made in filter(None, results):
+                self._results[made.name] = made
+                self._crew.progress.finish(made.name, _work_of([left.pop(made.name)]))
+        return list(left.values())
+
+    def _made_alone(self, job: Job) -> Made | None:
+        """None if another process is writing the case."""
+        run = Run(self._root, Crew(), self._force, self._debug)
+        run._build(job, wait=False)
+        return None if run._busy else run._results[job.name]
+
+    def _build_batch(self, batch: list[Job]) -> None:
+        for job in batch:
+            self._build(job, wait=False)
+
+    def _build(self, job: Job, wait: bool) -> None:
+        self._crew.checkpoint()
+        with self._reporting(Made(job.name)) as made:
+            try:
+                with self._root.locked(job.name, self._crew.checkpoint if wait else None):
+                    state, _, marker = ("stale", None, None) if self._force else state_of(job, self._root)
+                    if state == "fresh":
+                        made.status, made.nbytes = "fresh", _size(marker)
+                    else:
+                        started = time.perf_counter()
+                        job.build(self._root, self._crew, made)
+                        made.seconds = time.perf_counter() - started
+            except BusyError:
+                self._busy.append(job)
+                return
+        self._crew.progress.finish(job.name, _work_of([job]))
+
+    @contextmanager
+    def _reporting(self, made: Made) -> Iterator[Made]:
+        """One case's failure is its own, unless the disk is at fault."""
+        self._results[made.name] = made
+        try:
+            yield made
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+                raise GoldenctlError(f"cannot write to {self._root.path}: {error.strerror}") from error
+            made.status = "refused" if isinstance(error, RefusedError | PermissionError) else "failed"
+            made.error = explain(error)
+            if self._debug:
+                made.output = traceback.format_exc()

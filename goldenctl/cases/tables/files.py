@@ -1,0 +1,174 @@
+"""Finding the tables, and reading their rows in the order that gives each test its index."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from goldenctl.cases.tables.cells import list_of, lists_of, value_of
+from goldenctl.cases.tables.rows import MATMULS, Row
+from goldenctl.errors import GoldenctlError, explain
+from goldenctl.support.parameters import require
+
+MOST_BYTES = 32 << 20
+_ENDING = "_st_test_cases"
+_SUFFIXES = (".json", ".csv")  # The first wins, since the C++ test reads it.
+_SEPARATORS = ",;\t"  # Excel writes the second where a comma is the decimal sign.
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+Cells = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`place` says where in its file the row stands. Reading it may fail, which is no concern of the other rows."""
+
+    index: int
+    place: str
+    read: Callable[[], Row]
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+
+    @property
+    def operation(self) -> str:
+        return self.path.stem.removesuffix(_ENDING)
+
+    @property
+    def test(self) -> str:
+        return f"Test{self.operation}/{self.operation}OperationTest.Test{self.operation}"
+
+    def entries(self) -> list[Entry]:
+        try:
+            with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+                text = file.read(MOST_BYTES + 1)
+            require(len(text) <= MOST_BYTES, f"it is larger than the limit of {MOST_BYTES >> 20} MB")
+            return list(_of_json(text) if self.path.suffix.lower() == ".json" else _of_csv(text, self.operation))
+        except OSError as error:
+            raise GoldenctlError(f"cannot read the table {explain(error)}") from None
+        except (GoldenctlError, ValueError, RecursionError, csv.Error) as error:
+            raise GoldenctlError(f"{self.path} is not a valid table: {error}") from None
+
+
+def tables_at(path: Path) -> list[TableFile]:
+    """Of one file, or of a folder."""
+    pattern = f"<Operation>{_ENDING}.json or .csv"
+    require(path.exists(), f"there is no table or folder {path}")
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    named = [file for file in files if file.stem.endswith(_ENDING) and not file.name.startswith((".", "~$"))]
+    chosen = {file.stem: file for suffix in _SUFFIXES[::-1] for file in named if file.suffix.lower() == suffix}
+    require(
+        chosen,
+        f"{path} holds no table named {pattern}" if path.is_dir() else f"{path}: a table must be named {pattern}",
+    )
+    return [TableFile(chosen[stem]) for stem in sorted(chosen)]
+
+
+def _is_enabled(cells: Cells) -> bool:
+    def is_set(column: str) -> bool:
+        return str(cells.get(column)).strip().lower() in ("1", "1.0", "true")
+
+    return not is_set("skip") and ("enable" not in cells or is_set("enable"))
+
+
+def _in_order(rows: list[tuple[Any, Any]]) -> list[Any]:
+    """By `case_index`, if every row has one."""
+    are_numbered = all(isinstance(number, int | float) for number, _ in rows)
+    return [row for _, row in (sorted(rows, key=lambda each: each[0]) if are_numbered else rows)]
+
+
+def _of_json(text: str) -> Iterator[Entry]:
+    """The C++ test counts a row that is not enabled, so the others keep their indices."""
+    document = json.loads(text)
+    rows = document.get("test_cases", [document]) if isinstance(document, dict) else None
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise GoldenctlError("it must hold a list named test_cases, with an object for each row")
+    for index, row in enumerate(_in_order([(row.get("case_index"), row) for row in rows])):
+        if not isinstance(row.get("params"), dict) or _is_enabled(row["params"]):
+            yield Entry(index, f"row {index} ({row.get('case_name')})", partial(Row.read, row))
+
+
+def _lines_of(text: str) -> list[tuple[int, list[str]]]:
+    """Those that hold something, with their numbers. The separator is the one that sets the column input_shape apart."""
+    for separator in _SEPARATORS:
+        lines = enumerate(csv.reader(io.StringIO(text, newline=""), delimiter=separator), 1)
+        filled = [(number, [cell.strip() for cell in line]) for number, line in lines if "".join(line).strip()]
+        if filled and "input_shape" in map(str.lower, filled[0][1]):
+            if separator != "," and (cell := next(filter(_DECIMAL_COMMA.fullmatch, _cells_in(filled)), None)):
+                raise GoldenctlError(f"{cell!r} may be one number or two: write a point, or put a list in brackets")
+            return filled
+    raise GoldenctlError("its first row must name the columns, such as input_shape")
+
+
+def _cells_in(lines: list[tuple[int, list[str]]]) -> Iterator[str]:
+    return (cell for _, line in lines for cell in line)
+
+
+def _of_csv(text: str, operation: str) -> Iterator[Entry]:
+    """PyPTO drops a row that is not enabled before it counts."""
+    filled = _lines_of(text)
+    header = [name.lower() for name in filled[0][1]]
+    rows = [(number, dict.fromkeys(header, "") | dict(zip(header, line, strict=False))) for number, line in filled[1:]]
+    enabled = [(value_of(cells.get("case_index")), (number, cells)) for number, cells in rows if _is_enabled(cells)]
+    for index, (number, cells) in enumerate(_in_order(enabled)):
+        yield Entry(index, f"row {number} ({cells.get('case_name')})", partial(_from_cells, cells, operation))
+
+
+def _described(
+    name: str, shape: Any, dtype: Any, ends: Any = None, format: Any = "ND", need_trans: Any = False
+) -> Cells:
+    require(ends is None or len(ends) == 2, f"the range of {name} must be two values")
+    limits = ends and dict(zip(("min", "max"), ends, strict=True))
+    return {
+        "name": name,
+        "shape": shape,
+        "dtype": dtype,
+        "data_range": limits,
+        "format": format,
+        "need_trans": need_trans,
+    }
+
+
+def _tensors(cells: Cells, side: str) -> list[Cells]:
+    shapes = lists_of(cells[f"{side}_shape"])
+    lists = {
+        "dtype": list_of(cells[f"{side}_dtype"]),
+        "datarange": lists_of(cells["input_datarange"]) if side == "input" else [None] * len(shapes),
+        "format": list_of(cells.get(f"{side}_format")) or ["ND"] * len(shapes),
+        "trans": list_of(cells.get(f"{side}_trans")) or [False] * len(shapes),
+    }
+    require(cells[f"{side}_shape"], f"{side}_shape is empty")
+    for column, items in lists.items():
+        require(len(items) == len(shapes), f"{side}_{column} has {len(items)} items for {len(shapes)} shapes")
+    return [_described(f"{side}{place}", *each) for place, each in enumerate(zip(shapes, *lists.values(), strict=True))]
+
+
+def _of_matmul(cells: Cells, a: Cells, b: Cells) -> Cells:
+    """The columns that PyPTO works out when it turns a matmul's CSV into JSON."""
+    bias, fixpipe, chain = (value_of(cells.get(f"{name}_info")) or {} for name in ("bias", "fixpipe", "l0c2l1"))
+
+    def further(name: str, shape: Any, dtype: str, ends: Any, neutral: int) -> Cells:
+        is_shaped = shape is not None and len(shape) > 1 and shape[0]
+        return _described(name, shape if is_shaped else [1, 1], dtype, (is_shaped and ends) or [neutral] * 2)
+
+    scale = further("scale_tensor", fixpipe.get("scale_shape"), "uint64", fixpipe.get("scale_tensor_range"), 1)
+    offset = further("bias_tensor", bias.get("bias_shape"), bias.get("bias_dtype", "fp16"), bias.get("bias_range"), 0)
+    columns = {**fixpipe, "transA": a["need_trans"], "transB": b["need_trans"]}
+    columns |= {"scale_tensors": scale, "bias_tensors": offset}
+    if chain:
+        how = chain.get("input_range", [-1, 1]), chain["input_format"], chain["is_trans"]
+        columns["l0c2l1_tensor"] = _described("l0c2l1_tensor", chain["input_shape"], chain["input_dtype"], *how)
+        columns["l0c2l1_params"] = {"is_as_left_matrix": chain["is_as_left_matrix"]}
+    return columns
+
+
+def _from_cells(cells: Cells, operation: str) -> Row:
+    inputs, outputs = _tensors(cells, "input"), _tensors(cells, "output")
+    more = _of_matmul(cells, inputs[0], inputs[1]) if operation in MATMULS else {}
+    return Row.read({"input_tensors": inputs, "output_tensors": outputs, "params": {**cells, **more}})

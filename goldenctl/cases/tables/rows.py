@@ -1,0 +1,70 @@
+"""One row of a table, in the form that PyPTO's JSON files have."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from goldenctl.cases.tables.cells import is_true, value_of
+from goldenctl.errors import GoldenctlError
+from goldenctl.support.parameters import REQUIRED, Sizes, checked
+from goldenctl.tensors.boxes import Shape
+from goldenctl.tensors.dtypes import DType, as_dtype
+
+MATMULS = ("Matmul", "BatchMatmul", "MatmulVerify", "BatchMatmulVerify")  # Their rows describe further inputs.
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_DTYPES = {name: as_dtype(name) for name in (*_INTEGERS, "bool", "double", "fp16", "fp32", "float32", "bf16", "hf8")}
+_DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")} | {"fp4_e2m1x2": as_dtype("fp4")}
+
+
+def dtype_named(name: str) -> DType:
+    """PyPTO takes any other spelling, even "bfloat16", for float32. That is seldom what the row means."""
+    if name not in _DTYPES:
+        raise GoldenctlError(f"the dtype {name!r} is not one of those that can be read here: {', '.join(_DTYPES)}")
+    return _DTYPES[name]
+
+
+@dataclass(frozen=True)
+class Described:
+    """One tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    is_nz: bool
+    is_transposed: bool
+    limits: tuple[Any, Any] | None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Described":
+        name, ends = str(given["name"]), given.get("data_range")
+        return cls(
+            name,
+            checked(f"the shape of {name}", given["shape"], Sizes),
+            dtype_named(str(given["dtype"])),
+            given.get("format") == "NZ",
+            is_true(given.get("need_trans")),
+            (ends["min"], ends["max"]) if ends else None,
+        )
+
+
+@dataclass(frozen=True)
+class Row:
+    inputs: list[Described]
+    outputs: list[Described]
+    columns: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> "Row":
+        inputs, outputs = ([*map(Described.read, given[side])] for side in ("input_tensors", "output_tensors"))
+        columns = {"view_shape": given.get("view_shape"), **(given.get("params") or {})}
+        return cls(inputs, outputs, {name.lower(): value for name, value in columns.items()})
+
+    def get(self, column: str, default: Any = REQUIRED) -> Any:
+        value = value_of(self.columns.get(column.lower()))
+        if value is None and default is REQUIRED:
+            raise GoldenctlError(f"the column {column} is missing or empty")
+        return default if value is None else value
+
+    def tensor(self, column: str) -> Described | None:
+        """A matmul describes its further inputs among its columns."""
+        return Described.read(given) if (given := self.get(column, None)) else None

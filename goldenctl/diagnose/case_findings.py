@@ -1,0 +1,148 @@
+"""The dumps of one case together: the first that is wrong is explained, and those that merely follow from it are not."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from goldenctl.diagnose.causes import finding_at
+from goldenctl.diagnose.explain import explain, surveyed
+from goldenctl.diagnose.rederived import edited, is_affordable, passes
+from goldenctl.edits.edit import Edit
+from goldenctl.errors import GoldenctlError
+from goldenctl.graph import leaves, moves, steps
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.model.formula import Formula
+from goldenctl.model.patterns import behind
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import FLOAT32, Array
+from goldenctl.tensors.views import View
+from goldenctl.verdict.derived_targets import rederived
+from goldenctl.verdict.judge import Judged
+from goldenctl.verdict.routes import judge_output
+
+_SAME_VALUES = ("stage", "reshape", "retype", "narrow")
+
+
+class _Widened(View):
+    def __init__(self, base: View) -> None:
+        self._base, self.dtype, self.shape = base, FLOAT32, base.shape
+
+    def read(self, box: Box) -> Array:
+        return self._base.values(box).astype(np.float32, copy=False)
+
+
+def _core(formula: Formula, judged: Judged) -> Node:
+    """The step that computes a tensor, which later steps may read in another shape or format."""
+    node = behind(formula.tensor(judged.result.name), _SAME_VALUES)
+    varying = [arg for arg in node.args[1:] if not arg.is_constant] if node.op == "where" else []
+    return behind(varying[0], _SAME_VALUES) if len(varying) == 1 and varying[0].size == node.size else node
+
+
+def _as_dumped(judged: Judged, core: Node) -> Node:
+    """A kernel may have gone on with more digits than it has dumped."""
+    assert judged.actual
+    name, dtype = judged.result.name, judged.actual.dtype
+    if dtype.is_float and dtype.bits == 16:
+        dumped = leaves.of_input(name, _Widened(judged.actual)).then("may_round", format=dtype)
+    else:
+        dumped = leaves.of_input(name, judged.actual)
+    return moves.reshape(steps.retyped(dumped, core.dtype), core.shape)
+
+
+def _from_dumps(formula: Formula, judged: Judged, wrong: Sequence[Judged]) -> tuple[Formula, list[Judged]]:
+    """The formula as it goes on from those wrong dumps that this tensor is made of, and those dumps."""
+    own = _core(formula, judged)
+    reached = set(ancestors([own])) - {own}
+    cores = {core: each for each in wrong if each.actual and (core := _core(formula, each)) in reached and core.args}
+    changes = {core: partial(_as_dumped, each) for core, each in cores.items()}
+    return edited(formula, Edit("", changes, None)), list(cores.values())
+
+
+class _Chain:
+    def __init__(self, formula: Formula, right: Sequence[Judged], crew: Crew) -> None:
+        self._formula, self._crew = formula, crew
+        self._right = [(each.actual, each.target.spec) for each in right if each.actual]
+        self._wrong: list[Judged] = []
+        self._causes: dict[str, Edit] = {}
+
+    @property
+    def _share(self) -> float:
+        """Of the budget. However many outputs fail, the later ones together get as much as the first."""
+        return 2.0 ** (1 - len(self._wrong))
+
+    def _has_known_cause(self, judged: Judged, formula: Formula) -> str | None:
+        name = judged.result.name
+        for other, edit in self._causes.items():
+            changed = edited(formula, edit)
+            if judged.actual and changed.tensor(name) is not formula.tensor(name):
+                with rederived(changed, judged.target.spec, self._crew) as target:
+                    if passes(judged.actual, target, self._crew):
+                        return other
+        return None
+
+    def _explain_from_dumps(self, judged: Judged, onward: Formula, sources: list[Judged]) -> None:
+        result, origin = judged.result, sources[0].result.follows or sources[0].result.name
+        with ExitStack() as stack:
+            try:
+                target = stack.enter_context(rederived(onward, judged.target.spec, self._crew))
+            except GoldenctlError:  # The formula cannot go on from such a dump, as from an index that is out of range.
+                result.follows = origin
+                return
+            target = replace(target, parameters=judged.target.parameters)
+            again = judge_output(judged.dump, target, None, self._crew, stack)
+            if again.result.status != "fail":
+                result.follows = origin
+                return
+            explain(again, again.target.formula(), self._crew, share=self._share)
+        result.findings = again.result.findings
+        names = " and ".join(each.result.name for each in sources)
+        result.notes.append(f"it has a fault of its own: it is wrong even for the dumped values of {names}")
+
+    def add(self, judged: Judged) -> None:
+        result, formula = judged.result, judged.target.formula() or self._formula
+        earlier = self._wrong if judged.actual and is_affordable(formula, result.name) else []
+        self._wrong = [*self._wrong, judged]
+        result.follows = self._has_known_cause(judged, formula) if earlier else None
+        onward, sources = _from_dumps(formula, judged, earlier)
+        if result.follows or sources:
+            surveyed(judged, self._crew)
+            if not result.follows:
+                self._explain_from_dumps(judged, onward, sources)
+        elif cause := explain(judged, formula, self._crew, self._right, self._share):
+            self._causes[result.name] = cause
+
+
+def _lead(formula: Formula, first: Judged, right: Sequence[Judged]) -> None:
+    name = first.result.name
+    reached = set(ancestors([formula.tensor(name)]))
+    before = [
+        each.result.name for each in right if each.result.name in formula.stages and _core(formula, each) in reached
+    ]
+    are_right = f"{', '.join(before)} before it {'is' if len(before) == 1 else 'are'} right" if before else ""
+    if name in formula.stages:
+        message = f"{name} is the first stage that is wrong" + f"; {are_right}" * bool(before)
+        first.result.findings.insert(0, finding_at(formula.stages[name].place, "stage", message))
+    elif before:
+        first.result.notes.append(f"the stage{'s' * (len(before) > 1)} {are_right}, so the fault is in a later step")
+
+
+def explain_case(outputs: Sequence[Judged], formula: Formula | None, crew: Crew) -> None:
+    """Adds findings, the error map and the smallest passing tolerance to each result that failed."""
+    failed = [each for each in outputs if each.result.status == "fail"]
+    with np.errstate(all="ignore"):
+        if formula is None:
+            for each in failed:
+                explain(each, None, crew)
+            return
+        failed.sort(key=lambda each: _core(formula, each).number)
+        right = sorted(
+            (each for each in outputs if each.result.status == "pass"), key=lambda each: _core(formula, each).number
+        )
+        chain = _Chain(formula, right, crew)
+        for each in failed:
+            chain.add(each)
+        _lead(formula, failed[0], right)

@@ -1,0 +1,217 @@
+"""What findings have to work with, and the test that they share: does this reading match the golden?"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from goldenctl.diagnose.regions import Region, regions
+from goldenctl.diagnose.survey import Survey
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.model.formula import Formula
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, box_around, extents, runs, squares
+from goldenctl.tensors.codec import bit_patterns
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.npy import Contents
+from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
+from goldenctl.verdict.standards.auto import auto
+from goldenctl.verdict.standards.criterion import Criterion, Subject
+from goldenctl.verdict.standards.derived import widest
+from goldenctl.verdict.standards.pair import Pair
+from goldenctl.verdict.target import Target
+
+_GLANCE = 256
+_MOST_SEARCHED = 1 << 28  # elements of an input
+_FEWEST_CLUES = 16  # wrong elements. No edit gives so many finite values by chance.
+_SIGNIFICANT = 3.0  # nats that a region must save
+# From the dump's values, the golden's and the room around each, to where the hypothesis holds.
+Test = Callable[[Array, Array, Array], Array]
+
+
+def agree(actual: Array, golden: Array, room: Array) -> Array:
+    return (np.abs(actual - golden) <= room) | (actual == golden) | (np.isnan(actual) & np.isnan(golden))
+
+
+def ulp(values: Array, dtype: DType) -> Array:
+    return spacing(values, dtype) if dtype.is_float else np.zeros(())
+
+
+def is_filled(view: View, code: int) -> bool:
+    return all((bit_patterns(view.read(box)) == code).all() for box in runs(view.shape))
+
+
+class _Refuted(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The golden with its allowance, or a part of both."""
+
+    golden: View
+    table: View | None
+
+    def window(self, box: Box) -> "Reference":
+        return Reference(self.golden.window(box), self.table and self.table.window(box))
+
+    def reshaped(self, shape: Shape) -> "Reference | None":
+        golden = self.golden.reshaped(shape)
+        return Reference(golden, self.table and self.table.reshaped(shape)) if golden else None
+
+
+@dataclass
+class Evidence:
+    dump: Contents
+    target: Target
+    subject: Subject
+    criterion: Criterion
+    crew: Crew
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.target.golden, self.target.table if self.subject.basis != "ranks" else None)
+
+    @cached_property
+    def _noise_criteria(self) -> list[Criterion]:
+        by_dtype = [] if self.reference.table else [auto(self.subject)]
+        return by_dtype + ([self.criterion] if self.criterion.standard != "auto" else [])
+
+    def read(self, view: View, box: Box) -> Array:
+        values = view.values(box)
+        return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+    def expected(self, reference: Reference, box: Box) -> tuple[Array, Array]:
+        """The golden's values, and how far ordinary rounding noise may take a dump from each."""
+        dtype, codes = reference.golden.dtype, reference.golden.read(box).ravel()
+        pair = Pair(codes, dtype, codes, dtype, lambda: codes).decode()
+        golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
+        room = np.zeros_like(golden)
+        if reference.table:
+            room = widest(self.target.verdict, reference.table.read(box).ravel(), golden, dtype)
+        for criterion in self._noise_criteria:
+            room = np.fmax(room, criterion.allowed(pair))
+        return golden.reshape(extents(box)), room.reshape(extents(box))
+
+    def fits(self, actual: View, reference: Reference | None = None, test: Test = agree) -> bool:
+        """Whether `test` holds on every element. Most wrong guesses end at a glance."""
+        reference = reference or self.reference
+
+        def check(box: Box) -> None:
+            with np.errstate(all="ignore"):
+                if not test(self.read(actual, box), *self.expected(reference, box)).all():
+                    raise _Refuted
+
+        glances = runs(actual.shape, _GLANCE)
+        try:
+            for box in (glances[len(glances) // 2], glances[0], glances[-1]) if len(glances) > 3 else ():
+                check(box)
+            is_row_major = all(view.reshaped((view.size,)) for view in (actual, reference.golden))
+            self.crew.map(check, runs(actual.shape) if is_row_major else squares(actual.shape, 4 * BLOCK))
+        except _Refuted:
+            return False
+        return True
+
+    @cached_property
+    def is_telling(self) -> bool:
+        """A golden of one value throughout matches itself in any arrangement."""
+        golden = self.target.golden
+        return not self.fits(golden, test=lambda _, values, room: agree(self._first_value, values, room))
+
+    @cached_property
+    def _first_value(self) -> Array:
+        return self.read(self.target.golden, runs(self.target.golden.shape, 1)[0]).reshape(())
+
+
+@dataclass
+class Mismatches(Evidence):
+    """The dump has the right size, and wrong values."""
+
+    actual: View
+    survey: Survey
+    formula: Formula | None
+    right_ones: Sequence[tuple[View, TensorSpec]]  # the case's other dumps that passed
+    share_of_budget: float
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The steps that make this tensor. There are none if its formula is not known."""
+        return ancestors([self.formula.tensor(self.target.spec.name)]) if self.formula else []
+
+    @cached_property
+    def inputs(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "input"]
+
+    def quoted(self, x: Node) -> str:
+        """An input's name, as its formula has it."""
+        assert self.formula
+        return f"`{self.formula.labels.get(x, x['name'])}`"
+
+    @cached_property
+    def poisoned_inputs(self) -> list[Node]:
+        """Those that hold NaN. One with the name of an output or a stage only stands for an earlier dump."""
+        dumped = (*self.formula.results, *self.formula.stages) if self.formula else ()
+        floats = (x for x in self.inputs if x.dtype.is_float and x.size <= _MOST_SEARCHED and x["name"] not in dumped)
+        return [x for x in floats if any(np.isnan(x["view"].values(box)).any() for box in runs(x.shape))]
+
+    @cached_property
+    def is_one_value(self) -> bool:
+        return len(self.survey.codes) == 1 and is_filled(self.actual, *self.survey.codes)
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        return regions(self.survey) if self.survey.count else []
+
+    @cached_property
+    def region(self) -> Region | None:
+        """Where the wrong elements are, if that is no accident."""
+        best = next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
+        # Nearly everything but a few gaps is what an error in every element looks like where some values are small.
+        return None if best and len(best.boxes) > 1 and best.size > 0.8 * self.survey.size else best
+
+    @cached_property
+    def examples(self) -> Array:
+        """Flat places of wrong elements. If no single one is wrong, any serve."""
+        return self.survey.examples if self.survey.count else np.linspace(0, self.survey.size - 1, 16).astype(int)
+
+    @property
+    def has_finite_clues(self) -> bool:
+        return self.survey.finite_examples.size >= _FEWEST_CLUES
+
+    @property
+    def clues(self) -> Array:
+        """The examples that an edit is fitted to. Nearly any edit can give NaN, so finite ones say more."""
+        return self.survey.finite_examples if self.has_finite_clues else self.examples
+
+    @cached_property
+    def middle_example(self) -> int:
+        return int(self.clues[self.clues.size // 2])
+
+    def where(self) -> str:
+        return f"in {self.region.text}" if self.region else f"in {self.survey.count:,} elements"
+
+    def box_around(self, place: int, most: int, width: int | None = None) -> Box:
+        return box_around(self.actual.shape, place, most, width)
+
+    @cached_property
+    def sample(self) -> tuple[Array, Array, Array]:
+        """The dump, golden and room in a few stretches that hold wrong elements, all finite."""
+        grid = runs(self.actual.shape, BLOCK // 32)
+        places = self.examples[np.linspace(0, self.examples.size - 1, 16).astype(int)]
+        index = np.unravel_index(places, self.actual.shape) if self.actual.shape else ()
+        numbers = (
+            np.ravel_multi_index([each // side for each, side in zip(index, grid.tile, strict=True)], grid.counts)
+            if index
+            else [0]
+        )
+        boxes = [grid[int(number)] for number in np.unique(numbers)]
+        parts = [
+            [each.ravel() for each in (self.read(self.actual, box), *self.expected(self.reference, box))]
+            for box in boxes
+        ]
+        actual, golden, room = (np.concatenate(column).astype(np.float64) for column in zip(*parts, strict=True))
+        keep = np.isfinite(actual) & np.isfinite(golden) & np.isfinite(room)
+        return actual[keep], golden[keep], room[keep]

@@ -1,0 +1,1 @@
+"""Evaluating a graph in tiles, on several threads and in bounded memory."""

@@ -1,0 +1,69 @@
+"""Large outputs that can be made from their inputs' codes, without decoding each element."""
+
+import numpy as np
+
+from goldenctl.engine.merge_writes import with_patches_joined
+from goldenctl.graph import leaves
+from goldenctl.graph.node import Node, ancestors, make, rewritten
+from goldenctl.model.patterns import MOVES, moved_operands
+from goldenctl.model.rules import PRIMITIVES
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import DTYPES, DType
+from goldenctl.tensors.views import InMemory, Recoded
+
+_CODES = 1 << 16
+
+
+def _codes_of(node: Node) -> Node:
+    """An input as the unsigned integers that its file holds."""
+    return leaves.of_input(node["name"], Recoded(node["view"], DTYPES[f"uint{node.dtype.bits}"]))
+
+
+def _is_surely_moved(node: Node) -> bool:
+    if node.op == "gather":  # Indices that come from floats may be in doubt.
+        return not any(each.dtype.is_float for each in ancestors(node.args[1:]))
+    return node.op in (*MOVES, "input") or leaves.scalar_of(node) == 0
+
+
+def moved_codes(result: Node, dtype: DType) -> Node | None:
+    """For floats that are only moved: the same moves on their codes."""
+    if not dtype.is_float or dtype.bits < 8 or result.size < _CODES:
+        return None
+    if not all(node.dtype is dtype and _is_surely_moved(node) for node in ancestors([result], moved_operands)):
+        return None
+    codes = DTYPES[f"uint{dtype.bits}"]
+
+    def change(node: Node) -> Node:
+        if node.op == "constant":
+            return leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
+        return _codes_of(node) if node.op == "input" else make(node.op, node.args, node.shape, codes, **node.params)
+
+    return with_patches_joined([rewritten(result, change, moved_operands)])[0]
+
+
+def _is_pointwise(node: Node, result: Node) -> bool:
+    if not node.dtype.is_float and node.op in ("add", "subtract", "multiply"):
+        return False  # It would warn of overflows that the real inputs do not cause.
+    is_map = PRIMITIVES[node.op].kind == "map" or node.op in ("input", "retype")
+    return not node.shape or (node.shape == result.shape and is_map)
+
+
+def over_every_code(result: Node) -> tuple[Node, Node] | None:
+    """A function of one 16-bit input has only 65,536 results. Gives the input's codes, and the function of them all."""
+    nodes = ancestors([result]) if result.size > 2 * _CODES else []
+    inputs = [node for node in nodes if node.op == "input"]
+    if len(inputs) != 1 or not all(_is_pointwise(node, result) for node in nodes):
+        return None
+    (x,) = inputs
+    if x.dtype.bits != 16 or not x.shape:
+        return None
+    every = leaves.of_input(x["name"], InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype))
+
+    def change(node: Node) -> Node:
+        if node is x:
+            return every
+        if not node.shape:
+            return node
+        return make(node.op, node.args, every.shape, node.dtype, **node.params)
+
+    return _codes_of(x), rewritten(result, change)

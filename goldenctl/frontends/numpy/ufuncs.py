@@ -1,0 +1,294 @@
+"""NumPy's element-wise functions."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.numpy import promotion
+from goldenctl.frontends.numpy.array import (
+    CALLS,
+    Recorded,
+    as_stored,
+    call,
+    implements,
+    is_number,
+    lift,
+    node_as,
+    result_of,
+    stored_in,
+)
+from goldenctl.frontends.numpy.session import NoRuleError
+from goldenctl.frontends.numpy.subscripts import combine_at
+from goldenctl.graph import composites, steps
+from goldenctl.graph.node import Node
+from goldenctl.graph.steps import elementwise
+from goldenctl.model.rules.function_errors import FUNCTIONS
+from goldenctl.model.rules.nonsmooth import COMPARISONS, KINKS
+from goldenctl.tensors.dtypes import BFLOAT16, BOOL, E8M0, FLOAT32, FLOAT64, INT8, INT64, DType
+
+Ufunc = Callable[..., Any]  # from NumPy's operands to a node, or to several
+UFUNCS: dict[str, Ufunc] = {}
+_FOLDS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_or": "any",
+    "logical_and": "all",
+}
+_KINDS = {"bool": 0, "int": 1, "float": 2}
+
+
+def common_dtype(*operands: Any) -> DType:
+    dtypes = (lift(each).format for each in operands if not is_number(each))
+    return promotion.common(dtypes, filter(is_number, operands))
+
+
+def unified(*operands: Any, adjust: Callable[[DType], DType] = lambda dtype: dtype, rounds: bool = True) -> list[Node]:
+    arrays = [each if is_number(each) else lift(each) for each in operands]
+    dtype = adjust(common_dtype(*arrays))
+    return [node_as(each, dtype, rounds) for each in arrays]
+
+
+def _numbers(dtype: DType) -> DType:
+    return INT8 if dtype is BOOL else promotion.for_arithmetic(dtype)
+
+
+def _arithmetic(name: str, on_truths: str | None, *operands: Any) -> Node:
+    args = unified(*operands, adjust=promotion.for_arithmetic, rounds=False)
+    if name == "multiply":
+        for place, each in enumerate(operands):
+            if common_dtype(each) is E8M0:  # Its values are powers of two.
+                return elementwise("scale", args[1 - place], args[place])
+    if args[0].dtype is BOOL and not on_truths:
+        raise TypeError(f"NumPy has no {name} for truth values")
+    return elementwise(on_truths if on_truths and args[0].dtype is BOOL else name, *args)
+
+
+def _function(name: str, *operands: Any) -> Node:
+    return elementwise(name, *unified(*operands, adjust=promotion.for_functions, rounds=False))
+
+
+def _kink(name: str, *operands: Any) -> Node:
+    return elementwise(name, *unified(*operands))
+
+
+def _quotient(a: Any, b: Any) -> Node:
+    return elementwise("divide", *unified(a, b, adjust=promotion.for_division, rounds=False))
+
+
+def _comparison(name: str, a: Any, b: Any) -> Node:
+    """Integers are compared as they are, even where no dtype holds both."""
+    if any(common_dtype(each).is_float for each in (a, b)):
+        return elementwise(name, *unified(a, b), dtype=BOOL)
+    return elementwise(name, lift(a).node, lift(b).node, dtype=BOOL)
+
+
+def _logical(name: str, *operands: Any) -> Node:
+    return elementwise(name, *(steps.truth(lift(each).node) for each in operands))
+
+
+def _bitwise(name: str, on_truths: str | None, *operands: Any) -> Node:
+    args = unified(*operands, adjust=(lambda dtype: dtype) if on_truths else _numbers)
+    if args[0].dtype.is_float:
+        raise TypeError(f"NumPy has no {name} for floats")
+    return elementwise(on_truths if on_truths and args[0].dtype is BOOL else name, *args)
+
+
+def _whole(name: str, x: Any) -> Node:
+    node = lift(x).node
+    return elementwise(name, node) if node.dtype.is_float else node
+
+
+def _power(x: Any, exponent: Any) -> Node:
+    return composites.power(*unified(x, exponent, adjust=_numbers, rounds=False))
+
+
+def _divided(name: str, a: Any, b: Any) -> Node:
+    return composites.whole_division(name, *unified(a, b, adjust=_numbers))
+
+
+def _reciprocal(x: Any) -> Node:
+    if not lift(x).format.is_float:
+        raise NoRuleError("the reciprocal of integers")
+    return composites.reciprocal(*unified(x, adjust=promotion.for_arithmetic))
+
+
+def _copysign(x: Any, signs: Any) -> Node:
+    return composites.copysign(*unified(x, signs, adjust=promotion.for_functions))
+
+
+def _classify(name: str, x: Any) -> Node:
+    return elementwise(name, *unified(x, adjust=promotion.for_functions), dtype=BOOL)
+
+
+def _ldexp(x: Any, exponent: Any) -> Node:
+    return composites.ldexp(unified(x, adjust=promotion.for_functions)[0], lift(exponent).node)
+
+
+def _scaled_by(factor: float, x: Any) -> Node:
+    return elementwise("multiply", *unified(x, factor, adjust=promotion.for_functions, rounds=False))
+
+
+def _matmul(a: Any, b: Any) -> Node:
+    return product(lambda nodes, dtype: steps.matmul(nodes[0], nodes[1], dtype), a, b)
+
+
+def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> Node:
+    """`contract` gets the operands and the result's dtype. Integer operands stay narrow, which is quicker."""
+    nodes, dtype = [lift(each).node for each in operands], common_dtype(*map(lift, operands))
+    if dtype is BOOL:
+        return steps.truth(contract([steps.cast(node, INT8) for node in nodes], INT64))
+    dtype = promotion.for_products(dtype)
+    nodes = [node if node.dtype.is_float == dtype.is_float else steps.retyped(node, dtype) for node in nodes]
+    return contract(nodes, dtype)
+
+
+UFUNCS.update(
+    {name: partial(_function, name) for name in FUNCTIONS},
+    **{name: partial(_comparison, name) for name in COMPARISONS},
+    **{name: partial(_kink, name) for name in KINKS},
+    **{name: partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    **{name: partial(_logical, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
+    **{name: partial(_classify, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
+    **{name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")},
+    **{f"bitwise_{name}": partial(_bitwise, f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
+    **{name: partial(_bitwise, name, None) for name in ("left_shift", "right_shift", "gcd")},
+    **dict.fromkeys(("divide", "true_divide"), _quotient),
+    **dict.fromkeys(("deg2rad", "radians"), partial(_scaled_by, np.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), partial(_scaled_by, 180 / np.pi)),
+    **dict.fromkeys(("positive", "conjugate"), lambda x: lift(x).node),
+)
+UFUNCS.update(
+    add=partial(_arithmetic, "add", "logical_or"),
+    subtract=partial(_arithmetic, "subtract", None),
+    multiply=partial(_arithmetic, "multiply", "logical_and"),
+    negative=partial(_arithmetic, "negative", None),
+    sign=partial(_arithmetic, "sign", None),
+    absolute=lambda x: lift(x).node if lift(x).format.min >= 0 else elementwise("absolute", lift(x).node),
+    fabs=partial(_function, "absolute"),
+    rint=partial(_function, "rint"),
+    invert=partial(_bitwise, "invert", "logical_not"),
+    expit=partial(_function, "sigmoid"),
+    square=lambda x: _power(x, 2),
+    power=_power,
+    float_power=lambda x, exponent: composites.power(*unified(x, exponent, adjust=lambda _: FLOAT64)),
+    divmod=lambda a, b: (_divided("floor_divide", a, b), _divided("remainder", a, b)),
+    reciprocal=_reciprocal,
+    copysign=_copysign,
+    ldexp=_ldexp,
+    frexp=lambda x: composites.frexp(*unified(x, adjust=promotion.for_functions)),
+    matmul=_matmul,
+)
+
+
+@implements("ufunc")
+def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
+    name, (target, *other_targets) = ufunc.__name__, out or (None,)
+    if method == "at" and _FOLDS.get(name) in ("sum", "prod", "max", "min"):
+        return combine_at(ufunc, *inputs, combine=_FOLDS[name])  # type: ignore[misc]
+    if method == "reduce" and name in _FOLDS:
+        return call(_FOLDS[name], *inputs, out=target, **{"axis": 0, **options})
+    if method == "accumulate" and f"cum{_FOLDS.get(name)}" in CALLS:
+        return call(f"cum{_FOLDS[name]}", *inputs, out=target, **{"axis": 0, **options})
+    if method == "outer":
+        a, b = map(lift, inputs)
+        method, inputs = "__call__", (a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b)
+    if name not in UFUNCS or method != "__call__" or other_targets or set(options) - {"dtype", "where", "casting"}:
+        is_plain = method == "__call__" and not options
+        raise NoRuleError(name if is_plain else f"{name} with {', '.join(options) or method}")
+    if options.get("dtype") is not None:
+        if name in COMPARISONS or name.startswith(("logical", "is")):
+            raise NoRuleError(f"{name} with dtype")
+        dtype = promotion.named(options["dtype"])
+        inputs = tuple(
+            each if is_number(each) else Recorded(as_stored(lift(each).node, dtype), lift(each).is_ordered)
+            for each in inputs
+        )
+    node = UFUNCS[name](*inputs)
+    if isinstance(node, tuple):
+        return tuple(result_of(each, *inputs) for each in node)
+    if target is None and "where" not in options:
+        return result_of(node, *inputs)
+    return _into(target, node, options.get("where", True), options.get("casting"))
+
+
+def _into(target: Any, node: Node, where: Any, casting: str | None) -> Recorded:
+    if target is None:
+        raise NoRuleError("where= without out=")
+    dtype = lift(target).format
+    loses_sign = dtype.kind == node.dtype.kind == "int" and dtype.min == 0 > node.dtype.min
+    if casting != "unsafe" and (_KINDS[node.dtype.kind] > _KINDS[dtype.kind] or loses_sign):
+        raise TypeError(f"NumPy cannot cast a result of {node.dtype} into an array of {dtype}")
+    node = as_stored(node, dtype)
+    node = node if where is True else steps.where(lift(where).node, node, lift(target).node)
+    return stored_in(target, node)
+
+
+@implements("where")
+def where(condition: Any, *branches: Any) -> Any:
+    if not branches:
+        return call("nonzero", condition)
+    node = steps.where(lift(condition).node, *unified(*branches))
+    return Recorded(node, result_of(node, condition, *branches).is_ordered)
+
+
+@implements("select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Recorded:
+    *choices, result = unified(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = steps.where(lift(condition).node, choice, result)
+    return Recorded(result, False)
+
+
+@implements("clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Recorded:
+    x = lift(a)
+    if x.format is BFLOAT16:  # ml_dtypes has no clip of its own.
+        x = x.astype(FLOAT32)
+    for function, limit in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
+        if x.format.kind == "int" and type(limit) is int:  # A limit beyond the dtype's range is none.
+            is_beyond = limit <= x.format.min if function is np.maximum else limit >= x.format.max
+            limit = None if is_beyond else limit
+        x = x if limit is None else function(x, limit)
+    return result_of(x.node, x)
+
+
+@implements("round", "around", "round_")
+def round_half_even(a: Any, decimals: int = 0) -> Recorded:
+    x = lift(a)
+    if (not x.format.is_float and decimals < 0) or x.format is BOOL:
+        raise NoRuleError(f"round of {x.format} with decimals={decimals}")
+    if not x.format.is_float:
+        return Recorded(x.node, x.is_ordered, x.is_scalar, twin=x)
+    if decimals:
+        scale = 10.0 ** abs(decimals)
+        return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+    return result_of(elementwise("rint", x.node), x)
+
+
+@implements("nan_to_num")
+def nan_to_num(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Recorded:
+    node = lift(x).node
+    if node.dtype.is_float:
+        highest = node.dtype.max if posinf is None else posinf
+        lowest = node.dtype.min if neginf is None else neginf
+        node = composites.nan_to_num(node, nan, highest, lowest)
+    return result_of(node, x) if copy or lift(x).is_scalar else stored_in(x, node)
+
+
+@implements("copyto")
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not isinstance(dst, Recorded):
+        return call("plainly", np.copyto, "copyto into a plain array", (dst, src, casting, where), {})
+    if isinstance(src, Recorded) and dst.collides_with(src):
+        raise GoldenctlError("this copy overwrites elements before NumPy has read them; give it a .copy()")
+    _into(dst, node_as(src, common_dtype(dst, src)) if is_number(src) else lift(src).node, where, casting)
+
+
+CALLS.update(isposinf=lambda x: x == np.inf, isneginf=lambda x: x == -np.inf, fix=np.trunc, real=lambda val: val)

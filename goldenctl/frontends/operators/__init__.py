@@ -1,0 +1,28 @@
+"""Operators: formulas with a signature, one module per family."""
+
+from functools import cache
+from importlib import import_module
+
+from goldenctl.frontends.operators.declare import DECLARED, Operator
+
+FAMILIES = (
+    "matmul",
+    "elementwise",
+    "quantization",
+    "reductions",
+    "moves",
+    "indexing",
+    "creation",
+    "layers",
+    "attention",
+    "convolution",
+    "experts",
+)
+
+
+@cache
+def builtin_operators() -> dict[str, Operator]:
+    """By every name and alias."""
+    for family in FAMILIES:
+        import_module(f"{__name__}.{family}")
+    return {name: op for family in FAMILIES for op in DECLARED if op.family == family for name in op.names}

@@ -1,0 +1,90 @@
+"""Recording an operator that has no rule, as one step whose error is measured."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.numpy.opaque import opaque_step
+from goldenctl.frontends.numpy.session import NoRuleError
+from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, torch_dtype
+from goldenctl.frontends.torch.eager import call_on_cpu, mapped, unrecorded
+from goldenctl.frontends.torch.tensor import Traced, layout_of
+from goldenctl.model.rules.opaque import Opaque
+from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
+
+
+def _in_precision(dtype: torch.dtype, precision: DType | None) -> torch.dtype:
+    if precision and dtype.is_complex:
+        return torch_dtype(precision).to_complex()
+    return torch_dtype(precision) if precision and dtype.is_floating_point and dtype.itemsize > 1 else dtype
+
+
+def _operand(values: Array, dtype: torch.dtype) -> torch.Tensor:
+    tensor = as_tensor(values, own_dtype(dtype.to_real()))
+    return torch.view_as_complex(tensor.contiguous()) if dtype.is_complex else tensor
+
+
+def _values(tensor: torch.Tensor) -> Array:
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return (tensor.double() if tensor.is_floating_point() else tensor).resolve_neg().numpy()
+
+
+def _tensors(result: Any) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+
+
+def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Records a call that returns new tensors, and writes to none."""
+    given: list[Traced] = []
+    mapped([args, *kwargs.values()], given.append)
+    nodes, dtypes = [each.node for each in given], [each.dtype for each in given]
+    # What is kept for later must not hold the recording's tensors.
+    blank = mapped([args, *kwargs.values()], lambda _: torch.Tensor)
+
+    def called(tensors: Sequence[torch.Tensor], precision: DType | None) -> Any:
+        def filled(value: Any) -> Any:
+            if isinstance(value, list):
+                return [*map(filled, value)]
+            if isinstance(value, torch.dtype):
+                return _in_precision(value, precision)
+            return next(remaining) if value is torch.Tensor else value
+
+        remaining = iter(tensors)
+        own_args, *options = filled(blank)
+        return call_on_cpu(func, own_args, dict(zip(names, options, strict=True)))
+
+    def run(values: Sequence[Array], precision: DType | None) -> list[Array]:
+        with unrecorded():
+            operands = [
+                _operand(each, _in_precision(dtype, precision)) for each, dtype in zip(values, dtypes, strict=True)
+            ]
+            return [*map(_values, _tensors(called(operands, precision)))]
+
+    def takes(precision: DType) -> bool:
+        with suppress(AssertionError, RuntimeError, TypeError):
+            called([each.to(_in_precision(each.dtype, precision)) for each in tensors], precision)
+            return True
+        return False
+
+    names = list(kwargs)
+    with unrecorded():
+        tensors, state = [each.concrete() for each in given], torch.default_generator.get_state()
+        result = called(tensors, None)
+        if not torch.equal(state, torch.default_generator.get_state()):
+            raise GoldenctlError(f"{func.overloadpacket} draws random numbers; see goldenctl.formula_for")
+        call = Opaque(str(func.overloadpacket), run, next(filter(takes, (FLOAT64, FLOAT32)), None))
+    outputs = iter(range(len(_tensors(result))))
+
+    def recorded(real: torch.Tensor) -> Traced:
+        if real.layout != torch.strided or real.is_quantized:
+            raise NoRuleError(f"{call.name}, which gives a sparse or quantized tensor,")
+        shape, place = (*real.shape, *[2] * real.is_complex()), layout_of(real)
+        node = opaque_step(call, nodes, next(outputs), shape, own_dtype(real.dtype.to_real()))
+        return Traced.holding(node, place if place.is_dense() else None, real.is_complex())
+
+    return tree_map_only(torch.Tensor, recorded, result)

@@ -1,0 +1,223 @@
+"""The tensor that a function computes with. It has real strides, over a memory that holds a node."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.numpy.array import Recorded
+from goldenctl.frontends.numpy.session import certain_values, peek
+from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, stored_as, torch_dtype
+from goldenctl.frontends.torch.scalars import number_of
+from goldenctl.frontends.torch.sharing import TensorMemory
+from goldenctl.graph import leaves, moves, strides
+from goldenctl.graph.bitcast import with_bits_as
+from goldenctl.graph.node import Node, current_place, placed
+from goldenctl.graph.source_locations import Place
+from goldenctl.graph.strides import Layout
+from goldenctl.tensors.dtypes import DType
+
+_IS_OPEN: ContextVar[threading.Event | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording_tensors() -> Iterator[None]:
+    is_open = threading.Event()
+    token = _IS_OPEN.set(is_open)
+    is_open.set()
+    try:
+        yield
+    finally:
+        is_open.clear()
+        _IS_OPEN.reset(token)
+
+
+class Storage:
+    def __init__(self, node: Node) -> None:
+        self.node = node  # row-major, in any shape
+        self.writes: set[Layout] = set()
+        self.is_open = _IS_OPEN.get()  # whether its recording still goes on
+
+    def was_written(self, place: Layout) -> bool:
+        if not self.writes or place in self.writes:
+            return bool(self.writes)
+        marks = torch.zeros(max(each.extent() for each in (place, *self.writes)), dtype=torch.bool, device="cpu")
+        for each in self.writes:
+            marks.as_strided(*each).fill_(True)
+        return bool(marks.as_strided(*place).any())
+
+    def reserve(self, size: int) -> None:
+        if size > self.node.size:
+            more = leaves.full((size - self.node.size,), 0, self.node.dtype)
+            self.node = moves.concatenate([moves.reshape(self.node, (self.node.size,)), more], 0)
+
+
+class ArrayStorage(Storage):
+    """The memory of `torch.from_numpy(array)`."""
+
+    def __init__(self, array: Recorded) -> None:
+        self._array = array
+        super().__init__(array.node)
+
+    @property
+    def node(self) -> Node:
+        return self._array.node
+
+    @node.setter
+    def node(self, new: Node) -> None:
+        self._array.assign(moves.reshape(new, self._array.shape))
+
+
+def _of_parts(place: Layout) -> Layout:
+    """Gives the layout of the real and imaginary parts of complex numbers, as a last axis."""
+    return Layout((*place.shape, 2), (*(2 * stride for stride in place.strides), 1), 2 * place.offset)
+
+
+def layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+class Traced(torch.Tensor):  # type: ignore[misc]
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    memory: Storage
+    place: Layout
+    _read: tuple[Node, Node] | None  # what the memory held when it was last read, and the result
+    _taken_at: Place | None  # for a view, whose steps are recorded only when it is read
+
+    def __new__(cls, memory: Storage, place: Layout, dtype: torch.dtype) -> "Traced":
+        self = torch.Tensor._make_wrapper_subclass(cls, place.shape, place.strides, place.offset, dtype=dtype)
+        self.memory, self.place, self._read, self._taken_at = memory, place, None, None
+        torch._C._set_throw_on_mutable_data_ptr(self)  # It has no memory, so C++ code that asks for it must not go on.
+        return self
+
+    def viewed_as(self, shell: torch.Tensor) -> "Traced":
+        """A view of a view is read in one go. One from another line is read first, so that its steps keep that line."""
+        with (
+            torch.inference_mode(self.is_inference())
+            if torch.is_inference_mode_enabled() or self.is_inference()
+            else nullcontext()
+        ):
+            view = Traced(self.memory, layout_of(shell), shell.dtype)
+        view._taken_at = current_place()
+        if self._taken_at and view._taken_at and self._taken_at.spot.line != view._taken_at.spot.line:
+            _ = self.node
+        return view
+
+    @classmethod
+    def holding(cls, node: Node, place: Layout | None = None, is_complex: bool = False) -> "Traced":
+        """Makes a new tensor. It is contiguous, unless other strides are given. A complex one's node has its parts."""
+        place = place or Layout.row_major(node.shape[:-1] if is_complex else node.shape)
+        parts, dtype = _of_parts(place) if is_complex else place, torch_dtype(node.dtype)
+        if parts.is_dense() or not node.size:
+            held = moves.transpose(node, parts.order())
+        else:
+            held = strides.written(leaves.full((parts.extent(),), 0, node.dtype), parts, node)
+        tensor = cls(Storage(held), place, dtype.to_complex() if is_complex else dtype)
+        tensor._read = held, node
+        return tensor
+
+    @classmethod
+    def sharing(cls, array: Recorded) -> "Traced":
+        return cls(ArrayStorage(array), Layout.row_major(array.shape), torch_dtype(array.format))
+
+    def _parts(self) -> tuple[Layout, DType]:
+        """Gives the layout and the dtype of the real numbers that it is made of."""
+        if self.dtype.is_complex:
+            return _of_parts(self.place), own_dtype(self.dtype.to_real())
+        return self.place, own_dtype(self.dtype)
+
+    @property
+    def node(self) -> Node:
+        held = self.memory.node
+        if self._read is None or self._read[0] is not held:
+            place, dtype = self._parts()
+            with placed(self._taken_at):
+                self._read = held, strides.read(with_bits_as(held, dtype), place)
+        return self._read[1]
+
+    def assign(self, new: Node) -> None:
+        held, (place, dtype) = self.memory.node, self._parts()
+        new = moves.broadcast(stored_as(new, dtype), place.shape)
+        self.memory.node = with_bits_as(strides.written(with_bits_as(held, dtype), place, new), held.dtype)
+        self.memory.writes.add(place if dtype.bits == held.dtype.bits else Layout((held.size,), (1,)))
+        self._read = self.memory.node, new
+
+    def was_written(self) -> bool:
+        """A write to another part of its memory does not count."""
+        return self.memory.was_written(self._parts()[0])
+
+    def shell(self) -> torch.Tensor:
+        """The same tensor on the meta device, where PyTorch works out shapes and strides."""
+        size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
+        return torch.empty(max(size, self.place.extent()), dtype=self.dtype, device="meta").as_strided(*self.place)
+
+    def concrete(self) -> torch.Tensor:
+        values = as_tensor(peek(self.node).value, self.node.dtype)
+        values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
+        if not self.place.is_dense():
+            return values
+        return torch.empty_strided(self.place.shape, self.place.strides, dtype=self.dtype, device="cpu").copy_(values)
+
+    # What follows is PyTorch's interface, where it would bypass the recording.
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For a tensor that outlives its recording, as in a module's cache."""
+        memories = [each.memory for each in tree_leaves((args, kwargs)) if isinstance(each, cls)]
+        if any(each.is_open and each.is_open.is_set() for each in memories):
+            raise GoldenctlError("a function cannot be recorded if it works on its tensors in another thread")
+        real_args, real_kwargs = tree_map_only(cls, cls.concrete, (args, kwargs or {}))
+        result = func(*real_args, **real_kwargs)
+        if args and isinstance(args[0], cls) and result is real_args[0] and func._schema.is_mutable:
+            args[0].assign(leaves.constant(result.double().numpy()))
+            return args[0]
+        return result
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        self.become(other.detach())
+
+    def become(self, other: "Traced") -> None:
+        with torch._C._DisableTorchDispatch():
+            torch.Tensor.data.__set__(self, other)
+        self.memory, self.place, self._read = other.memory, other.place, None
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise RuntimeError(f"a Tensor with {self.numel()} elements cannot be converted to Scalar")
+        return complex(*peek(self.node).value.ravel()) if self.dtype.is_complex else number_of(self.node)
+
+    def data_ptr(self) -> int:
+        """Gives a number that is equal for two tensors just where their real addresses would be."""
+        return (id(self.memory) << 40) + self.place.offset * self.dtype.itemsize
+
+    def tolist(self) -> Any:
+        is_exact = not self.dtype.is_floating_point or peek(self.node).variance is None or self.node.is_constant
+        if is_exact:
+            return certain_values(self.node, "tolist()").tolist()
+        return [row.tolist() for row in self] if self.ndim else self.item()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        own_dtype(self.dtype)
+        return Recorded.over(TensorMemory(self), self.is_contiguous())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return Recorded(self.node).__array__(dtype, copy)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"<recorded tensor {self.dtype}{list(self.shape)}>"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.ndim else repr(self)

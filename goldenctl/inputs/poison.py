@@ -1,0 +1,93 @@
+"""NaN in the elements that a formula never reads, such as the pages past a length, so that a kernel cannot use them."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from goldenctl.engine.execute import Wanted, run
+from goldenctl.graph import moves, steps
+from goldenctl.graph.leaves import constant, iota
+from goldenctl.graph.node import Node, ancestors, make
+from goldenctl.model.patterns import VIEWS, behind
+from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import Box, runs
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import INT64, Array
+from goldenctl.tensors.views import View
+
+_MOST_ELEMENTS = 1 << 28  # One byte is held for each.
+_SAME_PLACES = ("retype", "narrow", "cast", "may_round")
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
+
+
+def _takes_all(gather: Node) -> bool:
+    """As the windows of most convolutions do."""
+    index, size = behind(gather.args[1], ("index", "reshape")), gather.args[0].shape[gather["axis"]]
+    is_for_every_line = gather.args[1].size == gather.shape[gather["axis"]]
+    return is_for_every_line and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
+
+
+def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:
+    """Whether a `where` drops elements by the values of integer inputs. A kernel may apply any other mask by arithmetic."""
+    if node.op != "where" or sum(arg in places for arg in node.args[1:]) != 1:
+        return False
+    inputs = [each for each in ancestors(node.args[:1]) if each.op == "input"]
+    is_compared = behind(node.args[0], (*VIEWS, "logical_not", "invert")).op in _ORDERS
+    return is_compared and bool(inputs) and all(each.dtype.kind == "int" for each in inputs)
+
+
+def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
+    """For each part of `x` that a step computes with, its flat places, or `x.size` for none.
+
+    None if they are surely all of it."""
+    nodes = ancestors(results)
+    places = {x: moves.reshape(iota(x.size, is_lazy=True), x.shape)}
+    ends: dict[Node, None] = {}
+    for node in nodes:
+        is_moved = bool(node.args) and node.args[0] in places and node.op in (*VIEWS, "gather", *_SAME_PLACES)
+        if is_moved and node.op == "gather" and any(each.dtype.is_float for each in ancestors(node.args[1:])):
+            return None  # A right kernel may choose otherwise in a near tie.
+        if is_moved:
+            args = places[node.args[0]], *node.args[1:]
+            places[node] = args[0] if node.op in _SAME_PLACES else make(node.op, args, node.shape, INT64, **node.params)
+        elif _is_past_a_length(node, places):
+            nowhere = moves.broadcast(constant(x.size, INT64), node.shape)
+            places[node] = steps.where(node.args[0], *(places.get(arg, nowhere) for arg in node.args[1:]))
+        else:
+            ends |= dict.fromkeys(arg for arg in node.args if arg in places)
+    ends |= dict.fromkeys(node for node in results if node in places)
+    picking = [
+        node for node in places if node.op in ("slice", "where") or (node.op == "gather" and not _takes_all(node))
+    ]
+    is_whole = any(set(picking).isdisjoint(ancestors([end])) for end in ends)
+    are_parts = all(node.op == "slice" for node in picking) and len({node.args[0] for node in picking}) == 1
+    if is_whole or (are_parts and sum(node.size for node in picking) == x.size):
+        return None
+    return [places[end] for end in ends]
+
+
+def _unread(parts: Sequence[Node], size: int, crew: Crew) -> Array:
+    is_unread = np.ones(size + 1, bool)
+
+    def mark(_: Box, found: list[Estimate], __: object) -> None:
+        is_unread[found[0].value.ravel()] = False
+
+    run([Wanted([part], mark) for part in parts], Machine(), crew)
+    return is_unread[:size]
+
+
+def poison(results: Sequence[Node], x: Node, view: View, crew: Crew) -> None:
+    if view.dtype.nan is None or not 0 < x.size <= _MOST_ELEMENTS:
+        return
+    parts = _places_read(results, x)
+    if not parts:
+        return
+    is_unread, code = _unread(parts, x.size, crew).reshape(x.shape), encode(np.array(math.nan), view.dtype)
+
+    def write(box: Box) -> None:
+        if is_unread[box].any():
+            view.write(box, np.where(is_unread[box], code, view.read(box)))
+
+    crew.map(write, runs(x.shape))

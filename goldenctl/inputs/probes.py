@@ -1,0 +1,134 @@
+"""An input with probes laid over it. They can be tried and withdrawn before any is written."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from goldenctl.inputs.regimes import REGIMES, Block
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import Box, Shape, extents, hull, overlap, placed_in, relative_to, runs, whole
+from goldenctl.tensors.codec import decode, encode
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.views import View
+
+
+@dataclass(frozen=True)
+class Lines:
+    """How an input falls into lines. `spanned` are the axes that a line runs along."""
+
+    shape: Shape
+    spanned: tuple[int, ...]
+
+    @property
+    def across(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in self.spanned]
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.spanned)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.across)
+
+    def box(self, line: int) -> Box:
+        sides = list(whole(self.shape))
+        for axis in reversed(self.across):
+            line, place = divmod(line, self.shape[axis])
+            sides[axis] = slice(place, place + 1)
+        return tuple(sides)
+
+    def numbers(self, box: Box, axes: list[int] | tuple[int, ...]) -> Array:
+        """Of each element of a box, counted along those axes."""
+        numbers, places = np.zeros((1,) * len(box), np.int64), np.ogrid[box]
+        for axis in axes:
+            numbers = numbers * self.shape[axis] + places[axis]
+        return numbers
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that an input may take. `scale` is the size of its largest ordinary ones."""
+
+    low: float
+    high: float
+    scale: float
+    has_zero: bool
+
+
+@dataclass
+class Probe:
+    regime: str
+    line: int | None  # None for every line
+    turn: int = 0  # how many earlier lines have the same regime
+    step: int = 0  # how many strengths it has given up
+
+
+class Probed(View):
+    def __init__(self, base: View) -> None:
+        self.base, self.dtype, self.shape = base, base.dtype, base.shape
+        self.probes: list[Probe] = []
+        self.lines = Lines(base.shape, ())
+        self.domain = Domain(0, 0, 1, True)
+        self.narrower: DType | None = None
+
+    def box_of(self, probe: Probe) -> Box:
+        return whole(self.shape) if probe.line is None else self.lines.box(probe.line)
+
+    def weaken(self, probe: Probe) -> None:
+        probe.step += 1
+        if probe.step == len(REGIMES[probe.regime].strengths):
+            self.probes.remove(probe)
+
+    def _hull(self) -> Box:
+        return reduce(hull, map(self.box_of, self.probes))
+
+    def _chosen(self, line: Array) -> Iterator[tuple[Probe, Array, Array]]:
+        """For the probes that are alike: one of them, the elements that they cover, and the turn of each."""
+        alike: dict[tuple[str, int], list[Probe]] = {}
+        for probe in self.probes:
+            alike.setdefault((probe.regime, probe.step), []).append(probe)
+        for probes in alike.values():
+            if probes[0].line is None:
+                spacing = REGIMES[probes[0].regime].spacing
+                yield probes[0], line % spacing == spacing - 1, line // spacing
+            else:
+                turns = np.full(max(each.line or 0 for each in probes) + 2, -1)
+                turns[[each.line or 0 for each in probes]] = [each.turn for each in probes]
+                turn = turns.take(line, mode="clip")
+                yield probes[0], turn >= 0, turn
+
+    def _changed(self, box: Box, codes: Array) -> Array:
+        lines, domain, dtype = self.lines, self.domain, self.dtype
+        line, place = (np.broadcast_to(lines.numbers(box, axes), codes.shape) for axes in (lines.across, lines.spanned))
+        values = decode(codes, dtype).astype(np.float64 if dtype.is_float else dtype.storage)
+        for probe, is_chosen, turn in self._chosen(line):
+            regime, old = REGIMES[probe.regime], values[is_chosen]
+            block = Block(
+                old.astype(float), turn[is_chosen], place[is_chosen], lines.length, domain.scale, dtype, self.narrower
+            )
+            new = regime.change(block, regime.strengths[probe.step])
+            is_allowed = (new >= domain.low) & (new <= domain.high) & ((new != 0) | domain.has_zero)
+            is_allowed |= (np.isinf(new) & (dtype.inf is not None)) | (np.isnan(new) & (dtype.nan is not None))
+            values[is_chosen] = np.where(is_allowed, new.astype(old.dtype), old)
+        return encode(values, dtype)
+
+    def read(self, box: Box) -> Array:
+        codes = self.base.read(box)
+        if not self.probes or (part := overlap(box, self._hull())) is None:
+            return codes
+        codes, inside = np.array(codes), relative_to(box, part)
+        with np.errstate(all="ignore"):
+            codes[inside] = self._changed(part, np.asarray(codes[inside]))
+        return codes
+
+    def commit(self, crew: Crew) -> None:
+        """Writes the probes into the input."""
+        if self.probes:
+            covered = self._hull()
+            boxes = [placed_in(covered, part) for part in runs(extents(covered))]
+            crew.map(lambda box: self.base.write(box, self.read(box)), boxes)
+            self.probes = []

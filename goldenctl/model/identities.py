@@ -1,0 +1,56 @@
+"""Where a right kernel may rearrange a formula, and so make errors that the formula's own steps would not."""
+
+from collections.abc import Iterable, Sequence
+
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.model.patterns import MOVES, VIEWS, behind
+
+_CASTS = ("retype", "narrow", "may_round", "stage")
+_SUMS = ("matmul", "sum", "cumsum")
+_FEWEST_ADDITIONS = 8  # More than an element-wise formula has: these are the passes of a recurrence.
+
+
+def _full_operands(node: Node) -> list[Node]:
+    return [arg for arg in node.args if arg.size == node.size]
+
+
+def _before_a_scale(node: Node) -> Iterable[Node]:
+    """The operands that a scale can be moved to, past views, casts and a bias."""
+    if node.op in (*VIEWS, *_CASTS):
+        return node.args[:1]
+    return _full_operands(node) if node.op in ("add", "subtract") and len(_full_operands(node)) == 1 else ()
+
+
+def scaled_products(results: Sequence[Node]) -> set[Node]:
+    """The matmuls whose result is scaled, as by a batch norm. A kernel may scale an operand instead, and round that."""
+    scales = (node for node in ancestors(results) if node.op in ("multiply", "divide") and node.dtype.is_float)
+    scaled = [full[0] for node in scales if len(full := _full_operands(node)) == 1]
+    return {node for node in ancestors(scaled, _before_a_scale) if node.op == "matmul"}
+
+
+def _factors_and_terms(node: Node) -> Iterable[Node]:
+    if node.op in ("add", "subtract", "multiply", "negative"):
+        return _full_operands(node)
+    if node.op == "patch":
+        return node.args
+    return node.args[:1] if node.op in (*VIEWS, *_CASTS, "divide") else ()
+
+
+def is_sum_of_computed_terms(result: Node) -> bool:
+    """Whether a kernel may reach the result through an identity, whose terms cancel where the formula's are small."""
+    reached = [node for node in ancestors([result], _factors_and_terms) if node.dtype.is_float]
+    if sum(node.op in ("add", "subtract") for node in reached) >= _FEWEST_ADDITIONS:
+        return True
+    if any(node.op == "opaque" for node in reached):  # A kernel may use any other algorithm.
+        return True
+    sums = (node for node in reached if node.op in _SUMS)
+    terms = (behind(arg, (*MOVES, *_CASTS)) for node in sums for arg in node.args)
+    return any(term.op != "input" and not term.is_constant for term in terms)
+
+
+def start_of_interpolation(total: Node) -> Node | None:
+    """Gives a in `a + (b - a) * w`, which a kernel may work out as `a * (1 - w) + b * w`."""
+    for start, change in (total.args, total.args[::-1]) if total.op == "add" else ():
+        if change.op == "multiply" and any(x.op == "subtract" and x.args[1] is start for x in change.args):
+            return start
+    return None

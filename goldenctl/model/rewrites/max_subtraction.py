@@ -1,0 +1,121 @@
+"""The maximum that is subtracted before an exponential only keeps it in range. Where it cancels, so does its error.
+
+Each node gets its response to an error d in each maximum: it moves by a multiple of d, or by a factor of exp(that).
+A maximum cancels if no response to it reaches a result, or a step that does not keep this form.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.node import Node, ancestors, remade
+from goldenctl.model.patterns import VIEWS
+from goldenctl.model.rules.nonsmooth import COMPARISONS
+
+_BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
+_CANCELLED = 1e-6  # A smaller multiple is what the rounding of a constant, such as log2(e), leaves of none.
+_KEEPING = (*VIEWS, "retype", "narrow", "may_round", "unjudged")
+
+
+@dataclass(frozen=True)
+class _Response:
+    is_factor: bool = False
+    multiples: dict[Node, float] = field(default_factory=dict)  # by maximum
+
+    def times(self, factor: float, is_factor: bool | None = None) -> "_Response":
+        multiples = {shift: multiple * factor for shift, multiple in self.multiples.items()}
+        return _Response(self.is_factor if is_factor is None else is_factor, multiples)
+
+    def plus(self, other: "_Response", sign: int = 1) -> "_Response":
+        sums = {
+            shift: self.multiples.get(shift, 0) + sign * other.multiples.get(shift, 0)
+            for shift in (*self.multiples, *other.multiples)
+        }
+        is_factor = self.is_factor if self.multiples else other.is_factor
+        return _Response(is_factor, {shift: each for shift, each in sums.items() if abs(each) > _CANCELLED})
+
+
+def _of_two(node: Node, a: _Response, b: _Response) -> _Response | None:
+    are_factors = {each.is_factor for each in (a, b) if each.multiples}
+    sign = -1 if node.op in ("subtract", "divide") else 1
+    left, right = map(scalar_of, node.args)
+    if node.op in ("multiply", "divide", "matmul") and are_factors == {True}:
+        return a.plus(b, sign)
+    if node.op in ("multiply", "divide") and are_factors == {False}:
+        if right:
+            return a.times(right**sign)
+        return b.times(left) if left and sign > 0 else None
+    if node.op in ("add", "subtract") and are_factors == {False}:
+        return a.plus(b, sign)
+    if node.op in ("add", "subtract") and are_factors == {True}:
+        if not a.plus(b, -1).multiples or _is_nothing(node.args[1]):
+            return a
+        return b if _is_nothing(node.args[0]) else None
+    return None
+
+
+def _is_nothing(term: Node) -> bool:
+    """A running sum starts from zeros, which are rescaled like any other value."""
+    return any(scalar_of(each) == 0 for each in (term, *(term.args if term.op == "multiply" else ())))
+
+
+def _response(node: Node, operands: list[_Response]) -> _Response | None:
+    """None where a step does not keep the form."""
+    x = operands[0]
+    if node.op in _KEEPING or (node.op == "sum" and x.is_factor):
+        return x
+    if node.op == "negative":
+        return x if x.is_factor else x.times(-1)
+    if node.op in ("exp", "exp2") and not x.is_factor:
+        return x.times(_BASES[node.op], is_factor=True)
+    if node.op in ("log", "log2") and x.is_factor:
+        return x.times(1 / _BASES[node.op], is_factor=False)
+    if node.op == "where" and not x.multiples:  # A mask puts a constant in some places.
+        varying = [each for arg, each in zip(node.args[1:], operands[1:], strict=True) if not arg.is_constant]
+        return varying[0] if len(varying) == 1 else None
+    return _of_two(node, *operands) if len(operands) == 2 else None
+
+
+def _is_untouched(node: Node) -> bool:
+    """Whether a small error in its operand makes no difference, as in a test for infinity."""
+    is_limit = any(abs(scalar_of(arg) or 0) == math.inf for arg in node.args)
+    return node.op in ("isinf", "isnan", "isfinite") or (node.op in COMPARISONS and is_limit)
+
+
+def _cancelling(nodes: list[Node], results: Sequence[Node]) -> set[Node]:
+    responses: dict[Node, _Response] = {}
+    shifts: dict[Node, set[Node]] = {}  # with the earlier ones that each is the maximum of
+    leaked, none = set[Node](), _Response()
+    for node in nodes:
+        operands = [responses.get(arg, none) for arg in node.args]
+        reaching = set[Node]().union(*(each.multiples for each in operands))
+        is_running = node.op == "maximum" and reaching and not any(each.is_factor for each in operands)
+        if node.op == "max" or is_running:
+            shifts[node], responses[node] = reaching, _Response(False, {node: 1.0})
+            if not is_running:
+                leaked |= reaching
+        elif reaching and (found := _response(node, operands)):
+            responses[node] = found
+        elif not _is_untouched(node):
+            leaked |= reaching
+    leaked.update(*(responses.get(result, none).multiples for result in results))
+    for shift in reversed(shifts):
+        if shift in leaked:
+            leaked |= shifts[shift]
+    return shifts.keys() - leaked
+
+
+def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:
+    nodes = ancestors(results)
+    shifts = _cancelling(nodes, results) if any(node.op in ("exp", "exp2") for node in nodes) else set()
+    if not shifts:
+        return list(results)
+
+    def remake(node: Node, args: list[Node]) -> Node:
+        if node in shifts and node.op == "max":
+            return node.rebuilt(args, is_certain=True)  # Its variance then need not be worked out at all.
+        rebuilt = node.rebuilt(args)
+        return rebuilt.then("certain") if node in shifts else rebuilt
+
+    return remade(results, remake)

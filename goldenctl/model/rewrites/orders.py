@@ -1,0 +1,107 @@
+"""Orders and choices: which of the doubts about a near tie can reach a result."""
+
+from collections.abc import Sequence
+
+from goldenctl.graph import steps
+from goldenctl.graph.leaves import constant, scalar_of
+from goldenctl.graph.node import Node, ancestors, remade
+from goldenctl.model.patterns import VIEWS, as_transposed, behind, substituted
+from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.estimate import DEVIATIONS
+from goldenctl.tensors.dtypes import BOOL, INT64
+
+
+def _source(node: Node) -> tuple[Node, tuple[int, ...]]:
+    """Sign and type aside."""
+    return as_transposed(node, ("retype", "negative", "index", "cast"))
+
+
+def _ranks_rows_of(gather: Node) -> bool:
+    """`x[np.arange(m)[:, None], order]`, where `order` ranks the rows of x."""
+    flat = behind(gather.args[1], ("index", "reshape"))
+    if flat.op != "add" or flat.args[0].op != "multiply":
+        return False
+    rows, columns = behind(flat.args[0].args[0], ("index",)), flat.args[1]
+    rank, x = behind(columns, ("index", "cast", "reshape")), behind(gather.args[0], ("reshape",))
+    if rank.op != "rank" or rows.op != "constant" or x.ndim != 2 or _source(rank.args[0]) != _source(x):
+        return False
+    is_aligned = rows.ndim == columns.ndim and rows.shape[:1] == columns.shape[:1] == x.shape[:1]
+    return is_aligned and rows["data"].values.ravel().tolist() == list(range(x.shape[0]))
+
+
+def reads_own_order(node: Node) -> bool:
+    """Whether elements are fetched by their own ranks. Any order of ties then gives the same values."""
+    if node.op != "gather":
+        return False
+    (rank, of_rank), (x, of_x) = _source(node.args[1]), _source(node.args[0])
+    if rank.op != "rank":
+        return _ranks_rows_of(node)
+    ranked, of_ranked = _source(rank.args[0])
+    is_along_ranks = of_rank[node["axis"]] == rank.ndim - 1
+    return ranked is x and is_along_ranks and tuple(of_ranked[axis] for axis in of_rank) == of_x
+
+
+def sorted_values(gather: Node) -> Node:
+    """Floats keep their own variances. An integer in doubt may move far, and shifts those that it passes."""
+    result = gather.rebuilt([gather.args[0], gather.args[1].then("certain")])
+    x = _source(behind(gather.args[0], ("reshape",)))[0]
+    if x.dtype.is_float or x.op == "input":
+        return result
+    ends = (substituted(result, x, x.then("end", side=side, deviations=DEVIATIONS)) for side in (0, 1))
+    return result.then("between", *ends)
+
+
+def _is_statistic_of(value: Node, x: Node) -> bool:
+    found = behind(value, (*VIEWS, "retype", "narrow"))
+    is_picked = found.op in ("max", "min") or reads_own_order(found)
+    return is_picked and value.size < x.size and _source(found.args[0])[0] is _source(x)[0]
+
+
+def against_own_statistic(comparison: Node) -> Node:
+    """In `x >= x.max()` or `x >= kth`, the element that is the threshold is in doubt only if it has a rival."""
+    for x, threshold in (comparison.args, comparison.args[::-1]):
+        if _is_statistic_of(threshold, x) and "is_plain" not in comparison.params:
+            plain = comparison.rebuilt(comparison.args, is_plain=True)
+            low, high = (plain.then("end", side=side, deviations=DEVIATIONS) for side in (0, 1))
+            sizes = (1,) * (plain.ndim - threshold.ndim) + threshold.shape
+            axes = [axis for axis, size in enumerate(sizes) if size == 1]
+            in_doubt = steps.reduce("sum", steps.cast(low.then("not_equal", high), INT64), axes, keepdims=True)
+            has_rival = steps.elementwise("greater", in_doubt, constant(1, INT64), dtype=BOOL)
+            return steps.where(has_rival, plain, plain.then("certain"))
+    return comparison
+
+
+def _forgets_order(node: Node, count: int) -> bool:
+    """Whether a step gives the same for any order of the `count` chosen ones."""
+    if node.op in ("sum", "max", "min"):
+        return any(node.args[0].shape[axis] == count for axis in node["axes"])
+    return node.op == "scatter" or reads_own_order(node) or (node.op == "matmul" and node.args[0].shape[-1] == count)
+
+
+def _pairs_by_rank(rank: Node, nodes: Sequence[Node]) -> bool:
+    """Whether the chosen ones meet values that go by their rank, as when given values are scattered through them."""
+    count, reached = rank.shape[-1], {rank}
+    for node in nodes:
+        if reached.isdisjoint(node.args):
+            continue
+        is_pairing = PRIMITIVES[node.op].kind == "map" or node.op == "matmul"
+        paired = node.args[2:] if node.op == "scatter" else node.args if is_pairing else ()
+        if any(x not in reached and count in x.shape and scalar_of(x) is None for x in paired):
+            return True
+        if reads_own_order(node) or not _forgets_order(node, count):
+            reached.add(node)
+    return False
+
+
+def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> list[Node]:
+    """Marks each top-k whose order reaches no result, as in a router. Only its members can then be in doubt."""
+    nodes = ancestors(results)
+    sets = {node for node in nodes if node.op == "rank" and 1 < node.shape[-1] < node.args[0].shape[-1]}
+    counts = set() if is_forgotten else {node.shape[-1] for node in sets}
+    for count in counts:
+        ordered = ancestors(results, lambda node: () if _forgets_order(node, count) else node.args)  # noqa: B023
+        sets -= {node for node in ordered if node.op == "rank" and node.shape[-1] == count}
+    sets = {node for node in sets if is_forgotten or not _pairs_by_rank(node, nodes)}
+    if not sets:
+        return list(results)
+    return remade(results, lambda node, args: node.rebuilt(args, as_set=True) if node in sets else node.rebuilt(args))

@@ -1,0 +1,135 @@
+"""Casts that a formula makes, and roundings that a kernel may make."""
+
+import numpy as np
+
+from goldenctl.model.rules.estimate import (
+    ANYTHING,
+    LARGEST_VARIANCE,
+    UNJUDGED,
+    Estimate,
+    estimate,
+    finite,
+    is_bounded,
+    of_bias,
+    rounding,
+    total,
+)
+from goldenctl.model.rules.nonsmooth import stepped
+from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.smooth import underflow
+from goldenctl.tensors.codec import convert, decode, encode
+from goldenctl.tensors.dtypes import Array, DType, carrier
+from goldenctl.tensors.fusing import as_array
+from goldenctl.tensors.rounding import round_to, spacing
+
+_OF_TRUNCATION = 4  # It errs by up to twice as much as a rounding to nearest.
+
+
+def _retype(task: Task) -> Estimate:
+    x = task.operand()
+    return x if x.value.dtype.kind == "f" else Estimate(x.value.astype(np.float64), x.variance)
+
+
+def _may_round(task: Task) -> Estimate:
+    """The value is kept. This grants the format's precision, but not its range."""
+    x, dtype = task.operand(), task.node["format"]
+    added = x.square * (rounding(dtype) * (_OF_TRUNCATION if task.node.params.get("truncates") else 1))
+    if not is_bounded(added):
+        added = np.where(np.isfinite(x.value), np.minimum(added, LARGEST_VARIANCE), 0.0)
+    lost = underflow(x, dtype, task.node.params.get("flushes", False))
+    variance = total(added, x.variance, lost if lost is None or is_bounded(lost) else finite(lost))
+    return Estimate(x.value, as_array(variance), x.square)
+
+
+def _may_round_exact(task: Task) -> Estimate:
+    """The rounding of an exact value is known, and is the same wherever it is used."""
+    x, dtype = task.operand(), task.node["format"]
+    if x.variance is not None and x.variance.all():
+        return _may_round(task)
+    change = np.where(np.abs(x.value) <= dtype.max, round_to(x.value, dtype) - x.value, 0.0)
+    if x.variance is not None and x.variance.any():
+        return estimate(x.value, np.where(x.variance == 0, of_bias(change), _may_round(task).variances()))
+    return estimate(x.value, of_bias(change)) if change.any() else x
+
+
+def _converted(task: Task, values: Array) -> Array:
+    node = task.node
+    return as_array(convert(values, node.dtype, node["mode"], node["saturate"])).astype(carrier(node.dtype), copy=False)
+
+
+def _narrow(task: Task) -> Estimate:
+    """A cast to 16 bits or more. A kernel that skips it is right too, and differs by just what it changed."""
+    x, dtype = task.operand(), task.node.dtype
+    result = Estimate(_converted(task, x.value))
+    variance = np.square(finite(x.value - result.value))
+    if x.variance is not None:
+        # A kernel rounds in its own way if its error is of the size of a step, or if its steps are in this format.
+        own = finite(x.square) * rounding(dtype)
+        if task.node.params.get("is_step"):
+            variance = x.variance + np.maximum(variance, own)
+        else:
+            variance = x.variance + (variance + np.minimum(x.variance, own))
+    reach = np.abs(x.value) + x.reach()
+    if not reach.max() <= dtype.max:  # Whether the kernel overflows hangs on whether it makes the cast.
+        is_near = (reach > dtype.max) & np.isfinite(x.value) & (x.variances() < np.inf)
+        is_made = task.node.params.get("overflows", False) & (np.abs(x.value) - x.reach() >= _overflow_from(dtype))
+        variance = np.where(is_near & ~is_made, ANYTHING, variance)
+    return estimate(result.value, variance)
+
+
+def _overflow_from(dtype: DType) -> float:
+    """The least magnitude that rounds to infinity."""
+    return (dtype.max + dtype.beyond) / 2
+
+
+def _overflow(task: Task) -> Estimate:
+    """The operand, or infinity where it is beyond the range of its dtype. If that is optional, it may be anything."""
+    x, limit = task.operand(), _overflow_from(task.node.dtype)
+    excess = np.abs(x.value) - limit
+    if task.node.params.get("is_optional"):
+        return estimate(x.value, np.where((excess + x.reach() >= 0) & np.isfinite(x.value), ANYTHING, x.variances()))
+    value = np.where(excess >= 0, np.copysign(np.inf, x.value), x.value)
+    if x.variance is None:
+        return estimate(value)
+    is_near = ~(np.abs(excess) > x.reach()) & np.isfinite(x.value)
+    is_certain = (excess >= 0) & (x.variance < np.inf)
+    return estimate(value, np.where(is_near, ANYTHING, np.where(is_certain, 0.0, x.variance)))
+
+
+def _cast(task: Task) -> Estimate:
+    """A cast that is part of the result: to an integer, to 8 bits or fewer, or in a stated mode."""
+    x, dtype = task.operand(), task.node.dtype
+    value = _converted(task, x.value)
+    if x.variance is None:
+        return Estimate(value)
+    if x.value.dtype.kind == "f":
+        step = spacing(x.value, dtype)
+        from_grid = np.abs(x.value - round_to(x.value, dtype))
+        is_nearest = task.node["mode"] in ("rint", "round")
+        result = stepped(x, value, step / 2 - from_grid if is_nearest else from_grid, step)
+    else:
+        result = Estimate(value, x.variance)
+    if task.node["saturate"]:
+        return result
+    # Outside the range an integer wraps, and a float is infinite or NaN, so any doubt there is large.
+    is_outside = ~np.isfinite(value) if dtype.is_float else (x.value <= dtype.min - 1.0) | (x.value >= dtype.max + 1.0)
+    return estimate(value, np.where(is_outside & (result.variances() > 0), UNJUDGED, result.variances()))
+
+
+def _reinterpret(task: Task) -> Estimate:
+    """The same bits, read as another dtype of the same width."""
+    x, source, target = task.operand(), task.node.args[0].dtype, task.node.dtype
+    codes = as_array(encode(x.value, source)).view(target.storage)
+    doubt = None if x.variance is None else np.where(x.variance != 0, ANYTHING, 0.0)
+    return estimate(decode(codes, target).astype(carrier(target)), doubt)
+
+
+PRIMITIVES.update(
+    retype=Primitive("move", pointwise, _retype),
+    may_round=Primitive("map", pointwise, _may_round),
+    may_round_exact=Primitive("map", pointwise, _may_round_exact),
+    narrow=Primitive("map", pointwise, _narrow, values=lambda task: _converted(task, task.operand().value)),
+    overflow=Primitive("map", pointwise, _overflow),
+    cast=Primitive("map", pointwise, _cast),
+    reinterpret=Primitive("map", pointwise, _reinterpret),
+)

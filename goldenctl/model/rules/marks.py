@@ -1,0 +1,59 @@
+"""Primitives that compute nothing. They only mark a value, or change what is known of its error."""
+
+import numpy as np
+
+from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, estimate, inherited_doubt, is_bounded
+from goldenctl.model.rules.nonsmooth import by_ends
+from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+
+
+def _unjudged(task: Task) -> Estimate:
+    x, condition = task.operands()
+    is_marked = np.logical_or(condition.value, condition.variances() != 0)
+    if not is_marked.any():
+        return x
+    task.machine.marks.add(task.node)
+    return estimate(x.value, np.where(is_marked, ANYTHING, x.variances()))
+
+
+def _doubted(task: Task) -> Estimate:
+    """`x`, unjudged where the second operand is in doubt."""
+    x, other = task.operands()
+    if other.variance is None:
+        return x
+    return estimate(x.value, x.variances() + np.where(other.variance != 0, UNJUDGED, 0.0))
+
+
+def _between(task: Task) -> Estimate:
+    """The first operand, which a kernel may have anywhere between the other two."""
+    x, *ends = task.operands()
+    values = [end.value for end in ends]
+    if task.node.params.get("is_free"):
+        task.machine.marks.add(task.node)
+    return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
+
+
+def _unbounded(task: Task) -> Estimate:
+    """The operand, certain wherever its error has a bound."""
+    x = task.operand()
+    if x.variance is None or is_bounded(x.variance):
+        return Estimate(x.value)
+    return estimate(x.value, inherited_doubt([x]))
+
+
+def _end(task: Task) -> Estimate:
+    return Estimate(task.operand().ends(task.node["deviations"])[task.node["side"]])
+
+
+PRIMITIVES.update(
+    unjudged=Primitive("map", pointwise, _unjudged),
+    doubted=Primitive("map", pointwise, _doubted),
+    between=Primitive("map", pointwise, _between),
+    unbounded=Primitive("map", pointwise, _unbounded),
+    end=Primitive("map", pointwise, _end),
+    certain=Primitive("map", pointwise, lambda task: Estimate(task.operand().value)),
+    # Being a step of its own, it takes the value as later steps read it.
+    stage=Primitive("map", pointwise, Task.operand),
+    # It only says what autograd's steps amount to, and is expanded before anything is evaluated.
+    gradient=Primitive("fold", pointwise, Task.operand),
+)

@@ -1,0 +1,158 @@
+"""Extremes and orders. Where candidates tie, or nearly do, every order that fits is right."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from goldenctl.graph.node import Node
+from goldenctl.model.rules.estimate import Estimate, estimate, inherited_doubt, total
+from goldenctl.model.rules.nonsmooth import by_ends, without_negative_zero
+from goldenctl.model.rules.panels import Panels, reduction
+from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
+from goldenctl.model.rules.topk_ties import OtherOrders, OtherSets
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import Array, carrier
+from goldenctl.tensors.fusing import Fused
+
+# An index in doubt has the variance at which its furthest rival lies this many deviations away.
+INDEX_DEVIATIONS = 2
+_MOST_RIVALS = 8  # Where an index has more, any of the line may be one.
+_INT64 = np.iinfo(np.int64)
+
+
+def _extreme(function: np.ufunc, task: Task) -> Estimate:
+    found, doubt = None, None
+    for panel in Panels(task):
+        x = Estimate(panel.value) if task.node.params.get("is_certain") else panel
+        value = function.reduce(x.value, -1)
+        ends = (value, value) if x.variance is None else [function.reduce(end, -1) for end in x.ends()]
+        found = [function(*pair) for pair in zip(found, (value, *ends), strict=True)] if found else [value, *ends]
+        if x.variance is not None:
+            doubt = total(doubt, np.broadcast_to(inherited_doubt([x]), x.value.shape).max(-1))
+    assert found
+    value = without_negative_zero(np.asarray(found[0]))
+    return estimate(value) if doubt is None else by_ends(value, found[1], found[2], doubt)
+
+
+def _running_extreme(function: np.ufunc, task: Task) -> Estimate:
+    x = task.operand()
+    value = without_negative_zero(function.accumulate(x.value, -1))
+    if x.variance is None:
+        return Estimate(value)
+    low, high = (function.accumulate(end, -1) for end in x.ends())
+    return by_ends(value, low, high, np.broadcast_to(inherited_doubt([x]), value.shape).cumsum(-1))
+
+
+@Fused
+def _ordered_bits(values: Array, descending: bool, nan_is_largest: bool) -> Array:
+    if values.dtype.kind == "f":
+        bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
+        keys = bits ^ ((bits >> 63) & _INT64.max)
+        keys[np.isnan(values)] = _INT64.max if nan_is_largest else _INT64.min
+    else:
+        keys = values.view(np.int64) ^ _INT64.min if values.dtype == np.uint64 else values.astype(np.int64)
+    return ~keys if descending else keys
+
+
+def _keys(values: Array, node: Node) -> Array:
+    """int64 keys that rise from the first candidate to the last."""
+    return _ordered_bits(values, node["descending"], node["nan_is_largest"])
+
+
+def _true_ones(truths: Array) -> Array:
+    """The places of each row's true elements, and then of false ones, to make the rows equally long."""
+    rows, places = np.divmod(np.flatnonzero(truths), truths.shape[1])
+    counts = np.bincount(rows, minlength=len(truths))
+    is_true = np.arange(counts.max()) < counts[:, None]
+    found = np.empty(is_true.shape, np.intp)
+    found[is_true] = places
+    # The first few elements of a row hold as many false ones as it needs.
+    found[~is_true] = np.argsort(truths[:, : counts.max()], kind="stable")[~is_true[:, ::-1]]
+    return found
+
+
+@dataclass
+class _Order:
+    """Of each line: the candidates that may come among the wanted ranks or before them, in order."""
+
+    candidates: Array
+    first: Array  # the first and the last rank that each may take
+    last: Array
+
+
+def _order(x: Estimate, node: Node) -> _Order:
+    rows = x.moved(lambda array: array.reshape(-1, array.shape[-1]))
+    count = max(node["ranks"][0], node["ranks"][-1]) + 1
+    keys = best = worst = _keys(rows.value, node)
+    if rows.variance is not None:
+        ends = [_keys(end, node) for end in rows.ends()]
+        best, worst = np.minimum(*ends), np.maximum(*ends)
+        if (may_be_anything := np.isnan(rows.variance)).any():  # even a value that is infinite here
+            best[may_be_anything], worst[may_be_anything] = _INT64.min, _INT64.max
+    last_place = worst.min(-1) if count == 1 else np.partition(worst, count - 1)[:, count - 1]
+    near = _true_ones(best <= last_place[:, None])
+    candidates = np.take_along_axis(near, np.argsort(np.take_along_axis(keys, near, -1), kind="stable"), -1)
+    best, worst = np.take_along_axis(best, candidates, -1), np.take_along_axis(worst, candidates, -1)
+    first, last = np.tile(np.arange(candidates.shape[1]), (2, len(candidates), 1))
+    is_open = (worst[:, :-1] >= best[:, 1:]).any(-1)
+    if node["stable"] or (node.op == "rank" and node.params.get("is_undone")):  # It settles the ties of exact values.
+        is_open &= (best < worst).any(-1)
+    for row in np.flatnonzero(is_open):
+        first[row] = np.sort(worst[row]).searchsorted(best[row], "left")
+        last[row] = np.sort(best[row]).searchsorted(worst[row], "right") - 1
+    return _Order(candidates, first, last)
+
+
+def _rank(task: Task) -> Estimate:
+    x, ranks = task.operand(), np.array(task.node["ranks"])
+    order, shape = _order(x, task.node), (*x.value.shape[:-1], len(ranks))
+    chosen, first, last = order.candidates[:, ranks], order.first[:, ranks], order.last[:, ranks]
+    is_open = first != last
+    if task.node.params.get("as_set"):
+        is_open = (first < ranks.min()) | (last > ranks.max())
+    if not is_open.any():
+        return Estimate(chosen.reshape(shape))
+    if "choice" in task.node.params:
+        is_set = task.node.params.get("as_set") and task.node["ranks"] == range(len(ranks))
+        values = np.take_along_axis(x.value.reshape(len(chosen), -1), order.candidates, -1)
+        ties = OtherSets(order.last, values, len(ranks)) if is_set else OtherOrders(order.first, order.last, ranks)
+        if (choice := task.choice(ties.count)) is not None:
+            chosen = np.take_along_axis(order.candidates, ties.places(choice), -1) if choice else chosen
+            return Estimate(chosen.reshape(shape))
+    distance = np.zeros(chosen.shape)
+    for rival in range(min(int((last - first).max()) + 1, _MOST_RIVALS)):
+        others = np.take_along_axis(order.candidates, np.minimum(first + rival, last), -1)
+        np.maximum(distance, np.abs(others - chosen), out=distance)
+    distance[last - first >= _MOST_RIVALS] = x.value.shape[-1]
+    return Estimate(chosen.reshape(shape), np.square(is_open * distance / INDEX_DEVIATIONS).reshape(shape))
+
+
+def _places_needs(node: Node, box: Box) -> list[Box]:
+    return [whole_lines(node.args[0], box[:-1])]
+
+
+def _whole_table(node: Node, box: Box) -> Box:
+    return (*box[:-2], slice(0, node.shape[-2]), slice(0, 2))
+
+
+def _places(task: Task) -> Estimate:
+    """For each candidate, the first and the last place in the result that it may take; one past the end if none."""
+    x, ranks = task.operand(), task.node["ranks"]
+    order, count = _order(x, task.node), len(ranks)
+    ends = [(end - ranks.start) * ranks.step for end in (order.first, order.last)[:: ranks.step]]
+    is_out = (ends[1] < 0) | (ends[0] >= count)
+    table = np.full((len(order.candidates), x.value.shape[-1], 2), count, carrier(task.node.dtype))
+    places = np.stack([np.where(is_out, count, end.clip(0, count)) for end in ends], -1)
+    table[np.arange(len(table))[:, None], order.candidates] = places
+    return Estimate(table.reshape(*x.value.shape, 2))
+
+
+PRIMITIVES.update(
+    max=reduction(partial(_extreme, np.maximum)),
+    min=reduction(partial(_extreme, np.minimum)),
+    cummax=Primitive("fold", lines_of_operand, partial(_running_extreme, np.maximum), widened=whole_lines),
+    cummin=Primitive("fold", lines_of_operand, partial(_running_extreme, np.minimum), widened=whole_lines),
+    rank=Primitive("fold", lines_of_operand, _rank, widened=whole_lines),
+    places=Primitive("fold", _places_needs, _places, widened=_whole_table),
+)

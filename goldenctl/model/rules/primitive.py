@@ -1,0 +1,114 @@
+"""A primitive is one rule for its values and errors, and one map from a box of its result to its operands'."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from goldenctl.graph.node import Node
+from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.fusing import as_array
+
+Needs = Callable[[Node, Box], Sequence[Box | None]]  # None for an operand that is not needed
+Read = Callable[[int, Box], Estimate]  # any part of what is needed of the operand at a place
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One box of one node."""
+
+    node: Node
+    box: Box
+    needs: Sequence[Box | None]
+    read: Read
+    machine: Machine
+
+    def operand(self, place: int = 0) -> Estimate:
+        box = self.needs[place]
+        assert box is not None
+        return self.read(place, box)
+
+    def operands(self) -> Iterator[Estimate]:
+        return map(self.operand, range(len(self.needs)))
+
+    def choice(self, count: int) -> int | None:
+        """Reports that the step may fall `count` other ways, and gives the one to take.
+
+        0 is the formula's own way. None leaves the step in doubt, so that its variance must cover them all.
+        """
+        if (decision := self.node.params.get("decision")) is not None:
+            self.machine.choices[decision] = max(count, self.machine.choices.get(decision, 0))
+        return self.node.params.get("choice")
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """kind: a `move` costs next to nothing, a `map` one pass, and a `fold` gathers many elements into each.
+    streamed: the operands that the rule reads a panel at a time, which need not fit in memory, with the axes cut.
+    widened: the box that must be computed to get a given one, where that is more.
+    values: gives the values alone, for a rule that would work out a variance even from exact operands.
+    """
+
+    kind: Literal["leaf", "move", "map", "fold"]
+    needs: Needs
+    evaluate: Callable[[Task], Estimate]
+    streamed: Callable[[Node], Mapping[int, Sequence[int]]] | None = None
+    widened: Callable[[Node, Box], Box] | None = None
+    values: Callable[[Task], Array] | None = None
+
+
+PRIMITIVES: dict[str, Primitive] = {}
+ONE = slice(0, 1)
+
+
+def evaluate(task: Task) -> Estimate:
+    """Runs the step's rule, or works out only its values if the node asks for no more."""
+    primitive = PRIMITIVES[task.node.op]
+    if primitive.values and "values_only" in task.node.params:
+        return Estimate(as_array(primitive.values(task)))
+    result = primitive.evaluate(task)
+    return Estimate(result.value) if "values_only" in task.node.params else result
+
+
+def aligned(operand: Node, box: Box) -> Box:
+    """The box of an operand that broadcasts."""
+    own = box[len(box) - operand.ndim :]
+    if 1 not in operand.shape:
+        return own
+    return tuple([ONE if size == 1 else side for side, size in zip(own, operand.shape, strict=True)])
+
+
+def pointwise(node: Node, box: Box) -> list[Box]:
+    return [aligned(arg, box) for arg in node.args]
+
+
+def with_axis(box: Box, axis: int, side: slice) -> Box:
+    sides = list(box)
+    sides[axis] = side
+    return tuple(sides)
+
+
+def whole_lines(node: Node, box: Box) -> Box:
+    return with_axis(box, -1, slice(0, node.shape[-1]))
+
+
+def lines_of_operand(node: Node, box: Box) -> list[Box]:
+    return [whole_lines(node.args[0], box)]
+
+
+@dataclass(frozen=True)
+class Band:
+    """For each block of rows, the range of terms outside which a mask has made them all neutral."""
+
+    ROWS: ClassVar[int] = 128
+    starts: tuple[int, ...]
+    stops: tuple[int, ...]
+
+    @property
+    def is_whole(self) -> bool:
+        return len({*self.starts}) == len({*self.stops}) == 1 and self.starts[0] == 0
+
+    def terms(self, rows: slice) -> slice:
+        blocks = slice(rows.start // self.ROWS, (rows.stop - 1) // self.ROWS + 1)
+        return slice(min(self.starts[blocks]), max(self.stops[blocks]))

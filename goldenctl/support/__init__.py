@@ -1,0 +1,1 @@
+"""Services that several packages use, and that know nothing of formulas."""

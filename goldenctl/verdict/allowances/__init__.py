@@ -1,0 +1,1 @@
+"""Deriving goldens and their allowances from a formula."""

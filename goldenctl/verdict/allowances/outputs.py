@@ -1,0 +1,164 @@
+"""A formula's results, evaluated tile by tile into goldens and allowances."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from goldenctl.engine import code_shortcuts
+from goldenctl.engine.correctly_rounded_matmul import LoneMatmul
+from goldenctl.engine.execute import Wanted, grouped, run
+from goldenctl.engine.masked_keys import without_hidden_keys
+from goldenctl.engine.measurement import measurements_of, student, with_measurements
+from goldenctl.engine.merge_writes import with_patches_joined
+from goldenctl.engine.walk import Observer, Walker
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.model import final_rounding, rank_tables
+from goldenctl.model.arithmetic import Arithmetic, halves
+from goldenctl.model.kernel import Kernel
+from goldenctl.model.rules import opaque
+from goldenctl.model.rules.estimate import DEVIATIONS, Estimate, Machine
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import Box
+from goldenctl.tensors.dtypes import FLOAT64, DType
+from goldenctl.verdict.allowances.stored_form import Ends, Margin, Outcome, outcome
+from goldenctl.verdict.allowances.uniformity import uniform_for
+
+_ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the true odds are far lower
+
+
+def deviations_for(size: int) -> float:
+    """Among more elements the worst error is further out. Up to ten million, the usual margin covers that."""
+    return max(DEVIATIONS, round(math.sqrt(2 * math.log(max(size, 1) / _ODDS_OF_A_FALSE_ALARM)), 1))
+
+
+@dataclass
+class Output:
+    """One result of a formula. `write` takes its tiles; `write_ranks` those of its table of ranks, if it has one."""
+
+    result: Node
+    dtype: DType
+    write: Callable[[Box, Outcome], None]
+    write_ranks: Callable[[Node, int | None], Callable[[Box, np.ndarray], None]]
+    ulps: int = 0
+    has_jumps: bool = field(default=False, init=False)  # whether its allowance comes from the ends of a rounding
+    measured_errors: float | None = field(default=None, init=False)  # if it is simulated: how many are independent
+    samples: int = field(default=0, init=False)  # if it is simulated: how many runs its deviations rest on
+
+    @property
+    def deviations(self) -> float:
+        known = deviations_for(self.result.size)
+        return student(known, self.samples) if self.samples else known
+
+
+def evaluate_outputs(
+    outputs: Sequence[Output],
+    arithmetic: Arithmetic,
+    crew: Crew,
+    observe: Observer | None = None,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Machine:
+    """Returns the machine, with what the rules have reported to it."""
+    kernel = Kernel(arithmetic)
+    wanted, computed = [], []
+    for output in outputs:
+        if shortcut := _as_moved_codes(output) or _as_lookups(output, kernel, crew):
+            wanted.append(shortcut)
+        else:
+            computed.append(output)
+    centres = kernel.outputs([each.result for each in computed], [each.dtype for each in computed])
+    tables = {place: table for place, each in enumerate(computed) if (table := _table_of_ranks(each))}
+    roots = [*centres, *(kernel.forms(places).stored for places, _ in tables.values())]
+    with ExitStack() as stack:
+        if observe is None and arithmetic.base is not FLOAT64:  # Runs in float64 cannot show errors of its own size.
+            unrounded = [x for x, each in zip(centres, computed, strict=True) if not _drowns_errors(each, arithmetic)]
+            roots = with_measurements(roots, [*unrounded, *roots[len(centres) :]], kernel.machine, crew, stack)
+        roots = with_patches_joined(without_hidden_keys(roots, crew))
+        places = dict(zip(tables, roots[len(centres) :], strict=True))
+        for place, (output, centre) in enumerate(zip(computed, roots, strict=False)):
+            if measured := measurements_of(centre):
+                output.measured_errors = min(each.independent_errors() for each in measured)
+                output.samples = measured[0].samples
+            if any(node.op == "opaque" for node in ancestors([output.result])):
+                output.samples = opaque.RUNS
+            if place in tables:
+                wanted += _as_ranks(output, centre, places[place], tables[place][1])
+            else:
+                wanted.append(_as_estimates(output, centre, kernel))
+        run(grouped(wanted), kernel.machine, crew, observe=observe, on_progress=on_progress)
+    return kernel.machine
+
+
+def _drowns_errors(output: Output, arithmetic: Arithmetic) -> bool:
+    """Says whether an output's own rounding hides float32 errors. Near zero it does not, but the other route does."""
+    return bool(halves([output.dtype])) and arithmetic.is_default
+
+
+def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
+    uniform = uniform_for(output.result, centre, output.dtype, output.ulps, output.deviations, kernel.machine)
+    margin = Margin(output.deviations, output.ulps, uniform)
+
+    def write(box: Box, x: Estimate, ends: Ends | None = None) -> None:
+        output.write(box, outcome(x, output.dtype, margin, ends))
+
+    def take_ends(box: Box, results: list[Estimate], _: Walker) -> None:
+        x, low, high = results
+        write(box, Estimate(x.value, x.variances()), (low.ends()[0], high.ends()[1]))
+
+    def take_settled(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> None:
+        x, product = results
+        write(box, Estimate(lone.settled(box, x.value, product, output.dtype, walker), x.variance))
+
+    if with_ends := final_rounding.ends_after_jumps(centre, output.deviations):
+        output.has_jumps = True
+        return Wanted(with_ends, take_ends)
+    if lone := LoneMatmul.of(centre):
+        return Wanted([centre, lone.product], partial(take_settled, lone))
+    return Wanted([centre], lambda box, results, _: write(box, results[0]))
+
+
+def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
+    return rank_tables.table_of_ranks(output.result) if output.dtype.kind == "int" and output.result.size else None
+
+
+def _as_ranks(output: Output, centre: Node, places: Node, axis: int | None) -> list[Wanted]:
+    write_table = output.write_ranks(places, axis)
+
+    def take_indices(box: Box, results: list[Estimate], _: Walker) -> None:
+        output.write(box, outcome(Estimate(results[0].value), output.dtype, Margin()))
+
+    def take_places(box: Box, results: list[Estimate], _: Walker) -> None:
+        write_table(box, results[0].value)
+
+    return [Wanted([centre], take_indices), Wanted([places], take_places)]
+
+
+def _as_moved_codes(output: Output) -> Wanted | None:
+    if not (root := code_shortcuts.moved_codes(output.result, output.dtype)):
+        return None
+
+    def take(box: Box, results: list[Estimate], _: Walker) -> None:
+        output.write(box, Outcome(results[0].value.view(output.dtype.storage)))
+
+    return Wanted([root], take)
+
+
+def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
+    if not (found := code_shortcuts.over_every_code(output.result)):
+        return None
+    codes, of_every_code = found
+    tables: list[Outcome] = []
+    small = replace(output, write=lambda _, table: tables.append(table))
+    (centre,) = kernel.outputs([of_every_code], [output.dtype])
+    run([_as_estimates(small, centre, kernel)], kernel.machine, crew)
+    (table,) = tables
+    output.has_jumps = small.has_jumps
+
+    def take(box: Box, results: list[Estimate], _: Walker) -> None:
+        places = results[0].value.astype(np.intp)
+        output.write(box, table.moved(lambda each: each.take(places, mode="wrap")))
+
+    return Wanted([codes], take)

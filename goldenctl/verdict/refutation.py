@@ -1,0 +1,205 @@
+"""Telling a slightly wrong formula from 16-bit steps, which may err as much.
+
+The errors of roundings follow no simple law. So if one edit of the formula removes nearly all of a dump's errors,
+under the arithmetic as written, then they are not roundings. An edit gives a direction, and any multiple of it counts.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from goldenctl.edits import ROUNDINGS, SLIGHT, Family
+from goldenctl.edits.edit import UNSUITED, Dial, Edit, Span
+from goldenctl.edits.outline import Outline
+from goldenctl.edits.sampled_values import STEP, OverBudget, Probe
+from goldenctl.edits.words import Words
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.model.declared import OTHER_ROUTE
+from goldenctl.model.final_rounding import JUMPS
+from goldenctl.model.formula import Formula
+from goldenctl.model.patterns import without_final_cast
+from goldenctl.model.rules.estimate import DEVIATIONS, Machine, finite
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors import allowance
+from goldenctl.tensors.boxes import Box, box_around
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.samples import sample_of
+from goldenctl.tensors.views import View
+from goldenctl.verdict.target import Target, values_in
+
+_BUDGET, _BUDGET_PER_ELEMENT = 1 << 26, 16  # passes over one element: a tenth of a second, and about one scan
+_BOX, _SPOTS, _SPOT = 1024, 12, 256  # elements that each edit is tried on; and the boxes that confirm it
+_LEFT = 0.2  # of the loss. An edit that leaves no more has removed nearly all of the error.
+_FEWEST_MISSES = 6  # Among a few hundred edits, one fits fewer elements by chance.
+_FEWEST_ERRORS = 48  # Of fewer independent errors, such as those of a few rows' scales, a fit may explain any.
+_NUDGE = 1 + 2.0**-4  # of a constant, to find its direction
+_REFITS = 3
+_MOST_CONSTANTS = 3  # rounded constants that may scale a result: a scale, a count and a change of base
+_EQUALLY_GOOD = 0.02  # of the loss that an edit removes. Roundings that leave only this much more explain it too.
+_FINAL_MODES: dict[str, Callable[[Array], Array]] = {
+    "towards zero": np.sign,
+    "down": np.ones_like,
+    "up": lambda values: -np.ones_like(values),
+}
+
+
+@dataclass
+class _Sample:
+    """The dump on some boxes, with the deviations as written."""
+
+    target: Target
+    dump: View
+    boxes: Sequence[Box]
+    probe: Probe
+    nodes: Sequence[Node]  # the formula, ending in the output
+
+    def __post_init__(self) -> None:
+        dtype, table = self.target.spec.dtype, self.target.table
+        self.actual = values_in(self.dump, self.boxes)
+        self.half_step = spacing(self.actual, dtype) / 2
+        self.reach = np.zeros(self.actual.shape)
+        if table:
+            self.reach += allowance.reach_of(np.concatenate([table.read(box).ravel() for box in self.boxes]), dtype)
+        self.own = self.probe.values(self.nodes[-1], self.boxes).astype(float)
+        self.is_used = np.isfinite(self.actual - self.own + self.reach)
+        self.deviation = self.reach / (self.target.verdict.deviations or DEVIATIONS) + math.ulp(0)
+        self.before = self.loss(self.own)
+
+    def values(self, edit: Edit) -> Array:
+        self.probe.spend(STEP * (4 + len(self.nodes) / 20))
+        result = edit.applied(self.nodes).get(self.nodes[-1], self.nodes[-1])
+        if result.shape != self.nodes[-1].shape:
+            raise ValueError("this edit changes the output's shape")
+        return self.probe.values(result, self.boxes).astype(float)
+
+    def loss(self, values: Array) -> float:
+        """How many elements these values miss. One that lies within its allowance counts by its square."""
+        beyond = np.maximum(np.abs(self.actual - values) - self.half_step, 0)
+        return float(np.square(np.fmin(beyond / self.deviation / DEVIATIONS, 1))[self.is_used].sum())
+
+    def best_multiple(self, values: Array) -> float:
+        """The multiple of the change to `values` that fits best: by least squares, or by the most elements met."""
+        is_moved = self.is_used & np.isfinite(values) & (values != self.own)
+        change, error = (values - self.own)[is_moved], (self.actual - self.own)[is_moved]
+        if not change.size:
+            return 1.0
+        weights = change / (np.square(self.half_step) / 3 + np.square(self.deviation))[is_moved]
+        centres, widths = error / change, (self.half_step + self.deviation)[is_moved] / np.abs(change)
+        starts, stops = np.sort(centres - widths), np.sort(centres + widths)
+        ended = stops.searchsorted(starts)
+        best = int((np.arange(starts.size) - ended).argmax())
+        multiples = (1.0, float(weights @ error / (weights @ change)), (starts[best] + stops[ended[best]]) / 2)
+        return min(multiples, key=lambda multiple: self.loss(self.moved(values, multiple)))
+
+    def moved(self, values: Array, multiple: float) -> Array:
+        return self.own + multiple * (values - self.own)
+
+    def is_explained_by(self, values: Array) -> bool:
+        return self.before >= _FEWEST_MISSES and self.loss(values) <= _LEFT * self.before
+
+
+class _Refutation:
+    def __init__(self, formula: Formula, target: Target, dump: View, place: int, may_fit: bool, crew: Crew) -> None:
+        spec, self._crew = target.spec, crew
+        nodes = ancestors([without_final_cast(formula.tensor(spec.name), spec.dtype)])
+        self._budget = _BUDGET + _BUDGET_PER_ELEMENT * spec.size
+        self._probe = Probe(Machine(), {}, budget=self._budget, originals=set(nodes))
+        self._sample = partial(_Sample, target, dump, probe=self._probe, nodes=nodes)
+        self._near = self._sample([box_around(spec.shape, place, _BOX)])
+        places = [place, *np.linspace(0, spec.size - 1, _SPOTS if spec.size > _BOX else 0).astype(int).tolist()]
+        self._spread = [
+            box_around(spec.shape, each, _SPOT if each != place else _BOX) for each in dict.fromkeys(places)
+        ]
+        self._may_fit, self._has_jumps = may_fit, any(node.op in JUMPS for node in nodes)
+        words = Words(nodes, formula.labels)
+        self._outline = Outline(nodes[-1], formula.arithmetic(), words, self._probe.sample, target.parameters, True)
+
+    def _fitted(self, hypothesis: Edit | Dial) -> Iterator[tuple[Edit, float]]:
+        """Edits, each with the multiple of it that explains the box."""
+        near = self._near
+        if isinstance(hypothesis, Edit):
+            edit, values = hypothesis, near.values(hypothesis)
+            multiple = near.best_multiple(values) if self._may_fit else 1
+            yield from [(edit, multiple)] * near.is_explained_by(near.moved(values, multiple))
+            return
+        if self._has_jumps or not self._may_fit:  # Through a jump, no direction leads to the right constant.
+            yield from (each for guess in hypothesis.guesses for each in self._fitted(hypothesis.at(guess)))
+        if not self._may_fit:
+            return
+        value, least = hypothesis.own * _NUDGE or _NUDGE - 1, near.before
+        for _ in range(_REFITS):
+            edit = hypothesis.at(value)
+            multiple = near.best_multiple(values := near.values(edit))
+            if near.is_explained_by(fitted := near.moved(values, multiple)):
+                yield edit, multiple
+            if not near.loss(fitted) < least * (1 - _LEFT):
+                return
+            least, value = near.loss(fitted), hypothesis.own + multiple * (value - hypothesis.own)
+
+    def _proposed(self, families: Sequence[Family]) -> Iterator[Edit | Dial]:
+        for family in families:
+            for site in reversed(self._outline.sites):
+                self._crew.checkpoint()
+                with suppress(*UNSUITED):
+                    yield from [each for each in family(site) if not isinstance(each, Span)]
+
+    def _is_also_rounding(self, spread: _Sample, after: float) -> bool:
+        """Whether a rounding explains the errors as well, as that of a constant does a small factor."""
+        enough = after + _EQUALLY_GOOD * (spread.before - after)
+        for edit in self._proposed(ROUNDINGS):
+            with suppress(*UNSUITED):
+                if not isinstance(edit, Edit) or self._near.loss(self._near.values(edit)) >= self._near.before:
+                    continue
+                if spread.loss(spread.values(edit)) <= enough:
+                    return True
+        return False
+
+    def run(self) -> Edit | None:
+        near = self._near
+        if self._outline.result.dtype.is_float and near.target.spec.dtype.is_float:
+            for words, direction in _FINAL_MODES.items():
+                if near.is_explained_by(near.own - direction(near.own) * near.half_step):
+                    self._probe.budget = math.inf
+                    spread = self._sample(self._spread)
+                    values = spread.own - direction(spread.own) * spread.half_step
+                    if spread.is_explained_by(values) and not self._is_also_rounding(spread, spread.loss(values)):
+                        return Edit(f"the result is rounded {words}", {}, self._outline.result.place)
+        for hypothesis in self._proposed(SLIGHT):
+            with suppress(*UNSUITED):
+                for edit, multiple in self._fitted(hypothesis):
+                    left, self._probe.budget = self._probe.budget, math.inf  # A suspicion is followed to its end.
+                    spread = self._sample(self._spread)
+                    values = spread.values(edit)
+                    values = spread.moved(values, spread.best_multiple(values) if self._may_fit else multiple)
+                    if spread.is_explained_by(values):
+                        return None if self._is_also_rounding(spread, spread.loss(values)) else edit
+                    self._probe.budget = left - self._budget / 4
+        return None
+
+
+def wrong_factor(formula: Formula, target: Target, dump: View) -> float | None:
+    """The factor that is nearly all of a dump's error, if no rounded constant gives it. The rest may be roundings."""
+    spec, boxes = target.spec, sample_of(target.golden)
+    golden = values_in(target.golden, boxes)
+    noise = target.room(boxes, golden) + spacing(golden, spec.dtype)
+    error, along = finite((values_in(dump, boxes) - golden) / noise), finite(golden / noise)
+    slope = float(error @ along / (along @ along))
+    least = _MOST_CONSTANTS * formula.arithmetic(OTHER_ROUTE).steps.roundoff
+    left = float(np.square(error - slope * along).sum() / (error @ error))
+    # N independent errors point so nearly in one given direction with about these odds.
+    by_chance = left ** ((max(target.verdict.independent, 1) - 1) / 2)
+    is_no_chance = by_chance <= math.erfc(DEVIATIONS / math.sqrt(2))  # the odds of an element's own false alarm
+    return 1 + slope if abs(slope) > least and left <= _LEFT and is_no_chance else None
+
+
+def wrong_step(formula: Formula, written: Target, other: Target, dump: View, place: int, crew: Crew) -> Edit | None:
+    """Finds the edit that the dump's errors follow, if one does. It is sought around a flat place that fails as written."""
+    may_fit = other.verdict.independent >= _FEWEST_ERRORS
+    with suppress(OverBudget, *UNSUITED):
+        return _Refutation(formula, written, dump, place, may_fit, crew).run()
+    return None

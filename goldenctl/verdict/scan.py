@@ -1,0 +1,180 @@
+"""One pass over a dump and its golden, a block at a time, on as many threads as are idle."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from goldenctl.support.parallel import Crew
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
+from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.uniform_allowance import UniformWords
+from goldenctl.tensors.views import View
+from goldenctl.verdict.results import Sample
+from goldenctl.verdict.standards.criterion import Criterion, Totals
+from goldenctl.verdict.standards.pair import Pair
+
+SAMPLES = 10
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`table` is the allowance, or for indices the ranks that each candidate may take."""
+
+    actual: View
+    golden: View
+    table: View | None = None
+    has_ranks: bool = False
+    rank_axis: int | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.golden.shape
+
+    @cached_property
+    def _flat(self) -> "Comparison | None":
+        views = [view.reshaped((view.size,)) for view in (self.actual, self.golden, self.table) if view]
+        return None if self.has_ranks or None in views else Comparison(*views)  # type: ignore[arg-type]
+
+    def blocks(self) -> tuple["Comparison", Sequence[Box]]:
+        """The quickest way through: flat where every layout allows it, else in tiles."""
+        if self._flat:
+            return self._flat, runs(self._flat.shape, 2 * BLOCK)
+        if not (self.has_ranks and self.table):
+            return self, squares(self.shape, 2 * BLOCK)
+        lines = runs(self.table.shape[:-2], max(BLOCK // self.table.shape[-2], 1))
+        if (axis := self.rank_axis) is None:
+            return self, lines
+        return self, [(*box[:axis], slice(0, self.shape[axis]), *box[axis:]) for box in lines]
+
+    def pair(self, box: Box) -> Pair:
+        actual, golden = self.actual.read(box), self.golden.read(box)
+
+        @cache
+        def stored() -> Array:
+            assert self.table
+            if isinstance(self.table, UniformWords):
+                return self.table.beside(golden).ravel()
+            return (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
+
+        return Pair(actual.ravel(), self.actual.dtype, golden.ravel(), self.golden.dtype, stored)
+
+    def _misplaced(self, box: Box, indices: Array) -> Array:
+        """Indices that are out of range, repeated, or at a rank that their candidate cannot take."""
+        assert self.table
+        axis, candidates = self.rank_axis, self.table.shape[-2]
+        lines = tuple(side for each, side in enumerate(box) if each != axis)
+        table = self.table.read((*lines, slice(0, candidates), slice(0, 2)))
+        chosen = indices[..., None] if axis is None else np.moveaxis(indices, axis, -1)
+        is_outside = (chosen < 0) | (chosen.astype(np.uint64) >= candidates)
+        chosen = np.where(is_outside, 0, chosen).astype(np.intp)
+        first, last = (np.take_along_axis(table[..., end], chosen, -1) for end in (0, 1))
+        rank = np.arange(chosen.shape[-1])
+        wrong = is_outside | (rank < first) | (rank > last)
+        distinct = np.where(wrong, -1 - rank, chosen)  # What is wrong already must not count as a repeat.
+        order = np.argsort(distinct, kind="stable")
+        repeats = np.diff(np.take_along_axis(distinct, order, -1), prepend=-1 - len(rank)) == 0
+        np.put_along_axis(repeats, order, repeats.copy(), -1)
+        wrong |= repeats
+        return wrong[..., 0] if axis is None else np.moveaxis(wrong, -1, axis)
+
+    def flat_places(self, box: Box, within: Array) -> Array:
+        """From places within a box to places in the whole tensor, both row-major."""
+        if len(box) <= 1:
+            return within + (box[0].start if box else 0)
+        coordinates = np.unravel_index(within, extents(box))
+        shifted = [each + side.start for each, side in zip(coordinates, box, strict=True)]
+        return np.ravel_multi_index(shifted, self.shape)
+
+    def each_block(self, crew: Crew, work: Callable[[Pair, Callable[[Array], Array]], Result]) -> list[Result]:
+        """`work` gets each pair, and a function from places in it to places in the tensor."""
+        walked, boxes = self.blocks()
+
+        def on_block(box: Box) -> Result:
+            with np.errstate(all="ignore"):
+                return work(walked.pair(box), lambda within: walked.flat_places(box, within))
+
+        return crew.map(on_block, boxes)
+
+    def sample(self, place: int, criterion: Criterion) -> Sample:
+        index = tuple(map(int, np.unravel_index(place, self.shape)))
+        pair = self.pair(tuple(slice(each, each + 1) for each in index)).at(np.zeros(1, np.intp))
+        numbers = (pair.actual, pair.golden, pair.error, criterion.allowed(pair))
+        return Sample(index, *(np.ravel(each).tolist()[0] for each in numbers))
+
+
+@dataclass
+class Tally:
+    """Of a block, or of the whole tensor."""
+
+    is_identical: bool = True
+    mismatches: int = 0
+    fatal: int = 0  # NaN or infinity that does not match
+    usage: float = 0
+    worst: int = -1
+    max_error: float = 0
+    golden_at_max_error: float = 0
+    total_error: float = 0
+    counted: float = 0
+    first: list[int] = field(default_factory=list)
+
+    def totals(self, size: int) -> Totals:
+        return Totals(size, self.max_error, self.golden_at_max_error, self.counted)
+
+    def objection(self, criterion: Criterion, size: int) -> str | None:
+        """Why the tensor fails, if it does."""
+        verb = "differs" if self.mismatches == 1 else "differ"
+        if self.mismatches > criterion.forgiven:
+            return f"{self.mismatches:,} of {size:,} elements {verb}"
+        if self.fatal:
+            return f"{self.mismatches:,} of {size:,} elements {verb} ({criterion.forgiven:,} may, but not by NaN or infinity)"
+        return criterion.objection(self.totals(size))
+
+
+def tally_block(criterion: Criterion, pair: Pair, places: Callable[[Array], Array]) -> Tally:
+    if pair.is_identical():
+        return Tally()
+    usage, most, fatal = criterion.judge(pair.decode())
+    error = pair.error
+    largest = int(error.argmax())
+    tally = Tally(False, fatal=fatal, usage=most, golden_at_max_error=float(pair.golden[largest]))
+    tally.max_error = error[largest : largest + 1].tolist()[0]
+    tally.total_error = float(np.einsum("i->", error) if error.dtype.kind == "f" else error.sum(dtype=float))
+    tally.counted = criterion.counts(pair, usage) if criterion.counts else 0
+    if most > 1:
+        is_wrong = usage > 1
+        tally.mismatches = int(np.count_nonzero(is_wrong))
+        tally.first = places(np.flatnonzero(is_wrong)[:SAMPLES]).tolist()
+        # Where nothing is allowed, all wrong elements are infinitely so; the largest error is the worst.
+        tied = np.flatnonzero(usage == most)
+        tally.worst = int(places(tied[[error[tied].argmax()]])[0])
+    return tally
+
+
+def merge(parts: list[Tally]) -> Tally:
+    worst = max(parts, key=lambda part: (part.usage, _nan_largest(part.max_error)))
+    furthest = max(parts, key=lambda part: _nan_largest(part.max_error))
+    return Tally(
+        all(part.is_identical for part in parts),
+        sum(part.mismatches for part in parts),
+        sum(part.fatal for part in parts),
+        worst.usage,
+        worst.worst,
+        furthest.max_error,
+        furthest.golden_at_max_error,
+        sum(part.total_error for part in parts),
+        sum(part.counted for part in parts),
+        sorted(place for part in parts for place in part.first)[:SAMPLES],
+    )
+
+
+def _nan_largest(error: float) -> tuple[bool, float]:
+    return math.isnan(error), 0 if math.isnan(error) else error
+
+
+def scan(comparison: Comparison, criterion: Criterion, crew: Crew) -> Tally:
+    return merge(comparison.each_block(crew, lambda pair, places: tally_block(criterion, pair, places)))

@@ -1,0 +1,111 @@
+"""The two tests of a derived allowance: each element on its own, and the tensor as a whole."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from goldenctl.tensors import allowance, interval_allowance
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.rounding import spacing
+from goldenctl.verdict.standards.criterion import TIMES_THE_ALLOWANCE, Criterion, Knob, Totals
+from goldenctl.verdict.standards.derived_facts import Verdict
+from goldenctl.verdict.standards.pair import Pair
+
+# Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
+# most half a step. No element's deviation counts as less.
+LEAST_DEVIATION = 0.5
+_JUST_FAILING = 1.001  # the least usage of an element beyond its room, where the quotient might round to 1
+
+
+def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[Pair], Array], pair: Pair) -> Array:
+    """An allowance may itself reach overflow. An unjudged element must be finite if its golden is."""
+    distance = np.abs(pair.actual.clip(-dtype.beyond, dtype.beyond) - pair.golden.clip(-dtype.beyond, dtype.beyond))
+    room = allowed(pair)
+    is_beyond = np.isfinite(pair.actual) & (np.abs(pair.actual) > dtype.max)  # which only a wider dump can be
+    is_near = (distance <= room) & (room > 0) & ~(is_beyond & np.isinf(pair.golden))
+    return np.where(room == np.inf, ~np.isfinite(pair.golden), is_near) | is_open(pair)
+
+
+def by_interval(dtype: DType) -> Criterion:
+    """Of folder format 1."""
+
+    def allowed(pair: Pair) -> Array:
+        return interval_allowance.toward(pair.stored(), pair.actual < pair.golden, dtype)
+
+    excuses = partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
+    criterion = Criterion("auto", "derived per element", allowed, excuses=excuses)
+    criterion.knobs.append(Knob(TIMES_THE_ALLOWANCE, criterion.usage))
+    return criterion
+
+
+def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
+    def allowed(pair: Pair) -> Array:
+        room = allowance.toward(pair.stored(), pair.actual < pair.golden, pair.float_golden(), dtype)
+        if not verdict.flushes:
+            return room
+        is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
+        return np.where(is_flushed, np.maximum(room, np.abs(pair.golden)), room)
+
+    def reach_of(pair: Pair) -> Array:
+        if verdict.uniform:
+            return verdict.uniform.reach(pair.golden, dtype)
+        reach = allowance.reach_of(pair.stored(), dtype)
+        if verdict.unjudged or verdict.ignored:
+            reach[np.isnan(reach)] = np.inf
+        return reach
+
+    def measure(pair: Pair) -> Array:
+        """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
+        reach, error = reach_of(pair), pair.float_error()
+        scale = spacing(pair.golden, dtype)
+        scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
+        usage = error / np.maximum(scale, reach, out=scale)
+        beyond: Any = np.flatnonzero(error > reach)
+        if beyond.size:
+            if 8 * beyond.size < error.size:  # Picking them out pays only while they are few.
+                few = pair.at(beyond)
+            else:
+                few, beyond = pair, slice(None)
+            room, error = allowed(few), few.float_error()
+            passing = error / np.maximum(room, scale[beyond])
+            if verdict.flushes:
+                passing[few.actual == 0] = 0  # That is no noise.
+            usage[beyond] = np.where(error > room, np.maximum(error / room, _JUST_FAILING), passing)
+        return usage
+
+    def squares(pair: Pair, usage: Array) -> float:
+        total = float(np.dot(usage, usage))
+        return total if math.isfinite(total) else float(np.square(usage[np.isfinite(usage)], dtype=float).sum())
+
+    def rms(totals: Totals) -> float:
+        return verdict.deviations * math.sqrt(totals.counted / verdict.estimated) if verdict.estimated else 0.0
+
+    def objection(totals: Totals) -> str | None:
+        if round(rms(totals), 2) <= verdict.rms_limit:  # The limit has two decimals too.
+            return None
+        return (
+            "every element is within its allowance, but the errors are too large as a whole: "
+            f"their root mean square is {rms(totals):.3g} deviations, and the limit is {verdict.rms_limit:g}"
+        )
+
+    def is_open(pair: Pair) -> Array:
+        return np.isnan(allowance.reach_of(pair.stored(), dtype))
+
+    excuses = partial(_excuses, dtype, allowed, is_open)
+    criterion = Criterion(
+        "auto", "derived per element", allowed, measure, counts=squares, objection=objection, excuses=excuses, rms=rms
+    )
+    criterion.knobs.append(
+        Knob(TIMES_THE_ALLOWANCE, criterion.usage, floor=lambda totals: rms(totals) / verdict.rms_limit)
+    )
+    return criterion
+
+
+def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:
+    """The distance allowed on the wider side of each element."""
+    if verdict.basis == "variance":
+        return allowance.either_way(words, golden, dtype)
+    return np.maximum(*(interval_allowance.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))

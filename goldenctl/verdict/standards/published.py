@@ -1,0 +1,210 @@
+"""The standards that the field uses. Each is one function from its settings to a criterion."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.tensors.codec import encode, ordinals
+from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
+from goldenctl.tensors.rounding import spacing
+from goldenctl.verdict.standards.auto import auto
+from goldenctl.verdict.standards.criterion import Criterion, Knob, Subject, Totals
+from goldenctl.verdict.standards.pair import Pair, integer_distance
+
+
+class _Limits(NamedTuple):
+    dtype: DType
+    mixed_tolerance: float
+    mixed_floor: float
+    ttk_rtol: float
+    ttk_atol: float
+    ttk_cap: float
+    mere_threshold: float
+
+
+# These numbers are the standards' own. docs/checking.md says whose each standard is.
+_LIMITS = (
+    _Limits(FLOAT16, 2**-10, 0.1, 2**-9, 2**-9, 0.1, 2**-10),
+    _Limits(BFLOAT16, 2**-7, 0.1, 2**-6, 2**-6, 1, 2**-7),
+    _Limits(FLOAT32, 2**-13, 0.01, 2**-10, 2**-16, 0.01, 2**-13),
+    _Limits(HF32, 2**-10, 0.1, 2**-9, 2**-10, 0.1, 2**-11),
+    _Limits(E4M3, 2**-3, 1, 2**-2, 2**-4, 4, 2**-3),
+    _Limits(E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2),
+)
+_PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
+_MIXED_CAP_ULPS = 32
+_MERE_GUARD = 1e-7  # keeps the divisor from zero
+_MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
+_ALLCLOSE_RTOL = 1e-5  # NumPy's default
+
+
+def exact(subject: Subject) -> Criterion:
+    if not subject.dtype.is_float:
+        return Criterion("exact", "equal values", lambda _: 0.0)
+
+    def differs(pair: Pair) -> Array:
+        if pair.same_format:
+            return ~pair.same_bits() * np.float32(2)
+        unequal = (pair.actual != pair.golden) | (np.signbit(pair.actual) != np.signbit(pair.golden))
+        return (unequal & ~np.isnan(pair.golden)) * np.float32(2)
+
+    return Criterion("exact", "equal bits", lambda _: 0.0, differs, is_bitwise=True)
+
+
+def ulp(subject: Subject, ulp: int = 1) -> Criterion:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    dtype = subject.dtype
+
+    def steps(pair: Pair) -> Array:
+        sides = (
+            (pair.actual_codes, pair.actual_dtype, pair.actual),
+            (pair.golden_codes, pair.golden_dtype, pair.golden),
+        )
+        places = (ordinals(codes if own is dtype else encode(values, dtype), dtype) for codes, own, values in sides)
+        larger = np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float)
+        is_outside = larger >= dtype.beyond  # Encoded, these would land a step away.
+        distance = integer_distance(*places).astype(np.float64)
+        return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
+
+    return Criterion(
+        "ulp",
+        f"within {ulp} ulp of {dtype}",
+        allowed=lambda pair: ulp * spacing(pair.golden, dtype),
+        measure=lambda pair: steps(pair) / ulp,
+        knobs=[Knob("ulp", steps, is_whole=True)],
+    )
+
+
+def _linear(rtol: float, atol: float) -> Any:
+    return lambda pair: atol + rtol * pair.magnitude()
+
+
+def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Criterion:
+    if subject.basis == "ranks":
+        return auto(subject)
+    usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
+    relative = usual if rtol is None else rtol
+    forgiven = subject.count_of(max_bad)
+    knobs = [
+        Knob("atol", lambda pair: pair.float_error() - relative * pair.magnitude(), lambda _: forgiven),
+        Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),
+    ]
+    description = f"{atol:g} + {relative:g} * |golden|" + (f", {forgiven:,} forgiven" if forgiven else "")
+    return Criterion(
+        "allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True
+    )
+
+
+def pypto(subject: Subject, eps: float = 1e-3) -> Criterion:
+    """PyPTO's resultCmp, which works in float32."""
+    if subject.basis == "ranks":
+        return auto(subject)
+    size = np.float32(subject.size)
+    precision: Any = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
+
+    def need(pair: Pair) -> Array:
+        golden = pair.golden.astype(precision, copy=False)
+        error = np.abs(pair.actual.astype(precision, copy=False) - golden)
+        return np.fmin(error, error / np.abs(golden))
+
+    def zeros(pair: Pair, _: Array) -> float:
+        limit = np.float32(_PYPTO_ZERO)
+        return int(np.count_nonzero((np.abs(pair.actual) <= limit) & (pair.magnitude() > limit)))
+
+    def objection(totals: Totals) -> str | None:
+        if totals.counted > _PYPTO_MOST_ZEROS:
+            return f"{totals.counted:,.0f} elements are zero where the golden is not; {_PYPTO_MOST_ZEROS:,} may be"
+        return None
+
+    forgiven = int(size * np.float32(eps))
+    knob = Knob("eps", need, lambda values: np.floor(size * values), lambda t: math.inf if objection(t) else 0)
+    return Criterion(
+        "pypto",
+        f"eps {eps:g}, {forgiven:,} forgiven",
+        allowed=lambda pair: eps * np.maximum(pair.magnitude(), 1),
+        measure=lambda pair: need(pair) / np.float32(eps),
+        forgiven=forgiven,
+        counts=zeros,
+        objection=objection,
+        knobs=[knob],
+    )
+
+
+def _limits(subject: Subject, standard: str) -> _Limits:
+    dtype: DType = HF32 if subject.hf32 and subject.dtype is FLOAT32 else subject.dtype
+    for limits in _LIMITS:
+        if limits.dtype is dtype:
+            return limits
+    raise GoldenctlError(f"the {standard} standard has no numbers for {dtype}")
+
+
+def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) -> Criterion:
+    forgiven = subject.size // 100
+
+    def objection(totals: Totals) -> str | None:
+        if totals.max_error > cap(totals):
+            return f"the largest error, {totals.max_error:.6g}, is above the cap of {cap(totals):.6g}"
+        return None
+
+    description = f"{atol:.3g} + {rtol:.3g} * |golden| for 99%, and a cap"
+    criterion = Criterion(
+        standard, description, _linear(rtol, atol), forgiven=forgiven, objection=objection, is_published=True
+    )
+    criterion.knobs.append(
+        Knob("times the tolerances and cap", criterion.usage, lambda _: forgiven, lambda t: t.max_error / cap(t))
+    )
+    return criterion
+
+
+def mixed(subject: Subject) -> Criterion:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    limits = _limits(subject, "mixed")
+
+    def cap(totals: Totals) -> float:
+        step = float(spacing(np.array(totals.golden_at_max_error), limits.dtype))
+        return max(limits.mixed_floor, _MIXED_CAP_ULPS * step)
+
+    return _mixed("mixed", subject, limits.mixed_tolerance, limits.mixed_tolerance, cap)
+
+
+def mixed_ttk(subject: Subject) -> Criterion:
+    if not subject.dtype.is_float:
+        return auto(subject)
+    limits = _limits(subject, "mixed-ttk")
+    return _mixed("mixed-ttk", subject, limits.ttk_rtol, limits.ttk_atol, lambda _: limits.ttk_cap)
+
+
+def mere(subject: Subject) -> Criterion:
+    """Mean and maximum relative error. Both limits are strict."""
+    if not subject.dtype.is_float:
+        return auto(subject)
+    threshold = _limits(subject, "mere").mere_threshold
+    most = _MERE_MOST * threshold
+
+    def relative(pair: Pair) -> Array:
+        return pair.error / (pair.magnitude() + _MERE_GUARD)
+
+    def objection(totals: Totals) -> str | None:
+        mean = totals.counted / max(subject.size, 1)
+        return None if mean < threshold else f"the mean relative error, {mean:.6g}, is not below {threshold:.6g}"
+
+    return Criterion(
+        "mere",
+        f"relative error below {threshold:.3g} on average and {most:.3g} at most",
+        allowed=lambda pair: most * (pair.magnitude() + _MERE_GUARD),
+        measure=lambda pair: relative(pair) / math.nextafter(most, 0),
+        counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
+        objection=objection,
+        knobs=[
+            Knob(
+                "T",
+                lambda pair: relative(pair) / _MERE_MOST,
+                floor=lambda totals: totals.counted / max(subject.size, 1),
+            )
+        ],
+        is_published=True,
+    )

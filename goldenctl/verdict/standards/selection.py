@@ -1,0 +1,72 @@
+"""Which standard was asked for, and with what settings."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from goldenctl.errors import GoldenctlError, unknown
+from goldenctl.verdict.standards import published
+from goldenctl.verdict.standards.auto import auto
+from goldenctl.verdict.standards.criterion import Criterion, Subject
+
+# A standard's settings are its function's keyword arguments.
+STANDARDS: dict[str, Callable[..., Criterion]] = {
+    "auto": auto,
+    "exact": published.exact,
+    "ulp": published.ulp,
+    "allclose": published.allclose,
+    "pypto": published.pypto,
+    "mixed": published.mixed,
+    "mixed-ttk": published.mixed_ttk,
+    "mere": published.mere,
+}
+_SETTINGS = {name: list(inspect.signature(build).parameters)[1:] for name, build in STANDARDS.items()}
+_OWNERS = {key: name for name, keys in _SETTINGS.items() for key in keys if name != "auto"}  # what a setting implies
+
+
+def _check_setting(key: str, value: Any) -> None:
+    kind, noun = (numbers.Integral, "whole number") if key == "ulp" else (numbers.Real, "number")
+    if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
+        raise GoldenctlError(f"{key} must be a {noun} from 0 up, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Choice:
+    standard: str = "auto"
+    settings: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Choice | None":
+        """From `standard` and settings, of which None means not given. A setting implies its standard."""
+        settings = {key.replace("-", "_"): value for key, value in given.items() if value is not None}
+        name = settings.pop("standard", None)
+        for key, value in settings.items():
+            if key not in _OWNERS:
+                raise unknown("setting", key, ["standard", *_OWNERS])
+            _check_setting(key, value)
+        if name is None and not settings:
+            return None
+        if name is None:
+            name = _OWNERS[next(iter(settings))]
+        name = str(name).lower().replace("_", "-")
+        if name not in STANDARDS:
+            raise unknown("standard", name, STANDARDS)
+        for key in settings:
+            if key not in _SETTINGS[name]:
+                raise GoldenctlError(f"{key} is a setting of the {_OWNERS[key]} standard, not of {name}")
+        return cls(name, settings)
+
+    def over(self, default: "Choice | None") -> "Choice":
+        """A case's own settings still count when its own standard is asked for."""
+        if default and default.standard == self.standard:
+            return Choice(self.standard, {**default.settings, **self.settings})
+        return self
+
+    def as_table(self) -> dict[str, Any]:
+        return {"standard": self.standard, **self.settings}
+
+    def criterion(self, subject: Subject) -> Criterion:
+        return STANDARDS[self.standard](subject, **self.settings)

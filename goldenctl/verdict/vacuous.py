@@ -1,0 +1,107 @@
+"""How wide an allowance is. Where it is so wide that a pass would mean nothing, the output is an error."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.samples import sample_of
+from goldenctl.tensors.views import View
+from goldenctl.verdict.scan import Comparison, merge, tally_block
+from goldenctl.verdict.standards.auto import auto
+from goldenctl.verdict.standards.criterion import Criterion, Subject
+from goldenctl.verdict.standards.derived_facts import Verdict
+from goldenctl.verdict.target import Target, values_in
+
+_GLANCE = 256  # elements
+_TOO_FORGIVING = "with this atol and max_bad, a dump of zeros would pass"
+_MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
+
+
+class Zeros(View):
+    def __init__(self, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
+
+    def read(self, box: Box) -> Array:
+        return np.zeros(extents(box), self.dtype.storage)
+
+    def reshaped(self, shape: Shape) -> View:
+        return Zeros(self.dtype, shape)
+
+
+def allowance_width(target: Target) -> float | None:
+    """The mean allowance over the mean size of the output, on the judged elements of a sample that are not zero."""
+    golden, verdict = target.golden, target.verdict
+    if not target.table or verdict.basis == "ranks":
+        return None
+    boxes = sample_of(golden)
+    values = values_in(golden, boxes)
+    # The golden is itself rounded, so a result that equals it may have been half a step away.
+    room = target.room(boxes, values) + spacing(values, golden.dtype) / 2
+    is_judged = np.isfinite(room) & np.isfinite(values) & (values != 0)
+    size = np.abs(values[is_judged]).sum()
+    return float(room[is_judged].sum() / size) if size else None
+
+
+def is_all_zeros(golden: View) -> bool:
+    """A short first run nearly always settles it."""
+    boxes = itertools.chain(itertools.islice(runs(golden.shape, _GLANCE), 1), runs(golden.shape, BLOCK))
+    return not any(golden.values(box).any() for box in boxes)
+
+
+def zeros_would_pass(comparison: Comparison, criterion: Criterion) -> bool:
+    """Stops at the first sign that they would not, which is nearly always in the first few elements."""
+    golden = comparison.golden
+    if golden.dtype.min > 0:
+        return False
+    walked, boxes = replace(comparison, actual=Zeros(golden.dtype, golden.shape)).blocks()
+    if not comparison.has_ranks:
+        glance = tally_block(criterion, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+        if glance.fatal or glance.mismatches > criterion.forgiven:
+            return False
+    parts, wrong = [], 0
+    for box in boxes:
+        parts.append(tally_block(criterion, walked.pair(box), lambda within: within))
+        wrong += parts[-1].mismatches
+        if parts[-1].fatal or wrong > criterion.forgiven:
+            return False
+    return merge(parts).objection(criterion, golden.size) is None
+
+
+def is_mostly_unjudged(target: Target) -> bool:
+    return target.verdict.unjudged > _MOST_UNJUDGED * (target.golden.size - target.verdict.ignored)
+
+
+def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str | None:
+    golden, verdict = target.golden, target.verdict
+    size = golden.size - verdict.ignored
+    if golden.size and not size:
+        return "the formula marks every element as ignored"
+    if is_mostly_unjudged(target):
+        return f"{verdict.unjudged:,} of its {size:,} elements have no allowance"
+    if verdict.basis == "ranks" or verdict.residue or not size:
+        return None
+    is_forgiving = criterion is not None and bool(criterion.atol or criterion.forgiven)
+    if (target.is_judgeable or verdict.basis == "equal") and not is_forgiving:
+        return None
+    with np.errstate(all="ignore"):
+        criterion = criterion or auto(Subject(golden, golden.dtype, verdict))
+        would_pass = zeros_would_pass(target.against(golden), criterion)
+    if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
+        return _TOO_FORGIVING if is_forgiving else "its allowance is so wide that a dump of zeros would pass"
+    return None
+
+
+def cannot_be_judged(cause: str, verdict: Verdict) -> str:
+    """The rest of a sentence that starts with the output's name."""
+    if cause == _TOO_FORGIVING:
+        return f"cannot be judged: {cause}. Forgive less"
+    if verdict.basis == "interval":
+        return f"cannot be judged: {cause}. Run gen again, which derives a narrower allowance"
+    narrow = ', or set compute = "float32" if the kernel works in that' * verdict.has_narrow_steps
+    if verdict.grew_at:
+        return f"cannot be judged: {cause}. The allowance grew most at {verdict.grew_at}; use milder inputs, split the formula{narrow}"
+    return f"cannot be judged: {cause}. Use other inputs{narrow}"
