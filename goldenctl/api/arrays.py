@@ -22,7 +22,7 @@ from goldenctl.frontends.operators.declare import Operator
 from goldenctl.frontends.real_run import Invocation, run_for_real
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.inputs.sampling import converted
-from goldenctl.model.arithmetic import halves
+from goldenctl.model.arithmetic import half_floats
 from goldenctl.model.decisions import has_decisions
 from goldenctl.model.declared import Declared
 from goldenctl.model.formula import Formula
@@ -153,7 +153,7 @@ def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict
 def _is_read_again(formula: Formula) -> bool:
     """Whether the verdict on a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
     nodes = ancestors(formula.results.values())
-    return bool(halves([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
+    return bool(half_floats([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
 
 
 def _settled(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:

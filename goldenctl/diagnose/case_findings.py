@@ -14,8 +14,8 @@ from goldenctl.edits.edit import Edit
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.model.formula import Formula
-from goldenctl.model.patterns import behind
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT32, Array

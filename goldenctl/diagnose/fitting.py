@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from goldenctl.diagnose.misfit import Sampled
-from goldenctl.edits.edit import Dial, Edit, Span
+from goldenctl.edits.edit import Edit, FittedConstant, FittedRange
 from goldenctl.edits.outline import Outline
 from goldenctl.edits.reductions import TILES
 from goldenctl.engine.walk import demanded_boxes
@@ -41,7 +41,7 @@ def _plain_numbers(value: float) -> Iterator[float]:
     yield from (float(f"{value:.{digits}g}") for digits in (3, 4, 5, 6, 7))
 
 
-def turned(dial: Dial, sampled: Sampled) -> Iterator[Edit]:
+def turned(dial: FittedConstant, sampled: Sampled) -> Iterator[Edit]:
     """By secants, from the best of the guesses."""
     tried = {dial.own: sampled.own}
 
@@ -108,7 +108,7 @@ def _is_last_sum(outline: Outline, total: Node) -> bool:
     return total.op in ("matmul", "sum") and all(are_kept) and all(node.size == total.size for node in later)
 
 
-def _by_terms(span: Span, sampled: Sampled, place: int) -> Iterator[tuple[range, int]]:
+def _by_terms(span: FittedRange, sampled: Sampled, place: int) -> Iterator[tuple[range, int]]:
     """Every term of some wrong elements is at hand, so even a single one is found."""
     failure, count = sampled.failure, span.terms.shape[-1]
     few = replace(sampled, boxes=[failure.box_around(place, min(_MOST_TERMS // count, 1024))])
@@ -130,7 +130,7 @@ def _by_terms(span: Span, sampled: Sampled, place: int) -> Iterator[tuple[range,
         yield _best_range(terms[is_used] * slopes[is_used, None], sign * residual[is_used]), sign
 
 
-def _by_effects(span: Span, sampled: Sampled) -> Iterator[tuple[range, int]]:
+def _by_effects(span: FittedRange, sampled: Sampled) -> Iterator[tuple[range, int]]:
     """For a sum that later steps mix. The ends close in by halves on the range whose effect is most like the errors."""
     count, errors = span.terms.shape[-1], sampled.weighted(sampled.actual - sampled.own)
     weight = 1 + _NUDGE if span.total.dtype.is_float else 2
@@ -161,7 +161,7 @@ def _single_tiles(count: int) -> Iterator[range]:
         yield from (range(start, min(start + tile, count)) for start in range(0, count, tile))
 
 
-def spanned(span: Span, sampled: Sampled, outline: Outline) -> Iterator[Edit]:
+def spanned(span: FittedRange, sampled: Sampled, outline: Outline) -> Iterator[Edit]:
     """The range as it is read off, and with its ends moved to those of tiles."""
     count = span.terms.shape[-1]
     found: Iterable[tuple[range, int]]

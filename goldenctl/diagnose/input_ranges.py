@@ -10,15 +10,16 @@ import numpy as np
 from goldenctl.diagnose.evidence import Mismatches, agree
 from goldenctl.diagnose.regions import information
 from goldenctl.diagnose.search import words_for
-from goldenctl.edits.sampled_values import OverBudget, Probe, TooLarge
+from goldenctl.edits.sampled_values import OverBudget, SampledValues, TooLarge
 from goldenctl.edits.words import Words
 from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import constant, full
-from goldenctl.graph.node import Node, make
+from goldenctl.graph.leaves import constant
+from goldenctl.graph.node import Node
+from goldenctl.graph.tags import moved_tags
 from goldenctl.model.formula import Formula
-from goldenctl.model.patterns import VIEWS
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Machine
+from goldenctl.model.rules.traits import MEASURED
 from goldenctl.tensors.boxes import BLOCK, Box, runs
 from goldenctl.tensors.dtypes import FLOAT64, Array
 
@@ -40,18 +41,14 @@ def _largest(values: Sequence[Node], shape: tuple[int, ...]) -> Node:
 def _carried(node: Node, of: dict[Node, Node], through_folds: bool) -> Node | None:
     """The largest measure among the input's elements that each element of `node` depends on."""
     found = [of[arg] for arg in node.args if arg in of]
-    if node.op in (*VIEWS, "patch"):
-        args = (of.get(arg) or full(arg.shape, -math.inf, FLOAT64) for arg in node.args)
-        return make(node.op, args, node.shape, FLOAT64, **node.params)
-    if node.op in ("gather", "scatter"):
-        is_moved = node.op == "gather" and node.args[0] in of
-        return make(node.op, [found[0], node.args[1]], node.shape, FLOAT64, **node.params) if is_moved else None
-    if node.op == "where":
-        condition, *choices = (of.get(arg) or constant(-math.inf, FLOAT64) for arg in node.args)
-        return _largest([condition, steps.where(node.args[0], *choices)], node.shape)
+    if node.op == "scatter" or (node.op == "gather" and node.args[0] not in of):
+        return None
+    if moved := moved_tags(node, of, FLOAT64, -math.inf):
+        is_steered = node.op == "where" and node.args[0] in of
+        return _largest([of[node.args[0]], moved], node.shape) if is_steered else moved
     if PRIMITIVES[node.op].kind != "fold":
         return _largest(found, node.shape)
-    if not through_folds or node.op == "opaque":
+    if not through_folds or node.op in MEASURED:
         return None
     if node.op == "matmul":
         lines = [(of[arg], arg.ndim - 1 - place) for place, arg in enumerate(node.args) if arg in of]
@@ -171,7 +168,7 @@ def shared_inputs(failure: Mismatches, formula: Formula) -> str | None:
         return None
     nodes = failure.nodes
     words = words_for(formula, nodes)
-    probe, found = Probe(Machine(), {}, budget=_BUDGET, originals=set(nodes)), []
+    probe, found = SampledValues(Machine(), {}, budget=_BUDGET, originals=set(nodes)), []
     with suppress(OverBudget, TooLarge):
         for condition in _conditions(nodes, words, lambda node: probe.values(node, boxes), is_wrong):
             found.append(condition)

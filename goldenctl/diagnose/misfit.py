@@ -9,7 +9,7 @@ import numpy as np
 
 from goldenctl.diagnose.evidence import Mismatches, ulp
 from goldenctl.edits.edit import UNSUITED, Edit
-from goldenctl.edits.sampled_values import STEP, Probe
+from goldenctl.edits.sampled_values import STEP, SampledValues
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import DEVIATIONS, finite
 from goldenctl.tensors.boxes import Box
@@ -43,7 +43,7 @@ class Sampled:
     """The dump on some boxes, with each element's deviation."""
 
     failure: Mismatches
-    probe: Probe
+    probe: SampledValues
     nodes: Sequence[Node]  # the formula, ending in the failed output
     result: Node  # that output, with any gradient spelt out
     boxes: Sequence[Box]

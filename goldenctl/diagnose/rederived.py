@@ -10,10 +10,11 @@ from goldenctl.edits.edit import Edit
 from goldenctl.engine.plan import passes_to_make
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.model.formula import Formula
-from goldenctl.model.patterns import MOVES, behind
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import BLOCK, extents, runs
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, DType

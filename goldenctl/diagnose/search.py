@@ -16,9 +16,9 @@ from goldenctl.diagnose.misfit import Misfit, Sampled
 from goldenctl.diagnose.operator_parameters import other_settings
 from goldenctl.diagnose.rederived import follows_edit
 from goldenctl.edits import Family
-from goldenctl.edits.edit import NO_EDIT, UNSUITED, Dial, Edit, Hypothesis, Odds, Span
+from goldenctl.edits.edit import NO_EDIT, UNSUITED, Edit, FittedConstant, FittedRange, Hypothesis, Odds
 from goldenctl.edits.outline import Outline, Site
-from goldenctl.edits.sampled_values import OverBudget, Probe, TooLarge, work_for
+from goldenctl.edits.sampled_values import OverBudget, SampledValues, TooLarge, work_for
 from goldenctl.edits.words import Words
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.formula import Formula
@@ -65,7 +65,7 @@ class Search:
         self._failure, self._formula = failure, formula
         self.nodes = ancestors([root])
         self._result = NO_EDIT.applied(self.nodes).get(root, root)
-        self.probe = Probe(Machine(), {}, budget=budget, originals=set(ancestors([self._result])))
+        self.probe = SampledValues(Machine(), {}, budget=budget, originals=set(ancestors([self._result])))
         self.words = words_for(formula, self.nodes)
         self.tried, self.is_cut_short = 0, False
         self._candidates: list[Candidate] = []
@@ -99,9 +99,11 @@ class Search:
         return self._sampled([failure.middle_example, *failure.clues[[0, -1]], 0, failure.survey.size - 1])
 
     def _edits(self, hypothesis: Hypothesis, outline: Outline) -> Iterable[Edit]:
-        if isinstance(hypothesis, Dial):
+        if isinstance(hypothesis, FittedConstant):
             return fitting.turned(hypothesis, self._glance)
-        return fitting.spanned(hypothesis, self._glance, outline) if isinstance(hypothesis, Span) else [hypothesis]
+        return (
+            fitting.spanned(hypothesis, self._glance, outline) if isinstance(hypothesis, FittedRange) else [hypothesis]
+        )
 
     def _fits(self, edit: Edit, sampled: Sampled) -> Iterator[Candidate]:
         if (values := sampled.values(edit)) is None:

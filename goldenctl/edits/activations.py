@@ -11,13 +11,13 @@ from goldenctl.edits.outline import Site
 from goldenctl.engine.walk import Walker
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import constant, scalar_of
-from goldenctl.graph.node import Node, rewritten
+from goldenctl.graph.node import Node, rewritten, substituted
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.steps import elementwise, reduce, where
-from goldenctl.model.patterns import behind, substituted
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Machine
 from goldenctl.model.rules.function_errors import FUNCTIONS
-from goldenctl.model.rules.nonsmooth import ROUNDINGS
+from goldenctl.model.rules.nonsmooth import TO_WHOLE
 from goldenctl.tensors.boxes import whole
 from goldenctl.tensors.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, Array, DType
 
@@ -29,7 +29,7 @@ _CONFUSED = (
     ("arcsin", "arccos", "arctan"),
     ("tanh", "erf"),
 )
-_UNARY = {*FUNCTIONS, *ROUNDINGS, "absolute", "negative", "sign"}
+_UNARY = {*FUNCTIONS, *TO_WHOLE, "absolute", "negative", "sign"}
 _BENDING = ("tanh", "erf", "sigmoid", "exp", "maximum", "where")
 _LONGEST_CURVE = 16  # steps
 _POINTS = np.linspace(-4, 4, 33)

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand, with_item, with_op
+from goldenctl.edits.edit import Change, Edit, FittedConstant, Odds, filled, on_operand, with_item, with_op
 from goldenctl.edits.outline import Site, is_move, is_per_row
 from goldenctl.edits.reductions import TILES
 from goldenctl.edits.words import is_mean, number
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import behind, is_square
+from goldenctl.graph.patterns import SQUARE, behind
 from goldenctl.model.rules import PRIMITIVES
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
@@ -60,7 +60,7 @@ def operands(site: Site) -> Iterator[Edit]:
             yield site.edit(f"it computes {site.say(with_op(op)(node))}, not {site.say()}", with_op(op), odds)
     if node.op in ("subtract", "divide"):
         yield site.edit(f"the operands of {site.say()} are exchanged", _reversed)
-    if is_square(node):
+    if SQUARE.match(node):
         yield site.edit(f"{site.say(node.args[0])} is not squared", partial(_kept, 0))
         yield site.edit(f"it takes the magnitude of {site.say(node.args[0])}, not the square", _magnitude)
         yield site.edit(f"{site.say(node.args[0])} is squared twice", lambda n: n.rebuilt([n, n]), Odds.UNUSUAL)
@@ -156,7 +156,7 @@ def _guesses(op: str, own: float) -> list[float]:
     return [2 * own, 0, -own, *([1000 * own, 10 * own, own / 10] if abs(own) < _SMALL else [])]
 
 
-def constants(site: Site) -> Iterator[Edit | Dial]:
+def constants(site: Site) -> Iterator[Edit | FittedConstant]:
     node = site.node
     is_padding = node.op == "patch" and sum(arg.size for arg in node.args[1:]) < node.size
     if (node.is_constant and not node.dtype.is_float) or not (PRIMITIVES[node.op].kind == "map" or is_padding):
@@ -174,7 +174,7 @@ def constants(site: Site) -> Iterator[Edit | Dial]:
             yield from (at(value) for value in dict.fromkeys((0, 1, -_LARGE, -math.inf, -own)) if value != own)
         elif math.isfinite(own):
             limits = (0, 1) if _is_epsilon(node, own) else (-math.inf, math.inf)
-            yield Dial(at, own, _guesses(node.op, own), node.op == "divide" and place == 1, limits)
+            yield FittedConstant(at, own, _guesses(node.op, own), node.op == "divide" and place == 1, limits)
 
 
 def guards(site: Site) -> Iterator[Edit]:
@@ -200,8 +200,8 @@ def _factor_edit(site: Site, factor: float) -> Edit:
     return site.edit(f"{site.say()} is {how}", scaled(factor), Odds.VAGUE)
 
 
-def factors(site: Site) -> Iterator[Dial]:
+def factors(site: Site) -> Iterator[FittedConstant]:
     node = site.node
     is_computed = not is_move(node) or node.op in ("slice", "gather", "patch", "broadcast")
     if node.dtype.is_float and is_computed and not node.is_constant and site.ends_a_call:
-        yield Dial(partial(_factor_edit, site), 1, (2, -1))
+        yield FittedConstant(partial(_factor_edit, site), 1, (2, -1))

@@ -76,7 +76,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Dial:
+class FittedConstant:
     """An edit for each value of one number. `own` is the value that changes nothing."""
 
     at: Callable[[float], Edit]
@@ -87,7 +87,7 @@ class Dial:
 
 
 @dataclass(frozen=True)
-class Span:
+class FittedRange:
     """An edit for each range of a sum's terms, and each weight that those terms may have in place of 1."""
 
     at: Callable[[range, float], Edit]
@@ -96,7 +96,7 @@ class Span:
 
 
 NO_EDIT = Edit("", {}, None)
-Hypothesis = Edit | Dial | Span
+Hypothesis = Edit | FittedConstant | FittedRange
 
 
 def with_item(args: tuple[Node, ...], place: int, new: Node) -> tuple[Node, ...]:

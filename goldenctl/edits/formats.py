@@ -13,7 +13,7 @@ from goldenctl.graph import steps
 from goldenctl.graph.leaves import full, scalar_of
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import finite
-from goldenctl.model.rules.nonsmooth import ROUNDINGS
+from goldenctl.model.rules.nonsmooth import TO_WHOLE
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT16, HF32, INT64, DType
 from goldenctl.tensors.rounding import Mode, round_to
 
@@ -165,13 +165,13 @@ def _recast(mode: Mode, saturate: bool, node: Node) -> Node:
 
 def modes(site: Site) -> Iterator[Edit]:
     node = site.node
-    if node.is_constant or node.op not in (*ROUNDINGS, "cast", "narrow"):
+    if node.is_constant or node.op not in (*TO_WHOLE, "cast", "narrow"):
         return
     own, x = node.params.get("mode", node.op), site.say(node.args[0])
     edit = partial(site.edit, kind="rounding")
     others = {mode: f"{x} is rounded {words} ({mode}), not {own}" for mode, words in MODE_WORDS.items() if mode != own}
-    if node.op in ROUNDINGS:
-        yield from (edit(others[mode], with_op(mode)) for mode in others if mode in ROUNDINGS)
+    if node.op in TO_WHOLE:
+        yield from (edit(others[mode], with_op(mode)) for mode in others if mode in TO_WHOLE)
         yield edit(others["round"], _half_away)
         return
     saturates = node["saturate"]

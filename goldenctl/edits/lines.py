@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled, on_operand
+from goldenctl.edits.edit import Change, Edit, FittedConstant, Odds, filled, on_operand
 from goldenctl.edits.outline import Outline, Site, line_of
 from goldenctl.edits.words import number
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, rewritten
-from goldenctl.model.patterns import VIEWS, behind
+from goldenctl.graph.patterns import behind
 
 _MOST_VALUES = 8  # that one line reads. Each pair of them is tried.
 
@@ -105,7 +106,7 @@ def _with_constant(site: Site, uses: Sequence[tuple[Node, int]], own: float, val
     return site.edit(f"the constant {number(own)} is {number(value)}, wherever this line has it", changes)
 
 
-def shared_constants(site: Site) -> Iterator[Dial]:
+def shared_constants(site: Site) -> Iterator[FittedConstant]:
     """As the cap in `cap * tanh(x / cap)`."""
     outline, place = site.outline, site.node.place
     if place is None or not outline.is_first("constants", line_of(place), site.scope):
@@ -117,4 +118,4 @@ def shared_constants(site: Site) -> Iterator[Dial]:
                 uses.setdefault(float(value or 0), []).append((node, operand))
     for own, found in uses.items():
         if len({outline.site_of[node] for node, _ in found}) > 1:
-            yield Dial(partial(_with_constant, site, found, own), own, (2 * own, own / 2))
+            yield FittedConstant(partial(_with_constant, site, found, own), own, (2 * own, own / 2))

@@ -12,8 +12,8 @@ from goldenctl.edits.reductions import TILES
 from goldenctl.graph import moves
 from goldenctl.graph.leaves import constant, full, iota, scalar_of
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.steps import elementwise, where
-from goldenctl.model.patterns import behind
 from goldenctl.tensors.dtypes import BOOL, INT64
 
 _HIDING = -1e3  # A score that is filled with less, or has less added, has no weight.

@@ -9,10 +9,11 @@ from typing import Any
 from goldenctl.edits.edit import Change, Edit, Odds
 from goldenctl.edits.words import Words, is_softmax
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 from goldenctl.model.arithmetic import Arithmetic
-from goldenctl.model.patterns import VIEWS, behind
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import Array
 

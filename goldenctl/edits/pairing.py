@@ -11,7 +11,7 @@ from goldenctl.edits.outline import Outline, Site, grouped
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.tensors.dtypes import INT64
 
 _MOST_PARTS = 4

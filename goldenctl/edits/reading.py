@@ -9,9 +9,9 @@ from goldenctl.edits.outline import Outline, Site, grouped, is_move
 from goldenctl.edits.pairing import regrouped
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node, ancestors, substituted
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
-from goldenctl.model.patterns import behind, substituted
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, E4M3, E5M2, FLOAT16, DType
 from goldenctl.tensors.layouts import NZ_ROWS, default_c0
 

@@ -9,8 +9,8 @@ from goldenctl.edits.outline import Outline, Site, spot_of
 from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
-from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import behind, is_square, substituted
+from goldenctl.graph.node import Node, ancestors, substituted
+from goldenctl.graph.patterns import SQUARE, behind
 from goldenctl.model.rules import PRIMITIVES
 
 _CONFUSED = {"sum": ("max",), "max": ("min", "sum"), "min": ("max",), "prod": ("sum",)}
@@ -113,7 +113,7 @@ def _sums_centred_squares(total: Node) -> bool:
 
 
 def _sums_squares(node: Node) -> bool:
-    return node.op == "sum" and is_square(behind(node.args[0], UNSPOKEN))
+    return node.op == "sum" and bool(SQUARE.match(behind(node.args[0], UNSPOKEN)))
 
 
 def norms(site: Site) -> Iterator[Edit]:

@@ -12,7 +12,7 @@ from goldenctl.edits.words import UNSPOKEN
 from goldenctl.engine.walk import Walker, demanded_boxes
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate
 from goldenctl.model.rules.primitive import Task, aligned, with_axis
@@ -90,7 +90,7 @@ def _masked(task: Task) -> Array:
 
 
 @dataclass
-class Probe(Walker):
+class SampledValues(Walker):
     budget: float = 0
     originals: set[Node] = field(default_factory=set)  # the nodes whose values are worth keeping
     _kept: dict[Node, list[tuple[Box, Array]]] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import Change, Dial, Edit, Odds, filled
+from goldenctl.edits.edit import Change, Edit, FittedConstant, Odds, filled
 from goldenctl.edits.masks import causal
 from goldenctl.edits.outline import Outline, Site
 from goldenctl.edits.reductions import TILES, from_tiles, in_tiles
@@ -14,7 +14,7 @@ from goldenctl.edits.words import UNSPOKEN, is_softmax
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules.estimate import finite
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT32, DType
 
@@ -102,7 +102,7 @@ def overflows(site: Site) -> Iterator[Edit]:
             yield site.edit(words, changes, Odds.UNUSUAL)
 
 
-def slips(site: Site) -> Iterator[Edit | Dial]:
+def slips(site: Site) -> Iterator[Edit | FittedConstant]:
     node = site.node
     if not is_softmax(node) or _scores(node).shape != node.shape:
         return
@@ -110,7 +110,7 @@ def slips(site: Site) -> Iterator[Edit | Dial]:
     yield site.edit("the softmax is skipped", _scores)
     yield site.edit("it takes the logarithm of the softmax", lambda n: n.then("log"), Odds.UNUSUAL)
     yield site.edit("it takes the sigmoid, not the softmax", lambda n: _scores(n).then("sigmoid"), Odds.UNUSUAL)
-    yield Dial(partial(_padded, site), 0, (1, 16))
+    yield FittedConstant(partial(_padded, site), 0, (1, 16))
     if _total(node)["axes"] != (node.ndim - 1,):
         return
     if node.ndim > 1 and not _is_masked(site.outline, scores):

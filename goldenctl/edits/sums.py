@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import ELEMENTS, Change, Edit, Odds, Span
+from goldenctl.edits.edit import ELEMENTS, Change, Edit, FittedRange, Odds
 from goldenctl.edits.outline import Outline, Site
 from goldenctl.edits.reductions import TILES
 from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, new_node
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.tensors.dtypes import BOOL
 
 _LEAST_TILE = 8
@@ -105,9 +105,9 @@ def _terms(node: Node) -> Node:
     return steps.elementwise("multiply", rows, columns)
 
 
-def ranges(site: Site) -> Iterator[Span]:
+def ranges(site: Site) -> Iterator[FittedRange]:
     if _has_terms(site.node, "matmul", "sum") and len(set(map(_count, site.nodes))) == 1:
-        yield Span(partial(_range_edit, site), site.node, _terms(site.node))
+        yield FittedRange(partial(_range_edit, site), site.node, _terms(site.node))
 
 
 def _shorter_mean(site: Site, span: range) -> Iterator[Edit]:

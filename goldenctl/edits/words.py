@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import VIEWS, behind
+from goldenctl.graph.patterns import behind
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 _SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate, Machine
-from goldenctl.model.rules.primitive import Primitive, Task, evaluate, pointwise
+from goldenctl.model.rules.primitive import Task, elementwise, evaluate, register
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.fusing import Fused, fused
 
@@ -43,7 +43,7 @@ def _evaluate(task: Task) -> Estimate:
     return Estimate(*task.node["chain"].evaluate(*arrays))
 
 
-PRIMITIVES["chain"] = Primitive("map", pointwise, _evaluate)
+register("chain", elementwise(_evaluate))
 
 
 def _may_join(node: Node) -> bool:

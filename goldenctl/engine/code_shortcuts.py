@@ -4,9 +4,11 @@ import numpy as np
 
 from goldenctl.engine.merge_writes import with_patches_joined
 from goldenctl.graph import leaves
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors, make, rewritten
-from goldenctl.model.patterns import MOVES, moved_operands
+from goldenctl.graph.tags import moved_tags
 from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import DTYPES, DType
 from goldenctl.tensors.views import InMemory, Recoded
@@ -33,12 +35,14 @@ def moved_codes(result: Node, dtype: DType) -> Node | None:
         return None
     codes = DTYPES[f"uint{dtype.bits}"]
 
-    def change(node: Node) -> Node:
+    tags: dict[Node, Node | None] = {}
+    for node in ancestors([result], moved_operands):
         if node.op == "constant":
-            return leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
-        return _codes_of(node) if node.op == "input" else make(node.op, node.args, node.shape, codes, **node.params)
-
-    return with_patches_joined([rewritten(result, change, moved_operands)])[0]
+            tags[node] = leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
+        else:
+            tags[node] = _codes_of(node) if node.op == "input" else moved_tags(node, tags, codes)
+    moved = tags[result]
+    return moved and with_patches_joined([moved])[0]
 
 
 def _is_pointwise(node: Node, result: Node) -> bool:

@@ -6,10 +6,11 @@ import numpy as np
 
 from goldenctl.engine.execute import Wanted, run
 from goldenctl.engine.storage import Stored
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node
+from goldenctl.graph.patterns import behind
 from goldenctl.model.arithmetic import Arithmetic
 from goldenctl.model.kernel import Kernel
-from goldenctl.model.patterns import VIEWS, behind
 from goldenctl.model.rewrites.real_casts import tests_for_overflow, with_real_casts
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate
@@ -21,7 +22,7 @@ _MOST_KEPT = 16 * BLOCK  # elements of earlier results, so that a loop of questi
 _OVERHEAD = 256  # elements that each counts for beside its own, so that scalars do not pile up
 
 
-class Peeker:
+class Concretizer:
     def __init__(self, arithmetic: Arithmetic, crew: Crew, has_users_code: bool = False) -> None:
         self._kernel, self._crew, self._has_users_code = Kernel(arithmetic), crew, has_users_code
         self._known: dict[Node, Stored] = {}

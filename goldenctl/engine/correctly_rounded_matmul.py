@@ -11,8 +11,9 @@ import numpy as np
 from goldenctl.engine.exact_sums import collapse, distil, exact_products
 from goldenctl.engine.walk import Walker
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import MOVES, behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate
 from goldenctl.model.rules.matmul import float64_error, panel_height

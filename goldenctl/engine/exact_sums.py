@@ -10,15 +10,15 @@ from goldenctl.tensors.dtypes import Array
 _MOST_ROUNDS = 80  # Enough to cross float64's whole range; only overflow needs the limit.
 
 
-def halves(x: Array) -> tuple[Array, Array]:
-    """Two numbers of at most 26 bits that add up to `x`, so that products of halves are exact."""
+def split_mantissa(x: Array) -> tuple[Array, Array]:
+    """Two numbers of at most 26 bits that add up to `x`, so that products of the parts are exact."""
     scaled = x * (2.0**27 + 1)
     high = scaled - (scaled - x)
     return high, x - high
 
 
 def exact_products(a: Array, b: Array) -> Array:
-    return np.concatenate([x * y for x in halves(a) for y in halves(b)], axis=1)
+    return np.concatenate([x * y for x in split_mantissa(a) for y in split_mantissa(b)], axis=1)
 
 
 def distil(terms: Array) -> Array:

@@ -14,15 +14,15 @@ from goldenctl.engine.execute import Wanted, run
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node, ancestors, remade
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules.estimate import Estimate, Machine
 from goldenctl.model.rules.primitive import Band
+from goldenctl.model.rules.traits import CASTS, MARKS
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import BOOL, Array
 
 FEWEST_ROWS = 512
-_SAME_VALUES = ("may_round", "may_round_exact", "retype", "narrow", "overflow", "unjudged", "certain", "stage")
 _NEUTRAL = {"max": -math.inf, "sum": 0, "min": True, "matmul": 0}
 
 
@@ -65,7 +65,7 @@ def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
     if node.op == "where":
         return _hidden_by_choice(node, known)
     first = known.get(node.args[0]) if node.args else None
-    if first is None or node.op in _SAME_VALUES or _keeps_matrices(node):
+    if first is None or node.op in CASTS | MARKS or _keeps_matrices(node):
         return first
     if first.fill == -math.inf and node.op in ("exp", "exp2"):
         return _Hidden(first.mask, 0)

@@ -18,10 +18,9 @@ from goldenctl.engine.merge_writes import with_patches_joined
 from goldenctl.engine.storage import scratch
 from goldenctl.graph.node import Node, ancestors, new_node, remade
 from goldenctl.model.correlation import adds_error, errors_of
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate, Machine, finite
 from goldenctl.model.rules.perturbation import Spread
-from goldenctl.model.rules.primitive import Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Primitive, Task, pointwise, register
 from goldenctl.model.simulation import Simulation
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box, runs
@@ -106,7 +105,7 @@ def _recall(task: Task) -> Estimate:
     return task.node["measurement"].read(task.box)
 
 
-PRIMITIVES["measurement"] = Primitive("leaf", pointwise, _recall)
+register("measurement", Primitive("leaf", pointwise, _recall))
 
 
 def measurements_of(root: Node) -> list[Measurement]:

@@ -13,7 +13,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.functions import CHANGED
 from goldenctl.frontends.real_run import Computed, are_identical
 from goldenctl.graph.node import ancestors
-from goldenctl.model.arithmetic import coarsest, halves
+from goldenctl.model.arithmetic import coarsest, half_floats
 from goldenctl.model.declared import OTHER_ROUTE, Declared
 from goldenctl.model.formula import Formula
 from goldenctl.model.rewrites.real_casts import with_overflows
@@ -71,7 +71,7 @@ def _failure(value: InMemory, target: Target, crew: Crew) -> OutputResult | None
 
 def _is_near(value: InMemory, target: Target, crew: Crew) -> bool:
     """Says whether a 16-bit result is so near its golden that the other route need not be derived to see that they agree."""
-    if not (target.table and halves([value.dtype])) or target.spec.size == target.verdict.ignored:
+    if not (target.table and half_floats([value.dtype])) or target.spec.size == target.verdict.ignored:
         return False
     dump = Contents(value.dense().buffer, value.dtype, value.shape)
     with np.errstate(all="ignore"):
@@ -81,7 +81,7 @@ def _is_near(value: InMemory, target: Target, crew: Crew) -> bool:
 
 def _as_the_library_runs_it(formula: Formula) -> Formula:
     """Gives the formula with its own dtypes, with sums in 16 bits, and with the range of each dtype."""
-    narrow = halves(node.dtype for node in ancestors(formula.results.values()))
+    narrow = half_floats(node.dtype for node in ancestors(formula.results.values()))
     return replace(
         formula,
         results=dict(zip(formula.results, with_overflows([*formula.results.values()]), strict=True)),

@@ -11,7 +11,7 @@ from goldenctl.tensors.dtypes import DTYPES, INT64, DType
 def _reinterpreted(x: Node, dtype: DType) -> Node:
     """Reads the same bits as another dtype. Bits that were only moved come back as the values that they were."""
     moved, source = [], x
-    while source.op in ("reshape", "transpose", "slice", "broadcast"):
+    while source.op in moves.VIEWS:
         moved.append(source)
         source = source.args[0]
     if source.op != "reinterpret":

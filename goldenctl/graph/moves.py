@@ -9,6 +9,8 @@ from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node, make
 from goldenctl.tensors.boxes import Shape
 
+VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice"})  # They only index their one operand anew.
+MOVES = VIEWS | {"patch", "gather"}
 Spans = tuple[range, ...]  # the indices taken along each axis
 
 

@@ -156,3 +156,12 @@ def remade(
 def rewritten(root: Node, change: Callable[[Node], Node], follow: Follow = lambda node: node.args) -> Node:
     """`change` gets each node that `follow` reaches, with its operands already changed."""
     return remade([root], lambda node, args: change(node.rebuilt(args)), follow)[0]
+
+
+def substituted(root: Node, old: Node, new: Node) -> Node:
+    """Gives the graph of `root` with `new` in place of `old`."""
+    return rewritten(
+        root,
+        lambda node: new if node is old else node,
+        lambda node: [arg for arg in node.args if arg.number >= old.number and node is not old],
+    )

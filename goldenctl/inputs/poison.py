@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from goldenctl.engine.execute import Wanted, run
-from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import constant, iota
-from goldenctl.graph.node import Node, ancestors, make
-from goldenctl.model.patterns import VIEWS, behind
+from goldenctl.graph import moves
+from goldenctl.graph.leaves import iota
+from goldenctl.graph.moves import VIEWS
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
+from goldenctl.graph.tags import moved_tags
 from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.model.rules.traits import CASTS
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box, runs
 from goldenctl.tensors.codec import encode
@@ -18,7 +21,7 @@ from goldenctl.tensors.dtypes import INT64, Array
 from goldenctl.tensors.views import View
 
 _MOST_ELEMENTS = 1 << 28  # One byte is held for each.
-_SAME_PLACES = ("retype", "narrow", "cast", "may_round")
+_SAME_PLACES = CASTS | {"cast"}
 _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
@@ -49,12 +52,8 @@ def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
         is_moved = bool(node.args) and node.args[0] in places and node.op in (*VIEWS, "gather", *_SAME_PLACES)
         if is_moved and node.op == "gather" and any(each.dtype.is_float for each in ancestors(node.args[1:])):
             return None  # A right kernel may choose otherwise in a near tie.
-        if is_moved:
-            args = places[node.args[0]], *node.args[1:]
-            places[node] = args[0] if node.op in _SAME_PLACES else make(node.op, args, node.shape, INT64, **node.params)
-        elif _is_past_a_length(node, places):
-            nowhere = moves.broadcast(constant(x.size, INT64), node.shape)
-            places[node] = steps.where(node.args[0], *(places.get(arg, nowhere) for arg in node.args[1:]))
+        if is_moved or _is_past_a_length(node, places):
+            places[node] = moved_tags(node, places, INT64, x.size) or places[node.args[0]]
         else:
             ends |= dict.fromkeys(arg for arg in node.args if arg in places)
     ends |= dict.fromkeys(node for node in results if node in places)

@@ -12,12 +12,12 @@ import numpy as np
 
 from goldenctl.engine.walk import Request, Walker, demanded_boxes
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import SQUARE, behind
 from goldenctl.inputs.probes import Probe, Probed
 from goldenctl.inputs.regimes import REGIMES
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.model.formula import Formula
 from goldenctl.model.kernel import Kernel
-from goldenctl.model.patterns import behind, is_square
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.model.rules.primitive import Task
@@ -54,7 +54,7 @@ def _corner(shape: Shape, row_axes: int = 1) -> Box:
 def _is_of_a_norm(node: Node) -> bool:
     """Squares are summed in float32 by every right kernel, whatever dtype a formula for any dtype gives them."""
     inner = behind(node, ("add", "divide", "reshape", "sum", "retype", "may_round", "may_round_exact"))
-    return is_square(inner)
+    return bool(SQUARE.match(inner))
 
 
 def _beyond(values: Array, dtype: DType) -> Array:

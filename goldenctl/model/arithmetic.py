@@ -34,7 +34,7 @@ def coarsest(dtypes: Iterable[DType]) -> DType:
     return min(dtypes, key=lambda dtype: dtype.fraction)
 
 
-def halves(dtypes: Iterable[DType]) -> list[DType]:
+def half_floats(dtypes: Iterable[DType]) -> list[DType]:
     return [dtype for dtype in dtypes if dtype.is_float and dtype.bits == 16]
 
 
@@ -52,7 +52,7 @@ def arithmetic_for(
     computed = (node.dtype for node in nodes if node.dtype.is_float and node.args and not node.is_constant)
     is_double = FLOAT64 in inputs and all(dtype is FLOAT64 for dtype in (*wide_outputs, *computed))
     usual = FLOAT64 if is_double else FLOAT32
-    narrow = halves(wide_outputs or inputs) if route == OTHER_ROUTE else []
+    narrow = half_floats(wide_outputs or inputs) if route == OTHER_ROUTE else []
     steps = declared.compute or coarsest([usual, *narrow])
     # A formula that returns 16 bits for a wider output was written for any dtype, and says nothing of precision.
     is_widened = any(

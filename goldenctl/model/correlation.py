@@ -14,18 +14,14 @@ import numpy as np
 
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import MOVES, behind, is_square
+from goldenctl.graph.patterns import SQUARE, step, through
 from goldenctl.model.rules import PRIMITIVES
-from goldenctl.model.rules.function_errors import FUNCTIONS
-from goldenctl.model.rules.smooth import ARITHMETIC
+from goldenctl.model.rules.facts import facts_of
+from goldenctl.model.rules.traits import ACCUMULATIONS, CASTS, KINKS, MARKS, MEASURED, ROUNDED, ROUNDINGS, SMOOTH
 from goldenctl.tensors.dtypes import FLOAT32
 from goldenctl.tensors.rounding import round_to
 
-FOLDS = ("matmul", "sum", "cumsum", "prod", "cumprod", "scatter")
-ROUNDINGS = ("may_round", "may_round_exact", "narrow")
-SAME_VALUES = ("retype", "overflow", "stage", "unjudged", "doubted")
-_SMOOTH = {*ARITHMETIC, *FUNCTIONS, *FOLDS, *ROUNDINGS, *SAME_VALUES, *MOVES, "negative", "absolute", "scale"}
-_KINKS = ("maximum", "minimum", "fmax", "fmin", "max", "min", "cummax", "cummin", "where")
+_OF_ONE_SIGN = through(CASTS | MARKS, step(("exp", "exp2")) | SQUARE)
 _DEEPEST = 3  # sums on one path, as in attention: the scores, their total and the weighted values
 _MOST_REJOINS = 8  # on one path, of two operands that have one source. A GELU has five.
 _ROOM_WHEN_DROWNED = 2  # times those limits. A rounding to 16 bits is 8,000 times one to float32, or more.
@@ -54,17 +50,17 @@ def is_continuous(node: Node) -> bool:
     """Whether the step takes slightly other floats to a slightly other result, so that it can simply be run on them."""
     is_settled = node.op == "where" and "decision" in node.params
     is_of_floats = node.dtype.is_float and (node.op == "where" or all(x.dtype.is_float for x in node.args[:1]))
-    return is_of_floats and not is_settled and (node.op in _SMOOTH or node.op in _KINKS) and not is_certain(node)
+    return is_of_floats and not is_settled and (node.op in SMOOTH or node.op in KINKS) and not is_certain(node)
 
 
 def is_certain(node: Node) -> bool:
-    return node.op == "certain" or bool(node.params.get("is_certain"))
+    return node.op == "certain" or facts_of(node).is_certain
 
 
 def adds_error(node: Node) -> bool:
     if node.op == "scatter":
         return node["combine"] in ("sum", "prod")
-    return node.op in (*ARITHMETIC, *FUNCTIONS, *FOLDS, *ROUNDINGS, "opaque")
+    return node.op in ROUNDINGS or (node.op in ROUNDED and (node.op in SMOOTH or node.op in MEASURED))
 
 
 def _is_coarse(constant: Node) -> bool:
@@ -82,7 +78,7 @@ def _is_narrow_rounding(node: Node) -> bool:
 def _spread(node: Node, arg: Node, errors: Errors) -> Errors:
     """Gives an operand's errors as the step meets them, which is many times each if it broadcasts."""
     if PRIMITIVES[node.op].kind != "map" and node.op != "broadcast":
-        keeps_axes = node.op in FOLDS or node.op in SAME_VALUES or not errors.sharing
+        keeps_axes = node.op in ACCUMULATIONS or node.op == "retype" or not errors.sharing
         return errors if keeps_axes else replace(errors, axes=None)
     is_rounded_constant = node.op in ("add", "subtract") and _is_coarse(arg)
     if arg.size == node.size or not arg.dtype.is_float or (arg.is_constant and not is_rounded_constant):
@@ -95,8 +91,7 @@ def _spread(node: Node, arg: Node, errors: Errors) -> Errors:
 
 def _has_one_sign(terms: Node) -> bool:
     """The rule for a sum lets such terms err alike."""
-    source = behind(terms, (*ROUNDINGS, *SAME_VALUES))
-    return source.op in ("exp", "exp2") or is_square(source)
+    return bool(_OF_ONE_SIGN.match(terms))
 
 
 def _adds_shared_errors(fold: Node, errors: Errors) -> bool:
@@ -133,12 +128,12 @@ def _after_fold(fold: Node, errors: Errors, is_drowned: bool) -> Errors:
 
 
 def _after_step(node: Node, errors: Errors, is_drowned: bool, has_exact_condition: bool) -> Errors:
-    if node.op in FOLDS and adds_error(node):
+    if node.op in ACCUMULATIONS and adds_error(node):
         return _after_fold(node, errors, is_drowned)
     if _is_narrow_rounding(node) and not errors.is_narrow:
         return Errors(is_narrow=True, is_simulated=errors.is_simulated)
-    rejoins = errors.rejoins + bool(node.params.get("related"))
-    if node.op in _KINKS and not has_exact_condition:
+    rejoins = errors.rejoins + facts_of(node).is_correlated
+    if node.op in KINKS and not has_exact_condition:
         # No run may reach a kink that a kernel does, so its rule takes over until the next sum.
         errors = replace(errors, sharing=Sharing.ANY, axes=None) if errors.is_simulated else errors
         return replace(errors, rejoins=min(rejoins, _MOST_REJOINS - 1), is_simulated=False)
@@ -156,12 +151,12 @@ def errors_of(nodes: Sequence[Node], unrounded: Iterable[Node]) -> dict[Node, Er
     exposed = set(ancestors(unrounded, lambda node: () if _is_narrow_rounding(node) else node.args))
     found: dict[Node, Errors] = {}
     # The rounding of a folded scale is left to its matmul's rule, so that a plain attention needs no runs.
-    for node in (node for node in nodes if node.args and not is_certain(node) and "is_folded" not in node.params):
+    for node in (node for node in nodes if node.args and not is_certain(node) and not facts_of(node).is_folded):
         operands = [_spread(node, arg, found[arg]) for arg in node.args if arg in found]
         if operands and is_continuous(node):
             errors, has_exact_condition = _joined(operands), node.op == "where" and node.args[0] not in found
             found[node] = _after_step(node, errors, not (errors.is_narrow or node in exposed), has_exact_condition)
         elif operands or (node.dtype.is_float and adds_error(node)):
             is_narrow = _is_narrow_rounding(node) or any(each.is_narrow for each in operands)
-            found[node] = Errors(depth=int(node.op in FOLDS), is_narrow=is_narrow)
+            found[node] = Errors(depth=int(node.op in ACCUMULATIONS), is_narrow=is_narrow)
     return found

@@ -8,16 +8,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from goldenctl.graph.leaves import constant
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors, new_node, remade
-from goldenctl.model.patterns import MOVES, behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.traits import SUMS
 from goldenctl.tensors.dtypes import BOOL
 
 Choices = Mapping[int, int] | None  # by decision, the way that it falls; None leaves them all in doubt
 
 
 def _is_sum(node: Node) -> bool:
-    return node.op in ("matmul", "sum", "cumsum") or (node.op == "scatter" and node["combine"] == "sum")
+    return node.op in SUMS or (node.op == "scatter" and node["combine"] == "sum")
 
 
 def _condition_of(node: Node) -> Node | None:

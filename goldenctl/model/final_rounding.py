@@ -1,12 +1,13 @@
 """The last steps of an output, which decide how it is best judged."""
 
-from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.kernel import FLUSHING
-from goldenctl.model.patterns import VIEWS, behind, carried
+from goldenctl.graph.moves import VIEWS
+from goldenctl.graph.node import Node, ancestors, rewritten
+from goldenctl.graph.patterns import behind
+from goldenctl.model.devices import FLUSHING
 from goldenctl.model.rules.function_errors import FUNCTIONS
-from goldenctl.model.rules.nonsmooth import ROUNDINGS
-
-JUMPS = (*ROUNDINGS, "sign", "cast")
+from goldenctl.model.rules.primitive import carried, moved_operands
+from goldenctl.model.rules.traits import CONVERSIONS, JUMPS
+from goldenctl.tensors.dtypes import DType
 
 
 def _monotone_operands(node: Node) -> list[Node]:
@@ -37,11 +38,24 @@ def ends_after_jumps(result: Node, deviations: float) -> tuple[Node, Node, Node]
 
 
 def _may_err(node: Node) -> bool:
-    return behind(node.args[0], (*VIEWS, "retype")).op != "input"
+    return behind(node.args[0], VIEWS | {"retype"}).op != "input"
 
 
 def lone_function(result: Node) -> str | None:
     """The name of the function, if the output is just one, of inputs and constants. It may then run natively."""
-    node = behind(result, (*VIEWS, "retype", "narrow", "stage"))
-    is_lone = all(behind(arg, (*VIEWS, "retype")).op in ("input", "constant") for arg in node.args)
+    node = behind(result, VIEWS | CONVERSIONS | {"stage"})
+    is_lone = all(behind(arg, VIEWS | {"retype"}).op in ("input", "constant") for arg in node.args)
     return node.op if is_lone and node.op in (*FUNCTIONS, *FLUSHING) else None
+
+
+def without_final_cast(result: Node, dtype: DType) -> Node:
+    """A last cast to the output's own dtype is the output's rounding, and no further one."""
+
+    def is_final(node: Node) -> bool:
+        is_plain = node.op == "narrow" or (node.op == "cast" and node["mode"] == "rint" and not node["saturate"])
+        return is_plain and node.dtype is dtype and dtype.is_float and node.args[0].dtype.is_float
+
+    def change(node: Node) -> Node:
+        return node.args[0] if is_final(node) else node
+
+    return rewritten(result, change, lambda node: node.args if is_final(node) else moved_operands(node))

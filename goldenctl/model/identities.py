@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from goldenctl.graph.moves import MOVES, VIEWS
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import MOVES, VIEWS, behind
+from goldenctl.graph.patterns import ANY, behind, step
+from goldenctl.model.rules.traits import CASTS, MEASURED, SUMS
 
-_CASTS = ("retype", "narrow", "may_round", "stage")
-_SUMS = ("matmul", "sum", "cumsum")
+_CASTS_AND_STAGES = CASTS | {"stage"}
+_START = ANY.named("start")
+_INTERPOLATION = step("add", _START, step("multiply", step("subtract", ANY, _START), commutes=True), commutes=True)
 _FEWEST_ADDITIONS = 8  # More than an element-wise formula has: these are the passes of a recurrence.
 
 
@@ -16,7 +19,7 @@ def _full_operands(node: Node) -> list[Node]:
 
 def _before_a_scale(node: Node) -> Iterable[Node]:
     """The operands that a scale can be moved to, past views, casts and a bias."""
-    if node.op in (*VIEWS, *_CASTS):
+    if node.op in (*VIEWS, *_CASTS_AND_STAGES):
         return node.args[:1]
     return _full_operands(node) if node.op in ("add", "subtract") and len(_full_operands(node)) == 1 else ()
 
@@ -33,7 +36,7 @@ def _factors_and_terms(node: Node) -> Iterable[Node]:
         return _full_operands(node)
     if node.op == "patch":
         return node.args
-    return node.args[:1] if node.op in (*VIEWS, *_CASTS, "divide") else ()
+    return node.args[:1] if node.op in (*VIEWS, *_CASTS_AND_STAGES, "divide") else ()
 
 
 def is_sum_of_computed_terms(result: Node) -> bool:
@@ -41,16 +44,14 @@ def is_sum_of_computed_terms(result: Node) -> bool:
     reached = [node for node in ancestors([result], _factors_and_terms) if node.dtype.is_float]
     if sum(node.op in ("add", "subtract") for node in reached) >= _FEWEST_ADDITIONS:
         return True
-    if any(node.op == "opaque" for node in reached):  # A kernel may use any other algorithm.
+    if any(node.op in MEASURED for node in reached):  # A kernel may use any other algorithm.
         return True
-    sums = (node for node in reached if node.op in _SUMS)
-    terms = (behind(arg, (*MOVES, *_CASTS)) for node in sums for arg in node.args)
+    sums = (node for node in reached if node.op in SUMS)
+    terms = (behind(arg, (*MOVES, *_CASTS_AND_STAGES)) for node in sums for arg in node.args)
     return any(term.op != "input" and not term.is_constant for term in terms)
 
 
 def start_of_interpolation(total: Node) -> Node | None:
     """Gives a in `a + (b - a) * w`, which a kernel may work out as `a * (1 - w) + b * w`."""
-    for start, change in (total.args, total.args[::-1]) if total.op == "add" else ():
-        if change.op == "multiply" and any(x.op == "subtract" and x.args[1] is start for x in change.args):
-            return start
-    return None
+    found = _INTERPOLATION.match(total)
+    return found["start"] if found else None

@@ -3,24 +3,16 @@
 from functools import reduce
 
 from goldenctl.graph import moves, steps
-from goldenctl.graph.leaves import full
-from goldenctl.graph.node import Node, ancestors, make
-from goldenctl.model.patterns import VIEWS
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.tags import moved_tags
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import BOOL
 
 
 def _mask_of(node: Node, masks: dict[Node, Node]) -> Node | None:
     """A mark follows its element through moves and element-wise steps. What a sum makes of it is merely unjudged."""
-    operands = [masks.get(arg) or full(arg.shape, False, BOOL) for arg in node.args]
-    if node.op in (*VIEWS, "patch"):
-        return make(node.op, operands, node.shape, BOOL, **node.params)
-    if node.op == "gather":
-        return make(node.op, [operands[0], node.args[1]], node.shape, BOOL, **node.params)
-    if node.op == "scatter" and node["combine"] == "set":
-        return make(node.op, [operands[0], node.args[1], operands[2]], node.shape, BOOL, **node.params)
-    if node.op == "where":
-        return moves.broadcast(steps.where(node.args[0], *operands[1:]), node.shape)
+    if moved := moved_tags(node, masks, BOOL):
+        return moved
     if PRIMITIVES[node.op].kind == "fold":
         return None
     marks = [masks[arg] for arg in node.args if arg in masks]

@@ -5,30 +5,36 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
+from goldenctl.graph import patterns
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model import patterns
+from goldenctl.graph.patterns import ANY, SQUARE, behind, through
 from goldenctl.model.arithmetic import Arithmetic, coarsest
 from goldenctl.model.declared import AS_WRITTEN, OTHER_ROUTE
+from goldenctl.model.devices import FLUSHING
+from goldenctl.model.final_rounding import without_final_cast
 from goldenctl.model.identities import scaled_products, start_of_interpolation
-from goldenctl.model.rewrites import orders, softmax_normalisation
-from goldenctl.model.rewrites.max_subtraction import without_errors_of_shifts
+from goldenctl.model.rewrites.table import GRAPH_REWRITES, rewritten_step
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Machine
+from goldenctl.model.rules.facts import Facts, facts_of
 from goldenctl.model.rules.function_errors import FUNCTIONS
 from goldenctl.model.rules.matmul import own_variance
 from goldenctl.model.rules.nonsmooth import COMPARISONS
+from goldenctl.model.rules.primitive import carried
 from goldenctl.model.rules.smooth import ARITHMETIC
+from goldenctl.model.rules.traits import CASTS, CONVERSIONS, MEASURED, ROUNDED
 from goldenctl.tensors.dtypes import FLOAT16, HF32, DType
 
-_ROUNDED = {*ARITHMETIC, *FUNCTIONS, "matmul", "sum", "prod", "cumsum", "cumprod", "scatter"}
-_ROUNDED |= {"remainder", "fmod", "opaque"}
-# On the Ascend 950 these instructions take a subnormal operand for zero, in float16 as well.
-FLUSHING = ("exp", "log", "log2", "log10", "sqrt", "divide")
-_KEEPING_SIGN = ("add", "multiply", "divide", "sum", "maximum", "sqrt", "retype", "narrow", *patterns.VIEWS)
-_KEEPING_SHARES = ("unjudged", "overflow", "may_round", "may_round_exact", "retype", "narrow", "reshape", "transpose")
+_KEEPING_SIGN = VIEWS | CONVERSIONS | {"add", "multiply", "divide", "sum", "maximum", "sqrt"}
+_KEEPING_SHARES = CASTS | {"unjudged", "overflow", "reshape", "transpose"}
+_MEAN_SQUARE = through(CONVERSIONS | {"divide", "reshape"}, patterns.step("sum", through(CONVERSIONS, SQUARE)))
+_MEAN_SQUARE_AND_EPSILON = patterns.step(
+    "add", _MEAN_SQUARE, ANY.where(lambda node: (scalar_of(node) or 0) > 0), commutes=True
+)
+_PRODUCT = through(CONVERSIONS | {"reshape", "transpose", "slice"}, patterns.step("matmul", ANY.named("left")))
 
 
 @dataclass(slots=True)
@@ -65,8 +71,9 @@ class Kernel:
 
     def outputs(self, results: Sequence[Node], dtypes: Sequence[DType]) -> list[Node]:
         """Each result as a kernel has it, just before it is stored in its dtype."""
-        results = list(map(patterns.without_final_cast, results, dtypes))
-        results = orders.with_chosen_sets(without_errors_of_shifts(results))
+        results = list(map(without_final_cast, results, dtypes))
+        for rewrite in GRAPH_REWRITES:
+            results = rewrite(results)
         self._readers = Counter(arg for node in ancestors(results) for arg in node.args)
         if self.arithmetic.route == OTHER_ROUTE:
             self._scaled = scaled_products(results)
@@ -79,7 +86,7 @@ class Kernel:
             return forms.read
         if dtype.bits > 16 or result.dtype is dtype or result.dtype.bits != 16:
             return forms.stored
-        if step is dtype and result.op in _ROUNDED:  # Only the formula's own format is a further rounding.
+        if step is dtype and result.op in ROUNDED:  # Only the formula's own format is a further rounding.
             return forms.stored.then("may_round", format=result.dtype)
         return forms.read
 
@@ -102,20 +109,20 @@ class Kernel:
         return Forms(forms.stored, forms.read.then("may_round_exact", format=step), step)
 
     def _translate(self, node: Node) -> Forms:
-        if (respelt := _respelt(node)) is not node:
-            return self.forms(respelt)
+        if rewritten := rewritten_step(node):
+            return self.forms(rewritten)
         operands = [self._forms[arg] for arg in node.args]
         if not operands:
             forms = self._leaf(node)
-        elif places := patterns.carried(node):
+        elif places := carried(node):
             forms = self._carrying(node, operands, places)
-        elif node.dtype.is_float and node.op in _ROUNDED:
+        elif node.dtype.is_float and node.op in ROUNDED:
             forms = self._table(node) if self._is_wide_table(node) else self._rounding(node, operands)
         else:
             forms = self._other(node, operands)
         if node.params.get("overflows") or node.params.get("may_overflow"):
-            how = {} if node.params.get("overflows") else {"is_optional": True}
-            forms.stored, forms.read = forms.stored.then("overflow", **how), forms.read.then("overflow", **how)
+            facts = Facts(is_optional=not node.params.get("overflows"))
+            forms.stored, forms.read = (each.then("overflow", facts=facts) for each in (forms.stored, forms.read))
         for x in operands:
             forms.half = coarsest([forms.half, x.half]) if forms.half and x.half else forms.half or x.half
             forms.has_data |= x.has_data
@@ -128,7 +135,7 @@ class Kernel:
         inherited = 0
         for x in operands:
             inherited |= x.sources
-        is_new = node.dtype.is_float and node.op in (*_ROUNDED, "narrow", "may_round")
+        is_new = node.dtype.is_float and node.op in (*ROUNDED, "narrow", "may_round")
         is_elementwise = PRIMITIVES[node.op].kind == "map" or node.op in ("reshape", "broadcast", "retype")
         if is_elementwise and inherited:
             return inherited
@@ -163,15 +170,17 @@ class Kernel:
             return self._retyped(node, operands[0], step)
         x = operands[0]
         if node.op == "narrow" and x.held is node.dtype and x.stored is not x.read:
-            result = node.rebuilt([x.stored], is_step=True)  # A cast to a step's own format is its one rounding.
+            result = node.rebuilt(
+                [x.stored], facts=Facts(is_own_rounding=True)
+            )  # A cast to a step's own format is its one rounding.
             return Forms(result, self._rounded(result, node.dtype, step), node.dtype)
         if node.op == "may_round" and x.held and node["format"].holds(x.held):
             return Forms(x.stored, x.read, x.held)
         # A constant is compared as the formula has it.
         is_comparison, pairs = node.op in COMPARISONS, zip(node.args, operands, strict=True)
         result = node.rebuilt(each.stored if is_comparison and arg.is_constant else each.read for arg, each in pairs)
-        if (node.op in ARITHMETIC or is_comparison) and _are_related(operands):
-            result = result.rebuilt(result.args, related=True)
+        if (node.op in ARITHMETIC or is_comparison) and _are_correlated(operands):
+            result = result.rebuilt(result.args, facts=Facts(is_correlated=True))
         if node.op in ("narrow", "cast"):
             return Forms(result, self._rounded(result, node.dtype, step) if node.dtype.is_float else result, node.dtype)
         return Forms(result, result, node["format"] if node.op == "may_round" else x.held)
@@ -198,44 +207,45 @@ class Kernel:
     def _rounding(self, node: Node, operands: list[Forms]) -> Forms:
         arithmetic, step = self.arithmetic, self.arithmetic.step_of(node)
         is_narrow = step.fraction < arithmetic.base.fraction
-        args, params = [x.read for x in operands], dict[str, Any]()
+        args, facts = [x.read for x in operands], facts_of(node)
         if node.params.get("is_exact"):  # The cast that follows is its one rounding.
             result = node.rebuilt(args)
             return Forms(result, result)
         if node.op == "matmul":
-            args, params = self._operands_of_product(node, operands)
+            args, facts = self._operands_of_product(node, operands)
         elif node.op == "sum" and operands[0].held is FLOAT16 and operands[0].sources:
-            params["in_float16"] = True
+            facts = facts._replace(in_float16=(True,))
         elif node.op in ("add", "subtract"):
-            args, params = self._operands_of_sum(node, operands, step)
+            args, facts = self._operands_of_sum(node, operands, step)
         elif node.op in ("sin", "cos") and is_narrow and self._is_angle_table(operands[0]):
             args = [self._for_tables.forms(node.args[0]).read]
-        if node.op in ARITHMETIC and _are_related(operands):
-            params["related"] = True
-        if node.op == "divide" and operands[1].is_positive:
-            params["is_positive"] = True
-        if is_narrow and (node.op in FUNCTIONS or node.op == "scatter"):
-            params["step"] = step
-        if node.op == "opaque" and arithmetic.steps.fraction < arithmetic.base.fraction:
-            params["step"] = arithmetic.steps
         flushes = step is node.dtype is FLOAT16 and arithmetic.is_default and node.op in FLUSHING
-        if flushes:
-            params["flushes"] = FLOAT16
-        if _may_be_whole(node, operands):
-            params["may_be_whole"] = True
-        result = node.rebuilt(args, **params)
-        if is_narrow and "may_be_whole" in params:
+        facts = facts._replace(
+            step=self._inner_format(node, step),
+            flushes=FLOAT16 if flushes else None,
+            is_correlated=node.op in ARITHMETIC and _are_correlated(operands),
+            has_positive_divisor=node.op == "divide" and operands[1].is_positive,
+            may_be_whole=_may_be_whole(node, operands),
+        )
+        result = node.rebuilt(args) if facts == facts_of(node) else node.rebuilt(args, facts=facts)
+        if is_narrow and facts.may_be_whole:
             return Forms(result, result.then("may_round_exact", format=step), step)
         # A long row of shares is all subnormal in float16, and a kernel that flushes those is of no use.
-        is_quotient = node.op == "divide" and not node.args[1].is_constant and not node.params.get("is_share")
+        is_quotient = node.op == "divide" and not node.args[1].is_constant and not facts.is_share
         if flushes and (node.op == "exp" or is_quotient):
-            return Forms(result, result.then("may_round", format=step, flushes=True), step)
+            return Forms(result, result.then("may_round", format=step, facts=Facts(flushes=FLOAT16)), step)
         return Forms(result, self._rounded(result, None, step), step)
+
+    def _inner_format(self, node: Node, step: DType) -> DType | None:
+        """Gives the narrow format of a step's inner arithmetic, if it has such arithmetic and that may be narrow."""
+        inner = self.arithmetic.steps if node.op in MEASURED else step
+        has_inner_steps = node.op in FUNCTIONS or node.op in MEASURED or node.op == "scatter"
+        return inner if has_inner_steps and inner.fraction < self.arithmetic.base.fraction else None
 
     def _is_angle_table(self, x: Forms) -> bool:
         return not x.has_data or (self.arithmetic.is_default and x.half is None)
 
-    def _operands_of_product(self, node: Node, operands: list[Forms]) -> tuple[list[Node], dict[str, Any]]:
+    def _operands_of_product(self, node: Node, operands: list[Forms]) -> tuple[list[Node], Facts]:
         """A cube unit takes 16-bit operands where the inputs are so, whatever the other steps are done in."""
         formats = [x.half for x in operands if x.half and self.arithmetic.is_default]
         half = coarsest(formats) if formats else None
@@ -245,58 +255,44 @@ class Kernel:
             args.append(x.read if is_held else x.read.then("may_round_exact", format=half))
             held.append(x.held if is_held else half)
         if self.arithmetic.steps is HF32:
-            args = [each.then("may_round", format=HF32, truncates=True) for each in args]
+            args = [each.then("may_round", format=HF32, facts=Facts(truncates=True)) for each in args]
         elif node in self._scaled and (folded := half or self.arithmetic.steps).bits == 16:
             unrounded = [place for place, arg in enumerate(args) if not operands[place].sources]
             for place in unrounded[-1:]:
-                args[place] = args[place].then("may_round", format=folded, is_folded=True)
+                args[place] = args[place].then("may_round", format=folded, facts=Facts(is_folded=True))
         in_float16 = tuple(each is FLOAT16 and bool(x.sources) for each, x in zip(held, operands, strict=True))
-        params: dict[str, Any] = {"in_float16": in_float16} if any(in_float16) else {}
-        if patterns.behind(operands[0].stored, _KEEPING_SHARES).params.get("is_share"):
-            params["of_shares"] = True
-        return args, params
+        has_shares = bool(facts_of(behind(operands[0].stored, _KEEPING_SHARES)).is_share)
+        return args, Facts(in_float16=in_float16, has_shares=has_shares)
 
-    def _operands_of_sum(self, node: Node, operands: list[Forms], step: DType) -> tuple[list[Node], dict[str, Any]]:
+    def _operands_of_sum(self, node: Node, operands: list[Forms], step: DType) -> tuple[list[Node], Facts]:
         """Three terms may be added in another order, and one that meets a matmul may start its accumulator."""
         args, starts = [], []
         for arg, x in zip(node.args, operands, strict=True):
             is_partial = arg.op in ("add", "subtract") and self._readers[arg] < 2
             args.append(_in_a_chain(x, step) if is_partial else x.read)
-            if self.arithmetic.steps.bits == 16 and arg is start_of_interpolation(node):  # its weight, and its product
-                args[-1] = (
-                    args[-1]
-                    .then("may_round", format=self.arithmetic.steps)
-                    .then("may_round", format=self.arithmetic.steps)
-                )
-            source = patterns.behind(arg, ("reshape", "transpose", "slice", "retype", "narrow"))
-            starts.append(self._start_variance(source.args[0].shape[-1]) if source.op == "matmul" else 0)
-        params = {"starts": tuple(reversed(starts))} if any(starts) else {}
-        return args, params
+            if self.arithmetic.steps.bits == 16 and arg is start_of_interpolation(node):
+                for _ in ("its weight", "its product"):
+                    args[-1] = args[-1].then("may_round", format=self.arithmetic.steps)
+            product = _PRODUCT.match(arg)
+            starts.append(self._start_variance(product["left"].shape[-1]) if product else 0)
+        return args, Facts(starts=tuple(reversed(starts)))
 
     def _start_variance(self, depth: int) -> float:
         """Per square of what an accumulator starts from, which is then in every partial sum."""
         return 2 * float(own_variance(1.0, 0.0, depth, self.machine))
 
 
-def _respelt(node: Node) -> Node:
-    """The same value, spelt so that the rules see what its operands have in common."""
-    if node.op in ("divide", "multiply") and "is_share" not in node.params:
-        return softmax_normalisation.normalised(node)
-    if node.op in COMPARISONS:
-        return orders.against_own_statistic(node)
-    return orders.sorted_values(node) if orders.reads_own_order(node) else node
-
-
-def _are_related(operands: list[Forms]) -> bool:
+def _are_correlated(operands: list[Forms]) -> bool:
     return len(operands) == 2 and bool(operands[0].sources & operands[1].sources)
 
 
 def _in_a_chain(partial_sum: Forms, step: DType) -> Node:
     """It errs as its terms do, since a kernel may never form it."""
     stored, read = partial_sum.stored, partial_sum.read
+    facts = facts_of(stored)._replace(may_be_whole=False)
     if read is stored:
-        return stored.rebuilt(stored.args, may_be_whole=False) if "may_be_whole" in stored.params else stored
-    return read.rebuilt([stored.rebuilt(stored.args, step=step, may_be_whole=False)])
+        return stored.rebuilt(stored.args, facts=facts) if facts_of(stored).may_be_whole else stored
+    return read.rebuilt([stored.rebuilt(stored.args, facts=facts._replace(step=step))])
 
 
 def _may_be_whole(node: Node, operands: list[Forms]) -> bool:
@@ -307,14 +303,7 @@ def _may_be_whole(node: Node, operands: list[Forms]) -> bool:
 
 
 def _is_positive(node: Node, operands: list[Forms]) -> bool:
-    if node.op in ("exp", "exp2", "sigmoid", "cosh"):
+    if node.op in ("exp", "exp2", "sigmoid", "cosh") or _MEAN_SQUARE_AND_EPSILON.match(node):
         return True
     constants = [(scalar_of(arg) or 0) > 0 for arg in node.args]
-    if node.op == "add" and any(constants) and any(map(_is_mean_square, node.args)):
-        return True
     return node.op in _KEEPING_SIGN and all(x.is_positive or each for x, each in zip(operands, constants, strict=True))
-
-
-def _is_mean_square(node: Node) -> bool:
-    total = patterns.behind(node, ("divide", "reshape", "retype", "narrow"))
-    return total.op == "sum" and patterns.is_square(patterns.behind(total.args[0], ("retype", "narrow")))

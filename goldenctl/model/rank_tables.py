@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, ancestors, make
-from goldenctl.model.patterns import behind
+from goldenctl.graph.patterns import behind
 from goldenctl.tensors.dtypes import DTYPES
 
 

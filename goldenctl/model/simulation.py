@@ -14,9 +14,11 @@ from typing import Any
 
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, ancestors, new_node
-from goldenctl.model.correlation import ROUNDINGS, SAME_VALUES, Errors, adds_error, is_continuous
+from goldenctl.model.correlation import Errors, adds_error, is_continuous
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.accumulation import COMMON_SHARE
+from goldenctl.model.rules.facts import facts_of
+from goldenctl.model.rules.traits import MARKS, ROUNDINGS
 
 # A value near a tie may round the other way, which is too rare for the runs to show. That changes it by twice what
 # the cast did, so this share of the change is drawn, and the margin covers a flip.
@@ -93,7 +95,7 @@ class Simulation:
         elif adds_error(node) or (node.op == "where" and x in self._errors):
             self._add_draws(node, own, self._same_step(node), seed)
         else:
-            before = self._runs.get(x) if node.op in SAME_VALUES else self._same_step(node)
+            before = self._runs.get(x) if node.op in MARKS or node.op == "retype" else self._same_step(node)
             self._exact[node], self._runs[node] = own, before or self._everywhere(own)
 
     def _everywhere(self, exact: Node) -> Node:
@@ -108,7 +110,7 @@ class Simulation:
             before = next(iter(before.args[1:]), None)
         elif before and node.op == "may_round_exact" and not x.is_constant:
             own = own.args[0].then("may_round", format=node["format"])
-        mode = "trunc" if node.params.get("truncates") else None
+        mode = "trunc" if facts_of(node).truncates else None
         self._add_draws(node, own, before, seed, is_change=is_change, format=node["format"], mode=mode)
 
     def _in_runs(self, node: Node, rank: int, is_whole: bool = False) -> Node:

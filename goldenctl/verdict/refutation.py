@@ -13,16 +13,16 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits import ROUNDINGS, SLIGHT, Family
-from goldenctl.edits.edit import UNSUITED, Dial, Edit, Span
+from goldenctl.edits.edit import UNSUITED, Edit, FittedConstant, FittedRange
 from goldenctl.edits.outline import Outline
-from goldenctl.edits.sampled_values import STEP, OverBudget, Probe
+from goldenctl.edits.sampled_values import STEP, OverBudget, SampledValues
 from goldenctl.edits.words import Words
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.declared import OTHER_ROUTE
-from goldenctl.model.final_rounding import JUMPS
+from goldenctl.model.final_rounding import without_final_cast
 from goldenctl.model.formula import Formula
-from goldenctl.model.patterns import without_final_cast
 from goldenctl.model.rules.estimate import DEVIATIONS, Machine, finite
+from goldenctl.model.rules.traits import JUMPS
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import Box, box_around
@@ -55,7 +55,7 @@ class _Sample:
     target: Target
     dump: View
     boxes: Sequence[Box]
-    probe: Probe
+    probe: SampledValues
     nodes: Sequence[Node]  # the formula, ending in the output
 
     def __post_init__(self) -> None:
@@ -108,7 +108,7 @@ class _Refutation:
         spec, self._crew = target.spec, crew
         nodes = ancestors([without_final_cast(formula.tensor(spec.name), spec.dtype)])
         self._budget = _BUDGET + _BUDGET_PER_ELEMENT * spec.size
-        self._probe = Probe(Machine(), {}, budget=self._budget, originals=set(nodes))
+        self._probe = SampledValues(Machine(), {}, budget=self._budget, originals=set(nodes))
         self._sample = partial(_Sample, target, dump, probe=self._probe, nodes=nodes)
         self._near = self._sample([box_around(spec.shape, place, _BOX)])
         places = [place, *np.linspace(0, spec.size - 1, _SPOTS if spec.size > _BOX else 0).astype(int).tolist()]
@@ -119,7 +119,7 @@ class _Refutation:
         words = Words(nodes, formula.labels)
         self._outline = Outline(nodes[-1], formula.arithmetic(), words, self._probe.sample, target.parameters, True)
 
-    def _fitted(self, hypothesis: Edit | Dial) -> Iterator[tuple[Edit, float]]:
+    def _fitted(self, hypothesis: Edit | FittedConstant) -> Iterator[tuple[Edit, float]]:
         """Edits, each with the multiple of it that explains the box."""
         near = self._near
         if isinstance(hypothesis, Edit):
@@ -141,12 +141,12 @@ class _Refutation:
                 return
             least, value = near.loss(fitted), hypothesis.own + multiple * (value - hypothesis.own)
 
-    def _proposed(self, families: Sequence[Family]) -> Iterator[Edit | Dial]:
+    def _proposed(self, families: Sequence[Family]) -> Iterator[Edit | FittedConstant]:
         for family in families:
             for site in reversed(self._outline.sites):
                 self._crew.checkpoint()
                 with suppress(*UNSUITED):
-                    yield from [each for each in family(site) if not isinstance(each, Span)]
+                    yield from [each for each in family(site) if not isinstance(each, FittedRange)]
 
     def _is_also_rounding(self, spread: _Sample, after: float) -> bool:
         """Whether a rounding explains the errors as well, as that of a constant does a small factor."""

@@ -36,7 +36,7 @@ VERDICTS = {
 
 @pytest.fixture
 def old(tmp_path, version):
-    return Project(shutil.copytree(REPOSITORY / f"tests/store/format_{version}", tmp_path / "old"))
+    return Project(shutil.copytree(REPOSITORY / f"tests/cases/format_{version}", tmp_path / "old"))
 
 
 def status(old, name, place=0, step=0):

@@ -15,7 +15,7 @@ from benchmarks import lines
 from benchmarks.accumulators import BF16, F16, F32
 from benchmarks.mutants import mutants
 from goldenctl.diagnose import explain, search
-from goldenctl.frontends.numpy.session import peek
+from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.differentiation import differentiated
 from tests import layers
 from tests.helpers import verdict
@@ -289,7 +289,9 @@ def test_our_gradient_is_autograds():
     x, w, given = (torch.randn(shape, generator=generator).double() for shape in ((5, 7), (7, 6), (5, 6)))
     inputs = x, w, torch.tensor([5, 0, 0, 3]), given
     wanted, result, gradient = goldenctl.reference(backward, *inputs).formula.forward["out"].args
-    np.testing.assert_allclose(peek(differentiated(wanted, [result], [gradient])).value, backward(*inputs), atol=1e-12)
+    np.testing.assert_allclose(
+        concretize(differentiated(wanted, [result], [gradient])).value, backward(*inputs), atol=1e-12
+    )
 
 
 def test_the_search_keeps_to_its_budget(monkeypatch):

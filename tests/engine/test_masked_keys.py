@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import goldenctl
+from goldenctl.engine import masked_keys
 from goldenctl.model.rules.primitive import Band
 from tests.helpers import passes, verdict
 

@@ -74,9 +74,9 @@ def test_a_function_takes_the_further_end_of_its_operand(function, plain):
 def test_a_product_inherits_variances_and_more_where_terms_share_a_sign(low):
     x, y, w = np.random.default_rng(0).uniform(low, 1, (3, 256)).astype(BF16)
     terms = x.astype(F64) * y.astype(F64) * w.astype(F64)
-    lined_up = 1 + max(terms.sum() ** 2 / (terms @ terms) - 4, 0) / 4
+    correlation_factor = 1 + max(terms.sum() ** 2 / (terms @ terms) - 4, 0) / 4
     found = variance(lambda x, y, w: models.product((x * y)[None], w[:, None]), x, y, w)
-    assert found.item() == close(rounding(terms, BF16).sum() * lined_up)
+    assert found.item() == close(rounding(terms, BF16).sum() * correlation_factor)
 
 
 @pytest.mark.parametrize("k", [40, 1024])

@@ -10,7 +10,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.formula import call_formula, record
 from goldenctl.cases.generate.slabs import Slabs
 from goldenctl.cases.generate.splits import check_split
-from goldenctl.frontends.numpy.session import peek
+from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.node import Node
 from goldenctl.inputs.sampling import scalar_view
 from goldenctl.model.formula import Formula
@@ -62,7 +62,7 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
     def run(slab: Box) -> None:
         for name, result in _on_plain_slab(case, inputs, slabs, slab).items():
             with np.errstate(all="ignore"):
-                codes = encode(peek(result).value, case.outputs[name].dtype)
+                codes = encode(concretize(result).value, case.outputs[name].dtype)
             found[name].write(slabs.box(case.signature.outputs[name], slab), Outcome(codes))
         crew.progress.advance(case.name, sum(spec.nbytes for spec in case.specs) // len(grid))
 

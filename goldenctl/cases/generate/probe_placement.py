@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.engine.walk import demanded_boxes
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.inputs.probes import Domain, Lines, Probe, Probed
 from goldenctl.inputs.regimes import REGIMES
 from goldenctl.inputs.sources import MIXED, RANGES, default_source
 from goldenctl.model.formula import Formula
-from goldenctl.model.patterns import MOVES, behind
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.boxes import BLOCK, extents
 from goldenctl.tensors.dtypes import DType

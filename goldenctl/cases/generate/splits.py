@@ -8,7 +8,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.slabs import Slabs
 from goldenctl.engine.walk import demanded_boxes
 from goldenctl.errors import GoldenctlError
-from goldenctl.frontends.numpy.session import peek
+from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.node import Node
 from goldenctl.model.formula import Formula
 from goldenctl.tensors.boxes import Box, contains
@@ -30,7 +30,7 @@ def _stays_inside(case: Case, formula: Formula, slabs: Slabs, slab: Box) -> bool
 def _agrees(golden: View, box: Box, result: Node) -> bool:
     old = golden.values(box).astype(float)
     with np.errstate(all="ignore"):
-        new = convert(np.asarray(peek(result).value), golden.dtype).astype(float)
+        new = convert(np.asarray(concretize(result).value), golden.dtype).astype(float)
         step = spacing(old, golden.dtype) if golden.dtype.is_float else 0
         is_far = np.abs(old - new) > step + _NOISE * np.abs(old[np.isfinite(old)]).max(initial=0)
     return bool(np.count_nonzero(is_far) <= old.size / _ONE_TIE_IN)

@@ -14,7 +14,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.memory import Lens, Memory
 from goldenctl.frontends.numpy.promotion import named
 from goldenctl.frontends.numpy.registry import Function, adding_to
-from goldenctl.frontends.numpy.session import NoRuleError, certain_values, peek
+from goldenctl.frontends.numpy.session import NoRuleError, certain_values, concretize
 from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.node import Node
@@ -76,7 +76,7 @@ class Recorded(NDArrayOperatorsMixin):
         """NumPy copies one line to another of the same memory element by element, unless they run opposite ways."""
         if self._memory is not source._memory or self.ndim != 1 or source.size != self.size or self.size < 2:
             return False
-        to, start = (peek(self._memory.places(each._lenses)).value.ravel() for each in (self, source))
+        to, start = (concretize(self._memory.places(each._lenses)).value.ravel() for each in (self, source))
         is_safe = abs(to[1] - to[0]) == abs(start[1] - start[0])
         return not is_safe and bool(np.isin(start, to[to != start]).any())
 

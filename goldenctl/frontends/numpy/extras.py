@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from goldenctl.frontends.numpy import promotion
 from goldenctl.frontends.numpy.array import Recorded, lift, result_of
 from goldenctl.frontends.numpy.reducing import axis_in
-from goldenctl.frontends.numpy.session import peek
+from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.numpy.ufuncs import UFUNCS, product
 from goldenctl.graph import composites, indexing, steps
 from goldenctl.graph.convolution import Convolution
@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 def _like(x: Any, node: Node) -> Any:
-    return result_of(node, x) if isinstance(x, Recorded) else peek(node).value.astype(numpy_type(node.dtype))[()]
+    return result_of(node, x) if isinstance(x, Recorded) else concretize(node).value.astype(numpy_type(node.dtype))[()]
 
 
 def erf(x: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.array import Recorded, implements
-from goldenctl.frontends.numpy.session import NoRuleError, peek
+from goldenctl.frontends.numpy.session import NoRuleError, concretize
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, make
 from goldenctl.model.rules.opaque import Opaque
@@ -21,7 +21,7 @@ def opaque_step(call: Opaque, operands: Sequence[Node], output: int, shape: Shap
     if 0 in shape:
         return constant(np.zeros(shape), dtype)
     if not all(each.size for each in operands):  # An empty node is never evaluated.
-        values = call.results([peek(each).value for each in operands], FLOAT64)[output]
+        values = call.results([concretize(each).value for each in operands], FLOAT64)[output]
         return constant(values, dtype)
     return make("opaque", operands, shape, dtype, call=call, output=output)
 
@@ -58,7 +58,11 @@ def measured(function: Callable[..., Any], name: str, args: Any, kwargs: dict[st
         return [each.astype(float) if as_dtype(each.dtype).is_float else each for each in found]
 
     try:
-        result, call, made = called([peek(node).value for node in nodes], None), Opaque(name, run), dict[int, Any]()
+        result, call, made = (
+            called([concretize(node).value for node in nodes], None),
+            Opaque(name, run),
+            dict[int, Any](),
+        )
         for output, each in enumerate(_arrays_in(result)):
             node = opaque_step(call, nodes, output, np.shape(each), as_dtype(np.asarray(each).dtype))
             made[id(each)] = Recorded(node, is_scalar=not isinstance(each, np.ndarray))

@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 
-from goldenctl.engine.concretize import Peeker
+from goldenctl.engine.concretize import Concretizer
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Graph, Node, ancestors, open_graph
 from goldenctl.graph.source_locations import Locator
 from goldenctl.model.arithmetic import Arithmetic
 from goldenctl.model.rules.estimate import Estimate
+from goldenctl.model.rules.facts import Facts
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import FLOAT32, Array
 
-_PEEKER: ContextVar[Peeker | None] = ContextVar("peeker", default=None)
+_CONCRETIZER: ContextVar[Concretizer | None] = ContextVar("concretizer", default=None)
 
 
 class NoRuleError(GoldenctlError):
@@ -33,39 +34,41 @@ def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True, choice
 
     With a `choice`, each near tie falls that other way, and the formula takes the course that follows.
     """
-    token = _PEEKER.set(Peeker(arithmetic, crew, has_lines))
+    token = _CONCRETIZER.set(Concretizer(arithmetic, crew, has_lines))
     try:
         with Graph(Locator(sys._getframe(2)) if has_lines else None, choice=choice).opened() as graph:
             if choice:
                 graph.decide = partial(_decided, graph)
             yield graph
     finally:
-        _PEEKER.reset(token)
+        _CONCRETIZER.reset(token)
 
 
 def _decided(graph: Graph, rank: Node) -> Node:
     """The indices that a top-k gives under the graph's choice."""
     if not (rank.args[0].dtype.is_float and 0 < rank.shape[-1] < rank.args[0].shape[-1]):
         return rank
-    own, other = (peek(rank.rebuilt(rank.args, as_set=True, choice=each)).value for each in (0, graph.choice))
+    own, other = (
+        concretize(rank.rebuilt(rank.args, facts=Facts(as_set=True), choice=each)).value for each in (0, graph.choice)
+    )
     graph.has_met_ties |= bool((own != other).any())
     return constant(other, rank.dtype)
 
 
 def is_recording() -> bool:
-    return _PEEKER.get() is not None
+    return _CONCRETIZER.get() is not None
 
 
-def peek(node: Node) -> Estimate:
+def concretize(node: Node) -> Estimate:
     if not node.is_constant and (graph := open_graph()):
         graph.asked.add(node)
-    peeker = _PEEKER.get() or Peeker(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew())
-    return peeker(node)
+    concretizer = _CONCRETIZER.get() or Concretizer(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew())
+    return concretizer(node)
 
 
 def certain_values(node: Node, use: str) -> Array:
     """Gives values on which every right kernel agrees, but for its choice among near ties. Constants count as such."""
-    found = peek(node)
+    found = concretize(node)
     if found.variance is None or not found.variance.any() or (node.dtype.is_float and node.is_constant):
         return found.value
     if node.dtype.is_float:

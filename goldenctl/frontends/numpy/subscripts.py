@@ -9,7 +9,7 @@ import numpy as np
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.array import Recorded, as_stored, implements, is_number, lift, node_as
 from goldenctl.frontends.numpy.memory import Lens
-from goldenctl.frontends.numpy.session import NoRuleError, peek
+from goldenctl.frontends.numpy.session import NoRuleError, concretize
 from goldenctl.graph import indexing, leaves, moves, steps
 from goldenctl.graph.node import Graph, Node, open_graph
 from goldenctl.model.rewrites.orders import with_chosen_sets
@@ -24,7 +24,7 @@ def nonzero(mask: Node, marks_gaps: bool = False) -> list[Node]:
 
     With `marks_gaps`, so is the next one after an element that a kernel may take in, since a sum of them would differ.
     """
-    found = peek(with_chosen_sets([mask], is_forgotten=True)[0])
+    found = concretize(with_chosen_sets([mask], is_forgotten=True)[0])
     doubts = None
     if found.variance is not None and found.variance.any():
         is_open = np.broadcast_to(found.variance != 0, mask.shape)
@@ -57,7 +57,7 @@ def _entry(given: Any) -> Any:
     if x.format.is_float:
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
     if x.is_scalar:
-        found = peek(x.node)
+        found = concretize(x.node)
         if found.variance is None or not found.variance.any():
             return operator.index(found.value.item())
     return x.node

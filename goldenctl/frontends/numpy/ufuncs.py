@@ -26,7 +26,7 @@ from goldenctl.graph import composites, steps
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
 from goldenctl.model.rules.function_errors import FUNCTIONS
-from goldenctl.model.rules.nonsmooth import COMPARISONS, KINKS
+from goldenctl.model.rules.nonsmooth import COMPARISONS, EXTREMES
 from goldenctl.tensors.dtypes import BFLOAT16, BOOL, E8M0, FLOAT32, FLOAT64, INT8, INT64, DType
 
 Ufunc = Callable[..., Any]  # from NumPy's operands to a node, or to several
@@ -150,7 +150,7 @@ def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> No
 UFUNCS.update(
     {name: partial(_function, name) for name in FUNCTIONS},
     **{name: partial(_comparison, name) for name in COMPARISONS},
-    **{name: partial(_kink, name) for name in KINKS},
+    **{name: partial(_kink, name) for name in EXTREMES},
     **{name: partial(_whole, name) for name in ("floor", "ceil", "trunc")},
     **{name: partial(_logical, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
     **{name: partial(_classify, name) for name in ("isnan", "isinf", "isfinite", "signbit")},

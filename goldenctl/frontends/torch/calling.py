@@ -8,7 +8,7 @@ import torch
 
 from goldenctl.frontends.numpy.array import Recorded
 from goldenctl.frontends.numpy.calling import Call, NumpyCall
-from goldenctl.frontends.numpy.session import peek
+from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.snapshots import Snapshot
 from goldenctl.frontends.torch.bypasses import Bypasses
 from goldenctl.frontends.torch.captured_tensors import Outside
@@ -111,7 +111,7 @@ class RealCall(TorchCall):
     """Runs a catalog's formula for real. Each result becomes a constant."""
 
     def argument(self, value: Any) -> Any:
-        return as_tensor(peek(value).value, nearest_held(value.dtype))
+        return as_tensor(concretize(value).value, nearest_held(value.dtype))
 
     def node(self, value: Any) -> Node | None:
         return leaves.constant((view := from_result(value)).values(), view.dtype)

@@ -9,8 +9,9 @@ import torch
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import MOVES, behind
+from goldenctl.graph.patterns import behind
 from goldenctl.tensors.codec import convert, encode
 from goldenctl.tensors.dtypes import BOOL, E4M3, FLOAT32, INT8, Array, DType, as_dtype
 

@@ -6,7 +6,7 @@ PyTorch works in float32 inside an operator on 16-bit tensors, and rounds only w
 from collections.abc import Sequence
 
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import carried
+from goldenctl.model.rules.primitive import carried
 
 
 def mark_inner_steps(results: Sequence[Node], first: int) -> None:

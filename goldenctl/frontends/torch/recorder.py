@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.constants import LARGEST_TABLE
 from goldenctl.frontends.numpy.session import NoRuleError
-from goldenctl.frontends.torch import compositions, indexing, pointwise, pooling
+from goldenctl.frontends.torch import compositions, indexing, pointwise, pooling, reductions
 from goldenctl.frontends.torch.autograd import Gradients
 from goldenctl.frontends.torch.captured_tensors import Outside
 from goldenctl.frontends.torch.dtypes import stored_as

@@ -12,9 +12,10 @@ from goldenctl.frontends.torch.pointwise import operand, times
 from goldenctl.frontends.torch.table import LOWERINGS, lowering
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.convolution import Convolution
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.steps import elementwise
-from goldenctl.model.patterns import VIEWS, behind
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.dtypes import BOOL, INT64
 

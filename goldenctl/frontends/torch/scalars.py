@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from functools import partialmethod
 from typing import Any
 
-from goldenctl.frontends.numpy.session import certain_values, peek
+from goldenctl.frontends.numpy.session import certain_values, concretize
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node
@@ -48,7 +48,7 @@ for _name in _STEPS:
 def number_of(node: Node) -> Any:
     if not node.dtype.is_float or node.is_constant:
         return certain_values(node, "item()").item()
-    found = peek(node)
+    found = concretize(node)
     return found.value.item() if found.variance is None else Computed(found.value.item(), moves.reshape(node, ()))
 
 

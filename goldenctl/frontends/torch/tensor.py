@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.array import Recorded
-from goldenctl.frontends.numpy.session import certain_values, peek
+from goldenctl.frontends.numpy.session import certain_values, concretize
 from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, stored_as, torch_dtype
 from goldenctl.frontends.torch.scalars import number_of
 from goldenctl.frontends.torch.sharing import TensorMemory
@@ -157,7 +157,7 @@ class Traced(torch.Tensor):  # type: ignore[misc]
         return torch.empty(max(size, self.place.extent()), dtype=self.dtype, device="meta").as_strided(*self.place)
 
     def concrete(self) -> torch.Tensor:
-        values = as_tensor(peek(self.node).value, self.node.dtype)
+        values = as_tensor(concretize(self.node).value, self.node.dtype)
         values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
         if not self.place.is_dense():
             return values
@@ -194,14 +194,14 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     def item(self) -> Any:
         if self.numel() != 1:
             raise RuntimeError(f"a Tensor with {self.numel()} elements cannot be converted to Scalar")
-        return complex(*peek(self.node).value.ravel()) if self.dtype.is_complex else number_of(self.node)
+        return complex(*concretize(self.node).value.ravel()) if self.dtype.is_complex else number_of(self.node)
 
     def data_ptr(self) -> int:
         """Gives a number that is equal for two tensors just where their real addresses would be."""
         return (id(self.memory) << 40) + self.place.offset * self.dtype.itemsize
 
     def tolist(self) -> Any:
-        is_exact = not self.dtype.is_floating_point or peek(self.node).variance is None or self.node.is_constant
+        is_exact = not self.dtype.is_floating_point or concretize(self.node).variance is None or self.node.is_constant
         if is_exact:
             return certain_values(self.node, "tolist()").tolist()
         return [row.tolist() for row in self] if self.ndim else self.item()

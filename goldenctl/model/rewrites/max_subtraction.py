@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from goldenctl.graph.leaves import scalar_of
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade
-from goldenctl.model.patterns import VIEWS
+from goldenctl.model.rules.facts import Facts
 from goldenctl.model.rules.nonsmooth import COMPARISONS
+from goldenctl.model.rules.traits import CASTS
 
 _BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
 _CANCELLED = 1e-6  # A smaller multiple is what the rounding of a constant, such as log2(e), leaves of none.
-_KEEPING = (*VIEWS, "retype", "narrow", "may_round", "unjudged")
+_KEEPING = VIEWS | CASTS | {"unjudged"}
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:
 
     def remake(node: Node, args: list[Node]) -> Node:
         if node in shifts and node.op == "max":
-            return node.rebuilt(args, is_certain=True)  # Its variance then need not be worked out at all.
+            return node.rebuilt(args, facts=Facts(is_certain=True))  # Its variance then need not be worked out at all.
         rebuilt = node.rebuilt(args)
         return rebuilt.then("certain") if node in shifts else rebuilt
 

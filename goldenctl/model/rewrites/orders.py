@@ -4,11 +4,19 @@ from collections.abc import Sequence
 
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import constant, scalar_of
-from goldenctl.graph.node import Node, ancestors, remade
-from goldenctl.model.patterns import VIEWS, as_transposed, behind, substituted
+from goldenctl.graph.moves import VIEWS
+from goldenctl.graph.node import Node, ancestors, remade, substituted
+from goldenctl.graph.patterns import ANY, as_transposed, behind, step, through
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import DEVIATIONS
+from goldenctl.model.rules.facts import Facts
+from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.tensors.dtypes import BOOL, INT64
+
+_ROW_STARTS = step("multiply", through({"index"}, step("constant").named("rows")))
+_COLUMNS = through({"index", "cast", "reshape"}, step("rank", ANY.named("ranked"))).named("columns")
+_FLAT_INDICES = through({"index", "reshape"}, step("add", _ROW_STARTS, _COLUMNS))
+_BY_ROW_AND_RANK = step("gather", through({"reshape"}, ANY.named("x")), _FLAT_INDICES)
 
 
 def _source(node: Node) -> tuple[Node, tuple[int, ...]]:
@@ -17,13 +25,11 @@ def _source(node: Node) -> tuple[Node, tuple[int, ...]]:
 
 
 def _ranks_rows_of(gather: Node) -> bool:
-    """`x[np.arange(m)[:, None], order]`, where `order` ranks the rows of x."""
-    flat = behind(gather.args[1], ("index", "reshape"))
-    if flat.op != "add" or flat.args[0].op != "multiply":
+    """Says whether a gather is `x[np.arange(m)[:, None], order]`, where `order` ranks the rows of x."""
+    if not (found := _BY_ROW_AND_RANK.match(gather)):
         return False
-    rows, columns = behind(flat.args[0].args[0], ("index",)), flat.args[1]
-    rank, x = behind(columns, ("index", "cast", "reshape")), behind(gather.args[0], ("reshape",))
-    if rank.op != "rank" or rows.op != "constant" or x.ndim != 2 or _source(rank.args[0]) != _source(x):
+    x, rows, columns = found["x"], found["rows"], found["columns"]
+    if x.ndim != 2 or _source(found["ranked"]) != _source(x):
         return False
     is_aligned = rows.ndim == columns.ndim and rows.shape[:1] == columns.shape[:1] == x.shape[:1]
     return is_aligned and rows["data"].values.ravel().tolist() == list(range(x.shape[0]))
@@ -41,10 +47,10 @@ def reads_own_order(node: Node) -> bool:
     return ranked is x and is_along_ranks and tuple(of_ranked[axis] for axis in of_rank) == of_x
 
 
-def sorted_values(gather: Node) -> Node:
+def sorted_values(node: Node) -> Node:
     """Floats keep their own variances. An integer in doubt may move far, and shifts those that it passes."""
-    result = gather.rebuilt([gather.args[0], gather.args[1].then("certain")])
-    x = _source(behind(gather.args[0], ("reshape",)))[0]
+    result = node.rebuilt([node.args[0], node.args[1].then("certain")])
+    x = _source(behind(node.args[0], ("reshape",)))[0]
     if x.dtype.is_float or x.op == "input":
         return result
     ends = (substituted(result, x, x.then("end", side=side, deviations=DEVIATIONS)) for side in (0, 1))
@@ -52,23 +58,24 @@ def sorted_values(gather: Node) -> Node:
 
 
 def _is_statistic_of(value: Node, x: Node) -> bool:
-    found = behind(value, (*VIEWS, "retype", "narrow"))
+    found = behind(value, VIEWS | CONVERSIONS)
     is_picked = found.op in ("max", "min") or reads_own_order(found)
     return is_picked and value.size < x.size and _source(found.args[0])[0] is _source(x)[0]
 
 
-def against_own_statistic(comparison: Node) -> Node:
-    """In `x >= x.max()` or `x >= kth`, the element that is the threshold is in doubt only if it has a rival."""
-    for x, threshold in (comparison.args, comparison.args[::-1]):
-        if _is_statistic_of(threshold, x) and "is_plain" not in comparison.params:
-            plain = comparison.rebuilt(comparison.args, is_plain=True)
-            low, high = (plain.then("end", side=side, deviations=DEVIATIONS) for side in (0, 1))
-            sizes = (1,) * (plain.ndim - threshold.ndim) + threshold.shape
-            axes = [axis for axis, size in enumerate(sizes) if size == 1]
-            in_doubt = steps.reduce("sum", steps.cast(low.then("not_equal", high), INT64), axes, keepdims=True)
-            has_rival = steps.elementwise("greater", in_doubt, constant(1, INT64), dtype=BOOL)
-            return steps.where(has_rival, plain, plain.then("certain"))
-    return comparison
+def against_own_statistic(node: Node) -> Node | None:
+    """Rewrites `x >= x.max()` or `x >= kth`, so that the threshold's own element is in doubt only if it has a rival."""
+    pairs = (node.args, node.args[::-1])
+    threshold = next((threshold for x, threshold in pairs if _is_statistic_of(threshold, x)), None)
+    if threshold is None or "is_plain" in node.params:
+        return None
+    plain = node.rebuilt(node.args, is_plain=True)
+    low, high = (plain.then("end", side=side, deviations=DEVIATIONS) for side in (0, 1))
+    sizes = (1,) * (plain.ndim - threshold.ndim) + threshold.shape
+    axes = [axis for axis, size in enumerate(sizes) if size == 1]
+    in_doubt = steps.reduce("sum", steps.cast(low.then("not_equal", high), INT64), axes, keepdims=True)
+    has_rival = steps.elementwise("greater", in_doubt, constant(1, INT64), dtype=BOOL)
+    return steps.where(has_rival, plain, plain.then("certain"))
 
 
 def _forgets_order(node: Node, count: int) -> bool:
@@ -104,4 +111,5 @@ def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> lis
     sets = {node for node in sets if is_forgotten or not _pairs_by_rank(node, nodes)}
     if not sets:
         return list(results)
-    return remade(results, lambda node, args: node.rebuilt(args, as_set=True) if node in sets else node.rebuilt(args))
+    as_set = Facts(as_set=True)
+    return remade(results, lambda node, args: node.rebuilt(args, facts=as_set) if node in sets else node.rebuilt(args))

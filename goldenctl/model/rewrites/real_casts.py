@@ -12,10 +12,10 @@ from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors, new_node, remade
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.nonsmooth import COMPARISONS
+from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.tensors.dtypes import FLOAT16
 
-_CASTS = ("retype", "narrow")
-_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "stage": (1,), **dict.fromkeys(_CASTS, (1,))}
+_SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "stage": (1,), **dict.fromkeys(CONVERSIONS, (1,))}
 _LONGEST_RESIDUE = 16  # steps. Knuth's TwoSum, the longest in use, has six and their casts.
 
 
@@ -36,7 +36,7 @@ def _cancelling_steps(residue: Node) -> list[Node]:
 
 
 def _is_narrowing(node: Node) -> bool:
-    return node.op in _CASTS and not node.dtype.holds(node.args[0].dtype)
+    return node.op in CONVERSIONS and not node.dtype.holds(node.args[0].dtype)
 
 
 def _really_rounded(node: Node) -> Node:
@@ -58,7 +58,7 @@ def tests_for_overflow(node: Node) -> bool:
 def _may_overflow(node: Node) -> bool:
     if not node.dtype.is_float or node.is_constant or node.params.get("is_inner") or node.dtype.bits not in (16, 32):
         return False
-    return _is_narrowing(node) or (node.op not in _CASTS and PRIMITIVES[node.op].values is not None)
+    return _is_narrowing(node) or (node.op not in CONVERSIONS and PRIMITIVES[node.op].values is not None)
 
 
 def _overflowing_steps(nodes: Sequence[Node]) -> set[Node]:
@@ -90,7 +90,9 @@ def with_overflows(roots: Sequence[Node]) -> list[Node]:
     """Gives the same formula, in which a step that is beyond the range of its dtype may give anything."""
 
     def remake(node: Node, args: list[Node]) -> Node:
-        is_step = node.dtype.is_float and node.args and (node.op in _CASTS or PRIMITIVES[node.op].values is not None)
+        is_step = (
+            node.dtype.is_float and node.args and (node.op in CONVERSIONS or PRIMITIVES[node.op].values is not None)
+        )
         return node.rebuilt(args, may_overflow=True) if is_step and node.dtype.bits in (16, 32) else node.rebuilt(args)
 
     return remade(roots, remake)

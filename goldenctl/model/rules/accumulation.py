@@ -57,7 +57,7 @@ def underflows(rss: Array, count: Any, dtype: DType) -> Array:
     return np.minimum(rss * rss, least * least * count) * (1 if dtype is FLOAT16 else count)
 
 
-def lined_up(value: Array, squares: Array) -> Array:
+def correlation_factor(value: Array, squares: Array) -> Array:
     """The factor on the variance that terms hand on, for errors that line up where the terms share a sign."""
     return 1 + COMMON_SHARE**2 * np.fmax(value * value / (squares + _NO_SQUARE) - _CHANCE_SQUARE, 0)
 

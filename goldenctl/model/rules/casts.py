@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import (
     ANYTHING,
     LARGEST_VARIANCE,
@@ -15,8 +16,9 @@ from goldenctl.model.rules.estimate import (
     total,
 )
 from goldenctl.model.rules.nonsmooth import stepped
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Primitive, Task, elementwise, pointwise, register
 from goldenctl.model.rules.smooth import underflow
+from goldenctl.model.rules.traits import CASTS, CONVERSIONS, JUMPS, MARKS, ROUNDINGS, SMOOTH
 from goldenctl.tensors.codec import convert, decode, encode
 from goldenctl.tensors.dtypes import Array, DType, carrier
 from goldenctl.tensors.fusing import as_array
@@ -33,10 +35,10 @@ def _retype(task: Task) -> Estimate:
 def _may_round(task: Task) -> Estimate:
     """The value is kept. This grants the format's precision, but not its range."""
     x, dtype = task.operand(), task.node["format"]
-    added = x.square * (rounding(dtype) * (_OF_TRUNCATION if task.node.params.get("truncates") else 1))
+    added = x.square * (rounding(dtype) * (_OF_TRUNCATION if task.facts.truncates else 1))
     if not is_bounded(added):
         added = np.where(np.isfinite(x.value), np.minimum(added, LARGEST_VARIANCE), 0.0)
-    lost = underflow(x, dtype, task.node.params.get("flushes", False))
+    lost = underflow(x, dtype, task.facts.flushes is not None)
     variance = total(added, x.variance, lost if lost is None or is_bounded(lost) else finite(lost))
     return Estimate(x.value, as_array(variance), x.square)
 
@@ -65,7 +67,7 @@ def _narrow(task: Task) -> Estimate:
     if x.variance is not None:
         # A kernel rounds in its own way if its error is of the size of a step, or if its steps are in this format.
         own = finite(x.square) * rounding(dtype)
-        if task.node.params.get("is_step"):
+        if task.facts.is_own_rounding:
             variance = x.variance + np.maximum(variance, own)
         else:
             variance = x.variance + (variance + np.minimum(x.variance, own))
@@ -86,7 +88,7 @@ def _overflow(task: Task) -> Estimate:
     """The operand, or infinity where it is beyond the range of its dtype. If that is optional, it may be anything."""
     x, limit = task.operand(), _overflow_from(task.node.dtype)
     excess = np.abs(x.value) - limit
-    if task.node.params.get("is_optional"):
+    if task.facts.is_optional:
         return estimate(x.value, np.where((excess + x.reach() >= 0) & np.isfinite(x.value), ANYTHING, x.variances()))
     value = np.where(excess >= 0, np.copysign(np.inf, x.value), x.value)
     if x.variance is None:
@@ -124,12 +126,17 @@ def _reinterpret(task: Task) -> Estimate:
     return estimate(decode(codes, target).astype(carrier(target)), doubt)
 
 
-PRIMITIVES.update(
-    retype=Primitive("move", pointwise, _retype),
-    may_round=Primitive("map", pointwise, _may_round),
-    may_round_exact=Primitive("map", pointwise, _may_round_exact),
-    narrow=Primitive("map", pointwise, _narrow, values=lambda task: _converted(task, task.operand().value)),
-    overflow=Primitive("map", pointwise, _overflow),
-    cast=Primitive("map", pointwise, _cast),
-    reinterpret=Primitive("map", pointwise, _reinterpret),
-)
+def _is_widening(node: Node) -> bool:
+    source = node.args[0].dtype
+    return source.is_float and node.dtype.holds(source)
+
+
+_RETYPE = Primitive("move", pointwise, _retype, carries=lambda node: (0,) if _is_widening(node) else ())
+_NARROW = Primitive("map", pointwise, _narrow, values=lambda task: _converted(task, task.operand().value))
+register("retype", _RETYPE, CASTS, CONVERSIONS, SMOOTH)
+register("narrow", _NARROW, CASTS, CONVERSIONS, ROUNDINGS, SMOOTH)
+register("may_round", elementwise(_may_round), CASTS, ROUNDINGS, SMOOTH)
+register("may_round_exact", elementwise(_may_round_exact), CASTS, ROUNDINGS, SMOOTH)
+register("overflow", elementwise(_overflow), MARKS, SMOOTH)
+register("cast", elementwise(_cast), JUMPS)
+register("reinterpret", elementwise(_reinterpret))

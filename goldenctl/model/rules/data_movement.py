@@ -7,7 +7,8 @@ import numpy as np
 
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import Estimate, estimate
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Primitive, Task, pointwise, register
+from goldenctl.model.rules.traits import SMOOTH
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, flat_start, volume, whole
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType, carrier
@@ -155,13 +156,11 @@ def _patch(task: Task) -> Estimate:
     return Estimate(value, variance)
 
 
-PRIMITIVES.update(
-    input=Primitive("leaf", pointwise, _input),
-    constant=Primitive("leaf", pointwise, _constant),
-    iota=Primitive("leaf", pointwise, _iota),
-    broadcast=Primitive("move", pointwise, _broadcast),
-    transpose=Primitive("move", _transpose_needs, _transpose),
-    slice=Primitive("move", _slice_needs, _slice),
-    reshape=Primitive("move", _reshape_needs, _reshape),
-    patch=Primitive("move", _patch_needs, _patch),
-)
+register("input", Primitive("leaf", pointwise, _input))
+register("constant", Primitive("leaf", pointwise, _constant))
+register("iota", Primitive("leaf", pointwise, _iota))
+register("broadcast", Primitive("move", pointwise, _broadcast, carries=(0,)), SMOOTH)
+register("transpose", Primitive("move", _transpose_needs, _transpose, carries=(0,)), SMOOTH)
+register("slice", Primitive("move", _slice_needs, _slice, carries=(0,)), SMOOTH)
+register("reshape", Primitive("move", _reshape_needs, _reshape, carries=(0,)), SMOOTH)
+register("patch", Primitive("move", _patch_needs, _patch, carries=lambda node: tuple(range(len(node.args)))), SMOOTH)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.model import devices
 from goldenctl.model.rules import special_functions
 from goldenctl.model.rules.estimate import Estimate, of_bias, rounding, total, unit
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
@@ -14,12 +15,6 @@ from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 # The worst errors below are of the order that TOSA 1.1 and CUDA's guide allow. Typical errors are well inside
 # them, but follow the argument and not chance, so the worst counts as this many deviations.
 _WORST_DEVIATIONS = 3
-# Ascend C's float32 asin and acos sum 8 terms of the series, folded at the root of a half, where they are this
-# far off. Its atan is a short series too. Both figures come from running asc-devkit's algorithms in NumPy.
-_ASIN_BIAS, _ATAN_BIAS = 5.6e-5, 5e-6
-_HYPOT_BIAS = 1e-9  # PyPTO adds this to the larger side, to keep its divisor from zero.
-_ATAN_CLIPPED_AT = 1e4  # It takes any larger argument for this one.
-_ATAN_EXACT_BELOW = 1 / 8  # From here towards 0, the series' error shrinks at least as fast as the argument.
 
 Term = Callable[..., Any]  # from the result's values and the operands'
 
@@ -78,7 +73,7 @@ def _reduced(result: Array, x: Array) -> Array:
 def _asin_bias(result: Array, x: Array) -> Array:
     """The series' remainder falls as the 17th power of its argument; the 4th leaves room for other series."""
     smaller_square = np.minimum(x * x, 1 - x * x)
-    return _ASIN_BIAS * np.square(2 * smaller_square)
+    return devices.ASIN_BIAS * np.square(2 * smaller_square)
 
 
 def _folded(result: Array, x: Array) -> Array:
@@ -88,15 +83,15 @@ def _folded(result: Array, x: Array) -> Array:
 
 def _atan_bias(result: Array, *_: Array) -> Array:
     from_right_angle = np.abs(np.abs(result) - np.pi / 2)
-    clipped = np.maximum(1 / _ATAN_CLIPPED_AT - from_right_angle, 0)
-    return _ATAN_BIAS * np.minimum(np.abs(result) / _ATAN_EXACT_BELOW, 1) + clipped
+    clipped = np.maximum(1 / devices.ATAN_CLIPPED_AT - from_right_angle, 0)
+    return devices.ATAN_BIAS * np.minimum(np.abs(result) / devices.ATAN_EXACT_BELOW, 1) + clipped
 
 
 # Kernels build those with an absolute error from exp, log or each other, so their error does not shrink near zero.
 FUNCTIONS = {
     "sqrt": Function(np.sqrt, 4, start=0),
     "cbrt": Function(np.cbrt, 8),
-    "hypot": Function(np.hypot, 8, bias=lambda *_: _HYPOT_BIAS),
+    "hypot": Function(np.hypot, 8, bias=lambda *_: devices.HYPOT_BIAS),
     "power": Function(np.power, _through_log),
     "exp": Function(np.exp, _growing),
     "exp2": Function(np.exp2, _growing),

@@ -18,7 +18,15 @@ from goldenctl.model.rules.estimate import (
     total,
 )
 from goldenctl.model.rules.ordering import INDEX_DEVIATIONS
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, aligned, pointwise, with_axis
+from goldenctl.model.rules.primitive import (
+    Primitive,
+    Task,
+    aligned,
+    elementwise,
+    register,
+    with_axis,
+)
+from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH
 from goldenctl.tensors.boxes import BLOCK, Box, extents, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
@@ -159,7 +167,7 @@ def _scatter(task: Task) -> Estimate:
 
     result = Estimate(written(x.value, new.value, _COMBINE.get(combine)))
     # Atomic updates come in any order, and each rounds a partial result in the array's own format.
-    held = max(task.node.params.get("step", task.machine.accumulate), task.machine.accumulate, key=rounding)
+    held = max(task.facts.step or task.machine.accumulate, task.machine.accumulate, key=rounding)
     if combine == "prod":
         result.variance = _of_products(written, result, x, new, held if task.node.dtype.is_float else None)
     elif x.variance is not None or new.variance is not None:
@@ -187,8 +195,12 @@ def _within_reach(places: Array, variance: Array, axis: int, length: int) -> Arr
     return changes.cumsum(axis).take(np.arange(length), axis) > 0
 
 
-PRIMITIVES.update(
-    index=Primitive("map", pointwise, _index),
-    gather=Primitive("move", _gather_needs, _gather, streamed=lambda node: {0: [node["axis"]]}),
-    scatter=Primitive("fold", _scatter_needs, _scatter),
-)
+def _carried_by_scatter(node: Node) -> tuple[int, ...]:
+    return () if node["combine"] in ("sum", "prod") else (0, 2)
+
+
+_GATHER = Primitive("move", _gather_needs, _gather, streamed=lambda node: {0: [node["axis"]]}, carries=(0,))
+_SCATTER = Primitive("fold", _scatter_needs, _scatter, carries=_carried_by_scatter)
+register("index", elementwise(_index))
+register("gather", _GATHER, SMOOTH)
+register("scatter", _SCATTER, ACCUMULATIONS, ROUNDED, SMOOTH)

@@ -4,7 +4,8 @@ import numpy as np
 
 from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, estimate, inherited_doubt, is_bounded
 from goldenctl.model.rules.nonsmooth import by_ends
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Primitive, Task, elementwise, pointwise, register
+from goldenctl.model.rules.traits import MARKS, SMOOTH
 
 
 def _unjudged(task: Task) -> Estimate:
@@ -45,15 +46,13 @@ def _end(task: Task) -> Estimate:
     return Estimate(task.operand().ends(task.node["deviations"])[task.node["side"]])
 
 
-PRIMITIVES.update(
-    unjudged=Primitive("map", pointwise, _unjudged),
-    doubted=Primitive("map", pointwise, _doubted),
-    between=Primitive("map", pointwise, _between),
-    unbounded=Primitive("map", pointwise, _unbounded),
-    end=Primitive("map", pointwise, _end),
-    certain=Primitive("map", pointwise, lambda task: Estimate(task.operand().value)),
-    # Being a step of its own, it takes the value as later steps read it.
-    stage=Primitive("map", pointwise, Task.operand),
-    # It only says what autograd's steps amount to, and is expanded before anything is evaluated.
-    gradient=Primitive("fold", pointwise, Task.operand),
-)
+register("unjudged", elementwise(_unjudged, carries=(0,)), MARKS, SMOOTH)
+register("doubted", elementwise(_doubted, carries=(0,)), MARKS, SMOOTH)
+register("certain", elementwise(lambda task: Estimate(task.operand().value), carries=(0,)), MARKS)
+# A stage carries nothing, so that it takes the value as later steps read it.
+register("stage", elementwise(Task.operand), MARKS, SMOOTH)
+register("between", elementwise(_between))
+register("unbounded", elementwise(_unbounded))
+register("end", elementwise(_end))
+# It only says what autograd's steps amount to, and is expanded before anything is evaluated.
+register("gradient", Primitive("fold", pointwise, Task.operand))

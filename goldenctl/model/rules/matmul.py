@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from goldenctl.graph.node import Node
+from goldenctl.model import devices
 from goldenctl.model.rules import accumulation
 from goldenctl.model.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, Machine, finite, of_bias, total, unit
-from goldenctl.model.rules.primitive import ONE, PRIMITIVES, Primitive, Task, with_axis
+from goldenctl.model.rules.primitive import ONE, Primitive, Task, register, with_axis
+from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH, SUMS
 from goldenctl.model.rules.variance_matmul import LARGE, rough_product, spread_products
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, volume
 from goldenctl.tensors.dtypes import FLOAT64, Array, carrier
@@ -23,10 +25,9 @@ _ALL, _SAMPLED_LINES = slice(None), 8
 _FEWEST_LINES = 48  # Of fewer, a sample would be too large a part.
 # A random walk strays x times its rss beyond its ends with odds of exp(-2x²). Its mean excess is below a half.
 _FURTHEST_BY_CHANCE, _USUAL_EXCESS = 3.5, 0.5
-# Tensor cores truncate their accumulator, at most once per 8 products. Each time loses about one roundoff of the
-# partial sum, and as much again in aligning the products. Over all of them that is K/8 roundoffs of the peak where
-# the terms share a sign, and 0.6 rss more, which is twice the deviation of a random walk's mean.
-_PRODUCTS_PER_TRUNCATION = 8
+# Each truncation of the accumulator loses about one roundoff of the partial sum, and as much again in aligning the
+# products. That is one roundoff of the peak where the terms share a sign, and this much of rss more, which is twice
+# the deviation of a random walk's mean.
 _MEAN_OF_A_WALK = 0.6
 # Equal terms all round the same way, by up to one roundoff of each partial sum: a third of K roundoffs of the
 # peak, given where values lie in their binade. A narrow accumulator that has stopped growing keeps at least half.
@@ -116,7 +117,7 @@ class _Sums:
             self.add("of shares", _finite_sum(shares.variance, -1))
         self.add("weighted", _finite_sum(b.value, -2))
 
-    def add_lost(self, a: Estimate, b: Estimate, in_float16: tuple[bool, bool]) -> None:
+    def add_lost(self, a: Estimate, b: Estimate, in_float16: tuple[bool, ...]) -> None:
         """The small values of one operand are taken to be spread evenly over the other."""
         if in_float16[0] and (lost := accumulation.lost_in_float16(a.value, -1)) is not None:
             self.add("lost", lost * b.value.mean(-2, keepdims=True))
@@ -173,9 +174,9 @@ def _accumulate(task: Task, walks: list[_Walk], finite_only: bool = False) -> _S
             walk.add(a.value, b.value)
         sums.add("value", a.value @ b.value if len(walks) > 1 else None)
         sums.add_inherited(a, b, task.machine, own_variance(0.0, 1.0, depth, task.machine))
-        if task.node.params.get("of_shares"):
+        if task.facts.has_shares:
             sums.add_shared(a, b)
-        sums.add_lost(a, b, task.node.params.get("in_float16", (False, False)))
+        sums.add_lost(a, b, task.facts.in_float16)
     sums.of.setdefault("value", walks[0].value)
     return sums
 
@@ -201,7 +202,7 @@ def truncation(peak: Array | float, rss: Array | float, depth: int, machine: Mac
     """The bias of an accumulator that truncates. A narrow one's roundings hide it."""
     if is_narrow(machine.accumulate):
         return 0.0
-    return (peak + _MEAN_OF_A_WALK * rss) * (unit(machine.accumulate) * depth / _PRODUCTS_PER_TRUNCATION)
+    return (peak + _MEAN_OF_A_WALK * rss) * (unit(machine.accumulate) * depth / devices.PRODUCTS_PER_TRUNCATION)
 
 
 def _equal_terms(value: Array, peak: Array, squares: Array, depth: int, machine: Machine) -> Array | None:
@@ -238,7 +239,9 @@ def _variance(
         peak = np.abs(value) + _USUAL_EXCESS * rss
     own = own_variance(peak, rss, depth, machine, _equal_terms(value, peak, squares, depth, machine))
     own += accumulation.underflows(rss, depth, machine.accumulate)
-    variance = total(own, None if inherited is None else inherited * accumulation.lined_up(value, squares), bias)
+    variance = total(
+        own, None if inherited is None else inherited * accumulation.correlation_factor(value, squares), bias
+    )
     variance = accumulation.guarded(value, variance, doubt, peak + 2 * rss, machine.base)
     return variance, accumulation.hides_a_term(own, rss, depth)
 
@@ -286,4 +289,5 @@ def _matmul(task: Task) -> Estimate:
     return _float_product(task) if task.node.dtype.is_float else _integer_product(task)
 
 
-PRIMITIVES["matmul"] = Primitive("fold", _needs, _matmul, streamed=lambda _: {0: [-1], 1: [-2]}, values=_values)
+_MATMUL = Primitive("fold", _needs, _matmul, streamed=lambda _: {0: [-1], 1: [-2]}, values=_values)
+register("matmul", _MATMUL, ACCUMULATIONS, ROUNDED, SMOOTH, SUMS)

@@ -1,14 +1,15 @@
 """Element-wise primitives that add no rounding of their own: kinks, jumps, comparisons and choices."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from goldenctl.model.rules.estimate import ANYTHING, DEVIATIONS, UNJUDGED, Estimate, estimate, inherited_doubt, total
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Task, elementwise, register
+from goldenctl.model.rules.traits import JUMPS, KINKS, ROUNDED, SMOOTH, Trait
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import Array, carrier
 from goldenctl.tensors.fusing import as_array
@@ -103,7 +104,7 @@ def _compare(function: np.ufunc, task: Task) -> Estimate:
         return estimate(value)
     deviation = np.sqrt(a.variances()) + np.sqrt(b.variances())
     chance = odds(np.subtract(a.value, b.value, dtype=float), np.square(deviation))
-    if task.node.params.get("related"):  # Equal values from one source are one value, as x and a clamp that leaves it.
+    if task.facts.is_correlated:  # Equal values from one source are one value, as x and a clamp that leaves it.
         chance = np.where(a.value == b.value, 0.0, chance)
     return estimate(value, np.where(deviation < np.inf, chance, _EVEN_ODDS))
 
@@ -200,33 +201,37 @@ def _whole_quotient(function: np.ufunc, task: Task) -> Estimate:
     return estimate(result.value, np.where(is_open, ANYTHING, np.where(is_even, 0.0, result.variances())))
 
 
-def _each(rule: Callable[..., Estimate], *names: str, prefix: str = "") -> dict[str, Callable[[Task], Estimate]]:
-    """One rule for several of NumPy's functions."""
-    return {prefix + name: partial(rule, getattr(np, name)) for name in names}
+def _register_ufuncs(
+    rule: Callable[..., Estimate], names: Sequence[str], *traits: Trait, carries: tuple[int, ...] = ()
+) -> None:
+    """Registers one rule for several of NumPy's functions. A name may have the prefix `integer_`."""
+    for name in names:
+        function = getattr(np, name.removeprefix("integer_"))
+        register(name, elementwise(partial(rule, function), carries), *traits)
 
 
-ROUNDINGS = ("rint", "floor", "ceil", "trunc")
-KINKS = ("maximum", "minimum", "fmax", "fmin")
+def _power_of_two(exponent: Array) -> Array:
+    return np.ldexp(1.0, exponent.clip(-2000, 2000).astype(np.int32))
+
+
+TO_WHOLE = ("rint", "floor", "ceil", "trunc")
+EXTREMES = ("maximum", "minimum", "fmax", "fmin")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
-_RULES: dict[str, Callable[[Task], Estimate]] = {
-    **_each(_to_whole, *ROUNDINGS),
-    **_each(_kink, *KINKS),
-    **_each(_compare, *COMPARISONS),
-    **_each(_signed, "negative", "absolute"),
-    **_each(_logical, "logical_and", "logical_or", "logical_xor", "logical_not"),
-    **_each(_classify, "isnan", "isinf", "isfinite"),
-    **_each(_jumping, "bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "gcd"),
-    **_each(_jumping, "floor_divide", "remainder", "fmod", prefix="integer_"),
-    "integer_power": partial(_jumping, _integer_power),
-    "power_of_two": partial(_jumping, lambda exponent: np.ldexp(1.0, exponent.clip(-2000, 2000).astype(np.int32))),
-    "signbit": _signbit,
-    "floor_quotient": partial(_whole_quotient, np.floor),
-    "trunc_quotient": partial(_whole_quotient, np.trunc),
-    "remainder": partial(_modulo, np.remainder),
-    "fmod": partial(_modulo, np.fmod),
-    "sign": _sign,
-    "where": _where,
-    "scale": _scale,
-    "exponent": _exponent,
-}
-PRIMITIVES.update({name: Primitive("map", pointwise, rule) for name, rule in _RULES.items()})
+_register_ufuncs(_to_whole, TO_WHOLE, JUMPS)
+_register_ufuncs(_kink, EXTREMES, KINKS, carries=(0, 1))
+_register_ufuncs(_compare, COMPARISONS)
+_register_ufuncs(_signed, ("negative", "absolute"), SMOOTH, carries=(0,))
+_register_ufuncs(_logical, ("logical_and", "logical_or", "logical_xor", "logical_not"))
+_register_ufuncs(_classify, ("isnan", "isinf", "isfinite"))
+_register_ufuncs(_jumping, ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "gcd"))
+_register_ufuncs(_jumping, ("integer_floor_divide", "integer_remainder", "integer_fmod"))
+_register_ufuncs(_modulo, ("remainder", "fmod"), ROUNDED)
+register("integer_power", elementwise(partial(_jumping, _integer_power)))
+register("power_of_two", elementwise(partial(_jumping, _power_of_two)))
+register("floor_quotient", elementwise(partial(_whole_quotient, np.floor)))
+register("trunc_quotient", elementwise(partial(_whole_quotient, np.trunc)))
+register("signbit", elementwise(_signbit))
+register("sign", elementwise(_sign), JUMPS)
+register("where", elementwise(_where, carries=(1, 2)), KINKS)
+register("scale", elementwise(_scale, carries=(0,)), SMOOTH)
+register("exponent", elementwise(_exponent))

@@ -11,7 +11,8 @@ import numpy as np
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, estimate, finite, is_bounded, rounding
 from goldenctl.model.rules.perturbation import draws_by_value
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task
+from goldenctl.model.rules.primitive import Primitive, Task, register
+from goldenctl.model.rules.traits import MEASURED, ROUNDED
 from goldenctl.tensors.boxes import Box, whole
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType, carrier
 
@@ -66,7 +67,7 @@ def _moved(x: Estimate, roundings: float, run: int) -> Array:
 
 def _opaque(task: Task) -> Estimate:
     node, operands, exact = task.node, list(task.operands()), _values(task)
-    step = node.params.get("step")  # With 16-bit steps, a kernel may err as the library does in 16 bits.
+    step = task.facts.step  # With 16-bit steps, a kernel may err as the library does in 16 bits.
     plain = _squared_errors(task, [x.value for x in operands], exact, is_native=bool(step))
     has_floats, is_exact = any(x.dtype.is_float for x in node.args), not any(x.variances().any() for x in operands)
     is_wider = task.machine.base is not FLOAT64 and has_floats and node["call"].widest is FLOAT64
@@ -88,6 +89,5 @@ def _whole_operands(node: Node, _: Box) -> list[Box | None]:
     return [whole(arg.shape) for arg in node.args]
 
 
-PRIMITIVES["opaque"] = Primitive(
-    "fold", _whole_operands, _opaque, widened=lambda node, _: whole(node.shape), values=_values
-)
+_OPAQUE = Primitive("fold", _whole_operands, _opaque, widened=lambda node, _: whole(node.shape), values=_values)
+register("opaque", _OPAQUE, MEASURED, ROUNDED)

@@ -1,6 +1,6 @@
 """Extremes and orders. Where candidates tie, or nearly do, every order that fits is right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,8 +9,15 @@ from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import Estimate, estimate, inherited_doubt, total
 from goldenctl.model.rules.nonsmooth import by_ends, without_negative_zero
 from goldenctl.model.rules.panels import Panels, reduction
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
+from goldenctl.model.rules.primitive import (
+    Primitive,
+    Task,
+    fibers_of_operand,
+    register,
+    whole_fibers,
+)
 from goldenctl.model.rules.topk_ties import OtherOrders, OtherSets
+from goldenctl.model.rules.traits import KINKS
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import Array, carrier
 from goldenctl.tensors.fusing import Fused
@@ -24,7 +31,7 @@ _INT64 = np.iinfo(np.int64)
 def _extreme(function: np.ufunc, task: Task) -> Estimate:
     found, doubt = None, None
     for panel in Panels(task):
-        x = Estimate(panel.value) if task.node.params.get("is_certain") else panel
+        x = Estimate(panel.value) if task.facts.is_certain else panel
         value = function.reduce(x.value, -1)
         ends = (value, value) if x.variance is None else [function.reduce(end, -1) for end in x.ends()]
         found = [function(*pair) for pair in zip(found, (value, *ends), strict=True)] if found else [value, *ends]
@@ -109,12 +116,12 @@ def _rank(task: Task) -> Estimate:
     order, shape = _order(x, task.node), (*x.value.shape[:-1], len(ranks))
     chosen, first, last = order.candidates[:, ranks], order.first[:, ranks], order.last[:, ranks]
     is_open = first != last
-    if task.node.params.get("as_set"):
+    if task.facts.as_set:
         is_open = (first < ranks.min()) | (last > ranks.max())
     if not is_open.any():
         return Estimate(chosen.reshape(shape))
     if "choice" in task.node.params:
-        is_set = task.node.params.get("as_set") and task.node["ranks"] == range(len(ranks))
+        is_set = task.facts.as_set and task.node["ranks"] == range(len(ranks))
         values = np.take_along_axis(x.value.reshape(len(chosen), -1), order.candidates, -1)
         ties = OtherSets(order.last, values, len(ranks)) if is_set else OtherOrders(order.first, order.last, ranks)
         if (choice := task.choice(ties.count)) is not None:
@@ -129,7 +136,7 @@ def _rank(task: Task) -> Estimate:
 
 
 def _places_needs(node: Node, box: Box) -> list[Box]:
-    return [whole_lines(node.args[0], box[:-1])]
+    return [whole_fibers(node.args[0], box[:-1])]
 
 
 def _whole_table(node: Node, box: Box) -> Box:
@@ -148,11 +155,9 @@ def _places(task: Task) -> Estimate:
     return Estimate(table.reshape(*x.value.shape, 2))
 
 
-PRIMITIVES.update(
-    max=reduction(partial(_extreme, np.maximum)),
-    min=reduction(partial(_extreme, np.minimum)),
-    cummax=Primitive("fold", lines_of_operand, partial(_running_extreme, np.maximum), widened=whole_lines),
-    cummin=Primitive("fold", lines_of_operand, partial(_running_extreme, np.minimum), widened=whole_lines),
-    rank=Primitive("fold", lines_of_operand, _rank, widened=whole_lines),
-    places=Primitive("fold", _places_needs, _places, widened=_whole_table),
-)
+for _name, _function in (("max", np.maximum), ("min", np.minimum)):
+    _running = Primitive("fold", fibers_of_operand, partial(_running_extreme, _function), widened=whole_fibers)
+    register(_name, replace(reduction(partial(_extreme, _function)), carries=(0,)), KINKS)
+    register(f"cum{_name}", replace(_running, carries=(0,)), KINKS)
+register("rank", Primitive("fold", fibers_of_operand, _rank, widened=whole_fibers))
+register("places", Primitive("fold", _places_needs, _places, widened=_whole_table))

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import UNJUDGED, Estimate, estimate, finite, of_bias
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task
+from goldenctl.model.rules.primitive import Primitive, Task, register
 from goldenctl.tensors.boxes import Box, extents, strides
 from goldenctl.tensors.dtypes import FLOAT64, Array
 from goldenctl.tensors.fusing import Fused
@@ -161,8 +161,6 @@ def _measured(task: Task) -> Estimate:
     return estimate(exact.value, np.where(variance < np.inf, variance, UNJUDGED) + exact.variances())
 
 
-PRIMITIVES.update(
-    run=Primitive("fold", lambda node, box: [box[1:], box][: len(node.args)], _run),
-    skipped=Primitive("fold", lambda _, box: [box[1:], box[1:], box, box], _skipped),
-    measured=Primitive("fold", lambda node, box: [box, (slice(0, node.args[1].shape[0]), *box)], _measured),
-)
+register("run", Primitive("fold", lambda node, box: [box[1:], box][: len(node.args)], _run))
+register("skipped", Primitive("fold", lambda _, box: [box[1:], box[1:], box, box], _skipped))
+register("measured", Primitive("fold", lambda node, box: [box, (slice(0, node.args[1].shape[0]), *box)], _measured))

@@ -1,11 +1,14 @@
 """A primitive is one rule for its values and errors, and one map from a box of its result to its operands'."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.model.rules.facts import Facts, facts_of
+from goldenctl.model.rules.traits import Trait
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.fusing import as_array
@@ -23,6 +26,10 @@ class Task:
     needs: Sequence[Box | None]
     read: Read
     machine: Machine
+
+    @property
+    def facts(self) -> Facts:
+        return facts_of(self.node)
 
     def operand(self, place: int = 0) -> Estimate:
         box = self.needs[place]
@@ -48,6 +55,7 @@ class Primitive:
     streamed: the operands that the rule reads a panel at a time, which need not fit in memory, with the axes cut.
     widened: the box that must be computed to get a given one, where that is more.
     values: gives the values alone, for a rule that would work out a variance even from exact operands.
+    carries: the places of the operands whose own values make up the result, but for their sign and exponent.
     """
 
     kind: Literal["leaf", "move", "map", "fold"]
@@ -56,10 +64,34 @@ class Primitive:
     streamed: Callable[[Node], Mapping[int, Sequence[int]]] | None = None
     widened: Callable[[Node, Box], Box] | None = None
     values: Callable[[Task], Array] | None = None
+    carries: tuple[int, ...] | Callable[[Node], tuple[int, ...]] = ()
 
 
 PRIMITIVES: dict[str, Primitive] = {}
 ONE = slice(0, 1)
+_MOVING = MOVES | {"retype", "where", "scatter"}
+
+
+def register(name: str, primitive: Primitive, *traits: Trait) -> None:
+    PRIMITIVES[name] = primitive
+    for trait in traits:
+        trait.add(name)
+
+
+def elementwise(rule: Callable[[Task], Estimate], carries: tuple[int, ...] = ()) -> Primitive:
+    """Makes a primitive whose every element depends on the same element of its operands."""
+    return Primitive("map", pointwise, rule, carries=carries)
+
+
+def carried(node: Node) -> tuple[int, ...]:
+    """Gives the places of the operands whose own values make up the node's result."""
+    carries = PRIMITIVES[node.op].carries
+    return carries(node) if callable(carries) else carries
+
+
+def moved_operands(node: Node) -> Iterable[Node]:
+    """Gives the operands whose elements the node only moves about."""
+    return [node.args[place] for place in carried(node)] if node.op in _MOVING else ()
 
 
 def evaluate(task: Task) -> Estimate:
@@ -89,12 +121,12 @@ def with_axis(box: Box, axis: int, side: slice) -> Box:
     return tuple(sides)
 
 
-def whole_lines(node: Node, box: Box) -> Box:
+def whole_fibers(node: Node, box: Box) -> Box:
     return with_axis(box, -1, slice(0, node.shape[-1]))
 
 
-def lines_of_operand(node: Node, box: Box) -> list[Box]:
-    return [whole_lines(node.args[0], box)]
+def fibers_of_operand(node: Node, box: Box) -> list[Box]:
+    return [whole_fibers(node.args[0], box)]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,14 @@ from goldenctl.model.rules.estimate import (
     total,
 )
 from goldenctl.model.rules.panels import Panels, reduction
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
+from goldenctl.model.rules.primitive import (
+    Primitive,
+    Task,
+    fibers_of_operand,
+    register,
+    whole_fibers,
+)
+from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH
 from goldenctl.tensors.codec import encode
 
 
@@ -75,5 +82,7 @@ def _cumprod(task: Task) -> Estimate:
     return Estimate(encode(x.value.cumprod(-1), task.node.dtype), doubt)
 
 
-PRIMITIVES["prod"] = reduction(_prod)
-PRIMITIVES["cumprod"] = Primitive("fold", lines_of_operand, _cumprod, widened=whole_lines)
+register("prod", reduction(_prod), ACCUMULATIONS, ROUNDED, SMOOTH)
+register(
+    "cumprod", Primitive("fold", fibers_of_operand, _cumprod, widened=whole_fibers), ACCUMULATIONS, ROUNDED, SMOOTH
+)

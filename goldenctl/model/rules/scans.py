@@ -4,8 +4,15 @@ import numpy as np
 
 from goldenctl.model.rules import accumulation
 from goldenctl.model.rules.estimate import Estimate, Machine, finite, of_bias, total
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, lines_of_operand, whole_lines
+from goldenctl.model.rules.primitive import (
+    Primitive,
+    Task,
+    fibers_of_operand,
+    register,
+    whole_fibers,
+)
 from goldenctl.model.rules.sums import losses_of, split_doubt
+from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH, SUMS
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import FLOAT32, Array
 from goldenctl.tensors.fusing import Fused, FusedScans
@@ -50,7 +57,7 @@ def _of_running_sums(
         accumulation.random_walk(peak, rss, count, machine),
         accumulation.underflows(rss, count, machine.accumulate),
         None if drift is None else of_bias(drift),
-        None if inherited is None else inherited * accumulation.lined_up(running, squares),
+        None if inherited is None else inherited * accumulation.correlation_factor(running, squares),
     )
     reach = np.minimum(peak + 2 * rss, np.sqrt(count * squares))
     return accumulation.guarded(value, variance, doubt, reach, machine.base)
@@ -73,4 +80,5 @@ def _values(task: Task) -> Array:
     return task.operand().value.cumsum(-1, float)
 
 
-PRIMITIVES["cumsum"] = Primitive("fold", lines_of_operand, _cumsum, widened=whole_lines, values=_values)
+_CUMSUM = Primitive("fold", fibers_of_operand, _cumsum, widened=whole_fibers, values=_values)
+register("cumsum", _CUMSUM, ACCUMULATIONS, ROUNDED, SMOOTH, SUMS)

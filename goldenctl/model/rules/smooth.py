@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.graph.node import Node
+from goldenctl.model import devices
 from goldenctl.model.rules.estimate import (
     ANYTHING,
     DEVIATIONS,
@@ -22,8 +23,10 @@ from goldenctl.model.rules.estimate import (
     total,
     unit,
 )
+from goldenctl.model.rules.facts import facts_of
 from goldenctl.model.rules.function_errors import FUNCTIONS, Function
-from goldenctl.model.rules.primitive import PRIMITIVES, Primitive, Task, pointwise
+from goldenctl.model.rules.primitive import Primitive, Task, pointwise, register
+from goldenctl.model.rules.traits import ROUNDED, SMOOTH
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, Array, DType
 from goldenctl.tensors.fusing import as_array
@@ -39,7 +42,7 @@ _LARGEST_WHOLE = 256  # bfloat16 holds every whole number up to this
 
 def _joined(node: Node, one: Array | None, other: Array | None) -> Array | None:
     """Errors from one source may line up, so their deviations add. Otherwise their variances do."""
-    if one is None or other is None or not node.params.get("related"):
+    if one is None or other is None or not facts_of(node).is_correlated:
         return total(one, other)
     return 4 * one if node.args[0] is node.args[1] else np.square(np.sqrt(one) + np.sqrt(other))
 
@@ -55,7 +58,7 @@ def _carry_sum(node: Node, result: Estimate, a: Estimate, b: Estimate) -> Array 
 def _carry_product(node: Node, result: Estimate, a: Estimate, b: Estimate) -> Array | None:
     from_a = _scaled(a.variance, lambda: total(b.square, b.variance))
     from_b = from_a if node.args[0] is node.args[1] else _scaled(b.variance, lambda: a.square)
-    return _share(result, from_a, from_b) if node.params.get("is_share") else _joined(node, from_a, from_b)
+    return _share(result, from_a, from_b) if facts_of(node).is_share else _joined(node, from_a, from_b)
 
 
 def _share(result: Estimate, from_term: Array | None, from_sum: Array | None) -> Array | None:
@@ -71,9 +74,9 @@ def _carry_quotient(node: Node, result: Estimate, a: Estimate, b: Estimate) -> A
     if b.variance is None:
         return from_a
     # Near a pole the far end of the divisor counts. A sum of exponentials errs by a factor, and reaches no pole.
-    nearest = b.square if node.params.get("is_positive") else np.square(np.maximum(np.abs(b.value) - b.reach(), 0))
+    nearest = b.square if facts_of(node).has_positive_divisor else np.square(np.maximum(np.abs(b.value) - b.reach(), 0))
     from_b = result.square * (b.variance / nearest)
-    return _share(result, from_a, from_b) if node.params.get("is_share") else _joined(node, from_a, from_b)
+    return _share(result, from_a, from_b) if facts_of(node).is_share else _joined(node, from_a, from_b)
 
 
 def _carry_exp(node: Node, result: Estimate, x: Estimate) -> Array | None:
@@ -149,7 +152,7 @@ def _from_lost_operands(task: Task, function: Callable[..., Array], result: Esti
     base, found = task.machine.base, None
     for place, x in enumerate(operands):
         arg = task.node.args[place]
-        flushed = task.node.params.get("flushes", base if arg.dtype.emin <= base.emin else None)
+        flushed = task.facts.flushes or (base if arg.dtype.emin <= base.emin else None)
         if (held := _held_instead(x, base, None if arg.is_constant else flushed)) is not None:
             other = function(*(held if each == place else operand.value for each, operand in enumerate(operands)))
             overflows_too = (np.abs(result.value) > _near_overflow(base)) & (other * result.value == np.inf)
@@ -176,8 +179,8 @@ def _own_sum(task: Task, result: Estimate, a: Estimate, b: Estimate) -> Array:
 
     What is added to a matmul may be where its accumulator starts: `starts` has the variance per square for that.
     """
-    own = rounding(task.node.params.get("step", task.machine.base))
-    for_a, for_b = task.node.params.get("starts", (0, 0))
+    own = rounding(task.facts.step or task.machine.base)
+    for_a, for_b = task.facts.starts
     return a.square * (2 * own + for_a) + b.square * (2 * own + for_b)
 
 
@@ -186,11 +189,11 @@ def _own_product(task: Task, result: Estimate, *operands: Estimate) -> Array:
 
 
 def _own_quotient(task: Task, result: Estimate, *operands: Estimate) -> Array:
-    return result.square * (_ROUNDINGS_OF_A_DIVISION * rounding(task.machine.base))
+    return result.square * (devices.ROUNDINGS_OF_A_DIVISION * rounding(task.machine.base))
 
 
 def _own_of(function: Function, task: Task, result: Estimate, *operands: Estimate) -> Array:
-    return function.variance(result, operands, task.machine.base, task.node.params.get("step"))
+    return function.variance(result, operands, task.machine.base, task.facts.step)
 
 
 def _are_small_and_whole(operands: list[Estimate], result: Estimate) -> bool:
@@ -206,7 +209,7 @@ def _evaluate(function: Callable[..., Array], carry: Carry, own: Callable[..., A
     if not task.node.dtype.is_float:
         return _on_integers(function, carry, task, operands)
     result = estimate(function(*(x.value for x in operands)))
-    if task.node.params.get("may_be_whole") and _are_small_and_whole(operands, result):
+    if task.facts.may_be_whole and _are_small_and_whole(operands, result):
         return result
     if task.node.params.get("is_exact"):
         return estimate(result.value, carry(task.node, result, *operands))
@@ -239,11 +242,11 @@ def _register(name: str, function: Callable[..., Array], carry: Carry, own: Call
     def values(task: Task) -> Array:
         return function(*(x.value for x in task.operands()))
 
-    PRIMITIVES[name] = Primitive("map", pointwise, partial(_evaluate, function, carry, own), values=values)
+    register(
+        name, Primitive("map", pointwise, partial(_evaluate, function, carry, own), values=values), ROUNDED, SMOOTH
+    )
 
 
-# A division may be a reciprocal that is 1 ulp off, which counts as four roundings, and then a product.
-_ROUNDINGS_OF_A_DIVISION = 5
 _CARRIES = {"exp": _carry_exp, "sin": _carry_wave, "cos": _carry_wave, "tan": _carry_tan}
 ARITHMETIC = ("add", "subtract", "multiply", "divide")
 

@@ -8,7 +8,8 @@ from goldenctl.model.rules import accumulation
 from goldenctl.model.rules.accumulation import CHECKPOINTS, is_narrow
 from goldenctl.model.rules.estimate import Estimate, Machine, estimate, finite, is_bounded, of_bias, rounding, total
 from goldenctl.model.rules.panels import Panels, reduction
-from goldenctl.model.rules.primitive import PRIMITIVES, Task
+from goldenctl.model.rules.primitive import Task, register
+from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH, SUMS
 from goldenctl.tensors.boxes import ceil_div, extents
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import FLOAT16, FLOAT64, Array, DType
@@ -126,7 +127,7 @@ def _sum(task: Task) -> Estimate:
         lanes = total(lanes, _lane_sums(terms)) if count > _SHORT else None
         bounded, unbounded = _summed_variances(panel, squares, machine)
         inherited, doubt = total(inherited, bounded), total(doubt, unbounded)
-        lost = total(lost, accumulation.lost_in_float16(terms, -1) if task.node.params.get("in_float16") else None)
+        lost = total(lost, accumulation.lost_in_float16(terms, -1) if task.facts.in_float16[0] else None)
     assert value is not None and squares is not None
     rss, peak = np.sqrt(squares), accumulation.peak_of(running, low, high)
     if lanes is None:
@@ -140,7 +141,7 @@ def _sum(task: Task) -> Estimate:
     variance = variance + accumulation.underflows(rss, count, machine.accumulate)
     accumulation.warn_if_weak(accumulation.hides_a_term(variance, rss, count), machine)
     if inherited is not None:  # In a sum that normalises its own terms, whatever they have in common cancels.
-        factor = 1 if task.node.params.get("normalises") else accumulation.lined_up(value, squares)
+        factor = 1 if task.facts.normalises else accumulation.correlation_factor(value, squares)
         variance = variance + inherited * factor
     variance = total(variance, None if lost is None else of_bias(lost[..., 0]))
     reach = np.minimum(peak + 2 * rss, math.sqrt(count) * rss)
@@ -168,4 +169,4 @@ def _running_sum(running: Array, terms: Array, dtype: DType) -> Array:
     return running
 
 
-PRIMITIVES["sum"] = reduction(_sum, _values)
+register("sum", reduction(_sum, _values), ACCUMULATIONS, ROUNDED, SMOOTH, SUMS)

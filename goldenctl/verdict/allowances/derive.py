@@ -9,13 +9,14 @@ import numpy as np
 from goldenctl.engine.execute import Wanted, run
 from goldenctl.graph.node import Graph, Node, ancestors
 from goldenctl.model import final_rounding, rank_tables
-from goldenctl.model.arithmetic import Arithmetic, halves
+from goldenctl.model.arithmetic import Arithmetic, half_floats
 from goldenctl.model.decisions import settled
 from goldenctl.model.declared import AS_WRITTEN, OTHER_ROUTE
+from goldenctl.model.devices import FLUSHING
 from goldenctl.model.formula import Formula
 from goldenctl.model.identities import is_sum_of_computed_terms
 from goldenctl.model.ignored_elements import ignored_in
-from goldenctl.model.kernel import FLUSHING, Kernel
+from goldenctl.model.kernel import Kernel
 from goldenctl.model.rules.estimate import Estimate, Machine
 from goldenctl.support.file_names import allowance_files
 from goldenctl.support.parallel import Crew
@@ -181,7 +182,7 @@ def outputs_with_other_route(formula: Formula, dtypes: Mapping[str, DType]) -> l
     """The names of the outputs for which the other route allows a rounding that the formula as written does not."""
     results = [*map(formula.tensor, dtypes)]
     written, other = formula.arithmetic(AS_WRITTEN), formula.arithmetic(OTHER_ROUTE)
-    if not halves([other.steps, *(node.dtype for node in ancestors(results))]):
+    if not half_floats([other.steps, *(node.dtype for node in ancestors(results))]):
         return []
     with Graph().opened():  # Equal steps are then one node.
         one, two = (Kernel(each).outputs(results, list(dtypes.values())) for each in (written, other))

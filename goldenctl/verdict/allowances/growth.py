@@ -6,13 +6,13 @@ import threading
 
 import numpy as np
 
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node
-from goldenctl.model.patterns import VIEWS
 from goldenctl.model.rules.estimate import DEVIATIONS, Estimate
+from goldenctl.model.rules.traits import MEASURED, ROUNDINGS
 from goldenctl.tensors.boxes import Box
 
 _SAMPLE = 1024
-_ROUNDINGS = ("may_round", "may_round_exact", "narrow")
 _DOUBTS = ("unjudged", "doubted")
 _NEVER_BLAMED = ("end", "unbounded", "patch", *VIEWS)
 _LEAST_GROWTH = 0.01
@@ -45,10 +45,10 @@ class Widths:
         node = max((node for node in self._widths if node.op not in _NEVER_BLAMED), key=growth, default=None)
         if node is None or growth(node)[0] < _LEAST_GROWTH:
             return ""
-        if node.op in _ROUNDINGS:
+        if node.op in ROUNDINGS:
             name = f"the rounding to {node.params.get('format', node.dtype)}"
         elif node.op in _DOUBTS:
             name = "a near tie or an unjudged element"
         else:
-            name = f"the step `{node['call'].name if node.op == 'opaque' else node.op}`"
+            name = f"the step `{node['call'].name if node.op in MEASURED else node.op}`"
         return f"{name} at {os.path.basename(str(node.place.spot))}" if node.place else name

@@ -17,10 +17,11 @@ from goldenctl.engine.merge_writes import with_patches_joined
 from goldenctl.engine.walk import Observer, Walker
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model import final_rounding, rank_tables
-from goldenctl.model.arithmetic import Arithmetic, halves
+from goldenctl.model.arithmetic import Arithmetic, half_floats
 from goldenctl.model.kernel import Kernel
 from goldenctl.model.rules import opaque
 from goldenctl.model.rules.estimate import DEVIATIONS, Estimate, Machine
+from goldenctl.model.rules.traits import MEASURED
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT64, DType
@@ -82,7 +83,7 @@ def evaluate_outputs(
             if measured := measurements_of(centre):
                 output.measured_errors = min(each.independent_errors() for each in measured)
                 output.samples = measured[0].samples
-            if any(node.op == "opaque" for node in ancestors([output.result])):
+            if any(node.op in MEASURED for node in ancestors([output.result])):
                 output.samples = opaque.RUNS
             if place in tables:
                 wanted += _as_ranks(output, centre, places[place], tables[place][1])
@@ -94,7 +95,7 @@ def evaluate_outputs(
 
 def _drowns_errors(output: Output, arithmetic: Arithmetic) -> bool:
     """Says whether an output's own rounding hides float32 errors. Near zero it does not, but the other route does."""
-    return bool(halves([output.dtype])) and arithmetic.is_default
+    return bool(half_floats([output.dtype])) and arithmetic.is_default
 
 
 def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from goldenctl.engine.measurement import student
+from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import MOVES, behind
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.samples import sample_of

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from goldenctl.engine.walk import Walker
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.model.patterns import VIEWS
 from goldenctl.model.rules.estimate import Machine
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.uniform_allowance import Uniform
