@@ -11,7 +11,7 @@ import numpy as np
 
 from goldenctl.frontends.numpy.array import CALLS, Recorded, as_stored, call, implements, lift, result_of
 from goldenctl.frontends.numpy.memory import Lens
-from goldenctl.frontends.numpy.promotion import named
+from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.reducing import axes_in, axis_in
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.numpy.subscripts import assigned_values
@@ -166,7 +166,7 @@ def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: int = 0) -> 
 
 def _joined(arrays: Sequence[Any], dtype: object) -> list[Node]:
     if dtype is not None:
-        return [as_stored(lift(each).node, named(dtype)) for each in arrays]
+        return [as_stored(lift(each).node, parse_dtype(dtype)) for each in arrays]
     return unified(*map(lift, arrays))
 
 

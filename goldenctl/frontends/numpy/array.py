@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.memory import Lens, Memory
-from goldenctl.frontends.numpy.promotion import named
+from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.registry import Function, adding_to
 from goldenctl.frontends.numpy.session import NoRuleError, certain_values, concretize
 from goldenctl.graph import leaves, moves, steps
@@ -263,21 +263,21 @@ class Recorded(NDArrayOperatorsMixin):
         self.assign(call("sort", self, axis).node)
 
     def astype(self, dtype: object, order: str = "K", casting: str = "unsafe", *, copy: bool = True) -> "Recorded":
-        if not copy and named(dtype) is self.format:
+        if not copy and parse_dtype(dtype) is self.format:
             is_itself = order == "K" or (order == "C" and self.is_contiguous)
             return self if is_itself else Recorded(self.node, is_ordered=False, twin=self)
         is_ordered = order == "C" or (order == "K" and self.is_ordered)
-        return Recorded(steps.cast(self.node, named(dtype), skippable=True), is_ordered, self.is_scalar)
+        return Recorded(steps.cast(self.node, parse_dtype(dtype), skippable=True), is_ordered, self.is_scalar)
 
     def view(self, dtype: object = None) -> "Recorded":
-        if dtype is None or named(dtype) is self.format:
+        if dtype is None or parse_dtype(dtype) is self.format:
             return self[...]
-        bits, shape = named(dtype).bits, self.shape
+        bits, shape = parse_dtype(dtype).bits, self.shape
         if bits != self.format.bits:
             if min(bits, self.format.bits) < 8 or not shape:
-                raise NoRuleError(f"this view of {self.format} as {named(dtype)}")
+                raise NoRuleError(f"this view of {self.format} as {parse_dtype(dtype)}")
             shape = (*shape[:-1], shape[-1] * self.format.bits // bits)
-        return Recorded(moves.reshape(with_bits_as(self.node, named(dtype)), shape), self.is_ordered, twin=self)
+        return Recorded(moves.reshape(with_bits_as(self.node, parse_dtype(dtype)), shape), self.is_ordered, twin=self)
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.__array_function__(getattr(np, name), None, (self, *args), kwargs)

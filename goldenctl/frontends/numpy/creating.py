@@ -19,7 +19,7 @@ import numpy as np
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.arranging import shape_from
 from goldenctl.frontends.numpy.array import CALLS, Recorded, holds_recorded, lift
-from goldenctl.frontends.numpy.promotion import named
+from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.session import is_recording
 from goldenctl.frontends.numpy.subscripts import assigned_values
 from goldenctl.graph import leaves, moves
@@ -31,7 +31,7 @@ def _full(shape: Any, fill_value: Any, dtype: object = None, order: str = "C") -
     sizes = shape_from(shape)
     if min(sizes, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
-    fill = assigned_values(fill_value, lift(fill_value).format if dtype is None else named(dtype), len(sizes))
+    fill = assigned_values(fill_value, lift(fill_value).format if dtype is None else parse_dtype(dtype), len(sizes))
     return Recorded(moves.broadcast(fill, sizes), order == "C")
 
 

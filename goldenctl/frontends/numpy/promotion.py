@@ -51,7 +51,7 @@ def for_products(dtype: DType) -> DType:
     return promoted(dtype, DTYPES["int32"]) if dtype.kind == "int" and dtype.bits < 32 else for_arithmetic(dtype)
 
 
-def named(spelling: object) -> DType:
+def parse_dtype(spelling: object) -> DType:
     """As NumPy reads a name, if it can: to it, "float" has 64 bits and "i8" has 8 bytes."""
     if isinstance(spelling, str):
         try:

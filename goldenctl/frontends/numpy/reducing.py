@@ -39,9 +39,9 @@ def _in_dtype(a: Any, dtype: object, usual: Callable[[DType], DType]) -> Node:
     node = lift(a).node
     if dtype is None:
         return steps.retyped(node, usual(node.dtype))
-    if promotion.named(dtype) is BOOL or (usual is promotion.for_division and not promotion.named(dtype).is_float):
-        raise NoRuleError(f"this reduction in {promotion.named(dtype)}")
-    return as_stored(node, promotion.named(dtype))
+    if promotion.parse_dtype(dtype) is BOOL or (usual is promotion.for_division and not promotion.parse_dtype(dtype).is_float):
+        raise NoRuleError(f"this reduction in {promotion.parse_dtype(dtype)}")
+    return as_stored(node, promotion.parse_dtype(dtype))
 
 
 def _folded(op: str, node: Node, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Recorded:
@@ -108,7 +108,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> R
     return result_of(composites.norm(node, 2 if ord in (None, "fro") else ord, axes, keepdims), x)
 
 
-def lines(node: Node, axis: Any) -> tuple[Node, int]:
+def fibers(node: Node, axis: Any) -> tuple[Node, int]:
     """With no axis given, or none to give, the array is one line."""
     if axis is None or not node.shape:
         return moves.reshape(node, (node.size,)), 0
@@ -117,18 +117,18 @@ def lines(node: Node, axis: Any) -> tuple[Node, int]:
 
 def _scan(op: str, a: Any, axis: Any = None, dtype: object = None) -> Recorded:
     node = _in_dtype(a, dtype, promotion.for_sums if op in ("cumsum", "cumprod") else lambda same: same)
-    return result_of(steps.scan(op, *lines(node, axis)), a)
+    return result_of(steps.scan(op, *fibers(node, axis)), a)
 
 
 def _sorted(part: int, a: Any, axis: Any = -1, kind: str | None = None, *, stable: bool | None = None) -> Recorded:
-    node, axis = lines(lift(a).node, axis)
+    node, axis = fibers(lift(a).node, axis)
     is_stable = bool(stable) or kind in ("stable", "mergesort")
     return result_of(composites.top(node, axis, node.shape[axis], False, is_stable)[part], a)
 
 
 def _arg_extreme(largest: bool, a: Any, axis: Any = None, *, keepdims: bool = False) -> Recorded:
     shape, axes = lift(a).shape, axes_in(axis, lift(a).ndim)
-    found = composites.arg_extreme(*lines(lift(a).node, axis), largest)
+    found = composites.arg_extreme(*fibers(lift(a).node, axis), largest)
     kept = [1 if each in axes else size for each, size in enumerate(shape) if keepdims or each not in axes]
     return Recorded(moves.reshape(found, kept), is_scalar=True)
 

@@ -203,7 +203,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **o
     if options.get("dtype") is not None:
         if name in COMPARISONS or name.startswith(("logical", "is")):
             raise NoRuleError(f"{name} with dtype")
-        dtype = promotion.named(options["dtype"])
+        dtype = promotion.parse_dtype(options["dtype"])
         inputs = tuple(
             each if is_number(each) else Recorded(as_stored(lift(each).node, dtype), lift(each).is_ordered)
             for each in inputs

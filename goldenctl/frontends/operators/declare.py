@@ -19,7 +19,7 @@ Formula = Callable[..., Any]
 Inference = Callable[[Mapping[str, Shape], Mapping[str, Any]], dict[str, Any]]
 
 # Arguments that goldenctl supplies to a signature or a formula that names them.
-SUPPLIED = ("dtype", "out_dtype", "accumulate", "shapes", "slab")
+_IMPLICIT = ("dtype", "out_dtype", "accumulate", "shapes", "slab")
 
 
 def _shape_of_first_input(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Operator:
         names = [
             each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD and each.default in (each.empty, None)
         ]
-        return [name for name in names if name not in (*SUPPLIED, *self.sizes)]
+        return [name for name in names if name not in (*_IMPLICIT, *self.sizes)]
 
     def names_for(self, count: int) -> list[str]:
         """Of that many inputs in order. A formula's `**indices` are index0, index1 and so on, and others x1, x2."""
@@ -91,7 +91,7 @@ class Operator:
         of_formula = {name: each for name, each in self.formula_arguments.items() if name not in self.input_names}
         # The signature's come first, and win.
         merged = {**self.signature_arguments, **of_formula, **self.signature_arguments}
-        return {name: parameter for name, parameter in merged.items() if name not in SUPPLIED}
+        return {name: parameter for name, parameter in merged.items() if name not in _IMPLICIT}
 
     def parameters_from(self, shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that follow from the shapes of the inputs."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from goldenctl.frontends.torch.tensor import Traced
+from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.graph.leaves import full
 from goldenctl.graph.node import current_place, make, open_graph
 from goldenctl.graph.source_locations import Place
@@ -45,7 +45,7 @@ def _leaves(results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
                 yield step.variable
 
 
-def differentiate(func: Any, args: Any, kwargs: dict[str, Any], traced: Callable[[torch.Tensor], Traced]) -> Any:
+def differentiate(func: Any, args: Any, kwargs: dict[str, Any], stand_in_for: Callable[[torch.Tensor], RecordedTensor]) -> Any:
     """Calls one of DIFFERENTIATING, and notes in the graph what it has worked out."""
     results, is_returned = _listed(args[0]), func is torch.autograd.grad
     given = next((kwargs[key] for key in ("grad_outputs", "grad_tensors", "gradient") if key in kwargs), None)
@@ -56,11 +56,11 @@ def differentiate(func: Any, args: Any, kwargs: dict[str, Any], traced: Callable
     pairs = []
     incoming = [None] * len(results) if given is None else _listed(given)
     for result, gradient in zip(results, incoming, strict=False):
-        node = traced(result).node
-        pairs += [node, full(node.shape, 1, node.dtype) if gradient is None else traced(gradient).node]
+        node = stand_in_for(result).node
+        pairs += [node, full(node.shape, 1, node.dtype) if gradient is None else stand_in_for(gradient).node]
     found = returned if is_returned else [each.grad for each in wanted]
     for x, gradient in zip(wanted, found, strict=True):
-        if isinstance(gradient, Traced):
+        if isinstance(gradient, RecordedTensor):
             node = gradient.node
-            graph.gradients[node] = make("gradient", [traced(x).node, *pairs], node.shape, node.dtype)
+            graph.gradients[node] = make("gradient", [stand_in_for(x).node, *pairs], node.shape, node.dtype)
     return returned

@@ -9,10 +9,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.frontends.numpy.array import Recorded
 from goldenctl.frontends.torch.autograd import DIFFERENTIATING, differentiate
-from goldenctl.frontends.torch.captured_tensors import Outside
+from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.eager import mapped
-from goldenctl.frontends.torch.scalars import Computed, number_of, passing
-from goldenctl.frontends.torch.tensor import Traced
+from goldenctl.frontends.torch.scalars import RecordedFloat, number_of, passing
+from goldenctl.frontends.torch.tensor import RecordedTensor
 
 _READING = {getattr(torch.Tensor, name): name for name in ("tolist", "numpy", "__array__", "item", "__deepcopy__")}
 _SET_DATA = torch.Tensor.data.__set__
@@ -33,14 +33,14 @@ def _from_numpy(value: Any) -> Any:
         return type(value)(map(_from_numpy, value))
     if not isinstance(value, Recorded):
         return value
-    return number_of(value.node) if value.is_scalar else Traced.sharing(value)
+    return number_of(value.node) if value.is_scalar else RecordedTensor.sharing(value)
 
 
 def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
     if isinstance(data, list | tuple):
         return torch.stack([_stacked(each, dtype) for each in data])
-    if isinstance(data, Computed):
-        return Traced.holding(data.node).to(dtype)
+    if isinstance(data, RecordedFloat):
+        return RecordedTensor.holding(data.node).to(dtype)
     return (
         data.detach().reshape(data.shape if data.numel() > 1 else ()).to(dtype)
         if isinstance(data, torch.Tensor)
@@ -49,14 +49,14 @@ def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
 
 
 class Bypasses(TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, captures: Captures) -> None:
         super().__init__()
-        self._outside = outside
+        self._captures = captures
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        outside, kwargs = self._outside, kwargs or {}
+        captures, kwargs = self._captures, kwargs or {}
         if func in _CONVERTERS and args and isinstance(args[0], Recorded):
-            args = Traced.sharing(args[0][...]), *args[1:]
+            args = RecordedTensor.sharing(args[0][...]), *args[1:]
             if func is _CONVERTERS[0]:  # It would warn of a tensor.
                 return (
                     args[0]
@@ -64,29 +64,29 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
                     .requires_grad_(kwargs.get("requires_grad", False))
                 )
         args, kwargs = _from_numpy(tuple(args)), {key: _from_numpy(each) for key, each in kwargs.items()}
-        if outside.rebound:
-            args = [mapped(each, outside.current) if type(each) is not tuple else each for each in args]
-        if args and isinstance(args[0], torch.Tensor) and type(args[0]) is not Traced:
+        if captures.rebound:
+            args = [mapped(each, captures.current) if type(each) is not tuple else each for each in args]
+        if args and isinstance(args[0], torch.Tensor) and type(args[0]) is not RecordedTensor:
             if func in _READING:
-                return getattr(outside.traced(args[0]), _READING[func])(*args[1:], **kwargs)
+                return getattr(captures.stand_in_for(args[0]), _READING[func])(*args[1:], **kwargs)
             if func == _SET_DATA:
-                return outside.rebind(*args)
+                return captures.rebind(*args)
             if func in _ON_GRADIENTS:
-                outside.traced(args[0])
+                captures.stand_in_for(args[0])
         if func in _SPLITS and len(args) > 1 and isinstance(args[1], torch.Tensor):
-            args = args[0], outside.traced(args[1]).tolist(), *args[2:]
+            args = args[0], captures.stand_in_for(args[1]).tolist(), *args[2:]
         if func in _CONVERTERS and args and not isinstance(args[0], torch.Tensor):
             return self._from_numbers(func, args, kwargs)
         if func in DIFFERENTIATING:
-            return differentiate(func, args, kwargs, outside.traced)
-        with passing([each for each in (*args, *kwargs.values()) if type(each) is Computed]):
+            return differentiate(func, args, kwargs, captures.stand_in_for)
+        with passing([each for each in (*args, *kwargs.values()) if type(each) is RecordedFloat]):
             return func(*args, **kwargs)
 
     def _from_numbers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
-        recorded = [each for each in tree_leaves(args[0]) if isinstance(each, Computed | Traced)]
+        recorded = [each for each in tree_leaves(args[0]) if isinstance(each, RecordedFloat | RecordedTensor)]
         if not recorded:
             return func(*args, **kwargs)
         # Real tensors, from which PyTorch works out the dtype.
         with _disable_current_modes():
-            plain = func(tree_map_only(Traced, Traced.concrete, args[0]), *args[1:], **kwargs)
+            plain = func(tree_map_only(RecordedTensor, RecordedTensor.concrete, args[0]), *args[1:], **kwargs)
         return _stacked(args[0], plain.dtype).requires_grad_(plain.requires_grad)

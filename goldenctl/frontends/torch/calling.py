@@ -11,12 +11,12 @@ from goldenctl.frontends.numpy.calling import Call, NumpyCall
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.snapshots import Snapshot
 from goldenctl.frontends.torch.bypasses import Bypasses
-from goldenctl.frontends.torch.captured_tensors import Outside
+from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.dtypes import as_tensor, nearest_held, torch_dtype
 from goldenctl.frontends.torch.eager import GLOBAL_STATE, RealRun, as_computed, running_on_the_host
 from goldenctl.frontends.torch.recorder import Recorder
 from goldenctl.frontends.torch.scalars import node_of
-from goldenctl.frontends.torch.tensor import Traced, recording_tensors
+from goldenctl.frontends.torch.tensor import RecordedTensor, recording_tensors
 from goldenctl.graph import leaves, steps
 from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import DType
@@ -34,7 +34,7 @@ def seeded(seed: int) -> Iterator[None]:
 def _sharing_with_numpy() -> Iterator[None]:
     """Lets `torch.from_numpy` take a recorded array. PyTorch offers no hook for it."""
     original = torch.from_numpy
-    torch.from_numpy = lambda array: Traced.sharing(array) if isinstance(array, Recorded) else original(array)
+    torch.from_numpy = lambda array: RecordedTensor.sharing(array) if isinstance(array, Recorded) else original(array)
     try:
         yield
     finally:
@@ -47,20 +47,20 @@ class TorchCall:
     def __init__(self, numpy: Call | None, seed: int | None = None) -> None:
         self._numpy, self._records_numpy = numpy or NumpyCall(), numpy is not None
         self._seed, self._snapshot = seed, Snapshot()
-        self._outside = Outside(seed is not None, self._snapshot)
+        self._captures = Captures(seed is not None, self._snapshot)
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, Node):
-            return Traced.holding(steps.retyped(value, nearest_held(value.dtype)))
+            return RecordedTensor.holding(steps.retyped(value, nearest_held(value.dtype)))
         if not isinstance(value, torch.Tensor):
             return self._numpy.argument(value) if self._records_numpy else value
         with torch.inference_mode(False):
-            stand_in = Traced.holding(value.node) if isinstance(value, Traced) else self._outside.view_of(value)
+            stand_in = RecordedTensor.holding(value.node) if isinstance(value, RecordedTensor) else self._captures.view_of(value)
             stand_in.requires_grad_(value.requires_grad)
             for name in vars(value).keys() - vars(stand_in).keys():
                 setattr(stand_in, name, getattr(value, name))
             if not value.is_leaf:
-                with Recorder(self._outside):
+                with Recorder(self._captures):
                     return as_computed(stand_in)
         stand_in.grad = None if value.grad is None else self.argument(value.grad)
         return stand_in
@@ -68,7 +68,7 @@ class TorchCall:
     def node(self, value: Any) -> Node | None:
         """None for what is neither a tensor nor a computed number."""
         if isinstance(value, torch.Tensor):
-            return self._outside.traced(value).node
+            return self._captures.stand_in_for(value).node
         return self._numpy.node(value) or node_of(value)
 
     def dtype(self, dtype: DType) -> torch.dtype:
@@ -76,14 +76,14 @@ class TorchCall:
 
     def is_changed(self, argument: Any, before: Node) -> bool:
         if isinstance(argument, torch.Tensor):
-            return self._outside.traced(argument).was_written()
+            return self._captures.stand_in_for(argument).was_written()
         return self._numpy.is_changed(argument, before)
 
     def are_same(self, one: Any, other: Any) -> bool:
         if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
             return self._numpy.are_same(one, other)
-        one, other = map(self._outside.traced, (one, other))
-        return one.memory is other.memory and (one.place, one.dtype) == (other.place, other.dtype)
+        one, other = map(self._captures.stand_in_for, (one, other))
+        return one.memory is other.memory and (one.geometry, one.dtype) == (other.geometry, other.dtype)
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -101,8 +101,8 @@ class TorchCall:
             running_on_the_host(self._snapshot),
             self._numpy.running() if self._records_numpy else nullcontext(),
             _sharing_with_numpy(),
-            Bypasses(self._outside),
-            Recorder(self._outside),
+            Bypasses(self._captures),
+            Recorder(self._captures),
         ):
             yield
 

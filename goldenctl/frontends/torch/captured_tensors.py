@@ -7,20 +7,20 @@ import torch
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.snapshots import Snapshot
 from goldenctl.frontends.torch.eager import Hosts, unrecorded
-from goldenctl.frontends.torch.tensor import Storage, Traced, layout_of
+from goldenctl.frontends.torch.tensor import RecordedTensor, Storage, layout_of
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node
 from goldenctl.graph.strides import Layout
 from goldenctl.tensors.interop import from_result
 
 
-class Outside:
+class Captures:
     """has_files: whether the graph's inputs must be files. Other tensors are then constants."""
 
     def __init__(self, has_files: bool, snapshot: Snapshot) -> None:
         self._has_files, self._numbers = has_files, itertools.count()
         self._memories: dict[object, Storage] = {}
-        self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
+        self._stand_ins: dict[int, tuple[torch.Tensor, RecordedTensor]] = {}
         self._snapshot, self._hosts = snapshot, Hosts()
         self.rebound: set[int] = set()  # the tensors whose `.data` the function has replaced
 
@@ -33,17 +33,17 @@ class Outside:
             return leaves.of_input(f"tensor {next(self._numbers)}", view)
         return leaves.constant(view.values(), view.dtype)
 
-    def _new(self, tensor: torch.Tensor, is_data: bool) -> Traced:
-        node, place = self._leaf(tensor, is_data), layout_of(tensor)
-        return Traced.holding(node, place if place.is_dense() else None, tensor.is_complex())
+    def _new(self, tensor: torch.Tensor, is_data: bool) -> RecordedTensor:
+        node, geometry = self._leaf(tensor, is_data), layout_of(tensor)
+        return RecordedTensor.holding(node, geometry if geometry.is_dense() else None, tensor.is_complex())
 
-    def table(self, tensor: torch.Tensor) -> Traced:
+    def table(self, tensor: torch.Tensor) -> RecordedTensor:
         return self._new(tensor, is_data=False)
 
-    def drawn(self, tensor: torch.Tensor) -> Traced:
+    def drawn(self, tensor: torch.Tensor) -> RecordedTensor:
         return self._new(tensor, is_data=True)
 
-    def view_of(self, tensor: torch.Tensor) -> Traced:
+    def view_of(self, tensor: torch.Tensor) -> RecordedTensor:
         """Tensors that share memory still do."""
         tensor = self._hosts.of(tensor)
         if (
@@ -54,20 +54,20 @@ class Outside:
             or tensor.is_conj()
         ):
             return self.drawn(tensor)
-        storage, place = tensor.untyped_storage(), layout_of(tensor)
+        storage, geometry = tensor.untyped_storage(), layout_of(tensor)
         key, size = (tensor.device, storage.data_ptr(), storage.nbytes()), storage.nbytes() // tensor.element_size()
         if key not in self._memories:
-            is_whole = place.is_dense() and tensor.numel() == size
+            is_whole = geometry.is_dense() and tensor.numel() == size
             data = tensor.detach()
-            whole = data.permute(place.order()) if is_whole else data.as_strided(*Layout((size,), (1,)))
+            whole = data.permute(geometry.order()) if is_whole else data.as_strided(*Layout((size,), (1,)))
             self._memories[key] = Storage(self._leaf(whole, is_data=True))
-        stand_in = Traced(self._memories[key], place, tensor.dtype)
+        stand_in = RecordedTensor(self._memories[key], geometry, tensor.dtype)
         self._stand_ins[id(stand_in)] = tensor, stand_in  # While the tensor lives, no other gets its address.
         return stand_in
 
-    def traced(self, tensor: torch.Tensor) -> Traced:
+    def stand_in_for(self, tensor: torch.Tensor) -> RecordedTensor:
         """For a tensor that the function found by itself."""
-        if type(tensor) is Traced:
+        if type(tensor) is RecordedTensor:
             return tensor
         if id(tensor) not in self._stand_ins:
             with unrecorded():
@@ -75,12 +75,12 @@ class Outside:
                 self._snapshot.add(tensor)
         return self._stand_ins[id(tensor)][1]
 
-    def holds(self, stand_in: Traced) -> bool:
+    def holds(self, stand_in: RecordedTensor) -> bool:
         return any(key == id(real) and each is stand_in for key, (real, each) in self._stand_ins.items())
 
     def rebind(self, tensor: torch.Tensor, new: torch.Tensor) -> None:
         """For `tensor.data = new`, as in `module.double()`. From then on a stand-in takes the tensor's place."""
-        self.traced(tensor)
+        self.stand_in_for(tensor)
         self._stand_ins[id(tensor)] = tensor, new.detach().requires_grad_(tensor.requires_grad)
         self.rebound.add(id(tensor))
 

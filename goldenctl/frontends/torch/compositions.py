@@ -10,7 +10,7 @@ from torch import Tensor
 from goldenctl.frontends.numpy import unjudged
 from goldenctl.frontends.torch.indexing import scatter
 from goldenctl.frontends.torch.table import COMPOSITIONS, composition
-from goldenctl.frontends.torch.tensor import Traced
+from goldenctl.frontends.torch.tensor import RecordedTensor
 
 
 def _grouped(x: Tensor, heads: int) -> Tensor:
@@ -74,7 +74,7 @@ def scatter_reduce(
         is_extreme = reduce in ("amax", "amin")
         x = x.scatter(dim, index, source if is_extreme else int(reduce == "prod"))
     how = "sum" if reduce == "mean" else reduce
-    total = Traced.holding(scatter(None, x.node, dim, index.node, source.node, how)).view(x.shape)
+    total = RecordedTensor.holding(scatter(None, x.node, dim, index.node, source.node, how)).view(x.shape)
     if reduce != "mean":
         return total
     counts = torch.full_like(x, include_self).scatter_add(dim, index, torch.ones_like(source)).clamp_min(1)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.snapshots import Snapshot, memory_of
-from goldenctl.frontends.torch.schemas import variant_of
+from goldenctl.frontends.torch.schemas import schema_of
 from goldenctl.frontends.torch.supplied import SUPPLIED
 
 GLOBAL_STATE = threading.RLock()  # PyTorch has one random generator and one set of switches for all threads.
@@ -78,8 +78,8 @@ def _is_half(value: Any) -> bool:
 
 def call_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls an operator. One that the CPU lacks in 16 bits, or is slow at, works in float32 as a device would."""
-    variant = variant_of(func)
-    if variant.name not in _PRODUCTS or variant.written:
+    schema = schema_of(func)
+    if schema.name not in _PRODUCTS or schema.written:
         try:
             return func(*args, **kwargs)
         except RuntimeError as error:
@@ -87,7 +87,7 @@ def call_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 raise GoldenctlError(
                     f"{func.overloadpacket} does not run on the CPU; see goldenctl.formula_for"
                 ) from None
-            if "not implemented for" not in str(error) or variant.written:
+            if "not implemented for" not in str(error) or schema.written:
                 raise
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     dtypes = {each.dtype for each in tensors if each.is_floating_point()}
@@ -181,25 +181,25 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
         return self._hosts.of(tensor)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        variant, self.is_used, first = variant_of(func), True, args[0] if args else None
+        schema, self.is_used, first = schema_of(func), True, args[0] if args else None
         args, kwargs = mapped(args, self._operand), {key: mapped(x, self._operand) for key, x in (kwargs or {}).items()}
         if kwargs.get("device") is not None and kwargs["device"].type != "meta":
             kwargs["device"] = _CPU
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         # Some operators write to their running statistics without saying so.
-        mapped([given.get(name) for name in (*variant.written, "running_mean", "running_var")], self._save)
-        if variant.name == "detach":  # `numpy` goes through it, and writes to the array cannot be seen.
+        mapped([given.get(name) for name in (*schema.written, "running_mean", "running_var")], self._save)
+        if schema.name == "detach":  # `numpy` goes through it, and writes to the array cannot be seen.
             self._save(args[0])
-        if variant.name in SUPPLIED and not variant.outs:
-            args, kwargs = with_defaults(SUPPLIED[variant.name], func, args, kwargs)
+        if schema.name in SUPPLIED and not schema.outs:
+            args, kwargs = with_defaults(SUPPLIED[schema.name], func, args, kwargs)
             with self:
-                return SUPPLIED[variant.name](*args, **kwargs)
-        if variant.name == "topk":  # Any order is right, so take that of the golden.
+                return SUPPLIED[schema.name](*args, **kwargs)
+        if schema.name == "topk":  # Any order is right, so take that of the golden.
             args = args[:4]
         result = call_on_cpu(func, args, kwargs)
-        if not (variant.is_view or variant.written):
+        if not (schema.is_view or schema.written):
             mapped(result, lambda x: self._own.add(memory_of(x)))
-        return first if variant.written == ("self",) and isinstance(result, torch.Tensor) else result
+        return first if schema.written == ("self",) and isinstance(result, torch.Tensor) else result
 
     def _save(self, tensor: torch.Tensor) -> None:
         if (memory := memory_of(tensor)) not in self._own and not tensor.is_meta:

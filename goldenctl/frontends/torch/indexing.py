@@ -5,12 +5,12 @@ from typing import Any
 
 from goldenctl.frontends.numpy import subscripts
 from goldenctl.frontends.numpy.array import Recorded, call
-from goldenctl.frontends.numpy.reducing import lines
+from goldenctl.frontends.numpy.reducing import fibers
 from goldenctl.frontends.torch.dtypes import stored_as
-from goldenctl.frontends.torch.meta_results import Shell
+from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.pointwise import filling
 from goldenctl.frontends.torch.table import LOWERINGS, composition, lowering
-from goldenctl.frontends.torch.tensor import Traced
+from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.graph import composites, indexing, moves, steps
 from goldenctl.graph.convolution import framed
 from goldenctl.graph.leaves import full
@@ -33,26 +33,26 @@ def _subscript(indices: list[Node | None]) -> tuple[Any, ...]:
 
 
 @lowering("index _unsafe_index")
-def index(_: Shell | None, x: Node, indices: list[Node | None]) -> Node:
+def index(_: MetaResult | None, x: Node, indices: list[Node | None]) -> Node:
     return subscripts.getitem(Recorded(x), _subscript(indices)).node
 
 
 @composition("index _unsafe_index")
-def index_by_mask(x: Traced, indices: list[Traced | None]) -> Any:
+def index_by_mask(x: RecordedTensor, indices: list[RecordedTensor | None]) -> Any:
     """The result's shape depends on the values, so the meta device cannot tell it."""
     nodes = [None if each is None else each.node for each in indices]
     has_mask = any(each and each.dtype in (BOOL, UINT8) for each in nodes)
-    return Traced.holding(index(None, x.node, nodes)) if has_mask else NotImplemented
+    return RecordedTensor.holding(index(None, x.node, nodes)) if has_mask else NotImplemented
 
 
 @composition("nonzero")
-def nonzero(x: Traced) -> Traced:
+def nonzero(x: RecordedTensor) -> RecordedTensor:
     places = subscripts.nonzero(moves.reshape(steps.truth(x.node), x.node.shape or (1,)))
-    return Traced.holding(moves.stack(places, 0)).t()[:, : x.ndim]
+    return RecordedTensor.holding(moves.stack(places, 0)).t()[:, : x.ndim]
 
 
 @lowering("index_put _unsafe_index_put _index_put_impl")
-def index_put(out: Shell, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False, *_: Any) -> Node:
+def index_put(out: MetaResult, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False, *_: Any) -> Node:
     target, combine = Recorded(x), _combining("sum" if accumulate else None, x.dtype)
     subscripts.setitem(target, _subscript(indices), Recorded(stored_as(values, x.dtype)), combine)
     return target.node
@@ -64,44 +64,44 @@ def _corner(x: Node, shape: tuple[int, ...], axis: int | None = None) -> moves.S
 
 
 @lowering("gather")
-def gather(out: Shell, x: Node, dim: int, places: Node, **_: Any) -> Node:
-    (x, axis), (places, _axis) = lines(x, dim), lines(places, dim)
+def gather(out: MetaResult, x: Node, dim: int, places: Node, **_: Any) -> Node:
+    (x, axis), (places, _axis) = fibers(x, dim), fibers(places, dim)
     if not places.size:
         return full(out.shape, 0, x.dtype)
     return indexing.take_along(moves.part(x, _corner(x, places.shape, axis)), places, axis)
 
 
 @lowering("index_select")
-def index_select(out: Shell, x: Node, dim: int, places: Node) -> Node:
-    x, axis = lines(x, dim)
+def index_select(out: MetaResult, x: Node, dim: int, places: Node) -> Node:
+    x, axis = fibers(x, dim)
     return indexing.take(x, places, axis)
 
 
 @lowering("scatter")
-def scatter(out: Shell | None, x: Node, dim: int, places: Node, source: Any, reduce: str | None = None) -> Node:
-    (x, axis), (places, _) = lines(x, dim), lines(places, dim)
+def scatter(out: MetaResult | None, x: Node, dim: int, places: Node, source: Any, reduce: str | None = None) -> Node:
+    (x, axis), (places, _) = fibers(x, dim), fibers(places, dim)
     if not places.size:
         return x
     if isinstance(source, Node):
-        source = moves.part(lines(source, dim)[0], _corner(x, places.shape))
+        source = moves.part(fibers(source, dim)[0], _corner(x, places.shape))
     corner, combine = _corner(x, places.shape, axis), _combining(reduce, x.dtype)
     written = indexing.put_along(moves.part(x, corner), places, filling(source, x.dtype), axis, combine)
     return moves.patched(x, corner, written)
 
 
 @lowering("cat")
-def cat(out: Shell, pieces: list[Node], dim: int = 0) -> Node:
+def cat(out: MetaResult, pieces: list[Node], dim: int = 0) -> Node:
     """An empty vector may stand among tensors of any shape."""
     kept = [stored_as(piece, out.dtype) for piece in pieces if piece.ndim == len(out.shape) and piece.size]
     return moves.concatenate(kept, dim % len(out.shape)) if kept else full(out.shape, 0, out.dtype)
 
 
 @lowering("constant_pad_nd")
-def pad(out: Shell, x: Node, widths: list[int], value: Any = 0) -> Node:
+def pad(out: MetaResult, x: Node, widths: list[int], value: Any = 0) -> Node:
     return framed(x, list(zip(widths[::2], widths[1::2], strict=True))[::-1], filling(value, x.dtype))
 
 
-def _triangle(upper: bool, out: Shell, x: Node, offset: int = 0) -> Node:
+def _triangle(upper: bool, out: MetaResult, x: Node, offset: int = 0) -> Node:
     return composites.triangle(x, offset, upper)
 
 

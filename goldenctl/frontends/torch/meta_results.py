@@ -7,13 +7,13 @@ from torch.utils._pytree import tree_leaves
 
 from goldenctl.frontends.torch.dtypes import own_dtype
 from goldenctl.frontends.torch.eager import mapped
-from goldenctl.frontends.torch.tensor import Traced, layout_of
+from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
 from goldenctl.graph.strides import Layout
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType
 
 
-class Shell(NamedTuple):
+class MetaResult(NamedTuple):
     dtype: DType
     layout: Layout
 
@@ -23,31 +23,31 @@ class Shell(NamedTuple):
 
 
 def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    options = {key: mapped(value, Traced.shell) for key, value in kwargs.items() if key != "pin_memory"}
+    options = {key: mapped(value, RecordedTensor.to_meta) for key, value in kwargs.items() if key != "pin_memory"}
     if any(each.name == "device" and each.kwarg_only for each in func._schema.arguments):
         options["device"] = torch.device("meta")
-    return func(*mapped(args, Traced.shell), **options)
+    return func(*mapped(args, RecordedTensor.to_meta), **options)
 
 
 def _key(value: Any, is_pointwise: bool) -> Any:
-    if isinstance(value, Traced):
-        return value.place[:2], value.dtype
+    if isinstance(value, RecordedTensor):
+        return value.geometry[:2], value.dtype
     if isinstance(value, list | tuple):
         return tuple(_key(each, is_pointwise) for each in value)
     return type(value) if is_pointwise and type(value) in (int, float) else (type(value), value)
 
 
-class Shells:
+class MetaCache:
     """Many meta kernels are written in Python and slow, so a loop asks each question once."""
 
     def __init__(self) -> None:
-        self._known: dict[object, list[Shell | None]] = {}
+        self._known: dict[object, list[MetaResult | None]] = {}
 
-    def __call__(self, func: Any, is_pointwise: bool, args: Any, kwargs: dict[str, Any]) -> list[Shell | None]:
+    def __call__(self, func: Any, is_pointwise: bool, args: Any, kwargs: dict[str, Any]) -> list[MetaResult | None]:
         key = func, _key(args, is_pointwise), _key([*kwargs.items()], is_pointwise)
         if key not in self._known:
             self._known[key] = [
-                None if each is None else Shell(own_dtype(each.dtype), layout_of(each)._replace(offset=0))
+                None if each is None else MetaResult(own_dtype(each.dtype), layout_of(each)._replace(offset=0))
                 for each in tree_leaves(on_meta(func, args, kwargs))
             ]
         return self._known[key]

@@ -12,7 +12,7 @@ from goldenctl.frontends.numpy.opaque import opaque_step
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, torch_dtype
 from goldenctl.frontends.torch.eager import call_on_cpu, mapped, unrecorded
-from goldenctl.frontends.torch.tensor import Traced, layout_of
+from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
 from goldenctl.model.rules.opaque import Opaque
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 
@@ -40,7 +40,7 @@ def _tensors(result: Any) -> list[torch.Tensor]:
 
 def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Records a call that returns new tensors, and writes to none."""
-    given: list[Traced] = []
+    given: list[RecordedTensor] = []
     mapped([args, *kwargs.values()], given.append)
     nodes, dtypes = [each.node for each in given], [each.dtype for each in given]
     # What is kept for later must not hold the recording's tensors.
@@ -80,11 +80,11 @@ def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         call = Opaque(str(func.overloadpacket), run, next(filter(takes, (FLOAT64, FLOAT32)), None))
     outputs = iter(range(len(_tensors(result))))
 
-    def recorded(real: torch.Tensor) -> Traced:
+    def recorded(real: torch.Tensor) -> RecordedTensor:
         if real.layout != torch.strided or real.is_quantized:
             raise NoRuleError(f"{call.name}, which gives a sparse or quantized tensor,")
-        shape, place = (*real.shape, *[2] * real.is_complex()), layout_of(real)
+        shape, geometry = (*real.shape, *[2] * real.is_complex()), layout_of(real)
         node = opaque_step(call, nodes, next(outputs), shape, own_dtype(real.dtype.to_real()))
-        return Traced.holding(node, place if place.is_dense() else None, real.is_complex())
+        return RecordedTensor.holding(node, geometry if geometry.is_dense() else None, real.is_complex())
 
     return tree_map_only(torch.Tensor, recorded, result)

@@ -5,7 +5,7 @@ from typing import Any
 
 from goldenctl.frontends.numpy.promotion import promoted
 from goldenctl.frontends.torch.dtypes import number_as, stored_as
-from goldenctl.frontends.torch.meta_results import Shell
+from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.scalars import node_of
 from goldenctl.frontends.torch.table import LOWERINGS, lowering
 from goldenctl.graph import composites, moves, steps
@@ -50,25 +50,25 @@ def filling(value: Any, dtype: DType) -> Node:
     return stored_as(node, dtype) if node else number_as(value, dtype)
 
 
-def _step(name: str, out: Shell, *operands: Any) -> Node:
+def _step(name: str, out: MetaResult, *operands: Any) -> Node:
     name = _ON_TRUTHS.get(name, name) if out.dtype is BOOL else name
     return elementwise(name, *(operand(each, out.dtype) for each in operands))
 
 
-def times(x: Any, factor: Any, out: Shell) -> Any:
+def times(x: Any, factor: Any, out: MetaResult) -> Any:
     return x if factor == 1 else _step("multiply", out, x, factor)
 
 
-def _sum(name: str, out: Shell, a: Any, b: Any, alpha: Any = 1) -> Node:
+def _sum(name: str, out: MetaResult, a: Any, b: Any, alpha: Any = 1) -> Node:
     return _step(name, out, a, times(b, alpha, out))
 
 
-def _divided(name: str, out: Shell, a: Any, b: Any) -> Node:
+def _divided(name: str, out: MetaResult, a: Any, b: Any) -> Node:
     return composites.whole_division(name, operand(a, out.dtype, True), operand(b, out.dtype, True))
 
 
 @lowering("div")
-def div(out: Shell, a: Any, b: Any, rounding_mode: str | None = None) -> Node:
+def div(out: MetaResult, a: Any, b: Any, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return _step("divide", out, a, b)
     if rounding_mode == "floor":
@@ -78,7 +78,7 @@ def div(out: Shell, a: Any, b: Any, rounding_mode: str | None = None) -> Node:
     return _divided("floor_divide", out, _step("subtract", out, a, _divided("fmod", out, a, b)), b)
 
 
-def _compare(name: str, _: Shell, a: Any, b: Any) -> Node:
+def _compare(name: str, _: MetaResult, a: Any, b: Any) -> Node:
     """A number, or a tensor with no axes, is rounded to the other operand's format."""
     floats = [each for each in (a, b) if isinstance(each, Node) and each.dtype.is_float]
     if not floats and float not in (type(a), type(b)):
@@ -88,15 +88,15 @@ def _compare(name: str, _: Shell, a: Any, b: Any) -> Node:
     return elementwise(name, filling(a, dtype), filling(b, dtype), dtype=BOOL)
 
 
-def _logical(name: str, _: Shell, *operands: Node) -> Node:
+def _logical(name: str, _: MetaResult, *operands: Node) -> Node:
     return elementwise(name, *map(steps.truth, operands))
 
 
-def _classify(name: str, _: Shell, x: Node) -> Node:
+def _classify(name: str, _: MetaResult, x: Node) -> Node:
     return elementwise(name, x if x.dtype.is_float else steps.retyped(x, FLOAT64), dtype=BOOL)
 
 
-def _whole(name: str, out: Shell, x: Node, decimals: int = 0) -> Node:
+def _whole(name: str, out: MetaResult, x: Node, decimals: int = 0) -> Node:
     if not decimals:
         return elementwise(name, x) if x.dtype.is_float else x
     there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
@@ -105,14 +105,14 @@ def _whole(name: str, out: Shell, x: Node, decimals: int = 0) -> Node:
 
 
 @lowering("sign sgn")
-def sign(out: Shell, x: Node) -> Node:
+def sign(out: MetaResult, x: Node) -> Node:
     if not x.dtype.is_float:
         return x if x.dtype is BOOL else elementwise("sign", x)
     return steps.where(_classify("isnan", out, x), constant(0, x.dtype), elementwise("sign", x))
 
 
 @lowering("clamp")
-def clamp(out: Shell, x: Node, low: Any = None, high: Any = None) -> Node:
+def clamp(out: MetaResult, x: Node, low: Any = None, high: Any = None) -> Node:
     x = operand(x, out.dtype)
     for name, limit in (("maximum", low), ("minimum", high)):
         x = x if limit is None else elementwise(name, x, filling(limit, out.dtype))
@@ -120,7 +120,7 @@ def clamp(out: Shell, x: Node, low: Any = None, high: Any = None) -> Node:
 
 
 @lowering("arange")
-def arange(out: Shell, *numbers: Any, **_: Any) -> Node:
+def arange(out: MetaResult, *numbers: Any, **_: Any) -> Node:
     start, _end, step = (0, *numbers, 1) if len(numbers) == 1 else (*numbers, 1)[:3]
     is_whole = not out.dtype.is_float or (start % 1 == 0 and step % 1 == 0)
     if not is_whole:
@@ -131,17 +131,17 @@ def arange(out: Shell, *numbers: Any, **_: Any) -> Node:
     return stored_as(places, out.dtype)
 
 
-def _full(out: Shell, value: Any) -> Node:
+def _full(out: MetaResult, value: Any) -> Node:
     return moves.broadcast(filling(value, out.dtype), out.shape)
 
 
 @lowering("full full_like new_full fill scalar_tensor")
-def full(out: Shell, *given: Any, **_: Any) -> Node:
+def full(out: MetaResult, *given: Any, **_: Any) -> Node:
     return _full(out, given[-1])
 
 
 @lowering("empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
-def empty(out: Shell, *_: Any, **__: Any) -> Node:
+def empty(out: MetaResult, *_: Any, **__: Any) -> Node:
     return unwritten(out.shape, out.dtype)
 
 

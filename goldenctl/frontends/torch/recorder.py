@@ -14,16 +14,16 @@ from goldenctl.frontends.numpy.constants import LARGEST_TABLE
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.torch import compositions, indexing, pointwise, pooling, reductions
 from goldenctl.frontends.torch.autograd import Gradients
-from goldenctl.frontends.torch.captured_tensors import Outside
+from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.dtypes import stored_as
 from goldenctl.frontends.torch.eager import call_on_cpu, mapped, with_defaults
 from goldenctl.frontends.torch.inner_steps import mark_inner_steps
-from goldenctl.frontends.torch.meta_results import Shell, Shells, on_meta
+from goldenctl.frontends.torch.meta_results import MetaCache, MetaResult, on_meta
 from goldenctl.frontends.torch.opaque import measured
-from goldenctl.frontends.torch.schemas import Variant, variant_of
+from goldenctl.frontends.torch.schemas import Schema, schema_of
 from goldenctl.frontends.torch.supplied import SUPPLIED
 from goldenctl.frontends.torch.table import COMPOSITIONS, LOWERINGS
-from goldenctl.frontends.torch.tensor import Traced, layout_of
+from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, next_number, placed
 from goldenctl.graph.strides import Layout
@@ -51,28 +51,28 @@ class _Unknown(NoRuleError):
         GoldenctlError.__init__(self, f"{name} has no error rule; {advice}")
 
 
-def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[Traced]:
-    found: list[Traced] = []
+def _tensors_in(args: Any, kwargs: dict[str, Any]) -> list[RecordedTensor]:
+    found: list[RecordedTensor] = []
     mapped([args, *kwargs.values()], found.append)
     return found
 
 
-def _node_of(tensor: Traced) -> Node:
+def _node_of(tensor: RecordedTensor) -> Node:
     return tensor.node
 
 
-def _result(node: Node, shell: Shell | None) -> Traced | None:
-    if shell is None:
+def _result(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
+    if meta is None:
         return None
-    if node.shape != shell.shape:
-        node = moves.reshape(node, shell.shape)
-    return Traced.holding(stored_as(node, shell.dtype), shell.layout)
+    if node.shape != meta.shape:
+        node = moves.reshape(node, meta.shape)
+    return RecordedTensor.holding(stored_as(node, meta.dtype), meta.layout)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, captures: Captures) -> None:
         super().__init__()
-        self._outside, self._shells, self._gradients = outside, Shells(), Gradients()
+        self._captures, self._meta_cache, self._gradients = captures, MetaCache(), Gradients()
         self._open: list[Any] = []  # the operators that are being broken down
         self._is_in_operator = False
 
@@ -81,69 +81,69 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return False  # Importing it takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        variant, traced = variant_of(func), self._outside.traced
-        if variant.name == "lift_fresh" and not isinstance(args[0], Traced):
-            return self._outside.table(args[0])
-        options = {key: mapped(value, traced) for key, value in (kwargs or {}).items()}
+        schema, stand_in_for = schema_of(func), self._captures.stand_in_for
+        if schema.name == "lift_fresh" and not isinstance(args[0], RecordedTensor):
+            return self._captures.table(args[0])
+        options = {key: mapped(value, stand_in_for) for key, value in (kwargs or {}).items()}
         if origin := self._gradients.origin():
             with placed(origin):
-                result = self._call(func, variant, mapped(args, traced), options)
+                result = self._call(func, schema, mapped(args, stand_in_for), options)
         else:
-            result = self._call(func, variant, mapped(args, traced), options)
+            result = self._call(func, schema, mapped(args, stand_in_for), options)
         if not func._schema.returns:
             return None
         # A write returns the very tensor that it was given.
-        return args[0] if variant.written == ("self",) and isinstance(result, Traced) else result
+        return args[0] if schema.written == ("self",) and isinstance(result, RecordedTensor) else result
 
-    def _call(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if variant.name in _ASSERTIONS:
+    def _call(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if schema.name in _ASSERTIONS:
             return None
-        if variant.name in SUPPLIED and not variant.outs:
-            return self._by(SUPPLIED[variant.name], func, *with_defaults(SUPPLIED[variant.name], func, args, kwargs))
-        if variant.is_composite:
+        if schema.name in SUPPLIED and not schema.outs:
+            return self._by(SUPPLIED[schema.name], func, *with_defaults(SUPPLIED[schema.name], func, args, kwargs))
+        if schema.is_composite:
             return self._by(func.decompose, None, args, kwargs)
-        if copying := _CONJUGATES.get(variant.name):
-            return self._call(copying, variant_of(copying), args, kwargs)
-        if variant.is_view:
+        if copying := _CONJUGATES.get(schema.name):
+            return self._call(copying, schema_of(copying), args, kwargs)
+        if schema.is_view:
             return self._view(func, args, kwargs)
         if torch.Tag.inplace_view in func.tags:
-            return self._restrided(func, variant, args, kwargs)
-        if variant.functional and not variant.is_random:
-            return self._writing(variant, args, kwargs)
+            return self._restrided(func, schema, args, kwargs)
+        if schema.functional and not schema.is_random:
+            return self._writing(schema, args, kwargs)
         if self._is_in_operator:
-            return self._operator(func, variant, args, kwargs)
+            return self._operator(func, schema, args, kwargs)
         first, self._is_in_operator = next_number(), True
         try:
-            result = self._operator(func, variant, args, kwargs)
+            result = self._operator(func, schema, args, kwargs)
         finally:
             self._is_in_operator = False
         if any(each.dtype.itemsize == 2 for each in _tensors_in([result, *args], {})):
             mark_inner_steps([each.node for each in _tensors_in([result], {})], first)
         return result
 
-    def _operator(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _operator(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Records what PyTorch does in one kernel: by our rules if they cover it, and else by measuring it."""
         tensors = _tensors_in(args, kwargs)
         is_complex = any(each.dtype.is_complex for each in tensors)
         # A decomposition may take less than the kernel does. If the call is at fault, the kernel then says so.
         with suppress(GoldenctlError, RuntimeError, ValueError):
-            if not (is_complex or variant.name in _MEASURED):
-                return self._by_rules(func, variant, args, kwargs)
+            if not (is_complex or schema.name in _MEASURED):
+                return self._by_rules(func, schema, args, kwargs)
         are_tables = all(each.node.is_constant and each.node.size <= LARGEST_TABLE for each in tensors)
-        if variant.is_random or are_tables:
-            return self._natively(func, variant, args, kwargs)
-        if variant.written:
+        if schema.is_random or are_tables:
+            return self._natively(func, schema, args, kwargs)
+        if schema.written:
             raise _Unknown(str(func.overloadpacket))
         return measured(func, args, kwargs)
 
-    def _by_rules(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if variant.name in COMPOSITIONS:
-            result = self._by(COMPOSITIONS[variant.name], None, args, kwargs)
+    def _by_rules(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if schema.name in COMPOSITIONS:
+            result = self._by(COMPOSITIONS[schema.name], None, args, kwargs)
             if result is not NotImplemented:
                 return result
-        if variant.name in LOWERINGS and not variant.written:
-            return self._by_lowering(func, variant, args, kwargs)
-        return self._by_decomposition(func, variant, args, kwargs)
+        if schema.name in LOWERINGS and not schema.written:
+            return self._by_lowering(func, schema, args, kwargs)
+        return self._by_decomposition(func, schema, args, kwargs)
 
     def _by(self, formula: Callable[..., Any], func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if func is not None and self._open.count(func) > _DEEPEST:
@@ -158,25 +158,25 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _view(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return mapped(on_meta(func, args, kwargs), args[0].viewed_as)
 
-    def _restrided(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Traced:
+    def _restrided(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> RecordedTensor:
         """For `unsqueeze_`, `resize_` and their kin."""
-        if variant.name == "set_" or self._outside.holds(args[0]):
+        if schema.name == "set_" or self._captures.holds(args[0]):
             raise _Unknown(f"{func.overloadpacket} of this tensor")
-        x, place = args[0], layout_of(on_meta(func, args, kwargs))
-        x.memory.reserve(place.extent())
-        x.become(Traced(x.memory, place, x.dtype))
+        x, geometry = args[0], layout_of(on_meta(func, args, kwargs))
+        x.memory.reserve(geometry.extent())
+        x.become(RecordedTensor(x.memory, geometry, x.dtype))
         return x
 
-    def _writing(self, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        targets = [kwargs.pop(name) for name in variant.outs] or [args[0]]
-        func = variant.functional
-        if variant.outs and not _tensors_in(args, kwargs):
+    def _writing(self, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        targets = [kwargs.pop(name) for name in schema.outs] or [args[0]]
+        func = schema.functional
+        if schema.outs and not _tensors_in(args, kwargs):
             kwargs["dtype"] = targets[0].dtype
-        results = self._call(func, variant_of(func), args, kwargs)
+        results = self._call(func, schema_of(func), args, kwargs)
         for target, result in zip(_tensors_in(targets, {}), _tensors_in([results], {}), strict=True):
-            if variant.outs and target.shape != result.shape:
+            if schema.outs and target.shape != result.shape:
                 target.memory.reserve(result.numel())
-                target.become(Traced(target.memory, Layout.row_major(result.place.shape), target.dtype))
+                target.become(RecordedTensor(target.memory, Layout.row_major(result.geometry.shape), target.dtype))
             if not torch.can_cast(result.dtype, target.dtype):
                 raise RuntimeError(
                     f"result type {result.dtype} can't be cast to the desired output type {target.dtype}"
@@ -184,41 +184,41 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             target.assign(result.node)
         return targets[0] if len(targets) == 1 else tuple(targets)
 
-    def _by_lowering(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        shells = self._shells(func, variant.is_pointwise, args, kwargs)
-        first = next(filter(None, shells))
+    def _by_lowering(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        metas = self._meta_cache(func, schema.is_pointwise, args, kwargs)
+        first = next(filter(None, metas))
         if not first.dtype.is_float and self._are_float_tables(args, kwargs):
             # No kernel differs on which side of 3 a table's 3.0 lies.
-            return self._natively(func, variant, args, kwargs)
+            return self._natively(func, schema, args, kwargs)
         options = {key: mapped(value, _node_of) for key, value in kwargs.items()}
-        found = LOWERINGS[variant.name](first, *mapped(args, _node_of), **options)
-        return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, shells))
+        found = LOWERINGS[schema.name](first, *mapped(args, _node_of), **options)
+        return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, metas))
 
     def _are_float_tables(self, args: list[Any], kwargs: dict[str, Any]) -> bool:
         nodes = [each.node for each in _tensors_in(args, kwargs)]
         are_tables = all(node.is_constant and node.size <= LARGEST_TABLE for node in nodes)
         return are_tables and any(node.dtype.is_float for node in nodes)
 
-    def _by_decomposition(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _by_decomposition(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_in(args, kwargs)
         formula = decomposition_table.get(func) or getattr(func, "impl_aten", None)
-        is_draw = variant.is_random and "rrelu" not in variant.name
-        is_inexact = variant.name in _INEXACT_FOR_INTEGERS and not tensors[0].dtype.is_floating_point
+        is_draw = schema.is_random and "rrelu" not in schema.name
+        is_inexact = schema.name in _INEXACT_FOR_INTEGERS and not tensors[0].dtype.is_floating_point
         if formula and tensors and not (is_draw or is_inexact):
             result = self._by(formula, func, args, kwargs)
             if result is not NotImplemented:
-                return self._with_own_strides(result, func, variant)
+                return self._with_own_strides(result, func, schema)
         raise _Unknown(str(func.overloadpacket))
 
-    def _with_own_strides(self, result: Any, func: Any, variant: Variant) -> Any:
+    def _with_own_strides(self, result: Any, func: Any, schema: Schema) -> Any:
         """A decomposition may return a view, or its own argument, where the operator makes a new tensor."""
-        if variant.written or func.namespace == "prims":
+        if schema.written or func.namespace == "prims":
             return result
         return tree_map_only(
-            Traced, lambda x: Traced.holding(x.node, x.place if x.place.is_dense() else None, x.is_complex()), result
+            RecordedTensor, lambda x: RecordedTensor.holding(x.node, x.geometry if x.geometry.is_dense() else None, x.is_complex()), result
         )
 
-    def _natively(self, func: Any, variant: Variant, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def _natively(self, func: Any, schema: Schema, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """PyTorch's own kernel gives the values, which count as exact."""
         reals = {id(each): (each, each.concrete()) for each in _tensors_in(args, kwargs)}
         real_args, *real_values = mapped([args, *kwargs.values()], lambda x: reals[id(x)][1])
@@ -226,10 +226,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         result = call_on_cpu(
             func, real_args, options | {"device": torch.device("cpu")} if options.get("device") else options
         )
-        lift = self._outside.drawn if variant.is_random else self._outside.table
+        lift = self._captures.drawn if schema.is_random else self._captures.table
         given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         written = {}
-        for target in _tensors_in([given.get(name) for name in variant.written], {}):
+        for target in _tensors_in([given.get(name) for name in schema.written], {}):
             real = reals[id(target)][1]
             written[id(real)] = target
             if real.shape == target.shape:

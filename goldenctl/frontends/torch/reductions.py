@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.frontends.numpy.reducing import lines
+from goldenctl.frontends.numpy.reducing import fibers
 from goldenctl.frontends.torch.dtypes import stored_as
-from goldenctl.frontends.torch.meta_results import Shell
+from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.pointwise import operand, times
 from goldenctl.frontends.torch.table import LOWERINGS, lowering
 from goldenctl.graph import composites, moves, steps
@@ -28,12 +28,12 @@ def _axes(x: Node, dim: Any) -> list[int]:
 
 
 @lowering("mm bmm mv dot vdot _int_mm")
-def product(out: Shell, a: Node, b: Node, *_: Any) -> Node:
+def product(out: MetaResult, a: Node, b: Node, *_: Any) -> Node:
     return steps.matmul(a, b, out.dtype)
 
 
 @lowering("addmm baddbmm addmv")
-def added_product(out: Shell, start: Node, a: Node, b: Node, *_: Any, beta: Any = 1, alpha: Any = 1) -> Node:
+def added_product(out: MetaResult, start: Node, a: Node, b: Node, *_: Any, beta: Any = 1, alpha: Any = 1) -> Node:
     scaled = times(product(out, a, b), alpha, out)
     return steps.elementwise("add", scaled, operand(times(start, beta, out), out.dtype)) if beta else scaled
 
@@ -52,7 +52,7 @@ def _is_surely_finite(weights: Node) -> bool:
 
 
 @lowering("convolution")
-def convolution(out: Shell, x: Node, weights: Node, bias: Node | None, *how: Any) -> Node:
+def convolution(out: MetaResult, x: Node, weights: Node, bias: Node | None, *how: Any) -> Node:
     stride, padding, dilation, is_transposed, _, groups = how
     plan = _plan(x, stride, padding, dilation, groups)
     y = plan.transposed(x, weights, out.shape[2:]) if is_transposed else plan.forward(x, weights)
@@ -62,7 +62,7 @@ def convolution(out: Shell, x: Node, weights: Node, bias: Node | None, *how: Any
 
 
 @lowering("convolution_backward")
-def convolution_backward(_: Shell, grad: Node, x: Node, weights: Node, *how: Any) -> list[Node]:
+def convolution_backward(_: MetaResult, grad: Node, x: Node, weights: Node, *how: Any) -> list[Node]:
     stride, padding, dilation, is_transposed, _, groups = how[1:-1]
     plan = _plan(x, stride, padding, dilation, groups)
     of_bias = steps.reduce("sum", grad, [0, *range(2, grad.ndim)])
@@ -72,26 +72,26 @@ def convolution_backward(_: Shell, grad: Node, x: Node, weights: Node, *how: Any
     return [of_x, plan.of_weights(grad, x, weights.shape), of_bias]
 
 
-def _accumulated(op: str, out: Shell, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
+def _accumulated(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
     terms = stored_as(x, out.dtype)
     return steps.reduce(op, stored_as(terms, INT64) if out.dtype is BOOL else terms, _axes(x, dim))
 
 
-def _extreme(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Node:
+def _extreme(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Node:
     return steps.reduce(op, x, _axes(x, dim))
 
 
-def _any_or_all(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Node:
+def _any_or_all(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Node:
     if not x.size:
         return moves.broadcast(operand(op == "min", BOOL), out.shape)
     return steps.reduce(op, steps.truth(x), [] if dim == [] else _axes(x, dim))
 
 
-def _arg_extreme(largest: bool, out: Shell, x: Node, dim: int | None = None, *_: Any) -> Node:
-    return composites.arg_extreme(*lines(x, dim), largest, is_undone=not x.dtype.is_float)
+def _arg_extreme(largest: bool, out: MetaResult, x: Node, dim: int | None = None, *_: Any) -> Node:
+    return composites.arg_extreme(*fibers(x, dim), largest, is_undone=not x.dtype.is_float)
 
 
-def _extreme_and_place(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -> Any:
+def _extreme_and_place(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Any:
     if isinstance(dim, Node):
         return LOWERINGS[f"{op}imum"](out, x, dim)
     value = _extreme(op, out, x, dim)
@@ -99,34 +99,34 @@ def _extreme_and_place(op: str, out: Shell, x: Node, dim: Any = None, *_: Any) -
 
 
 @lowering("mean")
-def mean(out: Shell, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
+def mean(out: MetaResult, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
     return composites.mean(stored_as(x, out.dtype), _axes(x, dim))
 
 
 @lowering("var")
-def var(out: Shell, x: Node, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Node:
+def var(out: MetaResult, x: Node, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Node:
     return composites.variance(x, _axes(x, dim), 1 if correction is None else correction)
 
 
 @lowering("linalg_vector_norm")
-def norm(out: Shell, x: Node, order: float = 2, dim: Any = None, *_: Any, **__: Any) -> Node:
+def norm(out: MetaResult, x: Node, order: float = 2, dim: Any = None, *_: Any, **__: Any) -> Node:
     return composites.norm(stored_as(x, out.dtype), order, _axes(x, dim))
 
 
-def _scan(op: str, out: Shell, x: Node, dim: int, **_: Any) -> Node:
-    return steps.scan(op, *lines(stored_as(x, out.dtype), dim))
+def _scan(op: str, out: MetaResult, x: Node, dim: int, **_: Any) -> Node:
+    return steps.scan(op, *fibers(stored_as(x, out.dtype), dim))
 
 
 @lowering("sort")
-def sort(out: Shell, x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
+def sort(out: MetaResult, x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     """Tokens are sorted by expert and then put back, and the order of equal integers makes no difference."""
-    x, axis = lines(x, dim)
+    x, axis = fibers(x, dim)
     return composites.top(x, axis, x.shape[axis], descending, bool(stable), is_undone=not x.dtype.is_float)
 
 
 @lowering("topk")
-def topk(out: Shell, x: Node, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
-    return composites.top(*lines(x, dim), k, largest, is_unordered=not is_sorted)
+def topk(out: MetaResult, x: Node, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Any:
+    return composites.top(*fibers(x, dim), k, largest, is_unordered=not is_sorted)
 
 
 LOWERINGS.update({name: partial(_accumulated, name) for name in ("sum", "prod")})

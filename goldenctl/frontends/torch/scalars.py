@@ -14,46 +14,46 @@ from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import FLOAT64
 
 # ATen hands a number on as a plain float, so during a call it is known again by its value.
-_PASSED: ContextVar[Sequence["Computed"]] = ContextVar("computed numbers", default=())
+_PASSED: ContextVar[Sequence["RecordedFloat"]] = ContextVar("computed numbers", default=())
 _STEPS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power"}
 
 
-class Computed(float):
+class RecordedFloat(float):
     node: Node
 
-    def __new__(cls, value: float, node: Node) -> "Computed":
+    def __new__(cls, value: float, node: Node) -> "RecordedFloat":
         self = super().__new__(cls, value)
         self.node = steps.retyped(node, FLOAT64)
         return self
 
-    def __neg__(self) -> "Computed":
-        return Computed(-float(self), steps.elementwise("negative", self.node))
+    def __neg__(self) -> "RecordedFloat":
+        return RecordedFloat(-float(self), steps.elementwise("negative", self.node))
 
     def _with(self, name: str, is_reflected: bool, other: object) -> Any:
         if not isinstance(other, int | float):
             return NotImplemented
-        nodes = [self.node, other.node if isinstance(other, Computed) else constant(other, FLOAT64)]
+        nodes = [self.node, other.node if isinstance(other, RecordedFloat) else constant(other, FLOAT64)]
         values = [float(self), float(other)]
         if is_reflected:
             nodes, values = nodes[::-1], values[::-1]
         value = getattr(operator, name)(*values)
-        return Computed(value, composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes))
+        return RecordedFloat(value, composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes))
 
 
 for _name in _STEPS:
-    setattr(Computed, f"__{_name}__", partialmethod(Computed._with, _name, False))
-    setattr(Computed, f"__r{_name}__", partialmethod(Computed._with, _name, True))
+    setattr(RecordedFloat, f"__{_name}__", partialmethod(RecordedFloat._with, _name, False))
+    setattr(RecordedFloat, f"__r{_name}__", partialmethod(RecordedFloat._with, _name, True))
 
 
 def number_of(node: Node) -> Any:
     if not node.dtype.is_float or node.is_constant:
         return certain_values(node, "item()").item()
     found = concretize(node)
-    return found.value.item() if found.variance is None else Computed(found.value.item(), moves.reshape(node, ()))
+    return found.value.item() if found.variance is None else RecordedFloat(found.value.item(), moves.reshape(node, ()))
 
 
 @contextmanager
-def passing(numbers: Sequence[Computed]) -> Iterator[None]:
+def passing(numbers: Sequence[RecordedFloat]) -> Iterator[None]:
     token = _PASSED.set(numbers)
     try:
         yield
@@ -62,6 +62,6 @@ def passing(numbers: Sequence[Computed]) -> Iterator[None]:
 
 
 def node_of(value: object) -> Node | None:
-    if isinstance(value, Computed):
+    if isinstance(value, RecordedFloat):
         return value.node
     return next((each.node for each in _PASSED.get() if each == value), None) if isinstance(value, float) else None

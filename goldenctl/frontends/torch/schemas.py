@@ -10,7 +10,7 @@ _ALSO_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 
 
 @dataclass(frozen=True)
-class Variant:
+class Schema:
     name: str  # with its namespace, unless that is aten
     is_composite: bool  # whether PyTorch defines it by other operators
     is_view: bool
@@ -37,10 +37,10 @@ def _functional(func: Any, name: str) -> Any:
 
 
 @cache
-def variant_of(func: Any) -> Variant:
+def schema_of(func: Any) -> Schema:
     name, arguments = func.overloadpacket.__name__, func._schema.arguments
     written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
-    return Variant(
+    return Schema(
         name if func.namespace == "aten" else f"{func.namespace}.{name}",
         is_composite=torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"),
         is_view=func.namespace == "aten" and (func.is_view or name in _ALSO_VIEWS),

@@ -6,13 +6,13 @@ from goldenctl.frontends.numpy.memory import Memory
 from goldenctl.graph.node import Node
 
 if TYPE_CHECKING:
-    from goldenctl.frontends.torch.tensor import Traced
+    from goldenctl.frontends.torch.tensor import RecordedTensor
 
 
 class TensorMemory(Memory):
     """The memory of `tensor.numpy()`."""
 
-    def __init__(self, tensor: "Traced") -> None:
+    def __init__(self, tensor: "RecordedTensor") -> None:
         self._tensor, self._writes = tensor, [0]
 
     @property

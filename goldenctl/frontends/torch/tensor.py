@@ -43,13 +43,13 @@ class Storage:
         self.writes: set[Layout] = set()
         self.is_open = _IS_OPEN.get()  # whether its recording still goes on
 
-    def was_written(self, place: Layout) -> bool:
-        if not self.writes or place in self.writes:
+    def was_written(self, geometry: Layout) -> bool:
+        if not self.writes or geometry in self.writes:
             return bool(self.writes)
-        marks = torch.zeros(max(each.extent() for each in (place, *self.writes)), dtype=torch.bool, device="cpu")
+        marks = torch.zeros(max(each.extent() for each in (geometry, *self.writes)), dtype=torch.bool, device="cpu")
         for each in self.writes:
             marks.as_strided(*each).fill_(True)
-        return bool(marks.as_strided(*place).any())
+        return bool(marks.as_strided(*geometry).any())
 
     def reserve(self, size: int) -> None:
         if size > self.node.size:
@@ -73,95 +73,95 @@ class ArrayStorage(Storage):
         self._array.assign(moves.reshape(new, self._array.shape))
 
 
-def _of_parts(place: Layout) -> Layout:
+def _of_parts(geometry: Layout) -> Layout:
     """Gives the layout of the real and imaginary parts of complex numbers, as a last axis."""
-    return Layout((*place.shape, 2), (*(2 * stride for stride in place.strides), 1), 2 * place.offset)
+    return Layout((*geometry.shape, 2), (*(2 * stride for stride in geometry.strides), 1), 2 * geometry.offset)
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
     return Layout(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
 
 
-class Traced(torch.Tensor):  # type: ignore[misc]
+class RecordedTensor(torch.Tensor):  # type: ignore[misc]
     __torch_function__ = torch._C._disabled_torch_function_impl
     memory: Storage
-    place: Layout
+    geometry: Layout
     _read: tuple[Node, Node] | None  # what the memory held when it was last read, and the result
     _taken_at: Place | None  # for a view, whose steps are recorded only when it is read
 
-    def __new__(cls, memory: Storage, place: Layout, dtype: torch.dtype) -> "Traced":
-        self = torch.Tensor._make_wrapper_subclass(cls, place.shape, place.strides, place.offset, dtype=dtype)
-        self.memory, self.place, self._read, self._taken_at = memory, place, None, None
+    def __new__(cls, memory: Storage, geometry: Layout, dtype: torch.dtype) -> "RecordedTensor":
+        self = torch.Tensor._make_wrapper_subclass(cls, geometry.shape, geometry.strides, geometry.offset, dtype=dtype)
+        self.memory, self.geometry, self._read, self._taken_at = memory, geometry, None, None
         torch._C._set_throw_on_mutable_data_ptr(self)  # It has no memory, so C++ code that asks for it must not go on.
         return self
 
-    def viewed_as(self, shell: torch.Tensor) -> "Traced":
+    def viewed_as(self, meta: torch.Tensor) -> "RecordedTensor":
         """A view of a view is read in one go. One from another line is read first, so that its steps keep that line."""
         with (
             torch.inference_mode(self.is_inference())
             if torch.is_inference_mode_enabled() or self.is_inference()
             else nullcontext()
         ):
-            view = Traced(self.memory, layout_of(shell), shell.dtype)
+            view = RecordedTensor(self.memory, layout_of(meta), meta.dtype)
         view._taken_at = current_place()
         if self._taken_at and view._taken_at and self._taken_at.spot.line != view._taken_at.spot.line:
             _ = self.node
         return view
 
     @classmethod
-    def holding(cls, node: Node, place: Layout | None = None, is_complex: bool = False) -> "Traced":
+    def holding(cls, node: Node, geometry: Layout | None = None, is_complex: bool = False) -> "RecordedTensor":
         """Makes a new tensor. It is contiguous, unless other strides are given. A complex one's node has its parts."""
-        place = place or Layout.row_major(node.shape[:-1] if is_complex else node.shape)
-        parts, dtype = _of_parts(place) if is_complex else place, torch_dtype(node.dtype)
+        geometry = geometry or Layout.row_major(node.shape[:-1] if is_complex else node.shape)
+        parts, dtype = _of_parts(geometry) if is_complex else geometry, torch_dtype(node.dtype)
         if parts.is_dense() or not node.size:
             held = moves.transpose(node, parts.order())
         else:
             held = strides.written(leaves.full((parts.extent(),), 0, node.dtype), parts, node)
-        tensor = cls(Storage(held), place, dtype.to_complex() if is_complex else dtype)
+        tensor = cls(Storage(held), geometry, dtype.to_complex() if is_complex else dtype)
         tensor._read = held, node
         return tensor
 
     @classmethod
-    def sharing(cls, array: Recorded) -> "Traced":
+    def sharing(cls, array: Recorded) -> "RecordedTensor":
         return cls(ArrayStorage(array), Layout.row_major(array.shape), torch_dtype(array.format))
 
     def _parts(self) -> tuple[Layout, DType]:
         """Gives the layout and the dtype of the real numbers that it is made of."""
         if self.dtype.is_complex:
-            return _of_parts(self.place), own_dtype(self.dtype.to_real())
-        return self.place, own_dtype(self.dtype)
+            return _of_parts(self.geometry), own_dtype(self.dtype.to_real())
+        return self.geometry, own_dtype(self.dtype)
 
     @property
     def node(self) -> Node:
         held = self.memory.node
         if self._read is None or self._read[0] is not held:
-            place, dtype = self._parts()
+            geometry, dtype = self._parts()
             with placed(self._taken_at):
-                self._read = held, strides.read(with_bits_as(held, dtype), place)
+                self._read = held, strides.read(with_bits_as(held, dtype), geometry)
         return self._read[1]
 
     def assign(self, new: Node) -> None:
-        held, (place, dtype) = self.memory.node, self._parts()
-        new = moves.broadcast(stored_as(new, dtype), place.shape)
-        self.memory.node = with_bits_as(strides.written(with_bits_as(held, dtype), place, new), held.dtype)
-        self.memory.writes.add(place if dtype.bits == held.dtype.bits else Layout((held.size,), (1,)))
+        held, (geometry, dtype) = self.memory.node, self._parts()
+        new = moves.broadcast(stored_as(new, dtype), geometry.shape)
+        self.memory.node = with_bits_as(strides.written(with_bits_as(held, dtype), geometry, new), held.dtype)
+        self.memory.writes.add(geometry if dtype.bits == held.dtype.bits else Layout((held.size,), (1,)))
         self._read = self.memory.node, new
 
     def was_written(self) -> bool:
         """A write to another part of its memory does not count."""
         return self.memory.was_written(self._parts()[0])
 
-    def shell(self) -> torch.Tensor:
+    def to_meta(self) -> torch.Tensor:
         """The same tensor on the meta device, where PyTorch works out shapes and strides."""
         size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
-        return torch.empty(max(size, self.place.extent()), dtype=self.dtype, device="meta").as_strided(*self.place)
+        return torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta").as_strided(*self.geometry)
 
     def concrete(self) -> torch.Tensor:
         values = as_tensor(concretize(self.node).value, self.node.dtype)
         values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
-        if not self.place.is_dense():
+        if not self.geometry.is_dense():
             return values
-        return torch.empty_strided(self.place.shape, self.place.strides, dtype=self.dtype, device="cpu").copy_(values)
+        return torch.empty_strided(self.geometry.shape, self.geometry.strides, dtype=self.dtype, device="cpu").copy_(values)
 
     # What follows is PyTorch's interface, where it would bypass the recording.
 
@@ -186,10 +186,10 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     def data(self, other: torch.Tensor) -> None:
         self.become(other.detach())
 
-    def become(self, other: "Traced") -> None:
+    def become(self, other: "RecordedTensor") -> None:
         with torch._C._DisableTorchDispatch():
             torch.Tensor.data.__set__(self, other)
-        self.memory, self.place, self._read = other.memory, other.place, None
+        self.memory, self.geometry, self._read = other.memory, other.geometry, None
 
     def item(self) -> Any:
         if self.numel() != 1:
@@ -198,7 +198,7 @@ class Traced(torch.Tensor):  # type: ignore[misc]
 
     def data_ptr(self) -> int:
         """Gives a number that is equal for two tensors just where their real addresses would be."""
-        return (id(self.memory) << 40) + self.place.offset * self.dtype.itemsize
+        return (id(self.memory) << 40) + self.geometry.offset * self.dtype.itemsize
 
     def tolist(self) -> Any:
         is_exact = not self.dtype.is_floating_point or concretize(self.node).variance is None or self.node.is_constant
