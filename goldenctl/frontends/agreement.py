@@ -11,7 +11,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.functions import CHANGED
-from goldenctl.frontends.real_run import Computed, are_identical
+from goldenctl.frontends.real_run import Computed, digest
 from goldenctl.graph.node import ancestors
 from goldenctl.model.arithmetic import coarsest, half_floats
 from goldenctl.model.declared import OTHER_ROUTE, Declared
@@ -35,7 +35,7 @@ _CAUSES = (
 )
 
 
-def _parting(difference: str) -> GoldenctlError:
+def _disagreement(difference: str) -> GoldenctlError:
     return GoldenctlError(
         f"the function cannot be recorded, since its recording and its real run part: {difference}. {_CAUSES}"
     )
@@ -47,33 +47,32 @@ def _real_results(formula: Formula, real: Computed) -> dict[str, InMemory]:
     for name, node in formula.results.items():
         value = real.returned.get(name) or real.arguments.get(name.removesuffix(CHANGED))
         if value is None:
-            raise _parting(f"only the recording has the output {name}")
+            raise _disagreement(f"only the recording has the output {name}")
         if (value.shape, value.dtype.is_float) != (node.shape, node.dtype.is_float):
             own, recorded = (f"{each.dtype}[{format_shape(each.shape)}]" for each in (value, node))
-            raise _parting(f"{name} is really {own}, and {recorded} in the recording")
+            raise _disagreement(f"{name} is really {own}, and {recorded} in the recording")
         found[name] = value
     if missing := [name for name in real.returned if name not in found]:
-        raise _parting(f"only the real run has the output {missing[0]}")
+        raise _disagreement(f"only the real run has the output {missing[0]}")
+    recorded_values = set(map(digest, found.values())) if real.changed else set()
     for name in real.changed:
-        if not any(are_identical(real.arguments[name], each) for each in found.values()):
-            raise _parting(f"only the real run changes {name}")
+        if digest(real.arguments[name]) not in recorded_values:
+            raise _disagreement(f"only the real run changes {name}")
     return found
 
 
-def _failure(value: InMemory, target: Target, crew: Crew) -> OutputResult | None:
+def _failure(dump: Contents, target: Target, crew: Crew) -> OutputResult | None:
     if target.spec.size == target.verdict.ignored:
         return None
     with ExitStack() as stack:
-        dump = Contents(value.dense().buffer, value.dtype, value.shape)
         result = judge_output(dump, replace(target, is_judgeable=True), None, crew, stack).result
     return result if result.status == "fail" else None
 
 
-def _is_near(value: InMemory, target: Target, crew: Crew) -> bool:
+def _is_near(dump: Contents, target: Target, crew: Crew) -> bool:
     """Says whether a 16-bit result is so near its golden that the other route need not be derived to see that they agree."""
-    if not (target.table and half_floats([value.dtype])) or target.spec.size == target.verdict.ignored:
+    if not (target.table and half_floats([dump.dtype])) or target.spec.size == target.verdict.ignored:
         return False
-    dump = Contents(value.dense().buffer, value.dtype, value.shape)
     with np.errstate(all="ignore"):
         used = judge_against(dump, replace(target, is_judgeable=True), Choice(), crew).result.allowance_used
     return used is not None and used <= _NEAR
@@ -95,17 +94,17 @@ def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: Comp
     """Raises an error that says where the two part. Returns warnings, if the function itself is no right kernel."""
     warnings = []
     for name, value in _real_results(formula, real).items():
-        target = targets[name]
-        if _is_near(value, target, crew) or not _failure(value, target, crew):
+        target, dump = targets[name], Contents(value.dense().buffer, value.dtype, value.shape)
+        if _is_near(dump, target, crew) or not _failure(dump, target, crew):
             continue
         lenient = _as_the_library_runs_it(formula)
         with rederived(lenient, replace(target.spec, dtype=lenient.dtypes[name]), crew) as derived:
-            failure = _failure(value, derived, crew)
+            failure = _failure(dump, derived, crew)
         if failure and (worst := failure.worst):
             place = f"{name}{list(worst.index)}" if worst.index else name
-            raise _parting(f"{place} is really {worst.actual:.7g}, and {worst.expected:.7g} in the recording")
+            raise _disagreement(f"{place} is really {worst.actual:.7g}, and {worst.expected:.7g} in the recording")
         if failure:
-            raise _parting(f"in {name}, {failure.message}")
+            raise _disagreement(f"in {name}, {failure.message}")
         if formula.declared == Declared() and value.dtype is target.spec.dtype:
             warnings.append(
                 f"the function's own {name} fails this verdict, since its 16-bit steps or sums err more, or it overflows"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +14,13 @@ from goldenctl.frontends.numpy.calling import Call, NumpyCall
 from goldenctl.frontends.numpy.session import recording
 from goldenctl.frontends.operators.plugins import as_users_code
 from goldenctl.frontends.real_run import Invocation
-from goldenctl.frontends.snapshots import Snapshot
 from goldenctl.frontends.torch import require_supported
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.arithmetic import arithmetic_for
 from goldenctl.model.declared import Declared
 from goldenctl.model.formula import Formula, with_alternatives
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.tensors import trees
 
 CHANGED = " (changed)"  # ends the name of a changed argument, if a result has that name too
@@ -55,8 +55,7 @@ def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
 
 
 def _weights(given: Invocation) -> Iterable[tuple[str, Any]]:
-    function = trees.unwrapped(given.function)
-    owner = getattr(function, "__self__", function)
+    owner = trees.owner_of(given.function)
     return owner.named_parameters() if hasattr(owner, "named_parameters") else ()
 
 
@@ -96,9 +95,9 @@ def _changes(
 
 
 def _record_choice(given: Invocation, call: Call, declared: Declared, crew: Crew, choice: int) -> Formula:
-    with call.session(), Snapshot() as snapshot, ExitStack() as stack:
-        own = given.guarded(snapshot, call.argument, stack)
-        before = {name: (x, _node_if_any(call, x)) for name, x in own.named().items()}
+    with call.session() as snapshot:
+        own = given.guarded(snapshot, call.argument)
+        before = {name: (x, _node_if_any(call, x)) for name, x in own.initial.items()}
         named = [(name, node) for name, (_, node) in before.items() if node]
         provisional = arithmetic_for(declared, ancestors(node for _, node in named), [], [])
         with recording(provisional, crew, choice=choice) as graph:
@@ -107,7 +106,6 @@ def _record_choice(given: Invocation, call: Call, declared: Declared, crew: Crew
             results = {name: node_of(call, each) for name, each in returned.items()}
             named += [(name, node_of(call, x)) for name, x in _weights(given)]
             for name, node in _changes(call, own, before, [*returned.values()]).items():
-                results[name + CHANGED * (name in results)] = node
-    if not results:
-        raise GoldenctlError("the function returned no tensor, and changed none of its arguments")
+                results[name + CHANGED if name in results else name] = node
+    require(results, "the function returned no tensor, and changed none of its arguments")
     return replace(Formula.recorded(results, graph, declared), labels=_labels(named))

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.operators.plugins import as_users_code
 from goldenctl.frontends.snapshots import Snapshot, memory_of
 from goldenctl.frontends.torch import is_supported, require_supported
+from goldenctl.frontends.torch.host_copies import HostCopies
 from goldenctl.tensors import trees
 from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.views import InMemory
@@ -59,11 +61,15 @@ class Invocation:
     def named(self) -> dict[str, Any]:
         return trees.named_arguments(self.function, self.args, self.kwargs)
 
-    def has_tensors(self) -> bool:
-        given = (self.function, *self.named().values())
-        return any(trees.is_module(x) or (trees.is_array(x) and not isinstance(x, np.ndarray)) for x in given)
+    @cached_property
+    def initial(self) -> dict[str, Any]:
+        """Gives what `named` gives before the function runs."""
+        return self.named()
 
-    def guarded(self, snapshot: Snapshot, change: Callable[[Any], Any], stack: ExitStack) -> "Invocation":
+    def has_tensors(self) -> bool:
+        return any(trees.is_module(x) or trees.is_tensor(x) for x in (self.function, *self.initial.values()))
+
+    def guarded(self, snapshot: Snapshot, change: Callable[[Any], Any]) -> "Invocation":
         """Saves all that a run could change of the caller's, and gives the call with `change` applied to its arrays.
 
         A tensor that the function can also reach in another way stays itself, so that the two are still one.
@@ -72,7 +78,7 @@ class Invocation:
         snapshot.add([self.function, *_objects_in([self.args, self.kwargs])])
         shared = set(map(memory_of, snapshot.tensors))
         snapshot.add([self.args, self.kwargs])
-        has_numpy = any(isinstance(each, np.ndarray) for each in self.named().values())
+        has_numpy = any(isinstance(each, np.ndarray) for each in self.initial.values())
 
         def own(x: Any) -> Any:
             if isinstance(x, np.ndarray):
@@ -80,13 +86,8 @@ class Invocation:
             is_borrowed = has_numpy and memory_of(x) and not x.untyped_storage().resizable()
             return x if memory_of(x) in shared or x._backward_hooks or is_borrowed else change(x)
 
-        args, kwargs = trees.substituted((self.args, dict(self.kwargs)), own, stack)
-        if on_devices := [
-            x for x in snapshot.tensors if memory_of(x) in shared and x.device.type not in ("cpu", "meta")
-        ]:
-            from goldenctl.frontends.torch.eager import move_to_the_host
-
-            move_to_the_host(on_devices)  # The snapshot moves them back.
+        args, kwargs = trees.substituted((self.args, dict(self.kwargs)), own, snapshot)
+        HostCopies().move(x for x in snapshot.tensors if memory_of(x) in shared)  # The snapshot moves them back.
         return Invocation(self.function, tuple(map(_rewound, args)), {key: _rewound(x) for key, x in kwargs.items()})
 
     def run(self) -> dict[str, Any]:
@@ -103,29 +104,25 @@ class Computed:
     uses_pytorch: bool
 
 
-def _kept(value: Any) -> InMemory:
+def _copied(value: Any) -> InMemory:
     if not (trees.is_array(value) or isinstance(value, int | float | np.generic)):
         raise GoldenctlError(f"the function returned a {type(value).__name__}, which is neither a tensor nor a number")
     view = from_result(value)
     return InMemory(view.codes.copy(), view.dtype)
 
 
-def _arrays(given: Invocation) -> dict[str, InMemory]:
-    """Gives views of the arrays in the arguments. Those that cannot be judged are left out."""
-    found: dict[str, InMemory] = {}
-    for name, each in given.named().items():
-        with suppress(GoldenctlError):
-            found |= {name: from_result(each)} if trees.is_array(each) else {}
+def _views(named: Mapping[str, Any]) -> dict[str, InMemory]:
+    """Gives views of the arrays among some values. Those that cannot be judged are left out."""
+    found = {}
+    for name, each in named.items():
+        if trees.is_array(each):
+            with suppress(GoldenctlError):
+                found[name] = from_result(each)
     return found
 
 
-def _digest(view: InMemory) -> tuple[object, ...]:
+def digest(view: InMemory) -> tuple[object, ...]:
     return view.dtype, view.shape, xxhash.xxh3_128_intdigest(np.ascontiguousarray(view.codes).data)
-
-
-def are_identical(one: InMemory, other: InMemory) -> bool:
-    bits = f"u{one.codes.itemsize}"
-    return one.dtype is other.dtype and np.array_equal(one.codes.view(bits), other.codes.view(bits))
 
 
 def run_for_real(given: Invocation) -> Computed:
@@ -133,8 +130,8 @@ def run_for_real(given: Invocation) -> Computed:
     had_pytorch, has_tensors = "torch" in sys.modules, given.has_tensors()
     if has_tensors:
         require_supported()
-    originals = _arrays(given)
-    before = {name: _digest(view) for name, view in originals.items()}
+    originals = _views(given.initial)
+    before = {name: digest(view) for name, view in originals.items()}
     with ExitStack() as stack:
         snapshot, torch_run = Snapshot(), None
         if had_pytorch and is_supported():
@@ -143,12 +140,11 @@ def run_for_real(given: Invocation) -> Computed:
             stack.enter_context(GLOBAL_STATE)
             torch_run = RealRun(snapshot)
         stack.enter_context(snapshot)
-        stack.callback(torch_run.restore if torch_run else lambda: None)
-        own = given.guarded(snapshot, lambda x: torch_run.copy_of(x) if torch_run else x, stack)
+        own = given.guarded(snapshot, torch_run.copy_of if torch_run else lambda x: x)
         with as_users_code(), np.errstate(all="ignore"), torch_run.running() if torch_run else nullcontext():
             results = own.run()
-        returned, after = {name: _kept(x) for name, x in results.items()}, _arrays(own)
-        changed = [name for name, view in after.items() if _digest(view) != before.get(name)]
+        returned, after = {name: _copied(x) for name, x in results.items()}, _views(own.named())
+        changed = [name for name, view in after.items() if digest(view) != before.get(name)]
         arguments = originals | {name: InMemory(after[name].codes.copy(), after[name].dtype) for name in changed}
     uses_pytorch = torch_run.is_used if torch_run else not had_pytorch and "torch" in sys.modules
     return Computed(returned, arguments, changed, has_tensors or uses_pytorch)

@@ -5,7 +5,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -25,37 +25,29 @@ def _are_same(one: Iterable[Any], other: Iterable[Any]) -> bool:
     return [*map(id, one)] == [*map(id, other)]
 
 
-def _of_container(container: Any) -> tuple[Undo, list[Any]]:
-    """Gives the way to undo changes to a list, a set or a dict, and what it holds."""
+def _restore_container(container: Any, keys: list[Any], held: list[Any]) -> None:
+    """Gives a list, a set or a dict its old contents, if they have changed."""
     is_dict = isinstance(container, dict)
-    keys, held = list(container), list(container.values() if is_dict else container)
-
-    def undo() -> None:
-        if _are_same(container, keys) and (not is_dict or _are_same(container.values(), held)):
-            return
-        container.clear()
-        if is_dict:
-            for key, each in zip(keys, held, strict=True):
-                container[key] = each
-        else:
-            (container.update if isinstance(container, set) else container.extend)(held)
-
-    return undo, held
+    if _are_same(container, keys) and (not is_dict or _are_same(container.values(), held)):
+        return
+    container.clear()
+    if is_dict:
+        for key, each in zip(keys, held, strict=True):
+            container[key] = each
+    else:
+        (container.update if isinstance(container, set) else container.extend)(held)
 
 
-def _of_object(value: Any, before: dict[str, Any]) -> Undo:
-    def undo() -> None:
-        now = trees.attributes(value) or {}
-        for name in now.keys() - before.keys():
-            object.__delattr__(value, name)
-        for name, each in before.items():
-            if name not in now or now[name] is not each:
-                object.__setattr__(value, name, each)
-
-    return undo
+def _restore_attributes(value: Any, before: dict[str, Any]) -> None:
+    now = trees.attributes(value) or {}
+    for name in now.keys() - before.keys():
+        object.__delattr__(value, name)
+    for name, each in before.items():
+        if name not in now or now[name] is not each:
+            object.__setattr__(value, name, each)
 
 
-def _of_tensor(tensor: Any) -> tuple[Undo, list[Any]]:
+def _undo_for_tensor(tensor: Any) -> tuple[Undo, list[Any]]:
     """Gives the way to undo changes to all but a tensor's values, which are guarded by whoever runs the operators."""
     torch = sys.modules["torch"]
     if torch.nn.parameter.is_lazy(tensor):
@@ -92,17 +84,12 @@ def _is_set_to(tensor: Any, other: Any) -> bool:
     return one == two
 
 
-def _of_array(array: Any) -> Undo:
-    before = array.tobytes() if array.flags.writeable and not array.dtype.hasobject else None
-
-    def undo() -> None:
-        if before is not None and array.tobytes() != before:
-            array[...] = np.frombuffer(before, array.dtype).reshape(array.shape)
-
-    return undo
+def _restore_array(array: Any, before: bytes) -> None:
+    if array.tobytes() != before:
+        array[...] = np.frombuffer(before, array.dtype).reshape(array.shape)
 
 
-def _of_generator(value: Any) -> Undo | None:
+def _undo_for_generator(value: Any) -> Undo | None:
     """None for what draws no random numbers."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy.random")
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
@@ -147,23 +134,16 @@ def _class_variables(kind: type) -> Iterator[Variable]:
         yield partial(vars(kind).get, name), partial(setattr, kind, name)
 
 
-class Snapshot:
+class Snapshot(ExitStack):
     """The state of some objects and of all that they hold. Leaving a `with` block restores it."""
 
     def __init__(self, outer: "Snapshot | None" = None) -> None:
+        super().__init__()
         self._seen: dict[int, object] = {}
-        self._undos: list[Undo] = []
         self._outermost: Snapshot = outer._outermost if outer else self
         self._scopes: set[object] = outer._scopes if outer else set()  # the functions and classes that were searched
         self.tensors: list[Any] = outer.tensors if outer else []
         self.has_numbers = False  # whether it holds an array, a module or a random generator
-
-    def __enter__(self) -> "Snapshot":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for undo in reversed(self._undos):
-            undo()
 
     def add_random_states(self) -> None:
         torch = sys.modules.get("torch")
@@ -175,19 +155,24 @@ class Snapshot:
             value = pending.pop()
             if type(value) not in _SIMPLE and id(value) not in self._seen:
                 self._seen[id(value)] = value
-                pending += self._saved(value)
+                pending += self._save(value)
 
-    def _saved(self, value: Any) -> Iterable[Any]:
+    def _save(self, value: Any) -> Iterable[Any]:
         """Saves one object, and gives those that it holds."""
         kind = type(value)
-        if undo := _of_array(value) if issubclass(kind, np.ndarray) else _of_generator(value):
+        if issubclass(kind, np.ndarray):
             self.has_numbers = True
-            self._undos.append(undo)
+            if value.flags.writeable and not value.dtype.hasobject:
+                self.callback(_restore_array, value, value.tobytes())
             return ()
-        if trees.is_array(value) and not isinstance(value, np.ndarray):
-            undo, held = _of_tensor(value)
+        if undo := _undo_for_generator(value):
             self.has_numbers = True
-            self._undos.append(undo)
+            self.callback(undo)
+            return ()
+        if trees.is_tensor(value):
+            undo, held = _undo_for_tensor(value)
+            self.has_numbers = True
+            self.callback(undo)
             self.tensors.append(value)
             return held
         if kind is MethodType:
@@ -195,34 +180,34 @@ class Snapshot:
         if kind is partial:
             return value.func, value.args, value.keywords
         if kind is FunctionType or issubclass(kind, type):
-            return self._scope(value)
+            return self._save_scope(value)
         held = list(value) if issubclass(kind, tuple) else []
         if issubclass(kind, list | deque | set | dict):
-            undo, held = _of_container(value)
-            self._undos.append(undo)
+            held = list(value.values() if issubclass(kind, dict) else value)
+            self.callback(_restore_container, value, list(value), held)
         if (own := trees.attributes(value)) is not None:
             self.has_numbers |= trees.is_module(value)
-            self._undos.append(_of_object(value, own))
+            self.callback(_restore_attributes, value, own)
             held = [*held, *own.values(), *kind.__mro__]
         return held
 
-    def _scope(self, scope: Any) -> Iterable[Any]:
+    def _save_scope(self, scope: Any) -> Iterable[Any]:
         is_function = type(scope) is FunctionType
         if scope not in self._scopes:
             self._scopes.add(scope)
             for get, put in [*(_variables(scope) if is_function else _class_variables(scope))]:
-                self._add_variable(get, put)
+                self._save_variable(get, put)
         return (scope.__defaults__, scope.__kwdefaults__) if is_function else ()
 
-    def _add_variable(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
+    def _save_variable(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
         """Only a variable that holds numbers is restored, so that a function can still keep a log."""
         value, before = get(), Snapshot(self)
         before.add(value)
 
         def undo() -> None:
             if before.has_numbers or any(trees.is_array(each) for _, each in trees.leaves(get())):
-                before.__exit__()
+                before.close()
                 if get() is not value:
                     put(value)
 
-        self._outermost._undos.append(undo)
+        self._outermost.callback(undo)

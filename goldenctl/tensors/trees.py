@@ -1,6 +1,7 @@
 """Values that sit in lists, tuples, dicts and plain objects, at any depth."""
 
 import inspect
+import operator
 import sys
 import weakref
 from collections import deque
@@ -24,11 +25,14 @@ class Ordered:
     """Marks a dict of results that are matched by their order, if their names are not those of the golden's."""
 
 
-def is_array(value: object) -> bool:
-    if type(value) in weakref.ProxyTypes:  # Asking a dead one for its class raises.
-        return False
+def is_tensor(value: object) -> bool:
+    """Says whether it is a PyTorch tensor. A dead weak proxy raises if asked for its class."""
     torch = sys.modules.get("torch")
-    return isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+    return torch is not None and type(value) not in weakref.ProxyTypes and isinstance(value, torch.Tensor)
+
+
+def is_array(value: object) -> bool:
+    return (type(value) not in weakref.ProxyTypes and isinstance(value, np.ndarray)) or is_tensor(value)
 
 
 def is_module(value: object) -> bool:
@@ -115,11 +119,47 @@ def unwrapped(function: Any) -> Any:
     return function._orig_mod if is_module(function) and "_orig_mod" in function._modules else function
 
 
+def owner_of(function: Any) -> Any:
+    """Gives the object that a method is bound to, or else the function or module itself."""
+    function = unwrapped(function)
+    return getattr(function, "__self__", function)
+
+
 def signature_of(function: Any) -> inspect.Signature | None:
     """Gives the signature of a function, or of a module's `forward`. Not every callable has one."""
     with suppress(TypeError, ValueError):
         return inspect.signature(unwrapped(function).forward if is_module(function) else function)
     return None
+
+
+def _with_items(sequence: Any, items: list[Any]) -> Any:
+    """Gives a list or tuple of the same class with these items, or the sequence itself if it has them already."""
+    if all(map(operator.is_, items, sequence)):
+        return sequence
+    return type(sequence)(*items) if hasattr(sequence, "_fields") else type(sequence)(items)
+
+
+def mapped(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Applies `change` to each instance of `kind` in nested lists and tuples."""
+    if not isinstance(value, list | tuple):
+        return change(value) if isinstance(value, kind) else value
+    return _with_items(value, [mapped(each, kind, change) for each in value])
+
+
+def mapped_call(args: Any, kwargs: Mapping[str, Any], kind: Any, change: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Applies `change` to each instance of `kind` in a call's arguments, and gives the new `args` and `kwargs`."""
+    return mapped(args, kind, change), {key: mapped(each, kind, change) for key, each in kwargs.items()}
+
+
+def instances(kind: Any, *values: Any) -> list[Any]:
+    """Gives the instances of `kind` in nested lists and tuples, in order."""
+    found = []
+    for each in values:
+        if isinstance(each, list | tuple):
+            found += instances(kind, *each)
+        elif isinstance(each, kind):
+            found.append(each)
+    return found
 
 
 def _put(tree: Any, key: Any, value: Any) -> None:
@@ -143,9 +183,7 @@ def substituted(tree: Any, change: Callable[[Any], Any], stack: ExitStack) -> An
         if id(value) not in made:
             made[id(value)] = change(value) if is_array(value) else value
             if issubclass(type(value), tuple):
-                parts = [*map(new_for, value)]
-                if any(new is not old for new, old in zip(parts, value, strict=True)):
-                    made[id(value)] = type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+                made[id(value)] = _with_items(value, [*map(new_for, value)])
             elif issubclass(type(value), Mapping) and not isinstance(value, MutableMapping):
                 made[id(value)] = {key: new_for(each) for key, each in value.items()}
             else:

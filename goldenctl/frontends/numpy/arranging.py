@@ -29,13 +29,12 @@ def shape_from(given: Any) -> Shape:
     return tuple(map(operator.index, given)) if _is_sequence(given) else (operator.index(given),)
 
 
-@implements("transpose", "permute_dims")
+@implements("transpose permute_dims")
 def transpose(a: Any, axes: Any = None) -> Recorded:
     x = lift(a)
     order = list(range(x.ndim))[::-1] if axes is None else axes_in(shape_from(axes), x.ndim)
-    lens = Lens(
-        lambda base: moves.transpose(base, order), lambda _, new: moves.transpose(new, np.argsort(order).tolist())
-    )
+    inverse = sorted(range(len(order)), key=order.__getitem__)
+    lens = Lens(lambda base: moves.transpose(base, order), lambda _, new: moves.transpose(new, inverse))
     long_axes = [axis for axis in order if x.shape[axis] != 1]
     keeps_order = long_axes == sorted(long_axes)
     return x.through(lens, is_ordered=keeps_order, is_contiguous=keeps_order)
@@ -94,11 +93,8 @@ def expand_dims(a: Any, axis: Any) -> Recorded:
 @implements("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Recorded:
     x = lift(a)
-    axes = (
-        [each for each, size in enumerate(x.shape) if size == 1]
-        if axis is None or not x.ndim
-        else axes_in(axis, x.ndim)
-    )
+    of_size_one = [each for each, size in enumerate(x.shape) if size == 1]
+    axes = of_size_one if axis is None or not x.ndim else axes_in(axis, x.ndim)
     if any(x.shape[each] != 1 for each in axes):
         raise ValueError("cannot squeeze out an axis whose size is not 1")
     return x if x.is_scalar else reshape(x, [size for each, size in enumerate(x.shape) if each not in axes])
@@ -170,7 +166,7 @@ def _joined(arrays: Sequence[Any], dtype: object) -> list[Node]:
     return unified(*map(lift, arrays))
 
 
-@implements("concatenate", "concat")
+@implements("concatenate concat")
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: object = None) -> Recorded:
     arrays = [lift(each) if axis is not None else ravel(each) for each in arrays]
     return result_of(moves.concatenate(_joined(arrays, dtype), axis_in(axis or 0, arrays[0].ndim)), *arrays)

@@ -13,21 +13,20 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.memory import Lens, Memory
 from goldenctl.frontends.numpy.promotion import parse_dtype
-from goldenctl.frontends.numpy.registry import Function, adding_to
+from goldenctl.frontends.numpy.registry import Registry
 from goldenctl.frontends.numpy.session import NoRuleError, certain_values, concretize
 from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.node import Node
+from goldenctl.tensors import trees
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.codec import convert
 from goldenctl.tensors.dtypes import Array, DType, as_dtype, numpy_type
 
-_ROUNDING = ("sum", "cumsum", "prod", "cumprod", "mean", "var", "std", "dot")  # which on tables would add doubt
-CALLS: dict[str, Callable[..., Any]] = {}  # by the name of NumPy's function or ufunc
-
-
-def implements(*names: str) -> Callable[[Function], Function]:
-    return adding_to(CALLS, names)
+# Recording these would give a table an error, so on tables they are left to NumPy.
+_ACCUMULATING = ("sum", "cumsum", "prod", "cumprod", "mean", "var", "std", "dot")
+CALLS = Registry()  # by the name of NumPy's function or ufunc
+implements = CALLS.register
 
 
 class Recorded(NDArrayOperatorsMixin):
@@ -154,7 +153,7 @@ class Recorded(NDArrayOperatorsMixin):
         if not self.node.is_constant or name in ("resize", "setflags"):
             raise NoRuleError(f"the array attribute {name}")
         if callable(method := getattr(np.ndarray, name)):
-            return lambda *args, **kwargs: call("plainly", method, name, (self, *args), kwargs)
+            return lambda *args, **kwargs: call("run_in_numpy", method, name, (self, *args), kwargs)
         return getattr(self.__array__(), name)
 
     @property  # type: ignore[misc]
@@ -223,8 +222,10 @@ class Recorded(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _: object, args: Any, kwargs: Any) -> Any:
         prefix = "linalg." if "linalg" in function.__module__ else ""
         name = prefix + function.__name__
-        if name not in CALLS or (name in _ROUNDING and call("are_tables", args, kwargs)):
-            return _or_measured(lambda: call("plainly", function, name, args, kwargs), function, name, args, kwargs)
+        if name not in CALLS or (name in _ACCUMULATING and call("are_tables", args, kwargs)):
+            return _or_measured(
+                lambda: call("run_in_numpy", function, name, args, kwargs), function, name, args, kwargs
+            )
         return _or_measured(lambda: call(name, *args, **kwargs), function, name, args, kwargs)
 
     @classmethod
@@ -234,7 +235,7 @@ class Recorded(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if CALLS["are_tables"](inputs, kwargs):
-            return CALLS["plainly"](getattr(ufunc, method), ufunc.__name__, inputs, kwargs)
+            return CALLS["run_in_numpy"](getattr(ufunc, method), ufunc.__name__, inputs, kwargs)
         record = partial(CALLS["ufunc"], ufunc, method, *inputs, **kwargs)
         return _or_measured(record, getattr(ufunc, method), ufunc.__name__, inputs, kwargs)
 
@@ -336,15 +337,11 @@ def is_number(value: object) -> bool:
     return type(value) in (int, float, bool)
 
 
-def holds_recorded(value: object) -> bool:
-    return isinstance(value, Recorded) or (isinstance(value, list | tuple) and any(map(holds_recorded, value)))
-
-
 def lift(value: Any) -> Recorded:
     """Plain arrays and numbers are exact."""
     if isinstance(value, Recorded):
         return value
-    if holds_recorded(value):
+    if trees.instances(Recorded, value):
         return call("stack", value)
     if isinstance(value, np.ndarray) and type(value).__name__ in ("MaskedArray", "matrix"):
         raise NoRuleError(f"numpy's {type(value).__name__}")
@@ -366,10 +363,11 @@ def node_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
 
 
 def result_of(node: Node, *operands: Any) -> Recorded:
-    """A new array, which NumPy lays out as its operands are."""
-    arrays = [each for each in operands if not is_number(each)]
-    is_ordered = all(
-        each.is_ordered if isinstance(each, Recorded) else np.ndim(each) <= 1 or lift(each).is_ordered
-        for each in arrays
-    )
-    return Recorded(node, is_ordered, is_scalar=True)
+    """Gives the new array that holds a result, which NumPy would lay out as its operands are."""
+    return Recorded(node, all(map(_is_ordered, operands)), is_scalar=True)
+
+
+def _is_ordered(operand: Any) -> bool:
+    if isinstance(operand, Recorded):
+        return operand.is_ordered
+    return is_number(operand) or np.ndim(operand) <= 1 or lift(operand).is_ordered

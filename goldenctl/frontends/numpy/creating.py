@@ -18,13 +18,13 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.arranging import shape_from
-from goldenctl.frontends.numpy.array import CALLS, Recorded, holds_recorded, lift
+from goldenctl.frontends.numpy.array import CALLS, Recorded, lift
 from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.session import is_recording
 from goldenctl.frontends.numpy.subscripts import assigned_values
 from goldenctl.graph import leaves, moves
 from goldenctl.support.origins import is_library
-from goldenctl.tensors.trees import is_array
+from goldenctl.tensors import trees
 
 
 def _full(shape: Any, fill_value: Any, dtype: object = None, order: str = "C") -> Recorded:
@@ -87,6 +87,7 @@ _CONVERTERS: dict[str, Callable[..., Recorded]] = {
     "asanyarray": partial(_converted, False),
     "ascontiguousarray": _contiguous,
 }
+_LOCK, _recordings = threading.Lock(), 0
 _LOOKUPS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 _TAKING_NUMBERS = ("arange", "linspace")  # They would compute with a length that an input holds.
 CALLS.update(_MAKERS, arange=lambda stop: Recorded(leaves.iota(operator.index(stop), is_lazy=True)))
@@ -99,9 +100,9 @@ def _stand_in(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
             return original(*args, **kwargs)
         if name in _TAKING_NUMBERS:
             return original(*(np.asarray(each)[()] if isinstance(each, Recorded) else each for each in args), **kwargs)
-        if name in _CONVERTERS and args and is_array(args[0]) and not isinstance(args[0], np.ndarray):
-            args = args[0].numpy(), *args[1:]  # a tensor
-        if name in _CONVERTERS and args and holds_recorded(args[0]):
+        if name in _CONVERTERS and args and trees.is_tensor(args[0]):
+            args = args[0].numpy(), *args[1:]
+        if name in _CONVERTERS and args and trees.instances(Recorded, args[0]):
             return _CONVERTERS[name](*args, **kwargs)
         try:
             return _MAKERS[name](*args, **kwargs) if name in _MAKERS else original(*args, **kwargs)
@@ -133,24 +134,17 @@ for _name in (*_MAKERS, *_CONVERTERS, *_TAKING_NUMBERS):
     setattr(_Numpy, _name, _attribute(_name))
 
 
-class _Replacement:
-    """It lasts while any thread is recording."""
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            self._users += 1
-            np.__class__ = _Numpy
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    np.__class__ = ModuleType
-
-
-recording_new_arrays = _Replacement()
+@contextmanager
+def recording_new_arrays() -> Iterator[None]:
+    """Lets `numpy` hand out the stand-ins, until no thread is recording any more."""
+    global _recordings
+    with _LOCK:
+        _recordings += 1
+        np.__class__ = _Numpy
+    try:
+        yield
+    finally:
+        with _LOCK:
+            _recordings -= 1
+            if not _recordings:
+                np.__class__ = ModuleType

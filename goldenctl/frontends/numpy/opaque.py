@@ -26,12 +26,6 @@ def opaque_step(call: Opaque, operands: Sequence[Node], output: int, shape: Shap
     return make("opaque", operands, shape, dtype, call=call, output=output)
 
 
-def _mapped(value: Any, change: Callable[[Recorded], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_mapped(each, change) for each in value)
-    return change(value) if isinstance(value, Recorded) else value
-
-
 def _arrays_in(result: Any) -> list[Any]:
     return [each for _, each in trees.leaves(result) if isinstance(each, np.ndarray | np.generic | float)]
 
@@ -39,8 +33,7 @@ def _arrays_in(result: Any) -> list[Any]:
 @implements("measured")
 def measured(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Records a call that returns new arrays, and writes to none."""
-    given: list[Recorded] = []
-    _mapped([args, *kwargs.values()], given.append)
+    given = trees.instances(Recorded, args, *kwargs.values())
     nodes = [each.node for each in given]
 
     def called(values: Sequence[Array], precision: DType | None) -> Any:
@@ -49,26 +42,20 @@ def measured(function: Callable[..., Any], name: str, args: Any, kwargs: dict[st
         for each in arrays:
             each.flags.writeable = False
         remaining = iter(each[()] if x.is_scalar else each for each, x in zip(arrays, given, strict=True))
-        own_args, *options = _mapped([args, *kwargs.values()], lambda _: next(remaining))
+        own_args, own_kwargs = trees.mapped_call(args, kwargs, Recorded, lambda _: next(remaining))
         with np.errstate(all="ignore"):
-            return function(*own_args, **dict(zip(kwargs, options, strict=True)))
+            return function(*own_args, **own_kwargs)
 
     def run(values: Sequence[Array], precision: DType | None) -> list[Array]:
         found = map(np.asarray, _arrays_in(called(values, precision)))
         return [each.astype(float) if as_dtype(each.dtype).is_float else each for each in found]
 
+    call, made = Opaque(name, run), dict[int, Recorded]()
     try:
-        result, call, made = (
-            called([concretize(node).value for node in nodes], None),
-            Opaque(name, run),
-            dict[int, Any](),
-        )
+        result = called([concretize(node).value for node in nodes], None)
         for output, each in enumerate(_arrays_in(result)):
             node = opaque_step(call, nodes, output, np.shape(each), as_dtype(np.asarray(each).dtype))
             made[id(each)] = Recorded(node, is_scalar=not isinstance(each, np.ndarray))
     except (GoldenctlError, ValueError) as error:  # It gives complex numbers, or writes to an argument.
         raise NoRuleError(f"{name} ({error})") from error
-    if isinstance(result, list | tuple):
-        parts: Any = [made.get(id(each), each) for each in result]
-        return type(result)(*parts) if hasattr(result, "_fields") else type(result)(parts)
-    return made.get(id(result), result)
+    return trees.mapped(result, object, lambda each: made.get(id(each), each))

@@ -39,12 +39,16 @@ def _in_dtype(a: Any, dtype: object, usual: Callable[[DType], DType]) -> Node:
     node = lift(a).node
     if dtype is None:
         return steps.retyped(node, usual(node.dtype))
-    if promotion.parse_dtype(dtype) is BOOL or (usual is promotion.for_division and not promotion.parse_dtype(dtype).is_float):
+    if promotion.parse_dtype(dtype) is BOOL or (
+        usual is promotion.for_division and not promotion.parse_dtype(dtype).is_float
+    ):
         raise NoRuleError(f"this reduction in {promotion.parse_dtype(dtype)}")
     return as_stored(node, promotion.parse_dtype(dtype))
 
 
-def _folded(op: str, node: Node, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Recorded:
+def _reduced(
+    op: str, node: Node, a: Any, axis: Any, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Recorded:
     axes = axes_in(axis, node.ndim)
     combine = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[op]
     if initial is not None:
@@ -60,28 +64,19 @@ def _folded(op: str, node: Node, a: Any, axis: Any, keepdims: bool, initial: Any
     return result if initial is None else combine(result, initial)
 
 
-def _accumulated(
-    op: str,
-    a: Any,
-    axis: Any = None,
-    dtype: object = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Recorded:
-    return _folded(op, _in_dtype(a, dtype, promotion.for_sums), a, axis, keepdims, initial, where)
+def _accumulated(op: str, a: Any, axis: Any = None, dtype: object = None, **options: Any) -> Recorded:
+    return _reduced(op, _in_dtype(a, dtype, promotion.for_sums), a, axis, **options)
 
 
 def _extreme(
     op: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Recorded:
-    return _folded(op, lift(a).node, a, axis, keepdims, initial, where)
+    return _reduced(op, lift(a).node, a, axis, keepdims, initial, where)
 
 
 def _any_or_all(op: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Recorded:
     initial = None if lift(a).size else op == "min"
-    return _folded(op, steps.truth(lift(a).node), a, axis, keepdims, initial, True)
+    return _reduced(op, steps.truth(lift(a).node), a, axis, keepdims, initial)
 
 
 @implements("mean")

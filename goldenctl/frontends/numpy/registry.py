@@ -1,14 +1,19 @@
 """The decorator with which both front ends fill their tables of calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def adding_to(table: dict[str, Callable[..., Any]], names: Sequence[str]) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        table.update(dict.fromkeys(names, function))
-        return function
+class Registry(dict[str, Callable[..., Any]]):
+    """The functions that record calls, by the names of those calls."""
 
-    return register
+    def register(self, names: str) -> Callable[[Function], Function]:
+        """Gives a decorator that enters a function under each of the names, which spaces separate."""
+
+        def enter(function: Function) -> Function:
+            self.update(dict.fromkeys(names.split(), function))
+            return function
+
+        return enter

@@ -18,14 +18,17 @@ from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import FLOAT32, Array
 
 _CONCRETIZER: ContextVar[Concretizer | None] = ContextVar("concretizer", default=None)
+_ADVICE = (
+    "write the formula with functions that have one, or declare an "
+    "operator with derived=False to have it judged by the dtype rule"
+)
 
 
 class NoRuleError(GoldenctlError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"{what} has no error rule; write the formula with functions that have one, or declare an "
-            "operator with derived=False to have it judged by the dtype rule"
-        )
+    """The formula uses something whose error cannot be derived."""
+
+    def __init__(self, what: str, advice: str = _ADVICE) -> None:
+        super().__init__(f"{what} has no error rule; {advice}")
 
 
 @contextmanager
@@ -38,13 +41,13 @@ def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True, choice
     try:
         with Graph(Locator(sys._getframe(2)) if has_lines else None, choice=choice).opened() as graph:
             if choice:
-                graph.decide = partial(_decided, graph)
+                graph.decide = partial(_chosen_indices, graph)
             yield graph
     finally:
         _CONCRETIZER.reset(token)
 
 
-def _decided(graph: Graph, rank: Node) -> Node:
+def _chosen_indices(graph: Graph, rank: Node) -> Node:
     """The indices that a top-k gives under the graph's choice."""
     if not (rank.args[0].dtype.is_float and 0 < rank.shape[-1] < rank.args[0].shape[-1]):
         return rank
@@ -66,6 +69,11 @@ def concretize(node: Node) -> Estimate:
     return concretizer(node)
 
 
+def has_doubts(node: Node) -> bool:
+    """Says whether it is a constant with elements that a right kernel may have otherwise."""
+    return node.op == "constant" and node["data"].doubts is not None
+
+
 def certain_values(node: Node, use: str) -> Array:
     """Gives values on which every right kernel agrees, but for its choice among near ties. Constants count as such."""
     found = concretize(node)
@@ -73,11 +81,8 @@ def certain_values(node: Node, use: str) -> Array:
         return found.value
     if node.dtype.is_float:
         raise NoRuleError(f"{use} of computed floats")
-    graph, nodes = open_graph(), ancestors([node])
-    if not (
-        graph
-        and any(each.op == "rank" or (each.op == "constant" and each["data"].doubts is not None) for each in nodes)
-    ):
+    graph = open_graph()
+    if not (graph and any(each.op == "rank" or has_doubts(each) for each in ancestors([node]))):
         raise GoldenctlError(
             f"{use} of a value that rounding leaves in doubt cannot be followed; choose with `where` instead"
         )

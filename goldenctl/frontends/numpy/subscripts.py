@@ -181,11 +181,8 @@ def setitem(x: Recorded, index: Any, values: Any, combine: str = "set") -> None:
         for first, array in subscript.arrays.items()
         if array.dtype is BOOL
     ]
-    if (
-        len(masks) == len(subscript.arrays) == 1
-        and combine in ("set", "any")
-        and (is_number(values) or lift(values).size == 1)
-    ):
+    is_one_mask = len(masks) == len(subscript.arrays) == 1
+    if is_one_mask and combine in ("set", "any") and (is_number(values) or lift(values).size == 1):
         view.assign(steps.where(masks[0], assigned_values(values, x.format, 0), view.node))
         return
     indices, axes = subscript.points()

@@ -26,18 +26,24 @@ from goldenctl.graph import composites, steps
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
 from goldenctl.model.rules.function_errors import FUNCTIONS
-from goldenctl.model.rules.nonsmooth import COMPARISONS, EXTREMES
+from goldenctl.model.rules.nonsmooth import COMPARISONS, EXTREMES, TO_WHOLE
 from goldenctl.tensors.dtypes import BFLOAT16, BOOL, E8M0, FLOAT32, FLOAT64, INT8, INT64, DType
 
 Ufunc = Callable[..., Any]  # from NumPy's operands to a node, or to several
 UFUNCS: dict[str, Ufunc] = {}
-_FOLDS = {
+_REDUCTIONS = {
     "add": "sum",
     "multiply": "prod",
     "maximum": "max",
     "minimum": "min",
     "logical_or": "any",
     "logical_and": "all",
+}
+ON_TRUTHS = {  # the primitives that stand for others on truth values
+    "add": "logical_or",
+    "multiply": "logical_and",
+    "invert": "logical_not",
+    **{f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
 }
 _KINDS = {"bool": 0, "int": 1, "float": 2}
 
@@ -53,31 +59,28 @@ def unified(*operands: Any, adjust: Callable[[DType], DType] = lambda dtype: dty
     return [node_as(each, dtype, rounds) for each in arrays]
 
 
-def _numbers(dtype: DType) -> DType:
+def _for_numbers(dtype: DType) -> DType:
     return INT8 if dtype is BOOL else promotion.for_arithmetic(dtype)
 
 
-def _arithmetic(name: str, on_truths: str | None, *operands: Any) -> Node:
+def _promoting(build: Callable[..., Any], adjust: Callable[[DType], DType], rounds: bool = True) -> Ufunc:
+    """Gives the ufunc that promotes its operands, as `unified` does, and hands their nodes to `build`."""
+    return lambda *operands: build(*unified(*operands, adjust=adjust, rounds=rounds))
+
+
+def _function(name: str) -> Ufunc:
+    return _promoting(partial(elementwise, name), promotion.for_functions, rounds=False)
+
+
+def _arithmetic(name: str, *operands: Any) -> Node:
     args = unified(*operands, adjust=promotion.for_arithmetic, rounds=False)
     if name == "multiply":
         for place, each in enumerate(operands):
             if common_dtype(each) is E8M0:  # Its values are powers of two.
                 return elementwise("scale", args[1 - place], args[place])
-    if args[0].dtype is BOOL and not on_truths:
+    if args[0].dtype is BOOL and name not in ON_TRUTHS:
         raise TypeError(f"NumPy has no {name} for truth values")
-    return elementwise(on_truths if on_truths and args[0].dtype is BOOL else name, *args)
-
-
-def _function(name: str, *operands: Any) -> Node:
-    return elementwise(name, *unified(*operands, adjust=promotion.for_functions, rounds=False))
-
-
-def _kink(name: str, *operands: Any) -> Node:
-    return elementwise(name, *unified(*operands))
-
-
-def _quotient(a: Any, b: Any) -> Node:
-    return elementwise("divide", *unified(a, b, adjust=promotion.for_division, rounds=False))
+    return elementwise(ON_TRUTHS[name] if args[0].dtype is BOOL else name, *args)
 
 
 def _comparison(name: str, a: Any, b: Any) -> Node:
@@ -91,24 +94,16 @@ def _logical(name: str, *operands: Any) -> Node:
     return elementwise(name, *(steps.truth(lift(each).node) for each in operands))
 
 
-def _bitwise(name: str, on_truths: str | None, *operands: Any) -> Node:
-    args = unified(*operands, adjust=(lambda dtype: dtype) if on_truths else _numbers)
+def _bitwise(name: str, *operands: Any) -> Node:
+    args = unified(*operands, adjust=(lambda dtype: dtype) if name in ON_TRUTHS else _for_numbers)
     if args[0].dtype.is_float:
         raise TypeError(f"NumPy has no {name} for floats")
-    return elementwise(on_truths if on_truths and args[0].dtype is BOOL else name, *args)
+    return elementwise(ON_TRUTHS[name] if args[0].dtype is BOOL else name, *args)
 
 
 def _whole(name: str, x: Any) -> Node:
     node = lift(x).node
     return elementwise(name, node) if node.dtype.is_float else node
-
-
-def _power(x: Any, exponent: Any) -> Node:
-    return composites.power(*unified(x, exponent, adjust=_numbers, rounds=False))
-
-
-def _divided(name: str, a: Any, b: Any) -> Node:
-    return composites.whole_division(name, *unified(a, b, adjust=_numbers))
 
 
 def _reciprocal(x: Any) -> Node:
@@ -117,24 +112,12 @@ def _reciprocal(x: Any) -> Node:
     return composites.reciprocal(*unified(x, adjust=promotion.for_arithmetic))
 
 
-def _copysign(x: Any, signs: Any) -> Node:
-    return composites.copysign(*unified(x, signs, adjust=promotion.for_functions))
-
-
-def _classify(name: str, x: Any) -> Node:
-    return elementwise(name, *unified(x, adjust=promotion.for_functions), dtype=BOOL)
-
-
 def _ldexp(x: Any, exponent: Any) -> Node:
     return composites.ldexp(unified(x, adjust=promotion.for_functions)[0], lift(exponent).node)
 
 
 def _scaled_by(factor: float, x: Any) -> Node:
     return elementwise("multiply", *unified(x, factor, adjust=promotion.for_functions, rounds=False))
-
-
-def _matmul(a: Any, b: Any) -> Node:
-    return product(lambda nodes, dtype: steps.matmul(nodes[0], nodes[1], dtype), a, b)
 
 
 def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> Node:
@@ -147,53 +130,51 @@ def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> No
     return contract(nodes, dtype)
 
 
+_DIVISIONS = ("floor_divide", "remainder", "fmod")
+_TESTS = ("isnan", "isinf", "isfinite", "signbit")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift", "gcd")
 UFUNCS.update(
-    {name: partial(_function, name) for name in FUNCTIONS},
+    {name: _function(name) for name in FUNCTIONS},
+    **{name: partial(_arithmetic, name) for name in ("add", "subtract", "multiply", "negative", "sign")},
     **{name: partial(_comparison, name) for name in COMPARISONS},
-    **{name: partial(_kink, name) for name in EXTREMES},
-    **{name: partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    **{name: _promoting(partial(elementwise, name), lambda dtype: dtype) for name in EXTREMES},
+    **{name: partial(_whole, name) for name in TO_WHOLE},
     **{name: partial(_logical, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
-    **{name: partial(_classify, name) for name in ("isnan", "isinf", "isfinite", "signbit")},
-    **{name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")},
-    **{f"bitwise_{name}": partial(_bitwise, f"bitwise_{name}", f"logical_{name}") for name in ("and", "or", "xor")},
-    **{name: partial(_bitwise, name, None) for name in ("left_shift", "right_shift", "gcd")},
-    **dict.fromkeys(("divide", "true_divide"), _quotient),
+    **{name: _promoting(partial(elementwise, name, dtype=BOOL), promotion.for_functions) for name in _TESTS},
+    **{name: _promoting(partial(composites.whole_division, name), _for_numbers) for name in _DIVISIONS},
+    **{name: partial(_bitwise, name) for name in _BITWISE},
     **dict.fromkeys(("deg2rad", "radians"), partial(_scaled_by, np.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), partial(_scaled_by, 180 / np.pi)),
     **dict.fromkeys(("positive", "conjugate"), lambda x: lift(x).node),
 )
 UFUNCS.update(
-    add=partial(_arithmetic, "add", "logical_or"),
-    subtract=partial(_arithmetic, "subtract", None),
-    multiply=partial(_arithmetic, "multiply", "logical_and"),
-    negative=partial(_arithmetic, "negative", None),
-    sign=partial(_arithmetic, "sign", None),
+    divide=_promoting(partial(elementwise, "divide"), promotion.for_division, rounds=False),
     absolute=lambda x: lift(x).node if lift(x).format.min >= 0 else elementwise("absolute", lift(x).node),
-    fabs=partial(_function, "absolute"),
-    rint=partial(_function, "rint"),
-    invert=partial(_bitwise, "invert", "logical_not"),
-    expit=partial(_function, "sigmoid"),
-    square=lambda x: _power(x, 2),
-    power=_power,
-    float_power=lambda x, exponent: composites.power(*unified(x, exponent, adjust=lambda _: FLOAT64)),
-    divmod=lambda a, b: (_divided("floor_divide", a, b), _divided("remainder", a, b)),
+    fabs=_function("absolute"),
+    rint=_function("rint"),  # Unlike floor, it turns integers into floats.
+    expit=_function("sigmoid"),
+    square=lambda x: UFUNCS["power"](x, 2),
+    power=_promoting(composites.power, _for_numbers, rounds=False),
+    float_power=_promoting(composites.power, lambda _: FLOAT64),
+    divmod=lambda a, b: (UFUNCS["floor_divide"](a, b), UFUNCS["remainder"](a, b)),
     reciprocal=_reciprocal,
-    copysign=_copysign,
+    copysign=_promoting(composites.copysign, promotion.for_functions),
     ldexp=_ldexp,
-    frexp=lambda x: composites.frexp(*unified(x, adjust=promotion.for_functions)),
-    matmul=_matmul,
+    frexp=_promoting(composites.frexp, promotion.for_functions),
+    matmul=partial(product, lambda nodes, dtype: steps.matmul(nodes[0], nodes[1], dtype)),
 )
+UFUNCS["true_divide"] = UFUNCS["divide"]  # its name in NumPy 1
 
 
 @implements("ufunc")
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
     name, (target, *other_targets) = ufunc.__name__, out or (None,)
-    if method == "at" and _FOLDS.get(name) in ("sum", "prod", "max", "min"):
-        return combine_at(ufunc, *inputs, combine=_FOLDS[name])  # type: ignore[misc]
-    if method == "reduce" and name in _FOLDS:
-        return call(_FOLDS[name], *inputs, out=target, **{"axis": 0, **options})
-    if method == "accumulate" and f"cum{_FOLDS.get(name)}" in CALLS:
-        return call(f"cum{_FOLDS[name]}", *inputs, out=target, **{"axis": 0, **options})
+    if method == "at" and _REDUCTIONS.get(name) in ("sum", "prod", "max", "min"):
+        return combine_at(ufunc, *inputs, combine=_REDUCTIONS[name])  # type: ignore[misc]
+    if method == "reduce" and name in _REDUCTIONS:
+        return call(_REDUCTIONS[name], *inputs, out=target, **{"axis": 0, **options})
+    if method == "accumulate" and f"cum{_REDUCTIONS.get(name)}" in CALLS:
+        return call(f"cum{_REDUCTIONS[name]}", *inputs, out=target, **{"axis": 0, **options})
     if method == "outer":
         a, b = map(lift, inputs)
         method, inputs = "__call__", (a.reshape(*a.shape, *[1] * b.ndim) if a.ndim else a, b)
@@ -257,7 +238,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     return result_of(x.node, x)
 
 
-@implements("round", "around", "round_")
+@implements("round around round_")
 def round_half_even(a: Any, decimals: int = 0) -> Recorded:
     x = lift(a)
     if (not x.format.is_float and decimals < 0) or x.format is BOOL:
@@ -285,7 +266,7 @@ def nan_to_num(
 @implements("copyto")
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if not isinstance(dst, Recorded):
-        return call("plainly", np.copyto, "copyto into a plain array", (dst, src, casting, where), {})
+        return call("run_in_numpy", np.copyto, "copyto into a plain array", (dst, src, casting, where), {})
     if isinstance(src, Recorded) and dst.collides_with(src):
         raise GoldenctlError("this copy overwrites elements before NumPy has read them; give it a .copy()")
     _into(dst, node_as(src, common_dtype(dst, src)) if is_number(src) else lift(src).node, where, casting)

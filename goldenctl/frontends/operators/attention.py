@@ -77,7 +77,7 @@ def _outputs(q: Shape, v_dim: int, lse: bool) -> dict[str, Tensor]:
     return {"out": Tensor((*q[:-1], v_dim)), **({"lse": Tensor((*q[:-1], 1), FLOAT32)} if lse else {})}
 
 
-def _grouped_heads(heads: int, kv_heads: int | None) -> int:
+def _kv_heads(heads: int, kv_heads: int | None) -> int:
     require(heads % (kv_heads or heads) == 0, f"heads = {heads} is not a multiple of kv_heads = {kv_heads}")
     return kv_heads or heads
 
@@ -100,7 +100,7 @@ def _attention_tensors(
 ) -> Signature:
     _Band.of(causal, window)
     kv_len, v_dim = kv_len or q_len, v_dim or head_dim
-    q, keys = (batch, heads, q_len, head_dim), (batch, _grouped_heads(heads, kv_heads), kv_len)
+    q, keys = (batch, heads, q_len, head_dim), (batch, _kv_heads(heads, kv_heads), kv_len)
     inputs = {"q": Tensor(q), "k": Tensor((*keys, head_dim)), "v": Tensor((*keys, v_dim))}
     if mask:
         inputs["mask"] = Tensor(shapes.get("mask", (q_len, kv_len)), BOOL)
@@ -126,7 +126,7 @@ def _checked_lengths(name: str, lengths: Any, most: int) -> list[int]:
     return values
 
 
-def _per_batch(name: str, lengths: Any, most: int) -> Any:
+def _lengths_per_batch(name: str, lengths: Any, most: int) -> Any:
     if lengths is None:
         return most
     _checked_lengths(name, lengths, most)
@@ -155,7 +155,10 @@ def attention(
 ) -> Any:
     """softmax(q @ k.T * scale) @ v, with grouped heads; scale is 1 / sqrt(head_dim) by default."""
     queries, keys = np.arange(q.shape[2], like=q)[:, None], np.arange(k.shape[2], like=q)
-    q_ends, kv_ends = _per_batch("q_lengths", q_lengths, len(queries)), _per_batch("kv_lengths", kv_lengths, len(keys))
+    q_ends, kv_ends = (
+        _lengths_per_batch("q_lengths", q_lengths, len(queries)),
+        _lengths_per_batch("kv_lengths", kv_lengths, len(keys)),
+    )
     band, bias = _Band.of(causal, window), None
     conditions = band.conditions(keys, queries + (kv_ends - q_ends if align == "bottom_right" else 0))
     if kv_lengths is not None:
@@ -193,7 +196,7 @@ def _paged_tensors(
 ) -> Signature:
     _Band.of(False, window)
     q, width = (batch, heads, q_len, head_dim), ceil_div(kv_len, block_size)
-    count, page = blocks or batch * width + 1, (block_size, _grouped_heads(heads, kv_heads))
+    count, page = blocks or batch * width + 1, (block_size, _kv_heads(heads, kv_heads))
     pages = (count, *(page if cache_layout == "bnbsh" else page[::-1]))
     source = {"distinct" if count >= batch * width else "integers": (0, count - 1)}
     inputs = {

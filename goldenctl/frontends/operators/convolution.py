@@ -30,7 +30,7 @@ def _borders(padding: Shape) -> list[tuple[int, int]]:
     return [(each, each) for each in _pair("padding", padding)]
 
 
-def _in_order(shape: Shape, order: Shape) -> Shape:
+def _permuted(shape: Shape, order: Shape) -> Shape:
     return tuple(shape[axis] for axis in order)
 
 
@@ -48,7 +48,7 @@ def _tensors(
     data_format: DataFormat = "nchw",
 ) -> Signature:
     require(len(shape) == 4, "shape must have four axes: [N, C, H, W], or [N, H, W, C] for NHWC")
-    batch, channels, *space = _in_order(shape, _TO_NCHW) if data_format == "nhwc" else shape
+    batch, channels, *space = _permuted(shape, _TO_NCHW) if data_format == "nhwc" else shape
     require(channels % groups == out_channels % groups == 0, f"groups = {groups} must divide both counts of channels")
     window, places = _pair("kernel", kernel), []
     strides, gaps = _pair("stride", stride), _pair("dilation", dilation)
@@ -61,12 +61,12 @@ def _tensors(
     layout: Layout = "nc1hwc0" if data_format == "nc1hwc0" else "nd"
     inputs = {
         "x": Tensor(shape, layout=layout),
-        "weight": Tensor(_in_order(weight, order), layout="fractal_z" if layout != "nd" and groups == 1 else "nd"),
+        "weight": Tensor(_permuted(weight, order), layout="fractal_z" if layout != "nd" and groups == 1 else "nd"),
     }
     wide = None if dtype.is_float else INT32
     if bias:
         inputs["bias"] = Tensor((out_channels,), wide)
-    return Signature(inputs, {"y": Tensor(_in_order(y, order), out_dtype or wide, layout=layout)})
+    return Signature(inputs, {"y": Tensor(_permuted(y, order), out_dtype or wide, layout=layout)})
 
 
 def _infer(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,10 +35,8 @@ def full(*, out_dtype: DType, shape: Sizes, value: int | float) -> Any:
 
 
 def _count(start: float, stop: float, step: float) -> int:
-    require(
-        step and all(map(math.isfinite, (start, stop, step))),
-        "start, stop and step must be finite, and step cannot be 0",
-    )
+    are_finite = all(map(math.isfinite, (start, stop, step)))
+    require(step and are_finite, "start, stop and step must be finite, and step cannot be 0")
     is_whole = all(isinstance(each, int) for each in (start, stop, step))
     if is_whole:
         return max(ceil_div(int(stop - start), int(step)), 0)

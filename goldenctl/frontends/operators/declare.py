@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.operators.dependencies import Dependencies
 from goldenctl.frontends.operators.named_shapes import NamedShapes
 from goldenctl.frontends.operators.signature import Signature, Tensor
@@ -152,8 +151,9 @@ def operator(
     """
     is_described = (inputs is None and outputs is None) if signature else (inputs is not None and outputs)
     require(is_described, "operator() needs either a signature function, or inputs= and outputs=")
-    if torch and not derived:
-        raise GoldenctlError("torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself")
+    require(
+        derived or not torch, "torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself"
+    )
 
     def declare(formula: Formula) -> Operator:
         names = tuple(name.split() if isinstance(name, str) else name or [formula.__name__])

@@ -23,13 +23,13 @@ OFTEN_EQUAL = {"integers": (0, 2)}
 _BITS = np.uint8(1) << np.arange(8, dtype=np.uint8)  # of a packed byte, from its first element to its last
 
 
-def _shapes(names: Collection[str], shapes: Mapping[str, Shape], shape: Shape | None) -> dict[str, Shape]:
+def _input_shapes(names: Collection[str], shapes: Mapping[str, Shape], shape: Shape | None) -> dict[str, Shape]:
     """Each input has the case's `shape` unless it states its own."""
     require(shape is not None or set(names) <= set(shapes), "shape is missing")
     return {name: shapes.get(name, shape or ()) for name in names}
 
 
-def _common(shapes: Mapping[str, Shape]) -> Shape:
+def _broadcast_shape(shapes: Mapping[str, Shape]) -> Shape:
     distinct = set(shapes.values())
     try:
         return np.broadcast_shapes(*distinct) if len(distinct) > 1 else distinct.pop()
@@ -39,14 +39,14 @@ def _common(shapes: Mapping[str, Shape]) -> Shape:
 
 def broadcasting(result: DType | None = None, **sources: Source) -> Callable[..., Signature]:
     def tensors(out_dtype: DType | None, shapes: Mapping[str, Shape], shape: Sizes | None = None) -> Signature:
-        own = _shapes(sources, shapes, shape)
+        own = _input_shapes(sources, shapes, shape)
         inputs = {name: Tensor(own[name], source=source) for name, source in sources.items()}
-        return Signature(inputs, {"y": Tensor(_common(own), out_dtype or result)})
+        return Signature(inputs, {"y": Tensor(_broadcast_shape(own), out_dtype or result)})
 
     return tensors
 
 
-def wide(*operands: Any) -> list[Any]:
+def widened(*operands: Any) -> list[Any]:
     """Integers in 64 bits, so that a result wraps only when it is stored. Where floats take part, they set the dtype."""
     floats = [x.format for x in operands if x.format.is_float]
     if floats:
@@ -58,7 +58,9 @@ def wide(*operands: Any) -> list[Any]:
 
 def _unary(names: str, function: Callable[[Any], Any], summary: str, source: Source = None, **how: Any) -> None:
     signature, is_on_bits = broadcasting(how.pop("result", None), x=source), how.get("takes") == "int"
-    operator(signature, name=names, summary=summary, **how)(lambda x: function(x) if is_on_bits else function(*wide(x)))
+    operator(signature, name=names, summary=summary, **how)(
+        lambda x: function(x) if is_on_bits else function(*widened(x))
+    )
 
 
 def _binary(
@@ -67,12 +69,12 @@ def _binary(
     result = how.pop("result", None)
 
     def formula(x1: Any, x2: Any) -> Any:
-        return function(x1, x2) if result is BOOL else function(*wide(x1, x2))
+        return function(x1, x2) if result is BOOL else function(*widened(x1, x2))
 
     operator(broadcasting(result, x1=x1, x2=x2), name=names, summary=summary, **how)(formula)
 
 
-def _bytes_for(shape: Shape) -> Shape:
+def _packed_shape(shape: Shape) -> Shape:
     require(shape and shape[-1] % 8 == 0, "packed needs a last axis that is a multiple of 8")
     return (*shape[:-1], shape[-1] // 8)
 
@@ -81,13 +83,13 @@ def _comparison_tensors(
     out_dtype: DType | None, shapes: Mapping[str, Shape], shape: Sizes | None = None, packed: bool = False
 ) -> Signature:
     plain = broadcasting(BOOL, x1=OFTEN_EQUAL, x2=OFTEN_EQUAL)(out_dtype, shapes, shape)
-    return Signature(plain.inputs, {"y": Tensor(_bytes_for(plain.outputs["y"].shape), UINT8)}) if packed else plain
+    return Signature(plain.inputs, {"y": Tensor(_packed_shape(plain.outputs["y"].shape), UINT8)}) if packed else plain
 
 
 def _comparison(names: str, function: np.ufunc, summary: str) -> None:
     def formula(x1: Any, x2: Any, *, packed: bool = False) -> Any:
         truths = function(x1, x2)
-        return (truths.reshape(*_bytes_for(truths.shape), 8) * _BITS).sum(-1) if packed else truths
+        return (truths.reshape(*_packed_shape(truths.shape), 8) * _BITS).sum(-1) if packed else truths
 
     operator(_comparison_tensors, name=names, summary=summary)(formula)
 
@@ -194,7 +196,7 @@ def round_to_even(x: Any, *, decimals: int = 0) -> Any:
     if x.format.is_float:
         return np.round(x, decimals)
     require(decimals > -19, "decimals must be above -19 for integers")
-    x, step = wide(x)[0], 10 ** max(-decimals, 0)
+    x, step = widened(x)[0], 10 ** max(-decimals, 0)
     below, rest = x // step, x % step
     if step == 1:
         return x
@@ -246,26 +248,26 @@ def clip(x: Any, *, min: int | float = -1, max: int | float = 1) -> Any:
         return np.clip(x, np.float64(min), np.float64(max))
     # Whole limits, or int64 would pass through a float.
     low, high = (np.clip(np.array(limit, object), x.format.min, x.format.max) for limit in (min, max))
-    return np.clip(wide(x)[0], math.ceil(low), math.floor(high))
+    return np.clip(widened(x)[0], math.ceil(low), math.floor(high))
 
 
 @operator(broadcasting(x=WIDE, min={"uniform": (-3, 0)}, max={"uniform": (0, 3)}), name="clip_tensor clamp_tensor")
 def clip_tensor(x: Any, min: Any, max: Any) -> Any:
     """x held between the tensors min and max. Where they cross, max wins."""
-    x, low, high = wide(x, min, max)
+    x, low, high = widened(x, min, max)
     return np.minimum(np.maximum(x, low), high)
 
 
 def _where_tensors(
     out_dtype: DType | None, shapes: Mapping[str, Shape], shape: Sizes | None = None, packed: bool = False
 ) -> Signature:
-    own = _shapes(("condition", "x1", "x2"), shapes, shape)
+    own = _input_shapes(("condition", "x1", "x2"), shapes, shape)
     condition = Tensor(own["condition"], BOOL)
     if packed:
-        stored = shapes.get("condition") or _bytes_for(own["condition"])
+        stored = shapes.get("condition") or _packed_shape(own["condition"])
         condition, own["condition"] = Tensor(stored, UINT8, ALL_BITS), (*stored[:-1], 8 * stored[-1])
     inputs = {"condition": condition, "x1": Tensor(own["x1"]), "x2": Tensor(own["x2"])}
-    return Signature(inputs, {"y": Tensor(_common(own), out_dtype)})
+    return Signature(inputs, {"y": Tensor(_broadcast_shape(own), out_dtype)})
 
 
 @operator(_where_tensors)
@@ -273,4 +275,4 @@ def where(condition: Any, x1: Any, x2: Any, *, packed: bool = False) -> Any:
     """x1 where condition holds, else x2."""
     if packed:
         condition = (condition[..., None] & _BITS).reshape(*condition.shape[:-1], 8 * condition.shape[-1])
-    return np.where(condition, *wide(x1, x2))
+    return np.where(condition, *widened(x1, x2))

@@ -22,7 +22,7 @@ def _infer_indexing(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[s
     return {"shape": shapes.get("x", ()), "index_shape": shapes.get("index", ())}
 
 
-def _in_range(index: Any, size: int) -> Any:
+def _checked_index(index: Any, size: int) -> Any:
     require(index.format.kind == "int", "index must have an integer dtype")
     for end in (int(index.min()), int(index.max())) if index.size else ():
         require(0 <= end < size, f"index holds {end}, outside 0..{size - 1}")
@@ -39,7 +39,7 @@ def _gather_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) -> Signatur
 @operator(_gather_tensors, name="gather take", infer=_infer_indexing)
 def gather(x: Any, index: Any, *, axis: int = 0) -> Any:
     """The slices of x along axis that index names, as numpy.take."""
-    return np.take(x, _in_range(index, x.shape[axis]), axis)
+    return np.take(x, _checked_index(index, x.shape[axis]), axis)
 
 
 def _indexed_axis(shape: Shape, index_shape: Shape, axis: int) -> int:
@@ -63,17 +63,17 @@ def _gather_elements_tensors(shape: Sizes, index_shape: Sizes, axis: int = 0) ->
 @operator(_gather_elements_tensors, name="gather_elements take_along_axis", infer=_infer_indexing)
 def gather_elements(x: Any, index: Any, *, axis: int = 0) -> Any:
     """One element of x per index, along axis, as torch.gather."""
-    return np.take_along_axis(_covered(x, index, axis), _in_range(index, x.shape[axis]), axis)
+    return np.take_along_axis(_covered(x, index, axis), _checked_index(index, x.shape[axis]), axis)
 
 
-def _written(x: Any, index: Any, updates: Any, axis: int, reduce: Reduce) -> Any:
+def _scattered(x: Any, index: Any, updates: Any, axis: int, reduce: Reduce) -> Any:
     from goldenctl.frontends.numpy.extras import scattered  # Listing the operators does not load the graph.
 
     axis %= x.ndim
     if reduce is None and updates.ndim and index.size:
         repeats = np.diff(np.sort(index, axis), axis=axis) == 0
         require(not repeats.any(), f"an index repeats, {_WOULD_RACE}")
-    return scattered(x, _in_range(index, x.shape[axis]), updates, axis, _COMBINE[reduce])
+    return scattered(x, _checked_index(index, x.shape[axis]), updates, axis, _COMBINE[reduce])
 
 
 def _scatter_tensors(
@@ -95,7 +95,7 @@ def scatter(x: Any, index: Any, updates: Any, *, axis: int = 0, reduce: Reduce =
     """x with updates written at index along axis, as torch.scatter. Indices may repeat only for a reduce or a scalar."""
     y = x.copy()
     covered = _covered(y, index, axis)
-    covered[...] = _written(covered, index, corner(updates, index.shape) if updates.ndim else updates, axis, reduce)
+    covered[...] = _scattered(covered, index, corner(updates, index.shape) if updates.ndim else updates, axis, reduce)
     return y
 
 
@@ -119,7 +119,7 @@ def index_add(x: Any, index: Any, updates: Any, *, axis: int = 0, alpha: int | f
     if alpha != 1:
         terms = updates * (alpha if x.format.is_float else np.int64(alpha))
     along_axis = [index.size if each == axis % x.ndim else 1 for each in range(x.ndim)]
-    return _written(x, index.reshape(along_axis), terms, axis, "add")
+    return _scattered(x, index.reshape(along_axis), terms, axis, "add")
 
 
 def _index_put_tensors(shape: Sizes, count: Length, axes: Size = Size(1), add: bool = False) -> Signature:
@@ -130,12 +130,12 @@ def _index_put_tensors(shape: Sizes, count: Length, axes: Size = Size(1), add: b
     return Signature({"x": Tensor(shape), "updates": Tensor((count, *shape[axes:])), **indices}, {"y": Tensor(shape)})
 
 
-def _rows_written(x: Any, rows: Any, updates: Any, reduce: Reduce) -> Any:
+def _scattered_rows(x: Any, rows: Any, updates: Any, reduce: Reduce) -> Any:
     """`x` is taken as rows that each have the size of one update."""
     if not updates.size:
         return x
     width = updates.size // rows.size
-    return _written(x.reshape(-1, width), rows.reshape(-1, 1), updates.reshape(-1, width), 0, reduce).reshape(x.shape)
+    return _scattered(x.reshape(-1, width), rows.reshape(-1, 1), updates.reshape(-1, width), 0, reduce).reshape(x.shape)
 
 
 @operator(_index_put_tensors, infer=_infer_count)
@@ -143,8 +143,8 @@ def index_put(x: Any, updates: Any, *, add: bool = False, **indices: Any) -> Any
     """x[index0, index1, ...] = updates, with an index for each of the first axes. With add, repeated places add up."""
     rows: Any = 0
     for index, size in zip(indices.values(), x.shape, strict=False):
-        rows = rows * size + _in_range(index, size).astype("int64")
-    return _rows_written(x, rows, updates, "add" if add else None)
+        rows = rows * size + _checked_index(index, size).astype("int64")
+    return _scattered_rows(x, rows, updates, "add" if add else None)
 
 
 def _scatter_update_tensors(shapes: Mapping[str, Shape], shape: Sizes, index_shape: Sizes) -> Signature:
@@ -161,7 +161,7 @@ def _scatter_update_tensors(shapes: Mapping[str, Shape], shape: Sizes, index_sha
 @operator(_scatter_update_tensors, infer=_infer_indexing)
 def scatter_update(x: Any, index: Any, updates: Any) -> Any:
     """A cache x with updates written to the slots that index names. Slots are counted through all its blocks."""
-    return _rows_written(x, index, updates, None)
+    return _scattered_rows(x, index, updates, None)
 
 
 def _one_hot_tensors(dtype: DType, shape: Sizes, classes: Size) -> Signature:
@@ -171,4 +171,4 @@ def _one_hot_tensors(dtype: DType, shape: Sizes, classes: Size) -> Signature:
 @operator(_one_hot_tensors, takes="int", default_dtype="int32")
 def one_hot(x: Any, *, classes: int) -> Any:
     """A new last axis, with 1 at the place that x names and 0 elsewhere."""
-    return _in_range(x, classes)[..., None] == np.arange(classes, like=x)
+    return _checked_index(x, classes)[..., None] == np.arange(classes, like=x)

@@ -75,7 +75,7 @@ def _block_scaled(rows: Any, scales: Any) -> Any:
     return rows * factors[..., : rows.shape[-1]]
 
 
-def cube_scale(scale: Any) -> Any:
+def _cube_scale(scale: Any) -> Any:
     """The 19 bits that the cube unit keeps of a scale, given as floats or as the bits of float32."""
     bits = scale.astype(np.uint32) if scale.dtype.kind in "iu" else scale.astype(np.float32).view(np.uint32)
     return (bits & np.uint32(_KEPT_OF_SCALE)).view(np.float32)
@@ -112,7 +112,7 @@ def matmul(
     if relu:
         c = np.maximum(c, 0)
     if scale is not None:
-        c = c * cube_scale(np.asarray(scale) if isinstance(scale, float) else scale)
+        c = c * _cube_scale(np.asarray(scale) if isinstance(scale, float) else scale)
     return saturated(c, out_dtype) if c.format.is_float and not out_dtype.is_float else c
 
 

@@ -16,7 +16,7 @@ from goldenctl.tensors.layouts import NZ_ROWS, default_c0
 Integers = tuple[int, ...]
 
 
-def _changing(shape: Shape, result: Shape) -> Signature:
+def _one_to_one(shape: Shape, result: Shape) -> Signature:
     return Signature({"x": Tensor(shape)}, {"y": Tensor(result)})
 
 
@@ -24,7 +24,7 @@ def _transpose_tensors(shape: Sizes, axes: Integers | None = None) -> Signature:
     rank = len(shape)
     order = list(range(rank))[::-1] if axes is None else [axis_of(axis, rank) for axis in axes]
     require(sorted(order) == list(range(rank)), f"axes must name each of the {rank} axes once")
-    return _changing(shape, tuple(shape[axis] for axis in order))
+    return _one_to_one(shape, tuple(shape[axis] for axis in order))
 
 
 @operator(_transpose_tensors, name="transpose permute")
@@ -51,7 +51,7 @@ def concat(*, axis: int = 0, **inputs: Any) -> Any:
 
 def _expand_tensors(shape: Sizes, to: Sizes) -> Signature:
     require_broadcast("shape", shape, to)
-    return _changing(shape, to)
+    return _one_to_one(shape, to)
 
 
 @operator(_expand_tensors, name="expand broadcast_to")
@@ -78,7 +78,7 @@ def _pad_tensors(
     is_valid = len(pads) == len(shape) and all(len(pair) == 2 and min(pair) >= 0 for pair in pads)
     require(is_valid, "pads must be one [before, after] per axis, neither negative")
     padded = tuple(size + sum(pair) for size, pair in zip(valid_part(shape, valid_shape), pads, strict=True))
-    return _changing(shape, padded)
+    return _one_to_one(shape, padded)
 
 
 @operator(_pad_tensors)
@@ -104,7 +104,7 @@ def _slices(rank: int, start: Integers, stop: Integers, step: Integers) -> list[
 def _slice_tensors(shape: Sizes, start: Integers = (), stop: Integers = (), step: Integers = ()) -> Signature:
     spans = [range(size)[part] for size, part in zip(shape, _slices(len(shape), start, stop, step), strict=True)]
     require(all(spans), "the slice is empty")
-    return _changing(shape, tuple(map(len, spans)))
+    return _one_to_one(shape, tuple(map(len, spans)))
 
 
 @operator(_slice_tensors, name="slice")
@@ -115,7 +115,7 @@ def slice_of(x: Any, *, start: Integers = (), stop: Integers = (), step: Integer
 
 def _matrix_tensors(shape: Sizes) -> Signature:
     require(len(shape) >= 2, "shape needs at least two axes")
-    return _changing(shape, shape)
+    return _one_to_one(shape, shape)
 
 
 @operator(_matrix_tensors)
@@ -191,14 +191,14 @@ def _trans_data_tensors(
         batch, *depth, strips, height, width, c0 = shape
         kept = channels or strips * c0
         require(strips % groups == kept % groups == 0 and kept <= strips * c0, "channels and groups do not fit shape")
-        return _changing(shape, (batch, kept, *depth, height, width))
+        return _one_to_one(shape, (batch, kept, *depth, height, width))
     batch, count, *depth, height, width = shape
     strip = default_c0(dtype)
     require((count if to == "nc1hwc0" else batch) % groups == 0, f"{groups} groups do not divide shape")
     if to == "nc1hwc0":
-        return _changing(shape, (batch, *depth, groups * ceil_div(count // groups, strip), height, width, strip))
+        return _one_to_one(shape, (batch, *depth, groups * ceil_div(count // groups, strip), height, width, strip))
     blocks = groups * ceil_div(count, strip) * math.prod(shape[2:])
-    return _changing(shape, (blocks, ceil_div(batch // groups, NZ_ROWS), NZ_ROWS, strip))
+    return _one_to_one(shape, (blocks, ceil_div(batch // groups, NZ_ROWS), NZ_ROWS, strip))
 
 
 def _in_strips(x: Any, axis: int, width: int) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Length, Parameter, Sizes, require
 from goldenctl.tensors.boxes import Shape
@@ -44,8 +43,7 @@ class NamedShapes:
             words, rest = _words(self._inputs[name]) if name in self._inputs else [], list(shape)
             for place, word in enumerate(words):
                 count = len(rest) - (len(words) - place - 1) if word[0] == "*" else 1
-                if not 0 <= count <= len(rest):
-                    raise GoldenctlError(f"{name} has shape {shape}, but its axes are {' '.join(words)!r}")
+                require(0 <= count <= len(rest), f"{name} has shape {shape}, but its axes are {' '.join(words)!r}")
                 taken, rest = rest[:count], rest[count:]
                 sizes.setdefault(word.lstrip("*"), tuple(taken) if word[0] == "*" else taken[0])
         return sizes

@@ -11,9 +11,10 @@ from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.operators.declare import DECLARED, Operator
 from goldenctl.frontends.operators.dependencies import Dependencies
 from goldenctl.support.origins import is_library
+from goldenctl.support.parameters import require
 
 
-def _placed(error: BaseException) -> GoldenctlError:
+def _with_line(error: BaseException) -> GoldenctlError:
     """The error, with the last line of the user's own code that it passed through."""
     if isinstance(error, SyntaxError):
         return GoldenctlError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}")
@@ -28,7 +29,7 @@ def as_users_code(dependencies: Dependencies | None = None) -> Iterator[None]:
         with dependencies.watched() if dependencies else nullcontext():
             yield
     except (Exception, SystemExit) as error:
-        raise _placed(error) from error
+        raise _with_line(error) from error
 
 
 def blamed(op: Operator) -> AbstractContextManager[None]:
@@ -40,8 +41,7 @@ def load_plugin(path: Path) -> list[Operator]:
     """Runs the file afresh. It may import its neighbours."""
     from goldenctl.frontends.operators.importing import Modules  # Most catalogs have no plugin.
 
-    if not path.is_file():
-        raise GoldenctlError(f"plugins: there is no file {path}")
+    require(path.is_file(), f"plugins: there is no file {path}")
     module = types.ModuleType(f"goldenctl_plugin_{path.stem}")
     module.__file__ = str(path)
     declared, dependencies = len(DECLARED), Dependencies(path)
@@ -52,6 +52,5 @@ def load_plugin(path: Path) -> list[Operator]:
     operators = [op for op in DECLARED[declared:] if not op.family]
     for op in operators:
         op.dependencies = dependencies
-    if not operators:
-        raise GoldenctlError(f"plugins: {path} defines no operator; decorate a function with @goldenctl.operator")
+    require(operators, f"plugins: {path} defines no operator; decorate a function with @goldenctl.operator")
     return operators

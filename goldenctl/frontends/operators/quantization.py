@@ -53,7 +53,7 @@ def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool =
     return goldenctl.cast(x, out_dtype, mode, saturate)
 
 
-def _affine(
+def _affine_inputs(
     shapes: Mapping[str, Shape], shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]
 ) -> dict[str, Tensor]:
     """With no axis, a scale may have any shape that broadcasts."""
@@ -76,7 +76,7 @@ def _quantize_tensors(
     target = _quantized_dtype(out_dtype)
     steps = min(target.max, 1024)  # Some default inputs then saturate.
     usual = steps if multiply else 1 / steps
-    inputs = _affine(shapes, shape, axis, zero_point, (usual * 0.75, usual * 1.25))
+    inputs = _affine_inputs(shapes, shape, axis, zero_point, (usual * 0.75, usual * 1.25))
     return Signature(inputs, {"y": Tensor(shape, dtype=target)})
 
 
@@ -87,7 +87,7 @@ def _dequantize_tensors(
     axis: int | None = None,
     zero_point: bool = False,
 ) -> Signature:
-    inputs = _affine(shapes, shape, axis, zero_point, (0.01, 0.1))
+    inputs = _affine_inputs(shapes, shape, axis, zero_point, (0.01, 0.1))
     return Signature(inputs, {"y": Tensor(shape, dtype=out_dtype or FLOAT32)})
 
 
@@ -96,7 +96,7 @@ def _infer_affine(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> dict[str
     return {"shape": shapes.get("x", ()), "zero_point": "zero_point" in shapes, **per_channel}
 
 
-def _along(channels: Any, x: Any, axis: int | None) -> Any:
+def _along_axis(channels: Any, x: Any, axis: int | None) -> Any:
     return channels if axis is None else channels.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
 
 
@@ -105,14 +105,14 @@ def quantize(
     x: Any, scale: Any, zero_point: Any = None, *, out_dtype: DType, axis: int | None = None, multiply: bool = False
 ) -> Any:
     """round(x / scale) + zero_point, saturated; per tensor, or per channel along axis."""
-    steps = x * _along(scale, x, axis) if multiply else x / _along(scale, x, axis)
-    return saturated(steps if zero_point is None else steps + _along(zero_point, x, axis), out_dtype)
+    steps = x * _along_axis(scale, x, axis) if multiply else x / _along_axis(scale, x, axis)
+    return saturated(steps if zero_point is None else steps + _along_axis(zero_point, x, axis), out_dtype)
 
 
 @operator(_dequantize_tensors, default_dtype="int8", infer=_infer_affine)
 def dequantize(x: Any, scale: Any, zero_point: Any = None, *, axis: int | None = None) -> Any:
     """(x - zero_point) * scale; per tensor, or per channel along axis."""
-    return (x if zero_point is None else x - _along(zero_point, x, axis)) * _along(scale, x, axis)
+    return (x if zero_point is None else x - _along_axis(zero_point, x, axis)) * _along_axis(scale, x, axis)
 
 
 def _dynamic_tensors(out_dtype: DType | None, shape: Sizes) -> Signature:

@@ -45,7 +45,9 @@ def _leaves(results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
                 yield step.variable
 
 
-def differentiate(func: Any, args: Any, kwargs: dict[str, Any], stand_in_for: Callable[[torch.Tensor], RecordedTensor]) -> Any:
+def differentiate(
+    func: Any, args: Any, kwargs: dict[str, Any], stand_in_for: Callable[[torch.Tensor], RecordedTensor]
+) -> Any:
     """Calls one of DIFFERENTIATING, and notes in the graph what it has worked out."""
     results, is_returned = _listed(args[0]), func is torch.autograd.grad
     given = next((kwargs[key] for key in ("grad_outputs", "grad_tensors", "gradient") if key in kwargs), None)

@@ -5,14 +5,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.frontends.numpy.array import Recorded
 from goldenctl.frontends.torch.autograd import DIFFERENTIATING, differentiate
 from goldenctl.frontends.torch.captured_tensors import Captures
-from goldenctl.frontends.torch.eager import mapped
 from goldenctl.frontends.torch.scalars import RecordedFloat, number_of, passing
 from goldenctl.frontends.torch.tensor import RecordedTensor
+from goldenctl.tensors import trees
 
 _READING = {getattr(torch.Tensor, name): name for name in ("tolist", "numpy", "__array__", "item", "__deepcopy__")}
 _SET_DATA = torch.Tensor.data.__set__
@@ -27,13 +26,9 @@ _CONVERTERS = [getattr(torch._C._VariableFunctions, name) for name in ("tensor",
 _SPLITS = (torch.tensor_split, torch.Tensor.tensor_split)  # They read a tensor of places directly.
 
 
-def _from_numpy(value: Any) -> Any:
-    """Turns the recorded arrays in an argument into tensors, and their scalars into numbers."""
-    if type(value) in (list, tuple):
-        return type(value)(map(_from_numpy, value))
-    if not isinstance(value, Recorded):
-        return value
-    return number_of(value.node) if value.is_scalar else RecordedTensor.sharing(value)
+def _from_numpy(array: Recorded) -> Any:
+    """Turns a recorded array into a tensor, or a recorded scalar into a number."""
+    return number_of(array.node) if array.is_scalar else RecordedTensor.sharing(array)
 
 
 def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -41,11 +36,9 @@ def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
         return torch.stack([_stacked(each, dtype) for each in data])
     if isinstance(data, RecordedFloat):
         return RecordedTensor.holding(data.node).to(dtype)
-    return (
-        data.detach().reshape(data.shape if data.numel() > 1 else ()).to(dtype)
-        if isinstance(data, torch.Tensor)
-        else torch.tensor(data, dtype=dtype)
-    )
+    if isinstance(data, torch.Tensor):
+        return data.detach().reshape(data.shape if data.numel() > 1 else ()).to(dtype)
+    return torch.tensor(data, dtype=dtype)
 
 
 class Bypasses(TorchFunctionMode):  # type: ignore[misc]
@@ -58,14 +51,13 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
         if func in _CONVERTERS and args and isinstance(args[0], Recorded):
             args = RecordedTensor.sharing(args[0][...]), *args[1:]
             if func is _CONVERTERS[0]:  # It would warn of a tensor.
-                return (
-                    args[0]
-                    .to(kwargs.get("dtype") or args[0].dtype, copy=True)
-                    .requires_grad_(kwargs.get("requires_grad", False))
-                )
-        args, kwargs = _from_numpy(tuple(args)), {key: _from_numpy(each) for key, each in kwargs.items()}
+                copy = args[0].to(kwargs.get("dtype") or args[0].dtype, copy=True)
+                return copy.requires_grad_(kwargs.get("requires_grad", False))
+        args, kwargs = trees.mapped_call(args, kwargs, Recorded, _from_numpy)
         if captures.rebound:
-            args = [mapped(each, captures.current) if type(each) is not tuple else each for each in args]
+            args = [
+                each if type(each) is tuple else trees.mapped(each, torch.Tensor, captures.current) for each in args
+            ]
         if args and isinstance(args[0], torch.Tensor) and type(args[0]) is not RecordedTensor:
             if func in _READING:
                 return getattr(captures.stand_in_for(args[0]), _READING[func])(*args[1:], **kwargs)
@@ -83,10 +75,9 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
 
     def _from_numbers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
-        recorded = [each for each in tree_leaves(args[0]) if isinstance(each, RecordedFloat | RecordedTensor)]
-        if not recorded:
+        if not trees.instances((RecordedFloat, RecordedTensor), args[0]):
             return func(*args, **kwargs)
         # Real tensors, from which PyTorch works out the dtype.
         with _disable_current_modes():
-            plain = func(tree_map_only(RecordedTensor, RecordedTensor.concrete, args[0]), *args[1:], **kwargs)
+            plain = func(trees.mapped(args[0], RecordedTensor, RecordedTensor.concrete), *args[1:], **kwargs)
         return _stacked(args[0], plain.dtype).requires_grad_(plain.requires_grad)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from goldenctl.frontends.numpy.array import Recorded
-from goldenctl.frontends.numpy.calling import Call, NumpyCall
+from goldenctl.frontends.numpy.calling import Call
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.snapshots import Snapshot
 from goldenctl.frontends.torch.bypasses import Bypasses
@@ -41,21 +41,24 @@ def _sharing_with_numpy() -> Iterator[None]:
         torch.from_numpy = original
 
 
-class TorchCall:
+class TorchCall(Call):
     """`numpy` records the function's arrays. `seed` is for a catalog's case, whose inputs are files."""
 
     def __init__(self, numpy: Call | None, seed: int | None = None) -> None:
-        self._numpy, self._records_numpy = numpy or NumpyCall(), numpy is not None
-        self._seed, self._snapshot = seed, Snapshot()
+        self._numpy, self._seed, self._snapshot = numpy or Call(), seed, Snapshot()
         self._captures = Captures(seed is not None, self._snapshot)
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, Node):
             return RecordedTensor.holding(steps.retyped(value, nearest_held(value.dtype)))
         if not isinstance(value, torch.Tensor):
-            return self._numpy.argument(value) if self._records_numpy else value
+            return self._numpy.argument(value)
         with torch.inference_mode(False):
-            stand_in = RecordedTensor.holding(value.node) if isinstance(value, RecordedTensor) else self._captures.view_of(value)
+            stand_in = (
+                RecordedTensor.holding(value.node)
+                if isinstance(value, RecordedTensor)
+                else self._captures.view_of(value)
+            )
             stand_in.requires_grad_(value.requires_grad)
             for name in vars(value).keys() - vars(stand_in).keys():
                 setattr(stand_in, name, getattr(value, name))
@@ -69,7 +72,7 @@ class TorchCall:
         """None for what is neither a tensor nor a computed number."""
         if isinstance(value, torch.Tensor):
             return self._captures.stand_in_for(value).node
-        return self._numpy.node(value) or node_of(value)
+        return super().node(value) or node_of(value)
 
     def dtype(self, dtype: DType) -> torch.dtype:
         return torch_dtype(nearest_held(dtype))
@@ -77,29 +80,25 @@ class TorchCall:
     def is_changed(self, argument: Any, before: Node) -> bool:
         if isinstance(argument, torch.Tensor):
             return self._captures.stand_in_for(argument).was_written()
-        return self._numpy.is_changed(argument, before)
+        return super().is_changed(argument, before)
 
     def are_same(self, one: Any, other: Any) -> bool:
         if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
-            return self._numpy.are_same(one, other)
+            return super().are_same(one, other)
         one, other = map(self._captures.stand_in_for, (one, other))
         return one.memory is other.memory and (one.geometry, one.dtype) == (other.geometry, other.dtype)
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        with (
-            GLOBAL_STATE,
-            nullcontext() if self._seed is None else seeded(self._seed),
-            recording_tensors(),
-            self._snapshot,
-        ):
-            yield
+    def session(self) -> Iterator[Snapshot]:
+        seeding = nullcontext() if self._seed is None else seeded(self._seed)
+        with GLOBAL_STATE, seeding, recording_tensors(), self._snapshot:
+            yield self._snapshot
 
     @contextmanager
     def running(self) -> Iterator[None]:
         with (
             running_on_the_host(self._snapshot),
-            self._numpy.running() if self._records_numpy else nullcontext(),
+            self._numpy.running(),
             _sharing_with_numpy(),
             Bypasses(self._captures),
             Recorder(self._captures),
@@ -114,16 +113,13 @@ class RealCall(TorchCall):
         return as_tensor(concretize(value).value, nearest_held(value.dtype))
 
     def node(self, value: Any) -> Node | None:
-        return leaves.constant((view := from_result(value)).values(), view.dtype)
+        view = from_result(value)
+        return leaves.constant(view.values(), view.dtype)
 
     def is_changed(self, argument: Any, before: Node) -> bool:
         return bool(argument._version)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        run = RealRun(self._snapshot)
-        try:
-            with run.running():
-                yield
-        finally:
-            run.restore()
+        with RealRun(self._snapshot).running():
+            yield

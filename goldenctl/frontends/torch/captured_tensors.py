@@ -6,7 +6,8 @@ import torch
 
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.snapshots import Snapshot
-from goldenctl.frontends.torch.eager import Hosts, unrecorded
+from goldenctl.frontends.torch.eager import unrecorded
+from goldenctl.frontends.torch.host_copies import HostCopies
 from goldenctl.frontends.torch.tensor import RecordedTensor, Storage, layout_of
 from goldenctl.graph import leaves
 from goldenctl.graph.node import Node
@@ -21,7 +22,7 @@ class Captures:
         self._has_files, self._numbers = has_files, itertools.count()
         self._memories: dict[object, Storage] = {}
         self._stand_ins: dict[int, tuple[torch.Tensor, RecordedTensor]] = {}
-        self._snapshot, self._hosts = snapshot, Hosts()
+        self._snapshot, self._hosts = snapshot, HostCopies()
         self.rebound: set[int] = set()  # the tensors whose `.data` the function has replaced
 
     def _leaf(self, tensor: torch.Tensor, is_data: bool) -> Node:
@@ -33,27 +34,16 @@ class Captures:
             return leaves.of_input(f"tensor {next(self._numbers)}", view)
         return leaves.constant(view.values(), view.dtype)
 
-    def _new(self, tensor: torch.Tensor, is_data: bool) -> RecordedTensor:
-        node, geometry = self._leaf(tensor, is_data), layout_of(tensor)
-        return RecordedTensor.holding(node, geometry if geometry.is_dense() else None, tensor.is_complex())
-
-    def table(self, tensor: torch.Tensor) -> RecordedTensor:
-        return self._new(tensor, is_data=False)
-
-    def drawn(self, tensor: torch.Tensor) -> RecordedTensor:
-        return self._new(tensor, is_data=True)
+    def copy_of(self, tensor: torch.Tensor, is_data: bool) -> RecordedTensor:
+        """Gives a recorded tensor with the same values and a memory of its own. Unless `is_data`, it is a table."""
+        return RecordedTensor.like(tensor, self._leaf(tensor, is_data))
 
     def view_of(self, tensor: torch.Tensor) -> RecordedTensor:
         """Tensors that share memory still do."""
         tensor = self._hosts.of(tensor)
-        if (
-            tensor.layout != torch.strided
-            or tensor.is_nested
-            or not tensor.numel()
-            or tensor.is_neg()
-            or tensor.is_conj()
-        ):
-            return self.drawn(tensor)
+        is_strided = tensor.layout == torch.strided and not tensor.is_nested
+        if not is_strided or not tensor.numel() or tensor.is_neg() or tensor.is_conj():
+            return self.copy_of(tensor, is_data=True)
         storage, geometry = tensor.untyped_storage(), layout_of(tensor)
         key, size = (tensor.device, storage.data_ptr(), storage.nbytes()), storage.nbytes() // tensor.element_size()
         if key not in self._memories:

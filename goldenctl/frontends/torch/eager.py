@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.snapshots import Snapshot, memory_of
-from goldenctl.frontends.torch.schemas import schema_of
+from goldenctl.frontends.torch.host_copies import HostCopies
+from goldenctl.frontends.torch.schemas import schema_of, written_arguments
 from goldenctl.frontends.torch.supplied import SUPPLIED
+from goldenctl.tensors import trees
 
 GLOBAL_STATE = threading.RLock()  # PyTorch has one random generator and one set of switches for all threads.
 _SWITCHES = (  # the ways to read and to set those that a function may leave changed
@@ -52,12 +53,12 @@ def running_on_the_host(snapshot: Snapshot) -> Iterator[None]:
         nullcontext() if torch.get_default_device() == _CPU else _CPU,
         torch.set_grad_enabled(torch.is_grad_enabled()),
     ):
-        before = [(put, get()) for get, put in _SWITCHES]
+        before = [(get, put, get()) for get, put in _SWITCHES]
         torch._C._set_mkldnn_enabled(False)  # oneDNN has one call for a whole LSTM, which nothing breaks down.
         try:
             yield
         finally:
-            for (put, value), (get, _) in zip(before, _SWITCHES, strict=True):
+            for get, put, value in before:
                 if get() != value:
                     put(value)
 
@@ -70,10 +71,6 @@ def with_defaults(formula: Callable[..., Any], func: Any, args: Any, kwargs: dic
     left_out = [each for each in func._schema.arguments[len(args) :] if each.name not in kwargs]
     args = [*args, *(each.default_value for each in left_out if not each.kwarg_only)]
     return args, kwargs | {each.name: each.default_value for each in left_out if each.kwarg_only}
-
-
-def _is_half(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.dtype.itemsize == 2
 
 
 def call_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -89,41 +86,13 @@ def call_on_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
                 ) from None
             if "not implemented for" not in str(error) or schema.written:
                 raise
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = trees.instances(torch.Tensor, args, *kwargs.values())
     dtypes = {each.dtype for each in tensors if each.is_floating_point()}
-    if len(dtypes) != 1 or not any(map(_is_half, tensors)):
+    if dtypes not in ({torch.float16}, {torch.bfloat16}):
         return func(*args, **kwargs)
-    wide_args, wide_kwargs = tree_map_only(_is_half, torch.Tensor.float, (args, kwargs))
     (dtype,) = dtypes
-    return tree_map_only(
-        torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x, func(*wide_args, **wide_kwargs)
-    )
-
-
-class Hosts:
-    """The CPU's copies of a device's tensors. Views of one base still share their memory."""
-
-    def __init__(self) -> None:
-        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-
-    def of(self, tensor: torch.Tensor) -> torch.Tensor:
-        """A device may pad its storage, so only a whole tensor is read there, and views are taken of its copy."""
-        if tensor.device == _CPU or tensor.is_meta:
-            return tensor
-        base = tensor._base
-        if base is None or base.dtype != tensor.dtype or base.storage_offset() or not base.is_contiguous():
-            base = tensor
-        if id(base) not in self._copies:
-            self._copies[id(base)] = base, base.detach().cpu()
-        whole = self._copies[id(base)][1]
-        return whole if base is tensor else whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-
-def move_to_the_host(tensors: list[torch.Tensor]) -> None:
-    """Gives a device's tensors their values on the CPU, as `module.cpu()` does, so that gradients can reach them."""
-    hosts = Hosts()
-    for tensor, values in [(each, hosts.of(each)) for each in tensors]:
-        tensor.data = values
+    args, kwargs = trees.mapped_call(args, kwargs, torch.Tensor, lambda x: x.float() if x.dtype == dtype else x)
+    return trees.mapped(func(*args, **kwargs), torch.Tensor, lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
 def as_computed(leaf: torch.Tensor) -> torch.Tensor:
@@ -133,13 +102,19 @@ def as_computed(leaf: torch.Tensor) -> torch.Tensor:
         return leaf.clone() if fills_its_memory else leaf.view_as(leaf)
 
 
+def _restore_storage(storage: torch.UntypedStorage, before: torch.UntypedStorage) -> None:
+    if storage.nbytes() != before.nbytes():
+        storage.resize_(before.nbytes())
+    storage.copy_(before)
+
+
 class RealRun(TorchDispatchMode):  # type: ignore[misc]
     """Runs each operator on the CPU, and saves any memory from outside before it is first written."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
-        self._snapshot, self._hosts, self._copied = snapshot, Hosts(), dict[Any, Any]()
-        self._own, self._saved = {0}, list[tuple[torch.UntypedStorage, torch.UntypedStorage]]()
+        self._snapshot, self._hosts, self._copied = snapshot, HostCopies(), dict[Any, Any]()
+        self._own = {0}  # the memories that need no saving
         self._originals = list[torch.Tensor]()  # Kept alive, since the copies are known by their addresses.
         self.is_used = False
 
@@ -169,12 +144,6 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
         with running_on_the_host(self._snapshot), self:
             yield
 
-    def restore(self) -> None:
-        for storage, before in reversed(self._saved):
-            if storage.nbytes() != before.nbytes():
-                storage.resize_(before.nbytes())
-            storage.copy_(before)
-
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.requires_grad and memory_of(tensor) not in self._own:
             self._snapshot.add(tensor)
@@ -182,12 +151,12 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema, self.is_used, first = schema_of(func), True, args[0] if args else None
-        args, kwargs = mapped(args, self._operand), {key: mapped(x, self._operand) for key, x in (kwargs or {}).items()}
+        args, kwargs = trees.mapped_call(args, kwargs or {}, torch.Tensor, self._operand)
         if kwargs.get("device") is not None and kwargs["device"].type != "meta":
             kwargs["device"] = _CPU
-        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         # Some operators write to their running statistics without saying so.
-        mapped([given.get(name) for name in (*schema.written, "running_mean", "running_var")], self._save)
+        for each in trees.instances(torch.Tensor, written_arguments(func, args, kwargs, "running_mean", "running_var")):
+            self._save(each)
         if schema.name == "detach":  # `numpy` goes through it, and writes to the array cannot be seen.
             self._save(args[0])
         if schema.name in SUPPLIED and not schema.outs:
@@ -198,17 +167,10 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
             args = args[:4]
         result = call_on_cpu(func, args, kwargs)
         if not (schema.is_view or schema.written):
-            mapped(result, lambda x: self._own.add(memory_of(x)))
+            self._own.update(map(memory_of, trees.instances(torch.Tensor, result)))
         return first if schema.written == ("self",) and isinstance(result, torch.Tensor) else result
 
     def _save(self, tensor: torch.Tensor) -> None:
         if (memory := memory_of(tensor)) not in self._own and not tensor.is_meta:
             self._own.add(memory)
-            self._saved.append((tensor.untyped_storage(), tensor.untyped_storage().clone()))
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` to the tensors in an argument of an ATen call."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    return [mapped(each, change) for each in value] if isinstance(value, list | tuple) else value
+            self._snapshot.callback(_restore_storage, tensor.untyped_storage(), tensor.untyped_storage().clone())

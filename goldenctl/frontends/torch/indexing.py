@@ -52,7 +52,9 @@ def nonzero(x: RecordedTensor) -> RecordedTensor:
 
 
 @lowering("index_put _unsafe_index_put _index_put_impl")
-def index_put(out: MetaResult, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False, *_: Any) -> Node:
+def index_put(
+    out: MetaResult, x: Node, indices: list[Node | None], values: Node, accumulate: bool = False, *_: Any
+) -> Node:
     target, combine = Recorded(x), _combining("sum" if accumulate else None, x.dtype)
     subscripts.setitem(target, _subscript(indices), Recorded(stored_as(values, x.dtype)), combine)
     return target.node

@@ -6,9 +6,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from goldenctl.frontends.torch.dtypes import own_dtype
-from goldenctl.frontends.torch.eager import mapped
 from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
 from goldenctl.graph.strides import Layout
+from goldenctl.tensors import trees
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType
 
@@ -23,10 +23,12 @@ class MetaResult(NamedTuple):
 
 
 def on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    options = {key: mapped(value, RecordedTensor.to_meta) for key, value in kwargs.items() if key != "pin_memory"}
+    """Calls an operator on the meta device."""
+    args, kwargs = trees.mapped_call(args, kwargs, RecordedTensor, RecordedTensor.to_meta)
+    kwargs.pop("pin_memory", None)
     if any(each.name == "device" and each.kwarg_only for each in func._schema.arguments):
-        options["device"] = torch.device("meta")
-    return func(*mapped(args, RecordedTensor.to_meta), **options)
+        kwargs["device"] = torch.device("meta")
+    return func(*args, **kwargs)
 
 
 def _key(value: Any, is_pointwise: bool) -> Any:

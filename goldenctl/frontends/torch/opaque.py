@@ -1,19 +1,21 @@
 """Recording an operator that has no rule, as one step whose error is measured."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import suppress
+from types import EllipsisType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.opaque import opaque_step
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, torch_dtype
-from goldenctl.frontends.torch.eager import call_on_cpu, mapped, unrecorded
-from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
+from goldenctl.frontends.torch.eager import call_on_cpu, unrecorded
+from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.model.rules.opaque import Opaque
+from goldenctl.tensors import trees
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, Array, DType
 
 
@@ -34,36 +36,24 @@ def _values(tensor: torch.Tensor) -> Array:
     return (tensor.double() if tensor.is_floating_point() else tensor).resolve_neg().numpy()
 
 
-def _tensors(result: Any) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
-
-
 def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Records a call that returns new tensors, and writes to none."""
-    given: list[RecordedTensor] = []
-    mapped([args, *kwargs.values()], given.append)
+    given = trees.instances(RecordedTensor, args, *kwargs.values())
     nodes, dtypes = [each.node for each in given], [each.dtype for each in given]
-    # What is kept for later must not hold the recording's tensors.
-    blank = mapped([args, *kwargs.values()], lambda _: torch.Tensor)
+    # What is kept for later must not hold the recording's tensors, so `...` stands for each of them.
+    blank = trees.mapped_call(args, kwargs, RecordedTensor, lambda _: ...)
 
     def called(tensors: Sequence[torch.Tensor], precision: DType | None) -> Any:
-        def filled(value: Any) -> Any:
-            if isinstance(value, list):
-                return [*map(filled, value)]
-            if isinstance(value, torch.dtype):
-                return _in_precision(value, precision)
-            return next(remaining) if value is torch.Tensor else value
-
         remaining = iter(tensors)
-        own_args, *options = filled(blank)
-        return call_on_cpu(func, own_args, dict(zip(names, options, strict=True)))
+        typed = trees.mapped_call(*blank, torch.dtype, lambda dtype: _in_precision(dtype, precision))
+        return call_on_cpu(func, *trees.mapped_call(*typed, EllipsisType, lambda _: next(remaining)))
 
     def run(values: Sequence[Array], precision: DType | None) -> list[Array]:
         with unrecorded():
             operands = [
                 _operand(each, _in_precision(dtype, precision)) for each, dtype in zip(values, dtypes, strict=True)
             ]
-            return [*map(_values, _tensors(called(operands, precision)))]
+            return [*map(_values, trees.instances(torch.Tensor, called(operands, precision)))]
 
     def takes(precision: DType) -> bool:
         with suppress(AssertionError, RuntimeError, TypeError):
@@ -71,20 +61,19 @@ def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return True
         return False
 
-    names = list(kwargs)
     with unrecorded():
         tensors, state = [each.concrete() for each in given], torch.default_generator.get_state()
         result = called(tensors, None)
         if not torch.equal(state, torch.default_generator.get_state()):
             raise GoldenctlError(f"{func.overloadpacket} draws random numbers; see goldenctl.formula_for")
         call = Opaque(str(func.overloadpacket), run, next(filter(takes, (FLOAT64, FLOAT32)), None))
-    outputs = iter(range(len(_tensors(result))))
+    outputs = itertools.count()
 
     def recorded(real: torch.Tensor) -> RecordedTensor:
         if real.layout != torch.strided or real.is_quantized:
             raise NoRuleError(f"{call.name}, which gives a sparse or quantized tensor,")
-        shape, geometry = (*real.shape, *[2] * real.is_complex()), layout_of(real)
+        shape = (*real.shape, 2) if real.is_complex() else tuple(real.shape)
         node = opaque_step(call, nodes, next(outputs), shape, own_dtype(real.dtype.to_real()))
-        return RecordedTensor.holding(node, geometry if geometry.is_dense() else None, real.is_complex())
+        return RecordedTensor.like(real, node)
 
-    return tree_map_only(torch.Tensor, recorded, result)
+    return trees.mapped(result, torch.Tensor, recorded)

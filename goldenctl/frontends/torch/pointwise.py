@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from goldenctl.frontends.numpy.promotion import promoted
+from goldenctl.frontends.numpy.ufuncs import ON_TRUTHS
 from goldenctl.frontends.torch.dtypes import number_as, stored_as
 from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.scalars import node_of
@@ -12,13 +13,12 @@ from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.leaves import constant, iota, unwritten
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
+from goldenctl.model.rules.function_errors import FUNCTIONS
+from goldenctl.model.rules.nonsmooth import EXTREMES, TO_WHOLE
 from goldenctl.tensors.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 
-_FUNCTIONS = {
-    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "sqrt", "hypot")},
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sigmoid")},
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    **{name: name for name in ("maximum", "minimum", "fmax", "fmin")},
+_FUNCTIONS = {  # from ATen's names to those of primitives
+    **{name.replace("arc", "a"): name for name in (*FUNCTIONS, *EXTREMES)},
     **{"clamp_min": "maximum", "clamp_max": "minimum", "neg": "negative"},
     **dict.fromkeys(("bitwise_left_shift", "__lshift__"), "left_shift"),
     **dict.fromkeys(("bitwise_right_shift", "__rshift__"), "right_shift"),
@@ -30,12 +30,6 @@ _COMPARISONS = {
     "le": "less_equal",
     "gt": "greater",
     "ge": "greater_equal",
-}
-_ON_TRUTHS = {
-    "add": "logical_or",
-    "multiply": "logical_and",
-    "invert": "logical_not",
-    **{f"bitwise_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
 }
 
 
@@ -51,7 +45,7 @@ def filling(value: Any, dtype: DType) -> Node:
 
 
 def _step(name: str, out: MetaResult, *operands: Any) -> Node:
-    name = _ON_TRUTHS.get(name, name) if out.dtype is BOOL else name
+    name = ON_TRUTHS.get(name, name) if out.dtype is BOOL else name
     return elementwise(name, *(operand(each, out.dtype) for each in operands))
 
 
@@ -150,7 +144,7 @@ LOWERINGS.update({name: partial(_compare, step) for name, step in _COMPARISONS.i
 LOWERINGS.update({f"logical_{name}": partial(_logical, f"logical_{name}") for name in ("and", "or", "xor", "not")})
 LOWERINGS.update({f"bitwise_{name}": partial(_step, f"bitwise_{name}") for name in ("and", "or", "xor")})
 LOWERINGS.update({name: partial(_classify, name) for name in ("isnan", "isinf", "signbit")})
-LOWERINGS.update({name: partial(_whole, name) for name in ("floor", "ceil", "trunc")})
+LOWERINGS.update({name: partial(_whole, name) for name in TO_WHOLE})
 LOWERINGS.update({name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")})
 LOWERINGS.update(dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda out, *_, **__: _full(out, 0)))
 LOWERINGS.update(dict.fromkeys(("ones", "ones_like", "new_ones"), lambda out, *_, **__: _full(out, 1)))

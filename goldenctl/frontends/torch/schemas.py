@@ -21,6 +21,12 @@ class Schema:
     functional: Any  # the overload that returns those results instead, if there is one
 
 
+def written_arguments(func: Any, args: Any, kwargs: dict[str, Any], *others: str) -> list[Any]:
+    """Gives the arguments that a call writes to, and those with the other names."""
+    given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+    return [given.get(name) for name in (*schema_of(func).written, *others)]
+
+
 def _signature(func: Any) -> list[tuple[str, str]]:
     return [(each.name, str(each.type)) for each in func._schema.arguments if not each.is_out]
 

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.array import Recorded
+from goldenctl.frontends.numpy.memory import Memory
 from goldenctl.frontends.numpy.session import certain_values, concretize
 from goldenctl.frontends.torch.dtypes import as_tensor, own_dtype, stored_as, torch_dtype
 from goldenctl.frontends.torch.scalars import number_of
-from goldenctl.frontends.torch.sharing import TensorMemory
 from goldenctl.graph import leaves, moves, strides
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.node import Node, current_place, placed
@@ -73,6 +73,27 @@ class ArrayStorage(Storage):
         self._array.assign(moves.reshape(new, self._array.shape))
 
 
+class TensorMemory(Memory):
+    """The memory of `tensor.numpy()`."""
+
+    def __init__(self, tensor: "RecordedTensor") -> None:
+        self._tensor, self._writes = tensor, [0]
+
+    @property
+    def version(self) -> int:
+        return self._tensor.memory.node.number
+
+    @property
+    def is_current(self) -> bool:
+        return True
+
+    def whole(self) -> Node:
+        return self._tensor.node
+
+    def store(self, new: Node) -> None:
+        self._tensor.assign(new)
+
+
 def _of_parts(geometry: Layout) -> Layout:
     """Gives the layout of the real and imaginary parts of complex numbers, as a last axis."""
     return Layout((*geometry.shape, 2), (*(2 * stride for stride in geometry.strides), 1), 2 * geometry.offset)
@@ -97,11 +118,8 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
 
     def viewed_as(self, meta: torch.Tensor) -> "RecordedTensor":
         """A view of a view is read in one go. One from another line is read first, so that its steps keep that line."""
-        with (
-            torch.inference_mode(self.is_inference())
-            if torch.is_inference_mode_enabled() or self.is_inference()
-            else nullcontext()
-        ):
+        involves_inference = torch.is_inference_mode_enabled() or self.is_inference()
+        with torch.inference_mode(self.is_inference()) if involves_inference else nullcontext():
             view = RecordedTensor(self.memory, layout_of(meta), meta.dtype)
         view._taken_at = current_place()
         if self._taken_at and view._taken_at and self._taken_at.spot.line != view._taken_at.spot.line:
@@ -120,6 +138,12 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
         tensor = cls(Storage(held), geometry, dtype.to_complex() if is_complex else dtype)
         tensor._read = held, node
         return tensor
+
+    @classmethod
+    def like(cls, tensor: torch.Tensor, node: Node) -> "RecordedTensor":
+        """Makes a new tensor that holds a node. It has the strides of `tensor`, if those leave no gaps or overlaps."""
+        geometry = tensor.geometry if isinstance(tensor, cls) else layout_of(tensor)
+        return cls.holding(node, geometry if geometry.is_dense() else None, tensor.is_complex())
 
     @classmethod
     def sharing(cls, array: Recorded) -> "RecordedTensor":
@@ -154,14 +178,18 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
     def to_meta(self) -> torch.Tensor:
         """The same tensor on the meta device, where PyTorch works out shapes and strides."""
         size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
-        return torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta").as_strided(*self.geometry)
+        return torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta").as_strided(
+            *self.geometry
+        )
 
     def concrete(self) -> torch.Tensor:
         values = as_tensor(concretize(self.node).value, self.node.dtype)
         values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
         if not self.geometry.is_dense():
             return values
-        return torch.empty_strided(self.geometry.shape, self.geometry.strides, dtype=self.dtype, device="cpu").copy_(values)
+        return torch.empty_strided(self.geometry.shape, self.geometry.strides, dtype=self.dtype, device="cpu").copy_(
+            values
+        )
 
     # What follows is PyTorch's interface, where it would bypass the recording.
 

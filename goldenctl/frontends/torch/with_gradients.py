@@ -29,8 +29,7 @@ def _upstream(name: str, output: torch.Tensor) -> torch.Tensor:
 
 
 def _outputs_and_gradients(function: Callable[..., Any], args: Any, kwargs: Any, stack: ExitStack) -> WithGradients:
-    owner = trees.unwrapped(function)
-    modules = {"": getattr(owner, "__self__", owner)}
+    modules = {"": trees.owner_of(function)}
     modules |= {f"{name}.": x for name, x in trees.named_arguments(function, args, kwargs).items()}
     parameters = {
         prefix + name: x
@@ -44,7 +43,7 @@ def _outputs_and_gradients(function: Callable[..., Any], args: Any, kwargs: Any,
 
     args, kwargs = trees.substituted((args, kwargs), as_leaf, stack)
     named = trees.named_arguments(function, args, kwargs)
-    wanted = {name: x for name, x in named.items() if trees.is_array(x) and getattr(x, "requires_grad", False)}
+    wanted = {name: x for name, x in named.items() if trees.is_tensor(x) and x.requires_grad}
     wanted |= parameters
     require(wanted, "with_gradients needs an argument or a parameter that requires a gradient")
     outputs = trees.named_results(function(*args, **kwargs), keeps_none=True)
