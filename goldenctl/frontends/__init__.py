@@ -1,1 +1,1 @@
-"""The three ways to get a graph: a NumPy function, a PyTorch function and a built-in operator."""
+"""Records a NumPy function, a PyTorch function or a built-in operator as a graph."""

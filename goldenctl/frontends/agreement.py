@@ -1,4 +1,4 @@
-"""Holding a recording to what the function really computed.
+"""Checks a recording against what the function really computed.
 
 A recording imitates tensors, and there are many ways around an imitation. So the real results must pass the verdict.
 """
@@ -70,7 +70,7 @@ def _failure(dump: Contents, target: Target, crew: Crew) -> OutputResult | None:
 
 
 def _is_near(dump: Contents, target: Target, crew: Crew) -> bool:
-    """Says whether a 16-bit result is so near its golden that the other route need not be derived to see that they agree."""
+    """Says whether a 16-bit result is so near its golden that the two agree, with no need for the other route."""
     if not (target.table and half_floats([dump.dtype])) or target.spec.size == target.verdict.ignored:
         return False
     with np.errstate(all="ignore"):
@@ -91,7 +91,7 @@ def _as_the_library_runs_it(formula: Formula) -> Formula:
 
 
 def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: Computed, crew: Crew) -> list[str]:
-    """Raises an error that says where the two part. Returns warnings, if the function itself is no right kernel."""
+    """Raises an error if the real run disagrees with the recording. Warns if the function is itself no right kernel."""
     warnings = []
     for name, value in _real_results(formula, real).items():
         target, dump = targets[name], Contents(value.dense().buffer, value.dtype, value.shape)

@@ -1,4 +1,4 @@
-"""Recording a plain function, of NumPy or of PyTorch, from the arguments that it is given."""
+"""Records a plain function, of NumPy or of PyTorch, on the arguments that it is given."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -27,7 +27,7 @@ CHANGED = " (changed)"  # ends the name of a changed argument, if a result has t
 
 
 def torch_call(numpy: Call | None = None, seed: int | None = None) -> Call:
-    """`numpy` records the function's NumPy arrays. Without it they stay plain."""
+    """Gives the PyTorch front end. `numpy` records the function's NumPy arrays, which otherwise stay plain."""
     require_supported()
     from goldenctl.frontends.torch.calling import TorchCall  # Only a PyTorch function pays for importing PyTorch.
 
@@ -54,7 +54,7 @@ def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
     return {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
 
 
-def _weights(given: Invocation) -> Iterable[tuple[str, Any]]:
+def _module_parameters(given: Invocation) -> Iterable[tuple[str, Any]]:
     owner = trees.owner_of(given.function)
     return owner.named_parameters() if hasattr(owner, "named_parameters") else ()
 
@@ -104,7 +104,7 @@ def _record_choice(given: Invocation, call: Call, declared: Declared, crew: Crew
             with as_users_code(), call.running():
                 returned = own.run()
             results = {name: node_of(call, each) for name, each in returned.items()}
-            named += [(name, node_of(call, x)) for name, x in _weights(given)]
+            named += [(name, node_of(call, x)) for name, x in _module_parameters(given)]
             for name, node in _changes(call, own, before, [*returned.values()]).items():
                 results[name + CHANGED if name in results else name] = node
     require(results, "the function returned no tensor, and changed none of its arguments")

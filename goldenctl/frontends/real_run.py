@@ -1,4 +1,4 @@
-"""Running a function for real, on copies of its arguments, to learn what it computes."""
+"""Runs a function for real, on copies of its arguments, to learn what it computes."""
 
 import copy
 import itertools
@@ -25,6 +25,7 @@ _TEE: type = type(itertools.tee("")[0])
 
 
 def _rewound(argument: Any) -> Any:
+    """Gives an iterator that starts from the beginning, or any other argument as it is."""
     return copy.copy(argument) if type(argument) is _TEE else argument
 
 
@@ -59,6 +60,7 @@ class Invocation:
         return cls(function, tuple(map(repeatable, args)), {key: repeatable(x) for key, x in kwargs.items()})
 
     def named(self) -> dict[str, Any]:
+        """Gives the values that are now in the arguments, by name."""
         return trees.named_arguments(self.function, self.args, self.kwargs)
 
     @cached_property
@@ -96,7 +98,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Computed:
-    """What a real run gave."""
+    """The results of a real run, and the state in which it left the arguments."""
 
     returned: dict[str, InMemory]
     arguments: dict[str, InMemory]  # as they were afterwards
@@ -126,7 +128,7 @@ def digest(view: InMemory) -> tuple[object, ...]:
 
 
 def run_for_real(given: Invocation) -> Computed:
-    """Raises what the function raises, with its line."""
+    """Runs the function and undoes its side effects. What it raises is raised again, with the user's line."""
     had_pytorch, has_tensors = "torch" in sys.modules, given.has_tensors()
     if has_tensors:
         require_supported()

@@ -1,4 +1,4 @@
-"""Putting the caller's objects back as they were, after a function has run on them."""
+"""Puts the caller's objects back as they were, after a function has run on them."""
 
 import random
 import sys
@@ -48,7 +48,7 @@ def _restore_attributes(value: Any, before: dict[str, Any]) -> None:
 
 
 def _undo_for_tensor(tensor: Any) -> tuple[Undo, list[Any]]:
-    """Gives the way to undo changes to all but a tensor's values, which are guarded by whoever runs the operators."""
+    """Gives the way to undo changes to all but a tensor's values, and its gradient. `RealRun` guards the values."""
     torch = sys.modules["torch"]
     if torch.nn.parameter.is_lazy(tensor):
         raise GoldenctlError("a lazy module has no weights yet; call it once first")
@@ -90,7 +90,7 @@ def _restore_array(array: Any, before: bytes) -> None:
 
 
 def _undo_for_generator(value: Any) -> Undo | None:
-    """None for what draws no random numbers."""
+    """Gives the way to restore a random generator's state, or None for any other value."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy.random")
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return partial(value.setstate, value.getstate())
@@ -200,7 +200,7 @@ class Snapshot(ExitStack):
         return (scope.__defaults__, scope.__kwdefaults__) if is_function else ()
 
     def _save_variable(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
-        """Only a variable that holds numbers is restored, so that a function can still keep a log."""
+        """Saves a variable. It is restored only if it holds numbers, so that a function can still keep a log."""
         value, before = get(), Snapshot(self)
         before.add(value)
 

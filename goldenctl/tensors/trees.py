@@ -1,4 +1,4 @@
-"""Values that sit in lists, tuples, dicts and plain objects, at any depth."""
+"""Walks and changes the values that sit in lists, tuples, dicts and plain objects, at any depth."""
 
 import inspect
 import operator
@@ -41,7 +41,7 @@ def is_module(value: object) -> bool:
 
 
 def attributes(value: Any) -> dict[str, Any] | None:
-    """Gives the attributes of an instance of an ordinary class, such as a cache. None for any other value."""
+    """Gives the attributes of an instance of an ordinary class, such as a cache, or None for any other value."""
     kind = type(value)
     is_plain = str(kind.__module__).partition(".")[0] not in _NOT_PLAIN or kind.__name__ in _PLAIN
     if not is_plain or issubclass(kind, type | Enum) or is_array(value):
@@ -57,12 +57,12 @@ def attributes(value: Any) -> dict[str, Any] | None:
 
 
 def is_record(tree: Any) -> bool:
-    """Says whether all that it holds is data, as in a dict. Of another object only the arrays are."""
+    """Says whether everything in a container counts as data, as in a dict. In other objects only the arrays do."""
     return issubclass(type(tree), list | tuple | deque | Mapping | SimpleNamespace) or is_dataclass(type(tree))
 
 
 def children_of(tree: Any) -> Mapping[Any, Any] | None:
-    """Gives what a container or an object holds, by key. A module's weights are its own affair."""
+    """Gives what a container or an object holds, by key. It gives None for a leaf, and for a PyTorch module."""
     if issubclass(type(tree), list | tuple | deque):
         return dict(enumerate(tree))
     if (own := attributes(tree)) is not None and is_dataclass(type(tree)):

@@ -1,4 +1,4 @@
-"""NumPy's functions that only move elements about. Those that give views in NumPy give views here."""
+"""Records NumPy's functions that only move elements. Those that give views in NumPy give views here."""
 
 import itertools
 import math
@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.frontends.numpy.array import CALLS, Recorded, as_stored, call, implements, lift, result_of
+from goldenctl.frontends.numpy.array import Recorded, as_stored, call, lift, result_of
 from goldenctl.frontends.numpy.memory import Lens
 from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.reducing import axes_in, axis_in
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.numpy.subscripts import assigned_values
 from goldenctl.frontends.numpy.ufuncs import unified
+from goldenctl.frontends.registries import CALLS, implements
 from goldenctl.graph import composites, indexing, leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.tensors.boxes import Shape
@@ -57,7 +58,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Recorded:
 
 
 def _only_splits(old: Shape, new: Shape) -> bool:
-    """Whether every boundary between axes stays one. Such a reshape is a view, whatever the strides."""
+    """Says whether a reshape keeps every boundary between axes. Such a reshape is a view, whatever the strides."""
     return set(itertools.accumulate(old, operator.mul)) - {1} <= set(itertools.accumulate(new, operator.mul))
 
 
@@ -77,7 +78,7 @@ def reshape(a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None
 
 @implements("ravel")
 def ravel(a: Any, order: str = "C") -> Recorded:
-    """Unlike reshape, it copies whatever is not contiguous."""
+    """Flattens an array. Unlike reshape, it copies whatever is not contiguous."""
     x = lift(a).T if order == "F" else lift(a)
     flat = reshape(x, -1 if x.size else 0, "C" if order == "F" else order)
     return flat if x.is_contiguous else Recorded(flat.node, twin=x)
@@ -160,7 +161,7 @@ def _split(is_even: bool, ary: Any, indices_or_sections: Any, axis: int = 0) -> 
     return [x[(*[slice(None)] * axis, slice(*pair))] for pair in itertools.pairwise(cuts)]
 
 
-def _joined(arrays: Sequence[Any], dtype: object) -> list[Node]:
+def _in_one_dtype(arrays: Sequence[Any], dtype: object) -> list[Node]:
     if dtype is not None:
         return [as_stored(lift(each).node, parse_dtype(dtype)) for each in arrays]
     return unified(*map(lift, arrays))
@@ -169,7 +170,7 @@ def _joined(arrays: Sequence[Any], dtype: object) -> list[Node]:
 @implements("concatenate concat")
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: object = None) -> Recorded:
     arrays = [lift(each) if axis is not None else ravel(each) for each in arrays]
-    return result_of(moves.concatenate(_joined(arrays, dtype), axis_in(axis or 0, arrays[0].ndim)), *arrays)
+    return result_of(moves.concatenate(_in_one_dtype(arrays, dtype), axis_in(axis or 0, arrays[0].ndim)), *arrays)
 
 
 @implements("stack")
@@ -177,7 +178,7 @@ def stack(arrays: Any, axis: int = 0, *, dtype: object = None) -> Recorded:
     arrays = [*map(lift, arrays)]
     if len({each.shape for each in arrays}) != 1:
         raise ValueError("all input arrays must have the same shape")
-    return result_of(moves.stack(_joined(arrays, dtype), axis_in(axis, arrays[0].ndim + 1)), *arrays)
+    return result_of(moves.stack(_in_one_dtype(arrays, dtype), axis_in(axis, arrays[0].ndim + 1)), *arrays)
 
 
 def _at_least(rank: int, a: Any) -> Recorded:

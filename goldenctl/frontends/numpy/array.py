@@ -1,4 +1,4 @@
-"""The array that formulas compute with. NumPy's functions reach it through `CALLS`, which its neighbours fill."""
+"""The array that formulas compute with. NumPy's functions reach it through `CALLS`, which this package fills."""
 
 import inspect
 import operator
@@ -13,8 +13,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.memory import Lens, Memory
 from goldenctl.frontends.numpy.promotion import parse_dtype
-from goldenctl.frontends.numpy.registry import Registry
 from goldenctl.frontends.numpy.session import NoRuleError, certain_values, concretize
+from goldenctl.frontends.registries import CALLS
 from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.node import Node
@@ -25,12 +25,12 @@ from goldenctl.tensors.dtypes import Array, DType, as_dtype, numpy_type
 
 # Recording these would give a table an error, so on tables they are left to NumPy.
 _ACCUMULATING = ("sum", "cumsum", "prod", "cumprod", "mean", "var", "std", "dot")
-CALLS = Registry()  # by the name of NumPy's function or ufunc
-implements = CALLS.register
 
 
 class Recorded(NDArrayOperatorsMixin):
-    """is_ordered: whether NumPy's strides for it would surely fall from the first axis to the last.
+    """Stands for a NumPy array, and records what is done to it as nodes.
+
+    is_ordered: whether NumPy's strides for it would surely fall from the first axis to the last.
     is_contiguous: whether they would also leave no gaps.
     is_scalar: whether NumPy would have a scalar here, which nothing changes in place.
     """
@@ -64,7 +64,7 @@ class Recorded(NDArrayOperatorsMixin):
         return self._node
 
     def through(self, lens: Lens, is_ordered: bool = False, is_contiguous: bool = False) -> "Recorded":
-        """A view. That of a scalar is a copy."""
+        """Gives the view that a lens describes. For a scalar it gives a copy."""
         view = Recorded(lens.get(self.node))
         if not self.is_scalar:
             view._memory, view._lenses, view._version = self._memory, (*self._lenses, lens), self._memory.version
@@ -72,7 +72,7 @@ class Recorded(NDArrayOperatorsMixin):
         return view
 
     def collides_with(self, source: "Recorded") -> bool:
-        """NumPy copies one line to another of the same memory element by element, unless they run opposite ways."""
+        """Says whether assigning `source` would overwrite elements before NumPy reads them, as it may in vectors."""
         if self._memory is not source._memory or self.ndim != 1 or source.size != self.size or self.size < 2:
             return False
         to, start = (concretize(self._memory.places(each._lenses)).value.ravel() for each in (self, source))
@@ -88,7 +88,7 @@ class Recorded(NDArrayOperatorsMixin):
 
     @property
     def format(self) -> DType:
-        """The dtype as goldenctl knows it, which tells HF32 and HiFloat8 from float32."""
+        """Gives the dtype as goldenctl knows it, which tells HF32 and HiFloat8 from float32."""
         return self._node.dtype
 
     # What follows is NumPy's interface.
@@ -158,11 +158,11 @@ class Recorded(NDArrayOperatorsMixin):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """A formula that asks `isinstance(x, np.ndarray)` takes the branch that it would take in NumPy."""
+        """Claims NumPy's class, so that `isinstance(x, np.ndarray)` takes the branch that it would in NumPy."""
         return self.dtype.type if self.is_scalar else np.ndarray
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Array:
-        """Read-only, since a write to it could not reach this array."""
+        """Gives the values as a plain array. It is read-only, since a write to it could not reach this array."""
         if self.format.is_float and not self.node.is_constant:
             raise NoRuleError("a function that turns its argument into a plain array")
         plain = certain_values(self.node, "a plain array").astype(self.dtype).astype(dtype or self.dtype, copy=False)
@@ -170,7 +170,7 @@ class Recorded(NDArrayOperatorsMixin):
         return plain
 
     def item(self) -> Any:
-        """A computed float stays recorded, so that its error is not lost."""
+        """Gives the only element. A computed float stays recorded, so that its error is not lost."""
         if self.size != 1:
             raise ValueError("can only convert an array of size 1 to a Python scalar")
         if self.format.is_float and not self.node.is_constant:
@@ -230,7 +230,7 @@ class Recorded(NDArrayOperatorsMixin):
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> Any:
-        """Having this lets PyTorch take it as an operand, which the PyTorch front end then converts."""
+        """Refuses the call. With this method PyTorch accepts the array, which the PyTorch front end then converts."""
         raise NoRuleError("handing an array to PyTorch, in an operator without torch=True,")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -284,7 +284,7 @@ class Recorded(NDArrayOperatorsMixin):
         return self.__array_function__(getattr(np, name), None, (self, *args), kwargs)
 
     def _in_place(self, name: str, /, other: Any) -> "Recorded":
-        """`m *= 2` gives the name a new scalar, and leaves the old one to its other names."""
+        """Applies an operator such as `*=`. On a scalar it gives a new one, and leaves the old one unchanged."""
         if self.is_scalar:
             return getattr(operator, name)(self, other)
         return getattr(NDArrayOperatorsMixin, f"__i{name.rstrip('_')}__")(self, other)
@@ -310,6 +310,7 @@ def _or_measured(record: Callable[[], Any], function: Any, name: str, args: Any,
 
 
 def call(name: str, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    """Records a call of the NumPy function of that name. Arguments that its rule does not take raise NoRuleError."""
     try:
         result = CALLS[name](*args, **kwargs)
     except TypeError:
@@ -333,12 +334,12 @@ def as_stored(x: Node, dtype: DType) -> Node:
 
 
 def is_number(value: object) -> bool:
-    """Python's own, which have no dtype. NumPy's scalars have one."""
+    """Says whether it is one of Python's own numbers, which unlike NumPy's scalars have no dtype."""
     return type(value) in (int, float, bool)
 
 
 def lift(value: Any) -> Recorded:
-    """Plain arrays and numbers are exact."""
+    """Gives a value as a recorded array. Plain arrays and numbers become exact constants."""
     if isinstance(value, Recorded):
         return value
     if trees.instances(Recorded, value):
@@ -351,7 +352,7 @@ def lift(value: Any) -> Recorded:
 
 
 def node_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
-    """An operand in the dtype of a step. In arithmetic a number need not be rounded: 0.1 means a tenth."""
+    """Gives an operand's node in the dtype of a step. Unless `rounds`, a number stays exact: 0.1 means a tenth."""
     if not is_number(value):
         return steps.retyped(lift(value).node, dtype)
     if dtype.kind == "int" and not dtype.min <= value <= dtype.max:

@@ -1,4 +1,4 @@
-"""Running a NumPy function under the recorder, and what each front end does in such a run."""
+"""Runs a NumPy function under the recorder, and defines what each front end does in such a run."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -48,7 +48,7 @@ class Call:
 
 
 class NumpyCall(Call):
-    """With `are_tables`, arrays are constants and not inputs."""
+    """Records a function's NumPy arrays. With `are_tables`, they are constants and not inputs."""
 
     def __init__(self, are_tables: bool = False) -> None:
         self._are_tables = are_tables

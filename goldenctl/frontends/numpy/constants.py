@@ -1,4 +1,4 @@
-"""What no input reaches is worked out by NumPy itself, so that tables and masks may be built in any way."""
+"""Lets NumPy itself compute what depends on no input, so that tables and masks may be built in any way."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.frontends.numpy.array import Recorded, implements, lift
+from goldenctl.frontends.numpy.array import Recorded, lift
 from goldenctl.frontends.numpy.session import NoRuleError, has_doubts, is_recording
+from goldenctl.frontends.registries import implements
 from goldenctl.graph.node import ancestors
 from goldenctl.tensors import trees
 from goldenctl.tensors.dtypes import Array
@@ -18,6 +19,7 @@ LARGEST_TABLE = 1 << 22  # elements. A table is held whole, so a larger constant
 
 @implements("are_tables")
 def are_tables(args: Any, kwargs: dict[str, Any]) -> bool:
+    """Says whether all arrays in a call are constants that are certain, and small enough for NumPy to compute."""
     given = trees.instances(Recorded | np.ndarray, args, *kwargs.values())
     nodes = [each.node for each in given if isinstance(each, Recorded)]
     if not all(node.is_constant for node in nodes):
@@ -30,7 +32,7 @@ def are_tables(args: Any, kwargs: dict[str, Any]) -> bool:
 
 @implements("run_in_numpy")
 def run_in_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Any function may work on constants and on integers that are certain, as `np.bincount` does on counts."""
+    """Calls a function on plain copies of constants and of integers that are certain, as for `np.bincount`."""
     given = trees.instances(np.ndarray, args, *kwargs.values())
     copies: dict[int, tuple[Recorded, Array, bytes]] = {}
 

@@ -1,4 +1,4 @@
-"""Arrays that a formula makes for itself, so that `y = np.zeros(...)` and then `y[a:b] = x @ w` is recorded.
+"""Records the arrays that a formula makes for itself, as in `y = np.zeros(...)` and then `y[a:b] = x @ w`.
 
 NumPy offers no hook for a function that takes no array. While a formula runs, the `numpy` module therefore hands
 out stand-ins for these few. Only the formula's own Python code, in its own thread, gets them.
@@ -18,10 +18,11 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.arranging import shape_from
-from goldenctl.frontends.numpy.array import CALLS, Recorded, lift
+from goldenctl.frontends.numpy.array import Recorded, lift
 from goldenctl.frontends.numpy.promotion import parse_dtype
 from goldenctl.frontends.numpy.session import is_recording
 from goldenctl.frontends.numpy.subscripts import assigned_values
+from goldenctl.frontends.registries import CALLS
 from goldenctl.graph import leaves, moves
 from goldenctl.support.origins import is_library
 from goldenctl.tensors import trees
@@ -116,7 +117,7 @@ def _attribute(name: str) -> property:
     stand_in = _stand_in(name, getattr(np, name))
 
     def get(module: ModuleType) -> Any:
-        """Compiled code has no frame, so it seems to be its caller. That frame is then in a call, not in a lookup."""
+        """Gives the stand-in to a lookup in the user's code. A lookup by compiled code shows there as a call."""
         frame = sys._getframe(1)
         is_asked = is_recording() and dis.opname[frame.f_code.co_code[frame.f_lasti]] in _LOOKUPS
         return stand_in if is_asked and not is_library(frame.f_code.co_filename) else vars(module)[name]
@@ -126,7 +127,7 @@ def _attribute(name: str) -> property:
 
 class _Numpy(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        """Having this keeps the interpreter from reading the module's dictionary directly."""
+        """Looks a name up as usual. Without this method the interpreter would read the module's dictionary directly."""
         return ModuleType.__getattribute__(self, name)
 
 

@@ -21,21 +21,22 @@ Value = TypeVar("Value")
 
 
 def _like(x: Any, node: Node) -> Any:
+    """Gives a node as a recorded array if `x` is one, and else as plain values."""
     return result_of(node, x) if isinstance(x, Recorded) else concretize(node).value.astype(numpy_type(node.dtype))[()]
 
 
 def erf(x: Any) -> Any:
-    """The error function."""
+    """Gives the error function of `x`."""
     return _like(x, UFUNCS["erf"](x))
 
 
 def erfc(x: Any) -> Any:
-    """1 - erf(x), which keeps its precision for large x."""
+    """Gives 1 - erf(x), and keeps its precision for large x."""
     return _like(x, UFUNCS["erfc"](x))
 
 
 def sigmoid(x: Any) -> Any:
-    """1 / (1 + exp(-x)), allowing for kernels that build it from tanh."""
+    """Gives 1 / (1 + exp(-x)), and allows for kernels that build it from tanh."""
     return _like(x, UFUNCS["sigmoid"](x))
 
 
@@ -48,12 +49,12 @@ def may_round(x: Any, dtype: object) -> Any:
 
 
 def cast(x: Any, dtype: object, mode: Mode | None = None, saturate: bool = False) -> Any:
-    """A cast that the kernel must make, in a rounding mode of the `cast` operator."""
+    """Makes a cast that the kernel must make too, in a rounding mode of the `cast` operator."""
     return _like(x, steps.cast(lift(x).node, as_dtype(dtype), mode, saturate))
 
 
 def _marked(x: Any, where: Any, **marks: Any) -> Any:
-    """For a formula of NumPy or of PyTorch."""
+    """Marks elements as unjudged, in a formula of NumPy or of PyTorch."""
     if not isinstance(getattr(x, "node", None), Node):
         return x
     condition = steps.truth(getattr(where, "node", None) or lift(where).node)
@@ -62,17 +63,17 @@ def _marked(x: Any, where: Any, **marks: Any) -> Any:
 
 
 def unjudged(x: Value, where: Any) -> Value:
-    """`x`, with any value accepted where right kernels disagree."""
+    """Gives `x`, and accepts any value at the elements `where`, on which right kernels disagree."""
     return _marked(x, where)
 
 
 def ignored(x: Value, where: Any) -> Value:
-    """`x` for an output, with the elements that are nobody's concern. No standard looks at those."""
+    """Gives `x` for an output, and marks the elements `where` as unused. No standard looks at those."""
     return _marked(x, where, is_ignored=True)
 
 
 def top_k(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Any, Any]:
-    """The best `k` values along an axis, and their indices. Unless `sorted`, a kernel may give them in any order."""
+    """Gives the best `k` values along an axis, and their indices. Unless `sorted`, a kernel may use any order."""
     values, indices = composites.top(lift(x).node, axis_in(axis, lift(x).ndim), k, largest, is_unordered=not sorted)
     return _like(x, values), _like(x, indices)
 
@@ -92,22 +93,22 @@ def stage(name: str, value: Value) -> Value:
 
 
 def anywhere_up_to(limit: float, dtype: DType) -> Recorded:
-    """Zero, for which a right kernel may have any value up to `limit`."""
+    """Gives a zero for which a right kernel may have any value up to `limit`."""
     zero = constant(0, dtype)
     return Recorded(zero.then("between", zero, constant(limit, dtype), is_free=True))
 
 
 def scattered(x: Recorded, index: Recorded, new: Recorded, axis: int, combine: str) -> Recorded:
-    """As `np.put_along_axis` on a copy. Unless `combine` is "set", repeated indices each count, as a sum or a prod."""
+    """Does `np.put_along_axis` on a copy. If `combine` is "sum" or "prod", a repeated index counts each time."""
     return Recorded(indexing.put_along(x.node, index.node, steps.retyped(new.node, x.format), axis, combine))
 
 
 def counting(count: int) -> Recorded:
-    """`np.arange(count, like=x)`, for a formula that has no input."""
+    """Gives `np.arange(count)` as a recorded array, for a formula that has no input to pass as `like`."""
     return Recorded(iota(count, is_lazy=True))
 
 
 def convolved(x: Recorded, weights: Recorded, stride: Shape, dilation: Shape, groups: int) -> Recorded:
-    """Without padding. The arrays are [batch, channels, *space] and [output channels, channels / groups, *window]."""
+    """Convolves [batch, channels, *space] with [output channels, channels / groups, *window], without padding."""
     convolution = Convolution(stride, [0] * len(stride), dilation, groups)
     return Recorded(product(lambda nodes, dtype: convolution.forward(nodes[0], nodes[1], dtype), x, weights))

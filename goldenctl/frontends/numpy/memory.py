@@ -1,4 +1,4 @@
-"""The memory that NumPy would give an array, and the views that share it."""
+"""Models the memory that NumPy would give an array, and the views that share it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from goldenctl.graph.node import Node
 
 @dataclass(frozen=True)
 class Lens:
-    """How a view is read from its base, and how the base looks after a write to the view; None if it is read-only."""
+    """Describes a view: `get` reads it from its base, and `put` writes it back. A read-only view has no `put`."""
 
     get: Callable[[Node], Node]
     put: Callable[[Node, Node], Node] | None = None
@@ -24,9 +24,9 @@ def _through(lenses: tuple[Lens, ...], node: Node) -> Node:
 
 
 class Memory:
-    """Where NumPy may give a view or a copy, depending on strides, the two memories are twins.
+    """Holds the node of an array and its views. If NumPy may give a view or a copy, the two memories are twins.
 
-    Both hold the same until one is written. From then on the other is not known, and reading it is refused.
+    Twins hold the same until one is written. From then on the other is not known, and reading it is refused.
     """
 
     def __init__(self, node: Node, twin: "Memory | None" = None) -> None:
@@ -59,7 +59,7 @@ class Memory:
         return _through(lenses, self.whole())
 
     def places(self, lenses: tuple[Lens, ...]) -> Node:
-        """Where in the memory each element of a view lies."""
+        """Gives the position in the memory of each element of a view."""
         return _through(lenses, reshape(iota(self.whole().size), self.whole().shape))
 
     def write(self, lenses: tuple[Lens, ...], new: Node) -> None:

@@ -1,4 +1,4 @@
-"""Recording a call of NumPy's or SciPy's that has no rule, as one step whose error is measured."""
+"""Records a call of NumPy's or SciPy's that has no rule, as one step whose error is measured."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.frontends.numpy.array import Recorded, implements
+from goldenctl.frontends.numpy.array import Recorded
 from goldenctl.frontends.numpy.session import NoRuleError, concretize
+from goldenctl.frontends.registries import implements
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, make
 from goldenctl.model.rules.opaque import Opaque

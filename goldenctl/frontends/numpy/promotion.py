@@ -1,6 +1,7 @@
 """NumPy 2's rules for the dtype of a result, whichever NumPy is installed. Python's numbers take the arrays' dtype."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache, reduce
 
 import numpy as np
@@ -28,7 +29,7 @@ def common(dtypes: Iterable[DType], numbers: Iterable[object] = ()) -> DType:
 
 
 def for_arithmetic(dtype: DType) -> DType:
-    """No device computes in a float of 8 bits or fewer, nor in HF32."""
+    """Gives the dtype that arithmetic works in. No device computes in a float of 8 bits or fewer, nor in HF32."""
     return FLOAT32 if dtype.is_float and (dtype.bits < 16 or dtype.name == "hf32") else dtype
 
 
@@ -47,15 +48,13 @@ def for_sums(dtype: DType) -> DType:
 
 
 def for_products(dtype: DType) -> DType:
-    """A cube unit adds the products of narrow integers in int32, where NumPy would wrap them at once."""
+    """Gives the dtype of a matrix product. A cube unit sums narrow integers in int32, where NumPy would wrap."""
     return promoted(dtype, DTYPES["int32"]) if dtype.kind == "int" and dtype.bits < 32 else for_arithmetic(dtype)
 
 
 def parse_dtype(spelling: object) -> DType:
-    """As NumPy reads a name, if it can: to it, "float" has 64 bits and "i8" has 8 bytes."""
+    """Reads a dtype as NumPy does, if NumPy knows the name: to it, "float" has 64 bits and "i8" has 8 bytes."""
     if isinstance(spelling, str):
-        try:
+        with suppress(TypeError):
             spelling = np.dtype(spelling)
-        except TypeError:
-            return as_dtype(spelling)
     return as_dtype(spelling)

@@ -1,4 +1,4 @@
-"""NumPy's reductions, scans, orders and contractions."""
+"""Records NumPy's reductions, scans, sorts and contractions."""
 
 import math
 import operator
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from goldenctl.frontends.numpy import promotion
-from goldenctl.frontends.numpy.array import CALLS, Recorded, as_stored, call, implements, lift, result_of
+from goldenctl.frontends.numpy.array import Recorded, as_stored, call, lift, result_of
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.numpy.subscripts import nonzero
 from goldenctl.frontends.numpy.ufuncs import product
+from goldenctl.frontends.registries import CALLS, implements
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import BOOL, DType
@@ -36,6 +37,7 @@ def axes_in(axis: Any, rank: int) -> list[int]:
 
 
 def _in_dtype(a: Any, dtype: object, usual: Callable[[DType], DType]) -> Node:
+    """Gives a reduction's operand in the dtype that the call asks for, or else in the `usual` one."""
     node = lift(a).node
     if dtype is None:
         return steps.retyped(node, usual(node.dtype))
@@ -64,11 +66,11 @@ def _reduced(
     return result if initial is None else combine(result, initial)
 
 
-def _accumulated(op: str, a: Any, axis: Any = None, dtype: object = None, **options: Any) -> Recorded:
+def _sum_or_prod(op: str, a: Any, axis: Any = None, dtype: object = None, **options: Any) -> Recorded:
     return _reduced(op, _in_dtype(a, dtype, promotion.for_sums), a, axis, **options)
 
 
-def _extreme(
+def _max_or_min(
     op: str, a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Recorded:
     return _reduced(op, lift(a).node, a, axis, keepdims, initial, where)
@@ -104,7 +106,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> R
 
 
 def fibers(node: Node, axis: Any) -> tuple[Node, int]:
-    """With no axis given, or none to give, the array is one line."""
+    """Gives the array and the axis that a scan or a sort runs along. Without an axis, the array is one fiber."""
     if axis is None or not node.shape:
         return moves.reshape(node, (node.size,)), 0
     return node, axis_in(axis, node.ndim)
@@ -195,8 +197,8 @@ def einsum(subscripts: Any, *operands: Any, dtype: object = None, optimize: obje
 
 
 CALLS.update(
-    {name: partial(_accumulated, name) for name in ("sum", "prod")},
-    **{name: partial(_extreme, name.removeprefix("a")) for name in ("max", "amax", "min", "amin")},
+    {name: partial(_sum_or_prod, name) for name in ("sum", "prod")},
+    **{name: partial(_max_or_min, name.removeprefix("a")) for name in ("max", "amax", "min", "amin")},
     **{name: partial(_scan, name) for name in ("cumsum", "cumprod", "cummax", "cummin")},
     any=partial(_any_or_all, "max"),
     all=partial(_any_or_all, "min"),

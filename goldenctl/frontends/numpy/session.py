@@ -1,4 +1,4 @@
-"""One run of a formula: the graph that it builds, and the answers to what it asks on the way."""
+"""Holds one run of a formula: the graph that it builds, and the values that it asks for on the way."""
 
 import sys
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ class NoRuleError(GoldenctlError):
 
 @contextmanager
 def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True, choice: int = 0) -> Iterator[Graph]:
-    """`arithmetic` decides which of the values that the formula asks for are in doubt.
+    """Opens the graph of one run. `arithmetic` decides which of the values that the formula asks for are in doubt.
 
     With a `choice`, each near tie falls that other way, and the formula takes the course that follows.
     """
@@ -48,7 +48,7 @@ def recording(arithmetic: Arithmetic, crew: Crew, has_lines: bool = True, choice
 
 
 def _chosen_indices(graph: Graph, rank: Node) -> Node:
-    """The indices that a top-k gives under the graph's choice."""
+    """Gives the indices that a top-k picks under the graph's choice among near ties."""
     if not (rank.args[0].dtype.is_float and 0 < rank.shape[-1] < rank.args[0].shape[-1]):
         return rank
     own, other = (
@@ -63,6 +63,7 @@ def is_recording() -> bool:
 
 
 def concretize(node: Node) -> Estimate:
+    """Evaluates a node while its formula is still being recorded."""
     if not node.is_constant and (graph := open_graph()):
         graph.asked.add(node)
     concretizer = _CONCRETIZER.get() or Concretizer(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew())

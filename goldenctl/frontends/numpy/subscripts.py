@@ -1,4 +1,4 @@
-"""`x[index]` and `x[index] = values`."""
+"""Records `x[index]` and `x[index] = values`."""
 
 import operator
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.frontends.numpy.array import Recorded, as_stored, implements, is_number, lift, node_as
+from goldenctl.frontends.numpy.array import Recorded, as_stored, is_number, lift, node_as
 from goldenctl.frontends.numpy.memory import Lens
 from goldenctl.frontends.numpy.session import NoRuleError, concretize
+from goldenctl.frontends.registries import implements
 from goldenctl.graph import indexing, leaves, moves, steps
 from goldenctl.graph.node import Graph, Node, open_graph
 from goldenctl.model.rewrites.orders import with_chosen_sets
@@ -20,7 +21,7 @@ _SOME_DOUBT = 1e-30  # A variance that marks an index as in doubt, and reaches n
 
 
 def nonzero(mask: Node, marks_gaps: bool = False) -> list[Node]:
-    """The indices of the true elements. Those that a kernel may leave out are in doubt.
+    """Gives the indices of the true elements. Those that a kernel may leave out are in doubt.
 
     With `marks_gaps`, so is the next one after an element that a kernel may take in, since a sum of them would differ.
     """
@@ -44,7 +45,7 @@ def _as_tuple(index: Any) -> tuple[Any, ...]:
 
 
 def _entry(given: Any) -> Any:
-    """None, Ellipsis, a slice, an int, or the node of an array of indices or truths."""
+    """Turns one entry of a subscript into None, Ellipsis, a slice, an int, or the node of an index array or a mask."""
     if given is None or given is ... or type(given) in (slice, int):
         return given
     if issubclass(type(given), np.integer):
@@ -121,7 +122,7 @@ class Subscript:
         return x.through(lens, is_ordered=True, is_contiguous=has_unit_steps and has_whole_rows)
 
     def points(self, marks_gaps: bool = False) -> tuple[list[Node], list[int]]:
-        """An array of indices for each indexed axis, and those axes."""
+        """Gives an array of indices for each indexed axis, and those axes."""
         indices: list[Node] = []
         axes: list[int] = []
         for first, array in self.arrays.items():
@@ -131,7 +132,7 @@ class Subscript:
         return indices, axes
 
     def order(self, count: int, rank: int) -> list[int]:
-        """From a result with the arrays' `count` axes first, to NumPy's."""
+        """Gives the transpose from a result that has the index arrays' `count` axes first to NumPy's order."""
         return [*range(count, count + self.place), *range(count), *range(count + self.place, rank)]
 
 
@@ -156,7 +157,7 @@ def getitem(x: Recorded, index: Any) -> Recorded:
 
 
 def assigned_values(values: Any, dtype: DType, rank: int) -> Node:
-    """In the target's dtype, and without the leading axes of size 1 that NumPy drops."""
+    """Gives assigned values in the target's dtype, and without the leading axes of size 1 that NumPy drops."""
     if is_number(values):
         return node_as(int(values) if dtype.kind == "int" else values, dtype)
     node = as_stored(lift(values).node, dtype)
@@ -197,7 +198,7 @@ def setitem(x: Recorded, index: Any, values: Any, combine: str = "set") -> None:
 
 
 def combine_at(ufunc: np.ufunc, x: Any, index: Any, values: Any, combine: str) -> None:
-    """`np.add.at` and its kin, in which a repeated index counts each time."""
+    """Records `np.add.at` and the like, in which a repeated index counts each time."""
     if not isinstance(x, Recorded):
         raise GoldenctlError(f"{ufunc.__name__}.at cannot write to a plain array; make it with np.zeros in the formula")
     if not Subscript.parse(index, x.shape).arrays:

@@ -1,4 +1,4 @@
-"""NumPy's element-wise functions."""
+"""Records NumPy's element-wise functions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,20 +8,10 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy import promotion
-from goldenctl.frontends.numpy.array import (
-    CALLS,
-    Recorded,
-    as_stored,
-    call,
-    implements,
-    is_number,
-    lift,
-    node_as,
-    result_of,
-    stored_in,
-)
+from goldenctl.frontends.numpy.array import Recorded, as_stored, call, is_number, lift, node_as, result_of, stored_in
 from goldenctl.frontends.numpy.session import NoRuleError
 from goldenctl.frontends.numpy.subscripts import combine_at
+from goldenctl.frontends.registries import CALLS, implements
 from goldenctl.graph import composites, steps
 from goldenctl.graph.node import Node
 from goldenctl.graph.steps import elementwise
@@ -54,6 +44,7 @@ def common_dtype(*operands: Any) -> DType:
 
 
 def unified(*operands: Any, adjust: Callable[[DType], DType] = lambda dtype: dtype, rounds: bool = True) -> list[Node]:
+    """Gives the operands' nodes in their common dtype, after `adjust` has changed that dtype."""
     arrays = [each if is_number(each) else lift(each) for each in operands]
     dtype = adjust(common_dtype(*arrays))
     return [node_as(each, dtype, rounds) for each in arrays]
@@ -84,7 +75,7 @@ def _arithmetic(name: str, *operands: Any) -> Node:
 
 
 def _comparison(name: str, a: Any, b: Any) -> Node:
-    """Integers are compared as they are, even where no dtype holds both."""
+    """Compares two operands. Integers are compared as they are, even where no dtype holds both."""
     if any(common_dtype(each).is_float for each in (a, b)):
         return elementwise(name, *unified(a, b), dtype=BOOL)
     return elementwise(name, lift(a).node, lift(b).node, dtype=BOOL)
@@ -101,7 +92,7 @@ def _bitwise(name: str, *operands: Any) -> Node:
     return elementwise(ON_TRUTHS[name] if args[0].dtype is BOOL else name, *args)
 
 
-def _whole(name: str, x: Any) -> Node:
+def _to_whole(name: str, x: Any) -> Node:
     node = lift(x).node
     return elementwise(name, node) if node.dtype.is_float else node
 
@@ -121,7 +112,7 @@ def _scaled_by(factor: float, x: Any) -> Node:
 
 
 def product(contract: Callable[[list[Node], DType], Node], *operands: Any) -> Node:
-    """`contract` gets the operands and the result's dtype. Integer operands stay narrow, which is quicker."""
+    """Promotes a product's operands and calls `contract` with them and the dtype. Integers stay narrow, for speed."""
     nodes, dtype = [lift(each).node for each in operands], common_dtype(*map(lift, operands))
     if dtype is BOOL:
         return steps.truth(contract([steps.cast(node, INT8) for node in nodes], INT64))
@@ -138,7 +129,7 @@ UFUNCS.update(
     **{name: partial(_arithmetic, name) for name in ("add", "subtract", "multiply", "negative", "sign")},
     **{name: partial(_comparison, name) for name in COMPARISONS},
     **{name: _promoting(partial(elementwise, name), lambda dtype: dtype) for name in EXTREMES},
-    **{name: partial(_whole, name) for name in TO_WHOLE},
+    **{name: partial(_to_whole, name) for name in TO_WHOLE},
     **{name: partial(_logical, name) for name in ("logical_and", "logical_or", "logical_xor", "logical_not")},
     **{name: _promoting(partial(elementwise, name, dtype=BOOL), promotion.for_functions) for name in _TESTS},
     **{name: _promoting(partial(composites.whole_division, name), _for_numbers) for name in _DIVISIONS},
@@ -194,10 +185,10 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **o
         return tuple(result_of(each, *inputs) for each in node)
     if target is None and "where" not in options:
         return result_of(node, *inputs)
-    return _into(target, node, options.get("where", True), options.get("casting"))
+    return _store_result(target, node, options.get("where", True), options.get("casting"))
 
 
-def _into(target: Any, node: Node, where: Any, casting: str | None) -> Recorded:
+def _store_result(target: Any, node: Node, where: Any, casting: str | None) -> Recorded:
     if target is None:
         raise NoRuleError("where= without out=")
     dtype = lift(target).format
@@ -269,7 +260,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         return call("run_in_numpy", np.copyto, "copyto into a plain array", (dst, src, casting, where), {})
     if isinstance(src, Recorded) and dst.collides_with(src):
         raise GoldenctlError("this copy overwrites elements before NumPy has read them; give it a .copy()")
-    _into(dst, node_as(src, common_dtype(dst, src)) if is_number(src) else lift(src).node, where, casting)
+    _store_result(dst, node_as(src, common_dtype(dst, src)) if is_number(src) else lift(src).node, where, casting)
 
 
 CALLS.update(isposinf=lambda x: x == np.inf, isneginf=lambda x: x == -np.inf, fix=np.trunc, real=lambda val: val)

@@ -1,4 +1,4 @@
-"""Operators: formulas with a signature, one module per family."""
+"""The built-in operators, which are formulas with a signature. Each family has one module."""
 
 from functools import cache
 from importlib import import_module
@@ -22,7 +22,7 @@ FAMILIES = (
 
 @cache
 def builtin_operators() -> dict[str, Operator]:
-    """By every name and alias."""
+    """Gives the built-in operators, by every name and alias."""
     for family in FAMILIES:
         import_module(f"{__name__}.{family}")
     return {name: op for family in FAMILIES for op in DECLARED if op.family == family for name in op.names}

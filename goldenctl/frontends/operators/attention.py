@@ -23,7 +23,7 @@ _NO_LIMIT = 1 << 40  # wider than any window, and safe to add to a place
 
 @dataclass(frozen=True)
 class _Band:
-    """A query sees from `before` keys before its own place to `after` keys after it. None sets no limit."""
+    """The keys that a query sees, from `before` its own place to `after` it. None sets no limit."""
 
     before: int | None
     after: int | None
@@ -45,7 +45,7 @@ class _Band:
 
 
 def _may_not_be_finite(q: Any, k: Any) -> Any:
-    """Of each row's scores. Kernels differ on whether a masked NaN or infinity spreads, and on rows with no finite score."""
+    """Marks the rows whose scores may not be finite. Kernels differ on these, even if the score is masked."""
     largest_keys = np.abs(k).max(-2, keepdims=True).astype("float64")
     largest_score = (np.abs(q).astype("float64") * largest_keys).sum(-1, keepdims=True)
     return ~(largest_score < max(FLOAT32.max, q.format.max))
@@ -54,7 +54,7 @@ def _may_not_be_finite(q: Any, k: Any) -> Any:
 def _attend(
     q: Any, k: Any, v: Any, scale: float | None, visible: Any = None, bias: Any = None, has_key: Any = None
 ) -> tuple[Any, Any]:
-    """The result and the log-sum-exp. The masks broadcast to [batch, kv_heads, heads in a group, q_len, kv_len]."""
+    """Gives the result and the log-sum-exp. Masks broadcast to [batch, kv_heads, heads in a group, q_len, kv_len]."""
     grouped = q.reshape(len(q), k.shape[1], q.shape[1] // k.shape[1], *q.shape[2:])
     scores = (grouped @ k[:, :, None].mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
     is_spoilt = _may_not_be_finite(grouped, k[:, :, None])
@@ -218,7 +218,7 @@ def _infer_paged(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[
 
 
 def _in_sequence(cache: Any, pages: Any) -> Any:
-    """From [blocks, kv_heads, block_size, width] to [1, kv_heads, keys, width]."""
+    """Joins pages of a cache, from [blocks, kv_heads, block_size, width] to [1, kv_heads, keys, width]."""
     return cache[pages].swapaxes(0, 1).reshape(1, cache.shape[1], -1, cache.shape[-1])
 
 

@@ -14,7 +14,7 @@ from goldenctl.support.parameters import REQUIRED, Length, Parameter, Size, para
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import FLOAT32, as_dtype
 
-Formula = Callable[..., Any]
+Function = Callable[..., Any]
 Inference = Callable[[Mapping[str, Shape], Mapping[str, Any]], dict[str, Any]]
 
 # Arguments that goldenctl supplies to a signature or a formula that names them.
@@ -27,8 +27,10 @@ def _shape_of_first_input(shapes: Mapping[str, Shape], _: Mapping[str, Any]) -> 
 
 @dataclass(eq=False)
 class Operator:
+    """A formula with its signature and settings. `operator` describes the fields."""
+
     names: tuple[str, ...]
-    formula: Formula
+    formula: Function
     signature: Callable[..., Signature]
     sizes: Mapping[str, Parameter] = field(default_factory=dict)  # parameters that only shapes name
     infer: Inference = _shape_of_first_input
@@ -47,7 +49,7 @@ class Operator:
 
     @property
     def family(self) -> str | None:
-        """None for a user's operator."""
+        """Gives the name of a built-in operator's module, or None for a user's operator."""
         package, _, module = self.formula.__module__.rpartition(".")
         return module if package == __package__ else None
 
@@ -69,7 +71,7 @@ class Operator:
 
     @cached_property
     def input_names(self) -> list[str]:
-        """The formula's arguments that stand before `*` and have no default but None."""
+        """Gives the formula's arguments that stand before `*` and have no default but None."""
         own = self._own_arguments.values()
         names = [
             each.name for each in own if each.kind is each.POSITIONAL_OR_KEYWORD and each.default in (each.empty, None)
@@ -77,7 +79,7 @@ class Operator:
         return [name for name in names if name not in (*_IMPLICIT, *self.sizes)]
 
     def names_for(self, count: int) -> list[str]:
-        """Of that many inputs in order. A formula's `**indices` are index0, index1 and so on, and others x1, x2."""
+        """Names that many inputs in order. A formula's `**indices` are index0, index1 and so on, and others x1, x2."""
         own = self._own_arguments
         more = range(count - len(self.input_names))
         if "indices" in own and own["indices"].kind is inspect.Parameter.VAR_KEYWORD:
@@ -86,19 +88,19 @@ class Operator:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """The signature's parameters, and the formula's other arguments."""
+        """Gives the signature's parameters, and the formula's other arguments."""
         of_formula = {name: each for name, each in self.formula_arguments.items() if name not in self.input_names}
         # The signature's come first, and win.
         merged = {**self.signature_arguments, **of_formula, **self.signature_arguments}
         return {name: parameter for name, parameter in merged.items() if name not in _IMPLICIT}
 
     def parameters_from(self, shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that follow from the shapes of the inputs."""
+        """Gives the parameters that follow from the shapes of the inputs."""
         inferred = self.infer(shapes, given) if shapes else {}
         return {key: value for key, value in inferred.items() if key in self.parameters}
 
     def tensor_names(self) -> tuple[list[str], list[str]]:
-        """The inputs and outputs, for listings. They are read off the signature of a small case."""
+        """Gives the names of the inputs and outputs, for listings. They are read off the signature of a small case."""
         small: dict[str, Any] = {"dtype": as_dtype(self.default_dtype), "out_dtype": None, "shapes": {}}
         small |= {"accumulate": FLOAT32, "shape": (2, 2), "pads": ((0, 0),) * 2, "input_shapes": ((2,), (2,))}
         for name, parameter in self.signature_arguments.items():
@@ -112,7 +114,7 @@ class Operator:
         return self.input_names, ["..."]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """The bare formula, so that one operator can be part of another."""
+        """Calls the bare formula, so that one operator can be part of another."""
         return self.formula(*args, **kwargs)
 
 
@@ -134,7 +136,7 @@ def operator(
     default_dtype: str = "float32",
     infer: Inference | None = None,
     summary: str | None = None,
-) -> Callable[[Formula], Operator]:
+) -> Callable[[Function], Operator]:
     """Makes a formula an operator.
 
     Give either `inputs` and `outputs`, which map names to shapes such as "rows width" whose sizes become
@@ -155,7 +157,7 @@ def operator(
         derived or not torch, "torch=True needs a derived verdict; with derived=False, call torch.from_numpy yourself"
     )
 
-    def declare(formula: Formula) -> Operator:
+    def declare(formula: Function) -> Operator:
         names = tuple(name.split() if isinstance(name, str) else name or [formula.__name__])
         if signature:
             op = Operator(names, formula, signature)

@@ -1,4 +1,4 @@
-"""What one load of a plugin has read: when it was imported, and later, when its functions ran."""
+"""Notes what one load of a plugin reads: when it is imported, and later, when its functions run."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ _RUNNING: list["Dependencies"] = []
 
 
 def _note_for_running(event: watching.Event, name: str) -> None:
-    """A thread of unknown origin may be the plugin's, if it began after the plugin was loaded."""
+    """Notes an event from a thread of unknown origin, for each running plugin that is older than that thread."""
     thread = threading.current_thread()
     for each in list(_RUNNING):
         if thread not in each.older_threads and thread.name != HELPER:
@@ -35,7 +35,7 @@ def _start_watching() -> None:
 
 
 class Dependencies:
-    """They count for all the plugin's cases, since a function may read a file once and keep what it read."""
+    """The files and variables that a plugin read. They count for all its cases, since it may keep what it read."""
 
     def __init__(self, plugin: Path) -> None:
         self.plugin, self.started_ns = plugin.absolute(), time.time_ns()
@@ -67,12 +67,12 @@ class Dependencies:
         return watching.digests(list(self._noted["variable"]), self._environment, self.plugin.parent)
 
     def secret(self, variables: Iterable[str], environment: Mapping[str, str] | None = None) -> str:
-        """What seals the paths that the plugin read. A function may use a value that the import took."""
+        """Gives the secret that seals the paths that the plugin read. It covers what the import read too."""
         values = self._environment if environment is None else environment
         return self._secret_of_import + watching.secret_of(variables, values)
 
     def end_import(self) -> None:
-        """Every run imports the plugin again, so what that read needs no record but this digest."""
+        """Replaces the record of what the import read by a digest. That is enough, since every run imports again."""
         self._noted["variable"].pop(watching.WORKING_FOLDER, None)
         contents = [path_checksum(Path(file)) for file in self.files()]
         self.fingerprint = xxhash.xxh3_128_hexdigest(ascii((contents, self.variables())).encode())

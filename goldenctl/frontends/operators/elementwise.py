@@ -24,7 +24,7 @@ _BITS = np.uint8(1) << np.arange(8, dtype=np.uint8)  # of a packed byte, from it
 
 
 def _input_shapes(names: Collection[str], shapes: Mapping[str, Shape], shape: Shape | None) -> dict[str, Shape]:
-    """Each input has the case's `shape` unless it states its own."""
+    """Gives each input's shape, which is the case's `shape` unless the input states its own."""
     require(shape is not None or set(names) <= set(shapes), "shape is missing")
     return {name: shapes.get(name, shape or ()) for name in names}
 
@@ -38,6 +38,8 @@ def _broadcast_shape(shapes: Mapping[str, Shape]) -> Shape:
 
 
 def broadcasting(result: DType | None = None, **sources: Source) -> Callable[..., Signature]:
+    """Gives the signature of an operator whose inputs broadcast. Each keyword is an input with its default source."""
+
     def tensors(out_dtype: DType | None, shapes: Mapping[str, Shape], shape: Sizes | None = None) -> Signature:
         own = _input_shapes(sources, shapes, shape)
         inputs = {name: Tensor(own[name], source=source) for name, source in sources.items()}
@@ -47,7 +49,7 @@ def broadcasting(result: DType | None = None, **sources: Source) -> Callable[...
 
 
 def widened(*operands: Any) -> list[Any]:
-    """Integers in 64 bits, so that a result wraps only when it is stored. Where floats take part, they set the dtype."""
+    """Widens integers to 64 bits, so that a result wraps only when it is stored, or to a float if one takes part."""
     floats = [x.format for x in operands if x.format.is_float]
     if floats:
         dtype = "float64" if FLOAT64 in floats else "float32"
@@ -95,7 +97,7 @@ def _comparison(names: str, function: np.ufunc, summary: str) -> None:
 
 
 def _division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Devices differ on what an integer gives when it is divided by zero."""
+    """Leaves an integer division by zero unjudged, since devices differ on it."""
     return lambda x1, x2: function(x1, x2) if x1.format.is_float else goldenctl.unjudged(function(x1, x2), x2 == 0)
 
 

@@ -1,4 +1,4 @@
-"""A plugin's own copies of the user's modules.
+"""Gives a plugin its own copies of the user's modules.
 
 The caller may have imported a helper before it was edited, and cached bytecode can hide a quick edit. So each
 load of a plugin compiles the modules that it imports from their source, apart from the caller's.
@@ -22,7 +22,7 @@ _OF_PLUGINS: WeakSet[ModuleType] = WeakSet()
 
 
 def _file_of(module: object) -> str:
-    """Or, for a namespace package, its first folder."""
+    """Gives a module's file, or the first folder of a namespace package."""
     names = vars(module) if isinstance(module, ModuleType) else {}
     if isinstance(names.get("__file__"), str):
         return names["__file__"]
@@ -31,7 +31,7 @@ def _file_of(module: object) -> str:
 
 
 def _users_modules() -> dict[str, ModuleType]:
-    """A package with compiled parts cannot be imported twice, so it counts as a library."""
+    """Gives the user's loaded modules. A package with compiled parts cannot be imported twice, so it is left out."""
     files = {name: _file_of(module) for name, module in list(sys.modules.items())}
     own = {name: file for name, file in files.items() if file and not is_library(file) and name != "__main__"}
     compiled = {name.partition(".")[0] for name, file in own.items() if file.endswith(tuple(EXTENSION_SUFFIXES))}
@@ -40,7 +40,7 @@ def _users_modules() -> dict[str, ModuleType]:
 
 
 class Modules:
-    """`on_read` is told the path of each source file. This is also the finder and loader of those modules."""
+    """Finds, loads and keeps the modules of one plugin. `on_read` is told the path of each source file."""
 
     def __init__(self, folder: Path, on_read: Callable[[str], None]) -> None:
         self._folder, self._on_read = str(folder), on_read

@@ -1,4 +1,4 @@
-"""Reading and writing through tensors of indices."""
+"""Operators that read and write through tensors of indices."""
 
 import math
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def _indexed_axis(shape: Shape, index_shape: Shape, axis: int) -> int:
 
 
 def _covered(x: Any, index: Any, axis: int) -> Any:
-    """Off the indexed axis, the index may cover only a corner of x."""
+    """Gives the part of `x` that the index covers. Off the indexed axis, that may be only a corner."""
     return x[tuple(slice(None if each == axis % x.ndim else size) for each, size in enumerate(index.shape))]
 
 
@@ -131,7 +131,7 @@ def _index_put_tensors(shape: Sizes, count: Length, axes: Size = Size(1), add: b
 
 
 def _scattered_rows(x: Any, rows: Any, updates: Any, reduce: Reduce) -> Any:
-    """`x` is taken as rows that each have the size of one update."""
+    """Writes updates to rows of `x`, which is taken as rows that each have the size of one update."""
     if not updates.size:
         return x
     width = updates.size // rows.size

@@ -70,13 +70,13 @@ def _infer(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, A
 
 
 def _block_scaled(rows: Any, scales: Any) -> Any:
-    """Rows times their MX scales, given as [..., rows, pairs, 2]. A product with a power of two is exact."""
+    """Multiplies rows by their MX scales, given as [..., rows, pairs, 2]. A product with a power of two is exact."""
     factors = np.repeat(scales.reshape(*scales.shape[:-2], -1), MX_BLOCK, -1)
     return rows * factors[..., : rows.shape[-1]]
 
 
 def _cube_scale(scale: Any) -> Any:
-    """The 19 bits that the cube unit keeps of a scale, given as floats or as the bits of float32."""
+    """Gives the 19 bits that the cube unit keeps of a scale, which comes as floats or as the bits of float32."""
     bits = scale.astype(np.uint32) if scale.dtype.kind in "iu" else scale.astype(np.float32).view(np.uint32)
     return (bits & np.uint32(_KEPT_OF_SCALE)).view(np.float32)
 

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.operators.declare import operator
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Size, Sizes, axis_of, check_value, require, require_broadcast
@@ -16,7 +15,7 @@ from goldenctl.tensors.layouts import NZ_ROWS, default_c0
 Integers = tuple[int, ...]
 
 
-def _one_to_one(shape: Shape, result: Shape) -> Signature:
+def _unary_tensors(shape: Shape, result: Shape) -> Signature:
     return Signature({"x": Tensor(shape)}, {"y": Tensor(result)})
 
 
@@ -24,7 +23,7 @@ def _transpose_tensors(shape: Sizes, axes: Integers | None = None) -> Signature:
     rank = len(shape)
     order = list(range(rank))[::-1] if axes is None else [axis_of(axis, rank) for axis in axes]
     require(sorted(order) == list(range(rank)), f"axes must name each of the {rank} axes once")
-    return _one_to_one(shape, tuple(shape[axis] for axis in order))
+    return _unary_tensors(shape, tuple(shape[axis] for axis in order))
 
 
 @operator(_transpose_tensors, name="transpose permute")
@@ -51,7 +50,7 @@ def concat(*, axis: int = 0, **inputs: Any) -> Any:
 
 def _expand_tensors(shape: Sizes, to: Sizes) -> Signature:
     require_broadcast("shape", shape, to)
-    return _one_to_one(shape, to)
+    return _unary_tensors(shape, to)
 
 
 @operator(_expand_tensors, name="expand broadcast_to")
@@ -62,12 +61,13 @@ def expand(x: Any, *, to: Shape) -> Any:
 
 def valid_part(shape: Shape, valid_shape: Shape | None) -> Shape:
     valid = valid_shape or shape
-    if len(valid) != len(shape) or any(inner > outer for inner, outer in zip(valid, shape, strict=True)):
-        raise GoldenctlError(f"valid_shape {list(valid)} does not fit in shape {list(shape)}")
+    fits = len(valid) == len(shape) and all(inner <= outer for inner, outer in zip(valid, shape, strict=True))
+    require(fits, f"valid_shape {list(valid)} does not fit in shape {list(shape)}")
     return valid
 
 
 def corner(x: Any, shape: Shape | None) -> Any:
+    """Gives the leading part of `x` that has this shape, or all of `x` if there is no shape."""
     return x[tuple(map(slice, shape))] if shape else x
 
 
@@ -78,7 +78,7 @@ def _pad_tensors(
     is_valid = len(pads) == len(shape) and all(len(pair) == 2 and min(pair) >= 0 for pair in pads)
     require(is_valid, "pads must be one [before, after] per axis, neither negative")
     padded = tuple(size + sum(pair) for size, pair in zip(valid_part(shape, valid_shape), pads, strict=True))
-    return _one_to_one(shape, padded)
+    return _unary_tensors(shape, padded)
 
 
 @operator(_pad_tensors)
@@ -104,7 +104,7 @@ def _slices(rank: int, start: Integers, stop: Integers, step: Integers) -> list[
 def _slice_tensors(shape: Sizes, start: Integers = (), stop: Integers = (), step: Integers = ()) -> Signature:
     spans = [range(size)[part] for size, part in zip(shape, _slices(len(shape), start, stop, step), strict=True)]
     require(all(spans), "the slice is empty")
-    return _one_to_one(shape, tuple(map(len, spans)))
+    return _unary_tensors(shape, tuple(map(len, spans)))
 
 
 @operator(_slice_tensors, name="slice")
@@ -115,7 +115,7 @@ def slice_of(x: Any, *, start: Integers = (), stop: Integers = (), step: Integer
 
 def _matrix_tensors(shape: Sizes) -> Signature:
     require(len(shape) >= 2, "shape needs at least two axes")
-    return _one_to_one(shape, shape)
+    return _unary_tensors(shape, shape)
 
 
 @operator(_matrix_tensors)
@@ -184,25 +184,25 @@ Packing = Literal["nc1hwc0", "fractal_z", "nchw"]
 def _trans_data_tensors(
     dtype: DType, shape: Sizes, to: Packing, groups: Size = Size(1), channels: Size | None = None
 ) -> Signature:
-    """A depth axis, if there is one, goes before C1."""
+    """Gives the shapes before and after packing. A depth axis, if there is one, goes before C1."""
     ranks = (5, 6) if to == "nchw" else (4, 5)
     require(len(shape) in ranks, f"shape has too {'few' if len(shape) < 5 else 'many'} axes for {to}")
     if to == "nchw":
         batch, *depth, strips, height, width, c0 = shape
         kept = channels or strips * c0
         require(strips % groups == kept % groups == 0 and kept <= strips * c0, "channels and groups do not fit shape")
-        return _one_to_one(shape, (batch, kept, *depth, height, width))
+        return _unary_tensors(shape, (batch, kept, *depth, height, width))
     batch, count, *depth, height, width = shape
     strip = default_c0(dtype)
     require((count if to == "nc1hwc0" else batch) % groups == 0, f"{groups} groups do not divide shape")
     if to == "nc1hwc0":
-        return _one_to_one(shape, (batch, *depth, groups * ceil_div(count // groups, strip), height, width, strip))
+        return _unary_tensors(shape, (batch, *depth, groups * ceil_div(count // groups, strip), height, width, strip))
     blocks = groups * ceil_div(count, strip) * math.prod(shape[2:])
-    return _one_to_one(shape, (blocks, ceil_div(batch // groups, NZ_ROWS), NZ_ROWS, strip))
+    return _unary_tensors(shape, (blocks, ceil_div(batch // groups, NZ_ROWS), NZ_ROWS, strip))
 
 
 def _in_strips(x: Any, axis: int, width: int) -> Any:
-    """An axis is padded with zeros, and becomes two."""
+    """Pads an axis with zeros, and splits it into strips of `width` elements."""
     pads = [(0, -size % width if each == axis else 0) for each, size in enumerate(x.shape)]
     return np.pad(x, pads).reshape(*x.shape[:axis], ceil_div(x.shape[axis], width), width, *x.shape[axis + 1 :])
 

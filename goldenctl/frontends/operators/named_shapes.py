@@ -1,4 +1,4 @@
-"""A signature written as names of sizes. A name that starts with `*` stands for any number of axes."""
+"""Reads a signature that is written as names of sizes. A name that starts with `*` stands for any number of axes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,6 +10,8 @@ from goldenctl.tensors.boxes import Shape
 
 
 class NamedShapes:
+    """Tensors with shapes such as "rows width", which give an operator's parameters and its signature."""
+
     def __init__(self, inputs: Mapping[str, str | Tensor], outputs: Mapping[str, str | Tensor], split: list[str]):
         self._inputs, self._outputs = (
             {name: Tensor(given) if isinstance(given, str) else given for name, given in side.items()}

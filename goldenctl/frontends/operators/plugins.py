@@ -1,4 +1,4 @@
-"""Users' operator files: loading them, and placing their errors."""
+"""Loads users' operator files, and tells the line of each error in them."""
 
 import os
 import traceback
@@ -15,7 +15,7 @@ from goldenctl.support.parameters import require
 
 
 def _with_line(error: BaseException) -> GoldenctlError:
-    """The error, with the last line of the user's own code that it passed through."""
+    """Gives the error with the last line of the user's own code that it passed through."""
     if isinstance(error, SyntaxError):
         return GoldenctlError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_library(frame.filename)]
@@ -25,6 +25,7 @@ def _with_line(error: BaseException) -> GoldenctlError:
 
 @contextmanager
 def as_users_code(dependencies: Dependencies | None = None) -> Iterator[None]:
+    """Runs a user's code, so that its errors name their line, and `dependencies` notes what it reads."""
     try:
         with dependencies.watched() if dependencies else nullcontext():
             yield
@@ -38,7 +39,7 @@ def blamed(op: Operator) -> AbstractContextManager[None]:
 
 
 def load_plugin(path: Path) -> list[Operator]:
-    """Runs the file afresh. It may import its neighbours."""
+    """Runs the file afresh, and gives the operators that it declares. It may import its neighbours."""
     from goldenctl.frontends.operators.importing import Modules  # Most catalogs have no plugin.
 
     require(path.is_file(), f"plugins: there is no file {path}")

@@ -25,7 +25,7 @@ def saturated(x: Any, dtype: DType) -> Any:
 def _cast_tensors(
     dtype: DType, out_dtype: DType | None, shape: Sizes, mode: Mode | None = None, saturate: bool = False
 ) -> Signature:
-    """Default inputs exercise what the case asks for: its rounding, its ties and its saturation."""
+    """Gives a cast's tensors, with default inputs that exercise its rounding, its ties and its saturation."""
     target = out_dtype or dtype
     source: dict[str, Any] | None = None
     if target.kind == "bool":
@@ -56,7 +56,7 @@ def cast(x: Any, *, out_dtype: DType, mode: Mode | None = None, saturate: bool =
 def _affine_inputs(
     shapes: Mapping[str, Shape], shape: Shape, axis: int | None, zero_point: bool, scales: tuple[float, float]
 ) -> dict[str, Tensor]:
-    """With no axis, a scale may have any shape that broadcasts."""
+    """Gives the inputs x, scale and zero_point. With no axis, a scale may have any shape that broadcasts."""
     own: dict[str, Shape] = {}
     for name in ("scale", "zero_point"):
         own[name] = shapes.get(name, own.get("scale", ())) if axis is None else (shape[axis_of(axis, len(shape))],)

@@ -40,7 +40,7 @@ def _reducing(source_for: SourceFor, index: bool) -> Callable[..., Signature]:
 
 
 def _near_one(dtype: DType, count: int) -> dict[str, Any]:
-    """Factors whose product neither vanishes nor overflows."""
+    """Gives a source of factors whose product neither vanishes nor overflows."""
     if not dtype.is_float:
         return {"signed": (1, 2 if count < dtype.bits - 1 else 1)}
     spread = min(0.5, 2 / math.sqrt(max(count, 1)), 1 if count < 1000 else 0.01)
@@ -48,7 +48,7 @@ def _near_one(dtype: DType, count: int) -> dict[str, Any]:
 
 
 def _extreme_stands_out(dtype: DType, count: int) -> dict[str, Any] | None:
-    """On a narrow range every long row has the same extreme, and a kernel that reads half of it passes."""
+    """Gives a source in which a row's extreme is rare. Otherwise a kernel that reads half of the row would pass."""
     if dtype.is_float:
         return {"normal": (0, 1)} if dtype.min < 0 else None
     top = min(dtype.max, 30_000)

@@ -1,4 +1,4 @@
-"""What an operator says of its tensors before anything is sampled."""
+"""Describes an operator's tensors before anything is sampled."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,5 +38,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Signature:
+    """The inputs and outputs of an operator, by name."""
+
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]

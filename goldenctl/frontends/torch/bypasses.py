@@ -1,4 +1,4 @@
-"""Calls that would reach a real tensor's data without passing through ATen, or would lose a computed number."""
+"""Handles calls that would reach a real tensor's data without passing through ATen, or lose a computed number."""
 
 from typing import Any
 
@@ -42,6 +42,8 @@ def _stacked(data: Any, dtype: torch.dtype) -> torch.Tensor:
 
 
 class Bypasses(TorchFunctionMode):  # type: ignore[misc]
+    """Sees each call of PyTorch's Python interface, and redirects those that the recorder would miss."""
+
     def __init__(self, captures: Captures) -> None:
         super().__init__()
         self._captures = captures
@@ -75,6 +77,7 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
 
     def _from_numbers(self, func: Any, args: Any, kwargs: dict[str, Any]) -> torch.Tensor:
+        """Records `torch.tensor(data)` and the like, where the lists in `data` may hold recorded values."""
         if not trees.instances((RecordedFloat, RecordedTensor), args[0]):
             return func(*args, **kwargs)
         # Real tensors, from which PyTorch works out the dtype.

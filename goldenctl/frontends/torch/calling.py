@@ -1,7 +1,7 @@
-"""Running a PyTorch function under the recorder."""
+"""Runs a PyTorch function under the recorder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -42,7 +42,7 @@ def _sharing_with_numpy() -> Iterator[None]:
 
 
 class TorchCall(Call):
-    """`numpy` records the function's arrays. `seed` is for a catalog's case, whose inputs are files."""
+    """Records a function's tensors, and its arrays by `numpy`. `seed` is for a case, whose inputs are files."""
 
     def __init__(self, numpy: Call | None, seed: int | None = None) -> None:
         self._numpy, self._seed, self._snapshot = numpy or Call(), seed, Snapshot()
@@ -69,7 +69,6 @@ class TorchCall(Call):
         return stand_in
 
     def node(self, value: Any) -> Node | None:
-        """None for what is neither a tensor nor a computed number."""
         if isinstance(value, torch.Tensor):
             return self._captures.stand_in_for(value).node
         return super().node(value) or node_of(value)
@@ -119,7 +118,5 @@ class RealCall(TorchCall):
     def is_changed(self, argument: Any, before: Node) -> bool:
         return bool(argument._version)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with RealRun(self._snapshot).running():
-            yield
+    def running(self) -> AbstractContextManager[None]:
+        return RealRun(self._snapshot).running()

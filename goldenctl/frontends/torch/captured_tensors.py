@@ -1,4 +1,4 @@
-"""Real tensors that enter a recording: arguments, a module's weights, tables and random numbers. None is changed."""
+"""Brings real tensors into a recording: arguments, a module's weights, tables and random numbers. None is changed."""
 
 import itertools
 
@@ -16,7 +16,7 @@ from goldenctl.tensors.interop import from_result
 
 
 class Captures:
-    """has_files: whether the graph's inputs must be files. Other tensors are then constants."""
+    """The real tensors of a recording, with their stand-ins. With `has_files`, they are constants and not inputs."""
 
     def __init__(self, has_files: bool, snapshot: Snapshot) -> None:
         self._has_files, self._numbers = has_files, itertools.count()
@@ -39,7 +39,7 @@ class Captures:
         return RecordedTensor.like(tensor, self._leaf(tensor, is_data))
 
     def view_of(self, tensor: torch.Tensor) -> RecordedTensor:
-        """Tensors that share memory still do."""
+        """Makes a new stand-in for a tensor. The stand-ins of tensors that share memory share it too."""
         tensor = self._hosts.of(tensor)
         is_strided = tensor.layout == torch.strided and not tensor.is_nested
         if not is_strided or not tensor.numel() or tensor.is_neg() or tensor.is_conj():
@@ -56,7 +56,7 @@ class Captures:
         return stand_in
 
     def stand_in_for(self, tensor: torch.Tensor) -> RecordedTensor:
-        """For a tensor that the function found by itself."""
+        """Gives the one stand-in of a tensor that the function reached without getting it as an argument."""
         if type(tensor) is RecordedTensor:
             return tensor
         if id(tensor) not in self._stand_ins:
@@ -69,7 +69,7 @@ class Captures:
         return any(key == id(real) and each is stand_in for key, (real, each) in self._stand_ins.items())
 
     def rebind(self, tensor: torch.Tensor, new: torch.Tensor) -> None:
-        """For `tensor.data = new`, as in `module.double()`. From then on a stand-in takes the tensor's place."""
+        """Records `tensor.data = new`, as in `module.double()`. From then on a stand-in takes the tensor's place."""
         self.stand_in_for(tensor)
         self._stand_ins[id(tensor)] = tensor, new.detach().requires_grad_(tensor.requires_grad)
         self.rebound.add(id(tensor))

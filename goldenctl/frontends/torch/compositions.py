@@ -1,4 +1,4 @@
-"""Operators that PyTorch does not break down, or not into steps that we have. They are written in PyTorch."""
+"""Writes in PyTorch the operators that PyTorch does not decompose, or not into steps that have rules."""
 
 import math
 from functools import partial
@@ -8,24 +8,24 @@ import torch
 from torch import Tensor
 
 from goldenctl.frontends.numpy import unjudged
+from goldenctl.frontends.registries import COMPOSITIONS, composition
 from goldenctl.frontends.torch.indexing import scatter
-from goldenctl.frontends.torch.table import COMPOSITIONS, composition
 from goldenctl.frontends.torch.tensor import RecordedTensor
 
 
-def _grouped(x: Tensor, heads: int) -> Tensor:
+def _repeat_heads(x: Tensor, heads: int) -> Tensor:
     return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1)
 
 
 def _scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: float) -> Tensor:
-    scores = q @ _grouped(k, q.shape[1]).mT * scale
+    scores = q @ _repeat_heads(k, q.shape[1]).mT * scale
     if is_causal:
         scores = scores.masked_fill(torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None], -math.inf)
     return scores if mask is None else scores + mask
 
 
-def _weights(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """A row with no key gets zeros."""
+def _softmax_or_zeros(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """Gives the attention weights. A row with no key gets zeros."""
     weights = scores.softmax(-1)
     return weights if mask is None else weights.masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
 
@@ -41,7 +41,7 @@ def attention(
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     scores = _scores(q, k, is_causal, attn_mask, q.shape[-1] ** -0.5 if scale is None else scale)
-    out = torch.empty_like(q).copy_(_weights(scores, attn_mask) @ _grouped(v, q.shape[1]))
+    out = torch.empty_like(q).copy_(_softmax_or_zeros(scores, attn_mask) @ _repeat_heads(v, q.shape[1]))
     log_sum = scores.logsumexp(-1)
     if attn_mask is None:
         return out, log_sum
@@ -54,10 +54,10 @@ def attention_backward(
 ) -> tuple[Tensor, ...]:
     (_, _, is_causal), heads = others, q.shape[1]
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    weights = _weights(_scores(q, k, is_causal, attn_mask, scale), attn_mask)
-    of_scores = weights * (grad @ _grouped(v, heads).mT - (grad * out).sum(-1, keepdim=True)) * scale
+    weights = _softmax_or_zeros(_scores(q, k, is_causal, attn_mask, scale), attn_mask)
+    of_scores = weights * (grad @ _repeat_heads(v, heads).mT - (grad * out).sum(-1, keepdim=True)) * scale
     of_k, of_v = (each.unflatten(1, (k.shape[1], -1)).sum(2) for each in (of_scores.mT @ q, weights.mT @ grad))
-    return of_scores @ _grouped(k, heads), of_k, of_v
+    return of_scores @ _repeat_heads(k, heads), of_k, of_v
 
 
 def _written_through(view: Any, x: Tensor, source: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -89,7 +89,7 @@ def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[T
 
 @composition("median")
 def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """A NaN wins. It sorts last."""
+    """Takes the lower middle element. A NaN, which sorts last, wins."""
     if dim is None:
         return median(x.flatten(), 0)[0]
     count = x.shape[dim] if x.ndim else 1
@@ -99,7 +99,7 @@ def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 
 @composition("_scaled_mm")
 def scaled_mm(a: Tensor, b: Tensor, of_a: Tensor, of_b: Tensor, *others: Any) -> Any:
-    """With a scale for each tensor, or for each row and column."""
+    """Multiplies matrices that have a scale for each tensor, or for each row and column."""
     bias, of_result, dtype = (*others, None, None, None)[:3]
     if of_a.numel() not in (1, len(a)) or of_b.numel() not in (1, b.shape[1]) or of_result is not None:
         return NotImplemented
@@ -119,7 +119,7 @@ def grouped_mm(a: Tensor, b: Tensor, ends: Tensor | None = None, bias: Tensor | 
 
 @composition("logsumexp")
 def logsumexp(x: Tensor, dims: list[int], keepdim: bool = False) -> Any:
-    """Spelt so that the graph shows the maximum to cancel."""
+    """Subtracts the maximum in such a way that the graph shows it to cancel."""
     if not (x.numel() and x.is_floating_point()):
         return NotImplemented
     top = x.amax(dims, keepdim=True)
@@ -141,7 +141,7 @@ def addbmm(start: Tensor, a: Tensor, b: Tensor, **factors: Any) -> Tensor:
 
 @composition("native_dropout")
 def dropout(x: Tensor, share: float, is_training: bool | None) -> tuple[Tensor, Tensor]:
-    """Draws as PyTorch's kernel does."""
+    """Draws the mask as PyTorch's kernel does, so that a seed gives the same one."""
     if is_training is False or not x.numel():
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     is_kept = torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - share)
@@ -150,14 +150,15 @@ def dropout(x: Tensor, share: float, is_training: bool | None) -> tuple[Tensor, 
 
 @composition("normal")
 def normal(mean: Any, std: Any = 1, *size: Any, generator: Any = None, **_: Any) -> Any:
-    """Keeps the errors of a computed mean or deviation."""
+    """Scales and shifts a standard draw, which keeps the errors of a computed mean or deviation."""
     if size:
         return NotImplemented
     like = torch.broadcast_tensors(*(each for each in (mean, std) if isinstance(each, Tensor)))[0]
     return torch.empty(like.shape, dtype=like.dtype).normal_(generator=generator) * std + mean
 
 
-def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+@composition("masked_select")
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
     return x.flatten()[mask.flatten()]
 
@@ -165,7 +166,6 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
 COMPOSITIONS.update(
     slice_scatter=partial(_written_through, torch.ops.aten.slice.Tensor),
     select_scatter=partial(_written_through, torch.select),
-    masked_select=_masked_select,
     equal=lambda a, b: a.shape == b.shape and bool((a == b).all()),
     allclose=lambda a, b, *args, **kwargs: bool(torch.isclose(a, b, *args, **kwargs).all()),
     _local_scalar_dense=lambda x: x.item(),

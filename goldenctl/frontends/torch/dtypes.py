@@ -1,4 +1,4 @@
-"""PyTorch's dtypes and conversions, in the graph's terms."""
+"""Translates PyTorch's dtypes and conversions into those of the graph."""
 
 from functools import cache
 from typing import Any
@@ -27,7 +27,7 @@ def own_dtype(dtype: torch.dtype) -> DType:
 
 
 def nearest_held(dtype: DType) -> DType:
-    """The dtype itself, or for one that PyTorch cannot compute with, one that holds its values."""
+    """Gives the dtype itself, or if PyTorch cannot compute with it, one that holds its values."""
     if dtype.bits >= 8 and hasattr(torch, dtype.name):
         return dtype
     return FLOAT32 if dtype.is_float else INT8
@@ -45,7 +45,7 @@ def as_tensor(values: Array, dtype: DType) -> torch.Tensor:
 
 
 def stored_as(x: Node, dtype: DType) -> Node:
-    """A computed float keeps its exact value in a narrower dtype, which centres its allowance best."""
+    """Converts a node as a store would. A computed float keeps its exact value, which centres its allowance best."""
     if x.dtype is dtype:
         return x
     if dtype is E4M3 and _CLAMPS_E4M3 and x.dtype.is_float and x.dtype.bits >= 16:
@@ -58,7 +58,7 @@ def stored_as(x: Node, dtype: DType) -> Node:
 
 
 def number_as(value: Any, dtype: DType, rounds: bool = True) -> Node:
-    """In arithmetic a number need not be rounded: 0.1 means a tenth."""
+    """Gives a Python number as a constant of the dtype. Unless `rounds`, a float stays exact: 0.1 means a tenth."""
     if dtype is BOOL or (dtype.is_float and not rounds):
         return constant(value, dtype)
     with np.errstate(all="ignore"):

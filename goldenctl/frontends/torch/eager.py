@@ -1,4 +1,4 @@
-"""Running a PyTorch function for real, on the CPU, and so that none of the caller's tensors changes."""
+"""Runs a PyTorch function for real, on the CPU, in such a way that none of the caller's tensors changes."""
 
 import copy
 import inspect
@@ -13,10 +13,10 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.registries import SUPPLIED
 from goldenctl.frontends.snapshots import Snapshot, memory_of
 from goldenctl.frontends.torch.host_copies import HostCopies
 from goldenctl.frontends.torch.schemas import schema_of, written_arguments
-from goldenctl.frontends.torch.supplied import SUPPLIED
 from goldenctl.tensors import trees
 
 GLOBAL_STATE = threading.RLock()  # PyTorch has one random generator and one set of switches for all threads.
@@ -108,7 +108,15 @@ def _restore_storage(storage: torch.UntypedStorage, before: torch.UntypedStorage
     storage.copy_(before)
 
 
-class RealRun(TorchDispatchMode):  # type: ignore[misc]
+class DispatchMode(TorchDispatchMode):  # type: ignore[misc]
+    """Intercepts ATen calls without importing Dynamo, which takes seconds."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+class RealRun(DispatchMode):
     """Runs each operator on the CPU, and saves any memory from outside before it is first written."""
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -117,10 +125,6 @@ class RealRun(TorchDispatchMode):  # type: ignore[misc]
         self._own = {0}  # the memories that need no saving
         self._originals = list[torch.Tensor]()  # Kept alive, since the copies are known by their addresses.
         self.is_used = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it takes seconds.
 
     def copy_of(self, tensor: Any) -> Any:
         """Copies a tensor among the arguments. Those that share memory still do."""

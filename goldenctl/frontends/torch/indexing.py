@@ -1,4 +1,4 @@
-"""ATen's operators that move elements about."""
+"""Lowers ATen's operators that move elements."""
 
 from functools import partial
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 from goldenctl.frontends.numpy import subscripts
 from goldenctl.frontends.numpy.array import Recorded, call
 from goldenctl.frontends.numpy.reducing import fibers
+from goldenctl.frontends.registries import LOWERINGS, composition, lowering
 from goldenctl.frontends.torch.dtypes import stored_as
 from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.pointwise import filling
-from goldenctl.frontends.torch.table import LOWERINGS, composition, lowering
 from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.graph import composites, indexing, moves, steps
 from goldenctl.graph.convolution import framed
@@ -27,7 +27,7 @@ def _combining(reduce: str | None, dtype: DType) -> str:
 
 
 def _subscript(indices: list[Node | None]) -> tuple[Any, ...]:
-    """NumPy indexes by arrays as PyTorch does, but for masks of uint8."""
+    """Turns ATen's indices into a NumPy subscript. The two agree, except that a uint8 array is a mask to ATen."""
     nodes = (steps.truth(each) if each and each.dtype is UINT8 else each for each in indices)
     return tuple(slice(None) if each is None else Recorded(each) for each in nodes)
 
@@ -39,7 +39,7 @@ def index(_: MetaResult | None, x: Node, indices: list[Node | None]) -> Node:
 
 @composition("index _unsafe_index")
 def index_by_mask(x: RecordedTensor, indices: list[RecordedTensor | None]) -> Any:
-    """The result's shape depends on the values, so the meta device cannot tell it."""
+    """Indexes by a mask. The result's shape depends on the values, so the meta device cannot tell it."""
     nodes = [None if each is None else each.node for each in indices]
     has_mask = any(each and each.dtype in (BOOL, UINT8) for each in nodes)
     return RecordedTensor.holding(index(None, x.node, nodes)) if has_mask else NotImplemented
@@ -61,7 +61,7 @@ def index_put(
 
 
 def _corner(x: Node, shape: tuple[int, ...], axis: int | None = None) -> moves.Spans:
-    """An array of indices may be smaller than the array that it indexes."""
+    """Gives the spans of the leading part of `x` that an index array of this shape covers. `axis` is taken whole."""
     return tuple(range(x.shape[each] if each == axis else size) for each, size in enumerate(shape))
 
 
@@ -93,7 +93,7 @@ def scatter(out: MetaResult | None, x: Node, dim: int, places: Node, source: Any
 
 @lowering("cat")
 def cat(out: MetaResult, pieces: list[Node], dim: int = 0) -> Node:
-    """An empty vector may stand among tensors of any shape."""
+    """Joins tensors, and skips empty vectors, which PyTorch allows among tensors of any shape."""
     kept = [stored_as(piece, out.dtype) for piece in pieces if piece.ndim == len(out.shape) and piece.size]
     return moves.concatenate(kept, dim % len(out.shape)) if kept else full(out.shape, 0, out.dtype)
 
@@ -103,14 +103,10 @@ def pad(out: MetaResult, x: Node, widths: list[int], value: Any = 0) -> Node:
     return framed(x, list(zip(widths[::2], widths[1::2], strict=True))[::-1], filling(value, x.dtype))
 
 
-def _triangle(upper: bool, out: MetaResult, x: Node, offset: int = 0) -> Node:
-    return composites.triangle(x, offset, upper)
-
-
 LOWERINGS.update(
     scatter_add=partial(scatter, reduce="sum"),
     flip=lambda out, x, dims: call("flip", Recorded(x), dims if x.ndim else []).node,
     repeat=lambda out, x, counts: call("tile", Recorded(x), counts).node,
-    tril=partial(_triangle, False),
-    triu=partial(_triangle, True),
+    tril=lambda out, x, offset=0: composites.triangle(x, offset, upper=False),
+    triu=lambda out, x, offset=0: composites.triangle(x, offset, upper=True),
 )

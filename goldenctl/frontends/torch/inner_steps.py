@@ -1,4 +1,4 @@
-"""Telling the steps inside one PyTorch operator from those that give its results.
+"""Tells the steps inside one PyTorch operator from those that give its results.
 
 PyTorch works in float32 inside an operator on 16-bit tensors, and rounds only what it stores.
 """

@@ -1,4 +1,4 @@
-"""What an operator returns, but for the values. PyTorch works that out on the meta device."""
+"""Asks PyTorch's meta device for the dtypes, shapes and strides of an operator's results."""
 
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from goldenctl.tensors.dtypes import DType
 
 
 class MetaResult(NamedTuple):
+    """All that is known of an operator's result but its values."""
+
     dtype: DType
     layout: Layout
 
@@ -40,7 +42,7 @@ def _key(value: Any, is_pointwise: bool) -> Any:
 
 
 class MetaCache:
-    """Many meta kernels are written in Python and slow, so a loop asks each question once."""
+    """Remembers the meta device's answers, since many meta kernels are written in Python and slow."""
 
     def __init__(self) -> None:
         self._known: dict[object, list[MetaResult | None]] = {}

@@ -1,4 +1,4 @@
-"""Recording an operator that has no rule, as one step whose error is measured."""
+"""Records an operator that has no rule, as one step whose error is measured."""
 
 import itertools
 from collections.abc import Sequence

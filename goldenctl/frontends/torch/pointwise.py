@@ -1,14 +1,14 @@
-"""ATen's element-wise operators, conversions and factories."""
+"""Lowers ATen's element-wise operators, conversions and factories."""
 
 from functools import partial
 from typing import Any
 
 from goldenctl.frontends.numpy.promotion import promoted
 from goldenctl.frontends.numpy.ufuncs import ON_TRUTHS
+from goldenctl.frontends.registries import LOWERINGS, lowering
 from goldenctl.frontends.torch.dtypes import number_as, stored_as
 from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.scalars import node_of
-from goldenctl.frontends.torch.table import LOWERINGS, lowering
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.leaves import constant, iota, unwritten
 from goldenctl.graph.node import Node
@@ -34,12 +34,13 @@ _COMPARISONS = {
 
 
 def operand(value: Any, dtype: DType, rounds: bool = False) -> Node:
-    """A tensor or a number, in the dtype of a step."""
+    """Gives a tensor or a number as an operand of arithmetic in the dtype."""
     node = value if isinstance(value, Node) else node_of(value)
     return steps.retyped(node, dtype) if node else number_as(value, dtype, rounds)
 
 
 def filling(value: Any, dtype: DType) -> Node:
+    """Gives a tensor or a number as it would be stored in the dtype."""
     node = value if isinstance(value, Node) else node_of(value)
     return stored_as(node, dtype) if node else number_as(value, dtype)
 
@@ -53,11 +54,11 @@ def times(x: Any, factor: Any, out: MetaResult) -> Any:
     return x if factor == 1 else _step("multiply", out, x, factor)
 
 
-def _sum(name: str, out: MetaResult, a: Any, b: Any, alpha: Any = 1) -> Node:
+def _add_or_subtract(name: str, out: MetaResult, a: Any, b: Any, alpha: Any = 1) -> Node:
     return _step(name, out, a, times(b, alpha, out))
 
 
-def _divided(name: str, out: MetaResult, a: Any, b: Any) -> Node:
+def _whole_division(name: str, out: MetaResult, a: Any, b: Any) -> Node:
     return composites.whole_division(name, operand(a, out.dtype, True), operand(b, out.dtype, True))
 
 
@@ -66,14 +67,14 @@ def div(out: MetaResult, a: Any, b: Any, rounding_mode: str | None = None) -> No
     if rounding_mode is None:
         return _step("divide", out, a, b)
     if rounding_mode == "floor":
-        return _divided("floor_divide", out, a, b)
+        return _whole_division("floor_divide", out, a, b)
     if out.dtype.is_float:
         return _step("trunc_quotient", out, a, b, _step("divide", out, a, b))
-    return _divided("floor_divide", out, _step("subtract", out, a, _divided("fmod", out, a, b)), b)
+    return _whole_division("floor_divide", out, _step("subtract", out, a, _whole_division("fmod", out, a, b)), b)
 
 
 def _compare(name: str, _: MetaResult, a: Any, b: Any) -> Node:
-    """A number, or a tensor with no axes, is rounded to the other operand's format."""
+    """Compares two operands. A number, or a tensor with no axes, is first rounded to the other's format."""
     floats = [each for each in (a, b) if isinstance(each, Node) and each.dtype.is_float]
     if not floats and float not in (type(a), type(b)):
         return elementwise(name, *(x if isinstance(x, Node) else constant(x) for x in (a, b)), dtype=BOOL)
@@ -90,7 +91,7 @@ def _classify(name: str, _: MetaResult, x: Node) -> Node:
     return elementwise(name, x if x.dtype.is_float else steps.retyped(x, FLOAT64), dtype=BOOL)
 
 
-def _whole(name: str, out: MetaResult, x: Node, decimals: int = 0) -> Node:
+def _to_whole(name: str, out: MetaResult, x: Node, decimals: int = 0) -> Node:
     if not decimals:
         return elementwise(name, x) if x.dtype.is_float else x
     there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
@@ -144,21 +145,21 @@ LOWERINGS.update({name: partial(_compare, step) for name, step in _COMPARISONS.i
 LOWERINGS.update({f"logical_{name}": partial(_logical, f"logical_{name}") for name in ("and", "or", "xor", "not")})
 LOWERINGS.update({f"bitwise_{name}": partial(_step, f"bitwise_{name}") for name in ("and", "or", "xor")})
 LOWERINGS.update({name: partial(_classify, name) for name in ("isnan", "isinf", "signbit")})
-LOWERINGS.update({name: partial(_whole, name) for name in TO_WHOLE})
-LOWERINGS.update({name: partial(_divided, name) for name in ("floor_divide", "remainder", "fmod")})
+LOWERINGS.update({name: partial(_to_whole, name) for name in TO_WHOLE})
+LOWERINGS.update({name: partial(_whole_division, name) for name in ("floor_divide", "remainder", "fmod")})
 LOWERINGS.update(dict.fromkeys(("zeros", "zeros_like", "new_zeros", "zero"), lambda out, *_, **__: _full(out, 0)))
 LOWERINGS.update(dict.fromkeys(("ones", "ones_like", "new_ones"), lambda out, *_, **__: _full(out, 1)))
 LOWERINGS.update(dict.fromkeys(("clone", "_to_copy"), lambda out, x, **_: stored_as(x, out.dtype)))
 LOWERINGS.update(
-    add=partial(_sum, "add"),
-    sub=partial(_sum, "subtract"),
-    rsub=lambda out, a, b, alpha=1: _sum("subtract", out, b, a, alpha),
+    add=partial(_add_or_subtract, "add"),
+    sub=partial(_add_or_subtract, "subtract"),
+    rsub=lambda out, a, b, alpha=1: _add_or_subtract("subtract", out, b, a, alpha),
     mul=partial(_step, "multiply"),
     pow=lambda out, x, exponent: composites.power(operand(x, out.dtype), operand(exponent, out.dtype)),
     rsqrt=lambda out, x: composites.reciprocal(_step("sqrt", out, x)),
     reciprocal=lambda out, x: composites.reciprocal(operand(x, out.dtype)),
     abs=lambda out, x: x if x.dtype.min >= 0 else elementwise("absolute", x),
-    round=partial(_whole, "rint"),
+    round=partial(_to_whole, "rint"),
     relu=lambda out, x: _step("maximum", out, x, 0),
     silu=lambda out, x: _step("multiply", out, x, _step("sigmoid", out, x)),
     bitwise_not=partial(_step, "invert"),

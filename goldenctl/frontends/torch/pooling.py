@@ -1,4 +1,4 @@
-"""Pooling and its gradients, written in PyTorch."""
+"""Writes pooling and its gradients in PyTorch."""
 
 import math
 from functools import partial
@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from goldenctl.frontends.torch.table import COMPOSITIONS
+from goldenctl.frontends.registries import COMPOSITIONS
 
 
 def _windows(
     x: Tensor, rank: int, fill: float, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool
 ) -> Tensor:
-    """The last `rank` axes are pooled. Each window becomes a last axis."""
+    """Gathers the pooling windows of the last `rank` axes. The elements of each window form a new last axis."""
     each_axis = (list(each) * rank if len(each) == 1 else each for each in (size, stride or size, padding, dilation))
     for axis, (width, step, margin, gap) in enumerate(zip(*each_axis, strict=True), x.ndim - rank):
         length, reach = x.shape[axis], gap * (width - 1) + 1
@@ -28,7 +28,7 @@ def _windows(
     return x.flatten(-rank)
 
 
-def _places(x: Tensor, rank: int) -> Tensor:
+def _flat_indices(x: Tensor, rank: int) -> Tensor:
     return torch.arange(math.prod(x.shape[-rank:])).view(x.shape[-rank:])
 
 
@@ -40,7 +40,9 @@ def _max_pool(
     windows = _windows(x, rank, lowest, *how)
     # PyTorch takes the first of equal values, and the gradient goes there.
     first = windows.sort(dim=-1, descending=True, stable=True)[1][..., :1]
-    return windows.amax(-1), _windows(_places(x, rank), rank, 0, *how).expand(windows.shape).gather(-1, first)[..., 0]
+    return windows.amax(-1), _windows(_flat_indices(x, rank), rank, 0, *how).expand(windows.shape).gather(-1, first)[
+        ..., 0
+    ]
 
 
 def _max_pool_backward(rank: int, grad: Tensor, x: Tensor, *how: Any) -> Tensor:
@@ -79,7 +81,7 @@ def _avg_pool_backward(rank: int, grad: Tensor, x: Tensor, *how: Any) -> Tensor:
     size, stride, padding, ceil, _, divisor = how
     count = math.prod(x.shape[-rank:])
     shares = grad / (divisor or _pool_divisor(rank, x, *how[:-1]))
-    places = _windows(_places(x, rank), rank, count, size, stride, padding, (1,), ceil)
+    places = _windows(_flat_indices(x, rank), rank, count, size, stride, padding, (1,), ceil)
     terms = shares[..., None].expand(*grad.shape, places.shape[-1]).flatten(-rank - 1)
     return x.new_zeros(*x.shape[:-rank], count + 1).index_add(-1, places.flatten(), terms)[..., :-1].reshape(x.shape)
 

@@ -7,24 +7,22 @@ from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy.constants import LARGEST_TABLE
 from goldenctl.frontends.numpy.session import NoRuleError
+from goldenctl.frontends.registries import COMPOSITIONS, LOWERINGS, SUPPLIED
 
 # These modules are imported for the operators that they register.
 from goldenctl.frontends.torch import compositions, indexing, pointwise, pooling, reductions  # noqa: F401
-from goldenctl.frontends.torch.autograd import Gradients
+from goldenctl.frontends.torch.autograd import BackwardPlaces
 from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.dtypes import stored_as
-from goldenctl.frontends.torch.eager import call_on_cpu, with_defaults
+from goldenctl.frontends.torch.eager import DispatchMode, call_on_cpu, with_defaults
 from goldenctl.frontends.torch.inner_steps import mark_inner_steps
 from goldenctl.frontends.torch.meta_results import MetaCache, MetaResult, on_meta
 from goldenctl.frontends.torch.opaque import measured
 from goldenctl.frontends.torch.schemas import Schema, schema_of, written_arguments
-from goldenctl.frontends.torch.supplied import SUPPLIED
-from goldenctl.frontends.torch.table import COMPOSITIONS, LOWERINGS
 from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, next_number, placed
@@ -48,7 +46,7 @@ def _are_tables(tensors: list[RecordedTensor]) -> bool:
     return all(each.node.is_constant and each.node.size <= LARGEST_TABLE for each in tensors)
 
 
-def _result(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
+def _as_tensor(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
     if meta is None:
         return None
     if node.shape != meta.shape:
@@ -56,23 +54,21 @@ def _result(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
     return RecordedTensor.holding(stored_as(node, meta.dtype), meta.layout)
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
+class Recorder(DispatchMode):
+    """Records each ATen call by a supplied formula, a composition, a lowering or a decomposition, or measures it."""
+
     def __init__(self, captures: Captures) -> None:
         super().__init__()
-        self._captures, self._meta_cache, self._gradients = captures, MetaCache(), Gradients()
+        self._captures, self._meta_cache, self._backward_places = captures, MetaCache(), BackwardPlaces()
         self._open: list[Any] = []  # the operators that are being broken down
         self._is_in_kernel = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Importing it takes seconds.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         schema = schema_of(func)
         if schema.name == "lift_fresh" and not isinstance(args[0], RecordedTensor):
             return self._captures.copy_of(args[0], is_data=False)
         operands, options = trees.mapped_call(args, kwargs or {}, torch.Tensor, self._captures.stand_in_for)
-        with placed(self._gradients.origin()):
+        with placed(self._backward_places.origin()):
             result = self._call(func, schema, operands, options)
         if not func._schema.returns:
             return None
@@ -141,7 +137,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self._open.pop()
 
     def _restrided(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> RecordedTensor:
-        """For `unsqueeze_`, `resize_` and their kin."""
+        """Records an operator that changes a tensor's shape or strides in place, such as `unsqueeze_` or `resize_`."""
         if schema.name == "set_" or self._captures.holds(args[0]):
             raise _no_rule(f"{func.overloadpacket} of this tensor")
         x, geometry = args[0], layout_of(on_meta(func, args, kwargs))
@@ -150,6 +146,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return x
 
     def _writing(self, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Records an operator that works in place or takes `out`, as its functional form and then an assignment."""
         targets = [kwargs.pop(name) for name in schema.outs] or [args[0]]
         func = schema.functional
         if schema.outs and not _tensors_in(args, *kwargs.values()):
@@ -174,7 +171,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._by_real_kernel(func, schema, args, kwargs)
         operands, options = trees.mapped_call(args, kwargs, RecordedTensor, lambda x: x.node)
         found = LOWERINGS[schema.name](first, *operands, **options)
-        return _result(found, first) if isinstance(found, Node) else tuple(map(_result, found, metas))
+        return _as_tensor(found, first) if isinstance(found, Node) else tuple(map(_as_tensor, found, metas))
 
     def _by_decomposition(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_in(args, *kwargs.values())
@@ -190,7 +187,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         return trees.mapped(result, RecordedTensor, lambda x: RecordedTensor.like(x, x.node))
 
     def _by_real_kernel(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
-        """PyTorch's own kernel gives the values, which count as exact."""
+        """Runs PyTorch's own kernel, and takes its values as exact."""
         reals = {id(each): (each, each.concrete()) for each in _tensors_in(args, *kwargs.values())}
         real_args, options = trees.mapped_call(args, kwargs, RecordedTensor, lambda x: reals[id(x)][1])
         if options.get("device"):

@@ -1,4 +1,4 @@
-"""ATen's products, convolutions, reductions, scans and orders."""
+"""Lowers ATen's products, convolutions, reductions, scans and sorts."""
 
 from functools import partial
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from goldenctl.frontends.numpy.reducing import fibers
+from goldenctl.frontends.registries import LOWERINGS, lowering
 from goldenctl.frontends.torch.dtypes import stored_as
 from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.pointwise import operand, times
-from goldenctl.frontends.torch.table import LOWERINGS, lowering
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.convolution import Convolution
 from goldenctl.graph.moves import VIEWS
@@ -38,7 +38,7 @@ def added_product(out: MetaResult, start: Node, a: Node, b: Node, *_: Any, beta:
     return steps.elementwise("add", scaled, operand(times(start, beta, out), out.dtype)) if beta else scaled
 
 
-def _plan(x: Node, stride: list[int], padding: list[int], dilation: list[int], groups: int) -> Convolution:
+def _convolution(x: Node, stride: list[int], padding: list[int], dilation: list[int], groups: int) -> Convolution:
     stride, padding, dilation = (
         each * (x.ndim - 2) if len(each) == 1 else each for each in (stride, padding, dilation)
     )
@@ -46,7 +46,7 @@ def _plan(x: Node, stride: list[int], padding: list[int], dilation: list[int], g
 
 
 def _is_surely_finite(weights: Node) -> bool:
-    """Kernels skip the padding or multiply by it, which differs only for a weight that is not finite."""
+    """Says whether no input weight is NaN or infinite. Only then is skipping the padding as good as multiplying it."""
     source = behind(weights, (*VIEWS, "retype"))
     return source.op != "input" or all(np.isfinite(source["view"].values(box)).all() for box in runs(source.shape))
 
@@ -54,7 +54,7 @@ def _is_surely_finite(weights: Node) -> bool:
 @lowering("convolution")
 def convolution(out: MetaResult, x: Node, weights: Node, bias: Node | None, *how: Any) -> Node:
     stride, padding, dilation, is_transposed, _, groups = how
-    plan = _plan(x, stride, padding, dilation, groups)
+    plan = _convolution(x, stride, padding, dilation, groups)
     y = plan.transposed(x, weights, out.shape[2:]) if is_transposed else plan.forward(x, weights)
     if any(plan.padding) and not is_transposed and not _is_surely_finite(weights):
         y = y.then("unjudged", plan.meets_padding(x, elementwise("isfinite", weights, dtype=BOOL).then("logical_not")))
@@ -64,7 +64,7 @@ def convolution(out: MetaResult, x: Node, weights: Node, bias: Node | None, *how
 @lowering("convolution_backward")
 def convolution_backward(_: MetaResult, grad: Node, x: Node, weights: Node, *how: Any) -> list[Node]:
     stride, padding, dilation, is_transposed, _, groups = how[1:-1]
-    plan = _plan(x, stride, padding, dilation, groups)
+    plan = _convolution(x, stride, padding, dilation, groups)
     of_bias = steps.reduce("sum", grad, [0, *range(2, grad.ndim)])
     if not is_transposed:
         return [plan.transposed(grad, weights, x.shape[2:]), plan.of_weights(x, grad, weights.shape), of_bias]
@@ -72,12 +72,12 @@ def convolution_backward(_: MetaResult, grad: Node, x: Node, weights: Node, *how
     return [of_x, plan.of_weights(grad, x, weights.shape), of_bias]
 
 
-def _accumulated(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
+def _sum_or_prod(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any, **__: Any) -> Node:
     terms = stored_as(x, out.dtype)
     return steps.reduce(op, stored_as(terms, INT64) if out.dtype is BOOL else terms, _axes(x, dim))
 
 
-def _extreme(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Node:
+def _max_or_min(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Node:
     return steps.reduce(op, x, _axes(x, dim))
 
 
@@ -91,10 +91,10 @@ def _arg_extreme(largest: bool, out: MetaResult, x: Node, dim: int | None = None
     return composites.arg_extreme(*fibers(x, dim), largest, is_undone=not x.dtype.is_float)
 
 
-def _extreme_and_place(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Any:
+def _extreme_with_index(op: str, out: MetaResult, x: Node, dim: Any = None, *_: Any) -> Any:
     if isinstance(dim, Node):
         return LOWERINGS[f"{op}imum"](out, x, dim)
-    value = _extreme(op, out, x, dim)
+    value = _max_or_min(op, out, x, dim)
     return value if dim is None else [value, _arg_extreme(op == "max", out, x, dim)]
 
 
@@ -119,7 +119,7 @@ def _scan(op: str, out: MetaResult, x: Node, dim: int, **_: Any) -> Node:
 
 @lowering("sort")
 def sort(out: MetaResult, x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    """Tokens are sorted by expert and then put back, and the order of equal integers makes no difference."""
+    """Sorts along an axis. Equal integers may come in any order, as when tokens are sorted by expert and put back."""
     x, axis = fibers(x, dim)
     return composites.top(x, axis, x.shape[axis], descending, bool(stable), is_undone=not x.dtype.is_float)
 
@@ -129,12 +129,12 @@ def topk(out: MetaResult, x: Node, k: int, dim: int = -1, largest: bool = True, 
     return composites.top(*fibers(x, dim), k, largest, is_unordered=not is_sorted)
 
 
-LOWERINGS.update({name: partial(_accumulated, name) for name in ("sum", "prod")})
+LOWERINGS.update({name: partial(_sum_or_prod, name) for name in ("sum", "prod")})
 LOWERINGS.update({name: partial(_scan, name) for name in ("cumsum", "cumprod")})
-LOWERINGS.update({name: partial(_extreme_and_place, name) for name in ("max", "min")})
+LOWERINGS.update({name: partial(_extreme_with_index, name) for name in ("max", "min")})
 LOWERINGS.update(
-    amax=partial(_extreme, "max"),
-    amin=partial(_extreme, "min"),
+    amax=partial(_max_or_min, "max"),
+    amin=partial(_max_or_min, "min"),
     any=partial(_any_or_all, "max"),
     all=partial(_any_or_all, "min"),
     argmax=partial(_arg_extreme, True),

@@ -1,4 +1,4 @@
-"""What `.item()` gives. A computed float keeps its node, so that its error is not lost on the way through Python."""
+"""Records what `.item()` gives. A computed float keeps its node, so that its error is not lost in plain Python."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,8 @@ _STEPS = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide
 
 
 class RecordedFloat(float):
+    """A Python float that carries the node that computed it."""
+
     node: Node
 
     def __new__(cls, value: float, node: Node) -> "RecordedFloat":
@@ -56,6 +58,7 @@ def number_of(node: Node) -> Any:
 
 @contextmanager
 def passing(numbers: Sequence[RecordedFloat]) -> Iterator[None]:
+    """Lets `node_of` recognise these numbers during one call."""
     token = _PASSED.set(numbers)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What an ATen operator's schema says about it: whether it is a view, and what it computes if it writes in place."""
+"""Reads an ATen operator's schema: whether it is a view, and what it computes if it writes in place."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +11,8 @@ _ALSO_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 
 @dataclass(frozen=True)
 class Schema:
+    """The properties of one overload of an operator that decide how it is recorded."""
+
     name: str  # with its namespace, unless that is aten
     is_composite: bool  # whether PyTorch defines it by other operators
     is_view: bool
@@ -32,6 +34,7 @@ def _signature(func: Any) -> list[tuple[str, str]]:
 
 
 def _functional(func: Any, name: str) -> Any:
+    """Finds the overload that returns the results which `func` writes, if there is one."""
     plain = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
     packet = getattr(getattr(torch.ops, func.namespace), plain, None)
     overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []

@@ -1,12 +1,10 @@
-"""Formulas that users supply for operators that have no rule. This module does not import PyTorch."""
+"""Takes the formulas that users supply for operators that have no rule. This module does not import PyTorch."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from goldenctl.frontends.registries import SUPPLIED, Function
 from goldenctl.support.parameters import require
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-SUPPLIED: dict[str, Callable[..., Any]] = {}
 
 
 def formula_for(operator: Any) -> Callable[[Function], Function]:
@@ -16,12 +14,6 @@ def formula_for(operator: Any) -> Callable[[Function], Function]:
     """
     words = str(operator).replace("::", ".").removeprefix("torch.ops.").split(".")
     is_name = len(words) in (2, 3) and all(map(str.isidentifier, words))
-    require(
-        is_name, f"formula_for takes an operator of torch.ops, or a name such as 'npu.npu_rms_norm', not {operator!r}"
-    )
-
-    def supply(function: Function) -> Function:
-        SUPPLIED[".".join(words[:2]).removeprefix("aten.")] = function
-        return function
-
-    return supply
+    expected = "an operator of torch.ops, or a name such as 'npu.npu_rms_norm'"
+    require(is_name, f"formula_for takes {expected}, not {operator!r}")
+    return SUPPLIED.register(".".join(words[:2]).removeprefix("aten."))

@@ -38,6 +38,8 @@ def recording_tensors() -> Iterator[None]:
 
 
 class Storage:
+    """The memory that a recorded tensor shares with its views."""
+
     def __init__(self, node: Node) -> None:
         self.node = node  # row-major, in any shape
         self.writes: set[Layout] = set()
@@ -104,6 +106,8 @@ def layout_of(tensor: torch.Tensor) -> Layout:
 
 
 class RecordedTensor(torch.Tensor):  # type: ignore[misc]
+    """Stands for a tensor. It has no values, but a `geometry` of sizes, strides and offset in a `memory`."""
+
     __torch_function__ = torch._C._disabled_torch_function_impl
     memory: Storage
     geometry: Layout
@@ -117,7 +121,7 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
         return self
 
     def viewed_as(self, meta: torch.Tensor) -> "RecordedTensor":
-        """A view of a view is read in one go. One from another line is read first, so that its steps keep that line."""
+        """Gives a view with the strides of `meta`. A view from another line is read first, to keep its steps' line."""
         involves_inference = torch.is_inference_mode_enabled() or self.is_inference()
         with torch.inference_mode(self.is_inference()) if involves_inference else nullcontext():
             view = RecordedTensor(self.memory, layout_of(meta), meta.dtype)
@@ -172,17 +176,18 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
         self._read = self.memory.node, new
 
     def was_written(self) -> bool:
-        """A write to another part of its memory does not count."""
+        """Says whether any of its elements was written. A write to another part of its memory does not count."""
         return self.memory.was_written(self._parts()[0])
 
     def to_meta(self) -> torch.Tensor:
-        """The same tensor on the meta device, where PyTorch works out shapes and strides."""
+        """Gives the same tensor on the meta device, where PyTorch works out shapes and strides."""
         size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
         return torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta").as_strided(
             *self.geometry
         )
 
     def concrete(self) -> torch.Tensor:
+        """Evaluates the node, and gives its values as a real tensor."""
         values = as_tensor(concretize(self.node).value, self.node.dtype)
         values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
         if not self.geometry.is_dense():
@@ -195,7 +200,7 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """For a tensor that outlives its recording, as in a module's cache."""
+        """Computes with real values, for a tensor that outlives its recording, as in a module's cache."""
         memories = [each.memory for each in tree_leaves((args, kwargs)) if isinstance(each, cls)]
         if any(each.is_open and each.is_open.is_set() for each in memories):
             raise GoldenctlError("a function cannot be recorded if it works on its tensors in another thread")

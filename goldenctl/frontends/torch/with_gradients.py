@@ -1,4 +1,4 @@
-"""Turning a function into one that also returns its gradients."""
+"""Turns a function into one that also returns its gradients."""
 
 import functools
 import zlib
@@ -17,7 +17,7 @@ _STEPS_PER_UNIT = 64  # Upstream gradients are multiples of this, below 2, so ev
 
 
 class WithGradients(dict[str, Any], trees.Ordered):
-    """Outputs and gradients. A kernel's parameters may have other names than its golden's."""
+    """Holds outputs and gradients. They may be matched by order, since a kernel's parameters may have other names."""
 
 
 def _upstream(name: str, output: torch.Tensor) -> torch.Tensor:
