@@ -29,15 +29,13 @@ from goldenctl.verdict.standards.selection import Choice
 from goldenctl.verdict.target import Target
 
 _NEAR = 3  # allowances as written. A library that does its inner steps in 16 bits errs about that much.
-_CAUSES = (
-    "It may reach a tensor's memory directly, pass a computed value through plain Python, "
-    "or give other results each time that it is called"
-)
 
 
 def _disagreement(difference: str) -> GoldenctlError:
     return GoldenctlError(
-        f"the function cannot be recorded, since its recording and its real run part: {difference}. {_CAUSES}"
+        f"the function cannot be recorded, since its recording and its real run part: {difference}. "
+        "It may reach a tensor's memory directly, pass a computed value through plain Python, "
+        "or give other results each time that it is called"
     )
 
 

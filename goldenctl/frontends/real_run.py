@@ -4,7 +4,7 @@ import copy
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -134,14 +134,13 @@ def run_for_real(given: Invocation) -> Computed:
         require_supported()
     originals = _views(given.initial)
     before = {name: digest(view) for name, view in originals.items()}
-    with ExitStack() as stack:
-        snapshot, torch_run = Snapshot(), None
+    with Snapshot() as snapshot:
+        torch_run = None
         if had_pytorch and is_supported():
             from goldenctl.frontends.torch.eager import GLOBAL_STATE, RealRun
 
-            stack.enter_context(GLOBAL_STATE)
+            snapshot.enter_context(GLOBAL_STATE)  # It is released last, once all is restored.
             torch_run = RealRun(snapshot)
-        stack.enter_context(snapshot)
         own = given.guarded(snapshot, torch_run.copy_of if torch_run else lambda x: x)
         with as_users_code(), np.errstate(all="ignore"), torch_run.running() if torch_run else nullcontext():
             results = own.run()

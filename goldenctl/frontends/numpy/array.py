@@ -223,10 +223,10 @@ class Recorded(NDArrayOperatorsMixin):
         prefix = "linalg." if "linalg" in function.__module__ else ""
         name = prefix + function.__name__
         if name not in CALLS or (name in _ACCUMULATING and call("are_tables", args, kwargs)):
-            return _or_measured(
-                lambda: call("run_in_numpy", function, name, args, kwargs), function, name, args, kwargs
-            )
-        return _or_measured(lambda: call(name, *args, **kwargs), function, name, args, kwargs)
+            record = partial(call, "run_in_numpy", function, name, args, kwargs)
+        else:
+            record = partial(call, name, *args, **kwargs)
+        return _or_measured(record, function, name, args, kwargs)
 
     @classmethod
     def __torch_function__(cls, *_: Any, **__: Any) -> Any:

@@ -41,11 +41,10 @@ def _in_dtype(a: Any, dtype: object, usual: Callable[[DType], DType]) -> Node:
     node = lift(a).node
     if dtype is None:
         return steps.retyped(node, usual(node.dtype))
-    if promotion.parse_dtype(dtype) is BOOL or (
-        usual is promotion.for_division and not promotion.parse_dtype(dtype).is_float
-    ):
-        raise NoRuleError(f"this reduction in {promotion.parse_dtype(dtype)}")
-    return as_stored(node, promotion.parse_dtype(dtype))
+    wanted = promotion.parse_dtype(dtype)
+    if wanted is BOOL or (usual is promotion.for_division and not wanted.is_float):
+        raise NoRuleError(f"this reduction in {wanted}")
+    return as_stored(node, wanted)
 
 
 def _reduced(

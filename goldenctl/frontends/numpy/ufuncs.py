@@ -103,10 +103,6 @@ def _reciprocal(x: Any) -> Node:
     return composites.reciprocal(*unified(x, adjust=promotion.for_arithmetic))
 
 
-def _ldexp(x: Any, exponent: Any) -> Node:
-    return composites.ldexp(unified(x, adjust=promotion.for_functions)[0], lift(exponent).node)
-
-
 def _scaled_by(factor: float, x: Any) -> Node:
     return elementwise("multiply", *unified(x, factor, adjust=promotion.for_functions, rounds=False))
 
@@ -150,7 +146,7 @@ UFUNCS.update(
     divmod=lambda a, b: (UFUNCS["floor_divide"](a, b), UFUNCS["remainder"](a, b)),
     reciprocal=_reciprocal,
     copysign=_promoting(composites.copysign, promotion.for_functions),
-    ldexp=_ldexp,
+    ldexp=lambda x, exponent: composites.ldexp(unified(x, adjust=promotion.for_functions)[0], lift(exponent).node),
     frexp=_promoting(composites.frexp, promotion.for_functions),
     matmul=partial(product, lambda nodes, dtype: steps.matmul(nodes[0], nodes[1], dtype)),
 )

@@ -1,10 +1,11 @@
 """Notes the source line that each backward step belongs to, and what each gradient is the gradient of."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.graph.leaves import full
 from goldenctl.graph.node import current_place, make, open_graph
@@ -45,9 +46,7 @@ def _leaf_tensors(results: list[torch.Tensor]) -> Iterator[torch.Tensor]:
                 yield step.variable
 
 
-def differentiate(
-    func: Any, args: Any, kwargs: dict[str, Any], stand_in_for: Callable[[torch.Tensor], RecordedTensor]
-) -> Any:
+def differentiate(func: Any, args: Any, kwargs: dict[str, Any], captures: Captures) -> Any:
     """Calls one of DIFFERENTIATING, and notes in the graph what it has worked out."""
     results, is_returned = _as_list(args[0]), func is torch.autograd.grad
     given = next((kwargs[key] for key in ("grad_outputs", "grad_tensors", "gradient") if key in kwargs), None)
@@ -58,11 +57,11 @@ def differentiate(
     pairs = []
     incoming = [None] * len(results) if given is None else _as_list(given)
     for result, gradient in zip(results, incoming, strict=False):
-        node = stand_in_for(result).node
-        pairs += [node, full(node.shape, 1, node.dtype) if gradient is None else stand_in_for(gradient).node]
+        node = captures.stand_in_for(result).node
+        pairs += [node, full(node.shape, 1, node.dtype) if gradient is None else captures.stand_in_for(gradient).node]
     found = returned if is_returned else [each.grad for each in wanted]
     for x, gradient in zip(wanted, found, strict=True):
         if isinstance(gradient, RecordedTensor):
             node = gradient.node
-            graph.gradients[node] = make("gradient", [stand_in_for(x).node, *pairs], node.shape, node.dtype)
+            graph.gradients[node] = make("gradient", [captures.stand_in_for(x).node, *pairs], node.shape, node.dtype)
     return returned

@@ -57,9 +57,7 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
                 return copy.requires_grad_(kwargs.get("requires_grad", False))
         args, kwargs = trees.mapped_call(args, kwargs, Recorded, _from_numpy)
         if captures.rebound:
-            args = [
-                each if type(each) is tuple else trees.mapped(each, torch.Tensor, captures.current) for each in args
-            ]
+            args = [x if type(x) is tuple else trees.mapped(x, torch.Tensor, captures.current) for x in args]
         if args and isinstance(args[0], torch.Tensor) and type(args[0]) is not RecordedTensor:
             if func in _READING:
                 return getattr(captures.stand_in_for(args[0]), _READING[func])(*args[1:], **kwargs)
@@ -72,7 +70,7 @@ class Bypasses(TorchFunctionMode):  # type: ignore[misc]
         if func in _CONVERTERS and args and not isinstance(args[0], torch.Tensor):
             return self._from_numbers(func, args, kwargs)
         if func in DIFFERENTIATING:
-            return differentiate(func, args, kwargs, captures.stand_in_for)
+            return differentiate(func, args, kwargs, captures)
         with passing([each for each in (*args, *kwargs.values()) if type(each) is RecordedFloat]):
             return func(*args, **kwargs)
 

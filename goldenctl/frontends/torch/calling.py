@@ -1,7 +1,7 @@
 """Runs a PyTorch function under the recorder."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,13 +21,6 @@ from goldenctl.graph import leaves, steps
 from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.interop import from_result
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with GLOBAL_STATE, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed % 2**63)
-        yield
 
 
 @contextmanager
@@ -54,11 +47,8 @@ class TorchCall(Call):
         if not isinstance(value, torch.Tensor):
             return self._numpy.argument(value)
         with torch.inference_mode(False):
-            stand_in = (
-                RecordedTensor.holding(value.node)
-                if isinstance(value, RecordedTensor)
-                else self._captures.view_of(value)
-            )
+            is_recorded = isinstance(value, RecordedTensor)
+            stand_in = RecordedTensor.holding(value.node) if is_recorded else self._captures.view_of(value)
             stand_in.requires_grad_(value.requires_grad)
             for name in vars(value).keys() - vars(stand_in).keys():
                 setattr(stand_in, name, getattr(value, name))
@@ -89,8 +79,10 @@ class TorchCall(Call):
 
     @contextmanager
     def session(self) -> Iterator[Snapshot]:
-        seeding = nullcontext() if self._seed is None else seeded(self._seed)
-        with GLOBAL_STATE, seeding, recording_tensors(), self._snapshot:
+        with GLOBAL_STATE, recording_tensors(), self._snapshot:
+            if self._seed is not None:
+                self._snapshot.add(torch.default_generator)
+                torch.default_generator.manual_seed(self._seed % 2**63)
             yield self._snapshot
 
     @contextmanager
@@ -109,7 +101,7 @@ class RealCall(TorchCall):
     """Runs a catalog's formula for real. Each result becomes a constant."""
 
     def argument(self, value: Any) -> Any:
-        return as_tensor(concretize(value).value, nearest_held(value.dtype))
+        return as_tensor(concretize(value).value, self.dtype(value.dtype))
 
     def node(self, value: Any) -> Node | None:
         view = from_result(value)
@@ -118,5 +110,7 @@ class RealCall(TorchCall):
     def is_changed(self, argument: Any, before: Node) -> bool:
         return bool(argument._version)
 
-    def running(self) -> AbstractContextManager[None]:
-        return RealRun(self._snapshot).running()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with RealRun(self._snapshot).running():
+            yield

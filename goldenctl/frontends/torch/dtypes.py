@@ -37,11 +37,12 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
-def as_tensor(values: Array, dtype: DType) -> torch.Tensor:
+def as_tensor(values: Array, dtype: torch.dtype) -> torch.Tensor:
+    """Gives a real tensor of these values. Complex numbers come as a last axis of their two parts."""
     with np.errstate(all="ignore"):
-        codes = np.array(encode(values, dtype))
-    bits = torch.from_numpy(codes.view(f"i{codes.itemsize}"))
-    return bits.view(torch_dtype(dtype))
+        codes = np.array(encode(values, own_dtype(dtype.to_real())))
+    parts = torch.from_numpy(codes.view(f"i{codes.itemsize}")).view(dtype.to_real())
+    return torch.view_as_complex(parts.contiguous()) if dtype.is_complex else parts
 
 
 def stored_as(x: Node, dtype: DType) -> Node:

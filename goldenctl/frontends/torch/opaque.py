@@ -25,11 +25,6 @@ def _in_precision(dtype: torch.dtype, precision: DType | None) -> torch.dtype:
     return torch_dtype(precision) if precision and dtype.is_floating_point and dtype.itemsize > 1 else dtype
 
 
-def _operand(values: Array, dtype: torch.dtype) -> torch.Tensor:
-    tensor = as_tensor(values, own_dtype(dtype.to_real()))
-    return torch.view_as_complex(tensor.contiguous()) if dtype.is_complex else tensor
-
-
 def _values(tensor: torch.Tensor) -> Array:
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
@@ -50,9 +45,7 @@ def measured(func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
     def run(values: Sequence[Array], precision: DType | None) -> list[Array]:
         with unrecorded():
-            operands = [
-                _operand(each, _in_precision(dtype, precision)) for each, dtype in zip(values, dtypes, strict=True)
-            ]
+            operands = [as_tensor(x, _in_precision(dtype, precision)) for x, dtype in zip(values, dtypes, strict=True)]
             return [*map(_values, trees.instances(torch.Tensor, called(operands, precision)))]
 
     def takes(precision: DType) -> bool:

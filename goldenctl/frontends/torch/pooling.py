@@ -40,9 +40,8 @@ def _max_pool(
     windows = _windows(x, rank, lowest, *how)
     # PyTorch takes the first of equal values, and the gradient goes there.
     first = windows.sort(dim=-1, descending=True, stable=True)[1][..., :1]
-    return windows.amax(-1), _windows(_flat_indices(x, rank), rank, 0, *how).expand(windows.shape).gather(-1, first)[
-        ..., 0
-    ]
+    largest, indices = windows.amax(-1), _windows(_flat_indices(x, rank), rank, 0, *how).expand(windows.shape)
+    return largest, indices.gather(-1, first)[..., 0]
 
 
 def _max_pool_backward(rank: int, grad: Tensor, x: Tensor, *how: Any) -> Tensor:

@@ -46,7 +46,7 @@ def _are_tables(tensors: list[RecordedTensor]) -> bool:
     return all(each.node.is_constant and each.node.size <= LARGEST_TABLE for each in tensors)
 
 
-def _as_tensor(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
+def _tensor_for(node: Node, meta: MetaResult | None) -> RecordedTensor | None:
     if meta is None:
         return None
     if node.shape != meta.shape:
@@ -78,10 +78,8 @@ class Recorder(DispatchMode):
     def _call(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         if schema.name in _ASSERTIONS:
             return None
-        if schema.name in SUPPLIED and not schema.outs:
-            return self._by_formula(
-                SUPPLIED[schema.name], func, *with_defaults(SUPPLIED[schema.name], func, args, kwargs)
-            )
+        if (supplied := SUPPLIED.get(schema.name)) is not None and not schema.outs:
+            return self._by_formula(supplied, func, *with_defaults(supplied, func, args, kwargs))
         if schema.is_composite:
             return self._by_formula(func.decompose, None, args, kwargs)
         if copying := _CONJUGATES.get(schema.name):
@@ -171,7 +169,7 @@ class Recorder(DispatchMode):
             return self._by_real_kernel(func, schema, args, kwargs)
         operands, options = trees.mapped_call(args, kwargs, RecordedTensor, lambda x: x.node)
         found = LOWERINGS[schema.name](first, *operands, **options)
-        return _as_tensor(found, first) if isinstance(found, Node) else tuple(map(_as_tensor, found, metas))
+        return _tensor_for(found, first) if isinstance(found, Node) else tuple(map(_tensor_for, found, metas))
 
     def _by_decomposition(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_in(args, *kwargs.values())

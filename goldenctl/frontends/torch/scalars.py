@@ -39,9 +39,8 @@ class RecordedFloat(float):
         if is_reflected:
             nodes, values = nodes[::-1], values[::-1]
         value = getattr(operator, name)(*values)
-        return RecordedFloat(
-            value, composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes)
-        )
+        node = composites.power(*nodes) if name == "pow" else steps.elementwise(_STEPS[name], *nodes)
+        return RecordedFloat(value, node)
 
 
 for _name in _STEPS:

@@ -182,19 +182,16 @@ class RecordedTensor(torch.Tensor):  # type: ignore[misc]
     def to_meta(self) -> torch.Tensor:
         """Gives the same tensor on the meta device, where PyTorch works out shapes and strides."""
         size = self.memory.node.size * self.memory.node.dtype.bits // (8 * self.dtype.itemsize)
-        return torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta").as_strided(
-            *self.geometry
-        )
+        flat = torch.empty(max(size, self.geometry.extent()), dtype=self.dtype, device="meta")
+        return flat.as_strided(*self.geometry)
 
     def concrete(self) -> torch.Tensor:
         """Evaluates the node, and gives its values as a real tensor."""
-        values = as_tensor(concretize(self.node).value, self.node.dtype)
-        values = torch.view_as_complex(values.contiguous()) if self.dtype.is_complex else values
+        values = as_tensor(concretize(self.node).value, self.dtype)
         if not self.geometry.is_dense():
             return values
-        return torch.empty_strided(self.geometry.shape, self.geometry.strides, dtype=self.dtype, device="cpu").copy_(
-            values
-        )
+        shape, steps, _ = self.geometry
+        return torch.empty_strided(shape, steps, dtype=self.dtype, device="cpu").copy_(values)
 
     # What follows is PyTorch's interface, where it would bypass the recording.
 

@@ -315,3 +315,9 @@ def test_objects_are_not_copied():
 def test_two_outputs_may_not_share_a_name():
     with pytest.raises(GoldenctlError, match=r"two values have the name a\.b"):
         goldenctl.reference(lambda x: {"a.b": x + 1, "a": {"b": x * 2}}, normal(4))
+
+
+def test_a_module_that_is_changed_before_it_is_called_is_restored():
+    module = torch.nn.Linear(4, 4)
+    goldenctl.reference(lambda x: module.eval()(x), normal(3, 4))
+    assert module.training
