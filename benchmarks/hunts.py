@@ -12,7 +12,7 @@ import goldenctl
 from benchmarks.reported import REPORTS
 from benchmarks.right_kernels import right_kernels
 from goldenctl.api.hunting import case_of
-from goldenctl.cases.generate.making import make
+from goldenctl.cases.generate.case_tensors import make
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.interop import to_numpy
 from goldenctl.verdict.allowances.derive import in_memory

@@ -148,8 +148,8 @@ HELD = {
     "verdict.refutation._FEWEST_MISSES": (MORE, thresholds.test_an_edit_that_shows_in_few_elements),
     "verdict.refutation._FEWEST_ERRORS": (MORE, thresholds.test_an_edit_beside_some_noise),
     "verdict.refutation._EQUALLY_GOOD": (MORE, thresholds.test_a_constant_that_is_not_quite_the_rounded_one),
-    "cases.generate.evaluate._VANISHED": (MORE, vanished),
-    "cases.generate.evaluate._RESIDUE": (MORE, vanished),
+    "cases.generate.goldens._VANISHED": (MORE, vanished),
+    "cases.generate.goldens._RESIDUE": (MORE, vanished),
     "frontends.agreement._NEAR": (MORE, thresholds.test_a_16_bit_recording_that_is_a_few_allowances_off),
 }
 

@@ -12,8 +12,8 @@ from goldenctl.api.borrowed import Borrowed
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
-from goldenctl.cases.generate.evaluate import Evaluation, assess, evaluate
-from goldenctl.cases.generate.formula import record
+from goldenctl.cases.generate.goldens import Evaluation, assess, evaluate
+from goldenctl.cases.generate.recording import record
 from goldenctl.cases.generate.operator_agreement import hold_case_to_real_run
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.agreement import hold_to_real_run

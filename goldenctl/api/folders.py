@@ -10,7 +10,7 @@ from goldenctl.cases.catalog.filters import Filter, no_match
 from goldenctl.cases.catalog.load import load_catalog
 from goldenctl.cases.folder.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, files_that_cases_read, owned_cases
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.job import Listed, Made
+from goldenctl.cases.generate.base_job import Listed, Made
 from goldenctl.cases.generate.schedule import Run, listed
 from goldenctl.cases.generate.workload import Request, Workload, workload
 from goldenctl.errors import GoldenctlError, unknown

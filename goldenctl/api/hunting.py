@@ -23,7 +23,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.making import make
+from goldenctl.cases.generate.case_tensors import make
 from goldenctl.cases.generate.workload import Request, workload
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.operators.declare import Operator

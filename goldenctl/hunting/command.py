@@ -18,7 +18,7 @@ from goldenctl.cases.checking.many_cases import Selection, check_paths
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.generate.catalog_job import CatalogJob
-from goldenctl.cases.generate.job import Made
+from goldenctl.cases.generate.base_job import Made
 from goldenctl.errors import GoldenctlError
 from goldenctl.hunting.outcome import Outcome
 from goldenctl.hunting.runner import Runner, judged, why_skipped

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from goldenctl.cases.catalog.case import Case
-from goldenctl.cases.generate.making import draw_inputs
+from goldenctl.cases.generate.case_tensors import draw_inputs
 from goldenctl.errors import GoldenctlError
 from goldenctl.hunting.variants import elements, shows_in_inputs, sizes_of, varied, with_size
 from goldenctl.inputs.sources import MIXED, ORDINARY, REGIME_NAMES, Source

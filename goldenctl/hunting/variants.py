@@ -12,7 +12,7 @@ import numpy as np
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.resolve import resolve
 from goldenctl.cases.catalog.sweeps import merged
-from goldenctl.cases.generate.formula import record
+from goldenctl.cases.generate.recording import record
 from goldenctl.engine.plan import passes_to_make
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.node import ancestors

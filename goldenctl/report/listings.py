@@ -10,7 +10,7 @@ from goldenctl.support.parameters import REQUIRED
 if TYPE_CHECKING:
     from goldenctl.cases.folder.cleaning import Cleaned
     from goldenctl.cases.folder.inspection import Statistics
-    from goldenctl.cases.generate.job import Listed, Made
+    from goldenctl.cases.generate.base_job import Listed, Made
     from goldenctl.frontends.operators.declare import Operator
     from goldenctl.tensors.spec import TensorSpec
 

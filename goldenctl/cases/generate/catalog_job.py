@@ -10,7 +10,7 @@ from goldenctl.cases.folder.folder import Marker, Origin, part_of
 from goldenctl.cases.folder.reads import changed_read, sealed, stamp_reads
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.folder.writing import CaseWriter
-from goldenctl.cases.generate.job import Made
+from goldenctl.cases.generate.base_job import Made
 from goldenctl.errors import RefusedError
 from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD, allowance_files
 from goldenctl.support.parallel import Crew
@@ -93,7 +93,7 @@ class CatalogJob:
                 )
 
     def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
-        from goldenctl.cases.generate.making import make  # `list`, and a gen with nothing to do, load none of this.
+        from goldenctl.cases.generate.case_tensors import make  # `list`, and a gen with nothing to do, load none of this.
         from goldenctl.graph.serialization import to_json
 
         def create(spec: TensorSpec) -> View:

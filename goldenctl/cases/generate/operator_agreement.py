@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from goldenctl.cases.catalog.case import Case
-from goldenctl.cases.generate.formula import real_results, record
+from goldenctl.cases.generate.recording import real_results, record
 from goldenctl.frontends.agreement import hold_to_real_run
 from goldenctl.frontends.real_run import Computed
 from goldenctl.support.parallel import Crew

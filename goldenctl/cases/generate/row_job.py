@@ -5,7 +5,7 @@ from goldenctl.cases.folder.cleaning import erase
 from goldenctl.cases.folder.folder import Marker
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.generate.catalog_job import CatalogJob
-from goldenctl.cases.generate.job import Job, Made
+from goldenctl.cases.generate.base_job import Job, Made
 from goldenctl.errors import GoldenctlError, RefusedError
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.spec import TensorSpec

@@ -12,7 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from goldenctl.cases.folder.folder import Marker
 from goldenctl.cases.folder.root import HOME, BusyError, Root
-from goldenctl.cases.generate.job import Job, Listed, Made, State
+from goldenctl.cases.generate.base_job import Job, Listed, Made, State
 from goldenctl.errors import GoldenctlError, RefusedError, explain
 from goldenctl.support.file_names import family_of
 from goldenctl.support.parallel import Crew
@@ -134,7 +134,7 @@ class Run:
         batches, count = _by_lock(small), min(self._crew.jobs, len(small) // _FEWEST_FOR_A_FORK)
         if not self._may_fork or min(count, len(batches)) < 2:
             return due
-        from goldenctl.cases.generate import forks, making  # noqa: F401  Each process would load `making` again.
+        from goldenctl.cases.generate import case_tensors, forks  # noqa: F401  Each fork would load the first again.
 
         shares: list[list[Job]] = [[] for _ in range(min(count, len(batches)))]
         for turn, batch in enumerate(batches):

@@ -14,7 +14,7 @@ from goldenctl.cases.folder.folder import Marker
 from goldenctl.cases.folder.reads import changed_read, sealed
 from goldenctl.cases.folder.root import Root, walk
 from goldenctl.cases.folder.stamps import Stamp, stamp
-from goldenctl.cases.generate.job import Made
+from goldenctl.cases.generate.base_job import Made
 from goldenctl.cases.scripts.index import Registration, first_shadowed, stamp_script_reads
 from goldenctl.cases.scripts.pool import Pool
 from goldenctl.errors import GoldenctlError

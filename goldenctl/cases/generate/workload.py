@@ -10,7 +10,7 @@ from goldenctl.cases.catalog.filters import Filter, Shard, is_literal, matches, 
 from goldenctl.cases.catalog.load import Catalog, load_catalog
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.generate.catalog_job import CatalogJob
-from goldenctl.cases.generate.job import Job, Made
+from goldenctl.cases.generate.base_job import Job, Made
 from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.support.file_names import case_name, family_of
 from goldenctl.support.parallel import Crew

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from goldenctl.cases.catalog.case import Case
-from goldenctl.cases.generate.evaluate import Evaluation, evaluate
-from goldenctl.cases.generate.formula import record
+from goldenctl.cases.generate.goldens import Evaluation, evaluate
+from goldenctl.cases.generate.recording import record
 from goldenctl.cases.generate.probe_placement import place
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.node import ancestors

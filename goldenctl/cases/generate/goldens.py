@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from goldenctl.cases.catalog.case import Case
-from goldenctl.cases.generate.formula import call_formula, record
+from goldenctl.cases.generate.recording import call_formula, record
 from goldenctl.cases.generate.slabs import Slabs
 from goldenctl.cases.generate.splits import check_split
 from goldenctl.frontends.numpy.session import concretize
