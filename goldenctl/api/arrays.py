@@ -12,9 +12,9 @@ from goldenctl.api.borrowed import Borrowed
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
-from goldenctl.cases.generate.goldens import Evaluation, assess, evaluate
-from goldenctl.cases.generate.recording import record
+from goldenctl.cases.generate.goldens import Evaluation, assess, derive_targets, evaluate
 from goldenctl.cases.generate.operator_agreement import hold_case_to_real_run
+from goldenctl.cases.generate.recording import record
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.agreement import hold_to_real_run
 from goldenctl.frontends.functions import record_function
@@ -31,11 +31,9 @@ from goldenctl.support.parameters import checked, require
 from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.interop import from_array, to_numpy
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.trees import is_array, signature_of, unwrapped
 from goldenctl.tensors.views import InMemory
-from goldenctl.verdict.allowances.derive import derive, in_memory
-from goldenctl.verdict.derived_targets import Targets
+from goldenctl.verdict.allowances.derive import in_memory
 from goldenctl.verdict.target import Target
 
 
@@ -156,7 +154,7 @@ def _is_read_again(formula: Formula) -> bool:
     return bool(half_floats([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
 
 
-def _settled(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
+def _with_other_route(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
     """Derives the other route at once, if the inputs are too large to be kept for it."""
     for target in () if inputs.are_copied else found.targets.values():
         target.other(crew)
@@ -182,18 +180,16 @@ def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict
     real = run_for_real(given)
     with crew_of(jobs) as crew:
         recorded = record_function(given, real.uses_pytorch, declared, crew)
-    results, nodes = recorded.results, ancestors(recorded.nodes_by_name().values())
+    nodes = ancestors(recorded.nodes_by_name().values())
     inputs = Borrowed((node["view"] for node in nodes if node.op == "input"), _is_read_again(recorded))
 
     def evaluated(dtypes: Mapping[str, DType]) -> Evaluation:
         formula = replace(recorded, dtypes=dtypes)
-        specs = {name: TensorSpec(name, node.shape, dtypes[name]) for name, node in results.items()}
         with crew_of(jobs) as crew:
-            found, machine = derive(formula, specs, in_memory, crew)
-            targets = Targets(formula, found, in_memory, inputs.are_unchanged).by_name()
-            return _settled(assess(formula, targets, sorted(machine.warnings), crew), inputs, crew)
+            targets, warnings = derive_targets(formula, in_memory, crew, inputs.are_unchanged)
+            return _with_other_route(assess(formula, targets, warnings, crew), inputs, crew)
 
-    own = _stored_dtypes(results, out_dtype)
+    own = _stored_dtypes(recorded.results, out_dtype)
     floats = [each for each in DTYPES.values() if each.is_float]
     narrower = {
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
@@ -228,7 +224,7 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
         stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
         with crew_of(jobs) as crew:
             found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored, borrowed.are_unchanged)
-            found = _settled(found, borrowed, crew)
+            found = _with_other_route(found, borrowed, crew)
         of_case = partial(replace, check=case.check, parameters=case.parameters)
         return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
 

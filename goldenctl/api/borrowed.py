@@ -13,10 +13,11 @@ _MOST_COPIED = 1 << 21  # bytes of one array
 _MOST_COPIED_IN_ALL = 1 << 28
 
 
-def _digest(view: InMemory) -> int:
+def digest_of(*views: InMemory) -> int:
     digest = xxhash.xxh3_64()
-    for box in runs(view.shape):
-        digest.update(np.ascontiguousarray(view.read(box)).data)
+    for view in views:
+        for box in runs(view.shape):
+            digest.update(np.ascontiguousarray(view.read(box)).data)
     return digest.intdigest()
 
 
@@ -28,7 +29,7 @@ class Borrowed:
 
     def __init__(self, views: Iterable[InMemory], are_needed: bool = False) -> None:
         self._digests = []
-        copies, room = dict[object, Array](), _MOST_COPIED_IN_ALL * are_needed
+        copies, room = dict[object, Array](), _MOST_COPIED_IN_ALL if are_needed else 0
         for view, codes in [(view, view.codes) for view in views]:  # While an array lives, no other gets its address.
             memory = (codes.ctypes.data, codes.shape, codes.strides, codes.dtype)  # Each recording has its own views.
             if memory not in copies and codes.nbytes <= max(_MOST_COPIED, room):
@@ -36,8 +37,8 @@ class Borrowed:
             if memory in copies:
                 view.codes = copies[memory]
             else:
-                self._digests.append((view, _digest(view)))
+                self._digests.append((view, digest_of(view)))
         self.are_copied = not self._digests
 
     def are_unchanged(self) -> bool:
-        return all(_digest(view) == digest for view, digest in self._digests)
+        return all(digest_of(view) == digest for view, digest in self._digests)

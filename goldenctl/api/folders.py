@@ -11,7 +11,7 @@ from goldenctl.cases.catalog.load import load_catalog
 from goldenctl.cases.folder.cleaning import SCRIPT_INDEX, Cleaned, clean_cases, files_that_cases_read, owned_cases
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.generate.base_job import Listed, Made
-from goldenctl.cases.generate.schedule import Run, listed
+from goldenctl.cases.generate.schedule import Scheduler, listed
 from goldenctl.cases.generate.workload import Request, Workload, workload
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.frontends.operators.declare import Operator
@@ -30,28 +30,14 @@ def run_gen(
 ) -> list[Made]:
     root = Root(output)
     with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
-        run = Run(Root(output, work.spared), crew, force, debug, may_fork)
-        return [*run.make(work.jobs, lambda: announce(work)), *work.broken]
+        scheduler = Scheduler(Root(output, work.spared), crew, force, debug, may_fork)
+        return [*scheduler.make(work.jobs, lambda: announce(work)), *work.broken]
 
 
 def run_list(request: Request, output: Path) -> tuple[Workload, list[Listed]]:
     root = Root(output)
     with crew_of(None) as crew, workload(request, root, crew) as work:
         return work, [listed(job, root) for job in work.jobs]
-
-
-def _request(
-    patterns: Patterns,
-    exclude: Patterns,
-    catalog: PathLike | None,
-    scripts: Sequence[PathLike],
-    seed: int | None,
-    shard: str | None,
-    regime: str | None,
-    allow_unknown: bool = False,
-) -> Request:
-    file, folders = None if catalog is None else Path(catalog), [Path(folder) for folder in scripts]
-    return Request(as_list(patterns), as_list(exclude) or (), file, folders, seed, shard, allow_unknown, regime)
 
 
 @dataclass
@@ -79,7 +65,7 @@ def gen(
     inputs: str | None = None,
 ) -> list[Made]:
     """Writes the selected cases, as `goldenctl gen` does. Raises GoldenctlError if any could not be made."""
-    request = _request(patterns, exclude, catalog, scripts, seed, shard, inputs, allow_unknown)
+    request = Request(as_list(patterns), as_list(exclude) or (), catalog, scripts, seed, shard, allow_unknown, inputs)
     results = run_gen(request, Path(output), jobs, force)
     if any(each.error for each in results):
         raise GenerationError(results)
@@ -98,12 +84,13 @@ def list_cases(
     inputs: str | None = None,
 ) -> list[Listed]:
     """The selected cases and their state, as `goldenctl list` gives them."""
-    return run_list(_request(patterns, exclude, catalog, scripts, seed, shard, inputs), Path(output))[1]
+    request = Request(as_list(patterns), as_list(exclude) or (), catalog, scripts, seed, shard, regime=inputs)
+    return run_list(request, Path(output))[1]
 
 
 def list_operators(patterns: Patterns = None, catalog: PathLike | None = None) -> list[Operator]:
     """The built-in operators and the catalog's plugins."""
-    operators = load_catalog(None if catalog is None else Path(catalog), or_shipped=False).operators
+    operators = load_catalog(catalog, or_shipped=False).operators
     wanted = Filter(as_list(patterns), (), operators)
     if unmatched := wanted.unmatched(operators):
         raise unknown("op", unmatched[0], operators)

@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from goldenctl.api.arrays import Reference
-from goldenctl.api.borrowed import Borrowed
+from goldenctl.api.borrowed import Borrowed, digest_of
 from goldenctl.api.judging import judge
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
@@ -29,8 +28,7 @@ from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.operators.declare import Operator
 from goldenctl.hunting.command import Command
 from goldenctl.hunting.hunter import DEFAULT_TRIALS, Hunter, Settings
-from goldenctl.hunting.outcome import Hunt, Outcome
-from goldenctl.hunting.runner import Runner, judged, why_skipped
+from goldenctl.hunting.outcome import Hunt, Outcome, outcome_of, why_skipped
 from goldenctl.report import hunts
 from goldenctl.report.text import Screen
 from goldenctl.support.parallel import Crew, Progress, crew_of
@@ -45,7 +43,7 @@ class _TimeIsUp(BaseException):
 
 
 @contextmanager
-def _within(limit: float) -> Iterator[None]:
+def _time_limit(limit: float) -> Iterator[None]:
     """Only the main thread can be interrupted, and a timer that is already set, such as pytest's, is left alone."""
     if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
@@ -69,39 +67,30 @@ def _trace(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)).strip()
 
 
-def _digest(results: Any) -> int:
-    digest = xxhash.xxh3_64()
-    for _, each in trees.leaves(results):
-        digest.update(np.ascontiguousarray(from_array(each).codes).tobytes())
-    return digest.intdigest()
-
-
-class _Function(Runner):
-    def __init__(self, kernel: Callable[..., Any], crew: Crew) -> None:
-        self._kernel, self._crew = kernel, crew
-
-    def run(self, case: Case, limit: float, explain: bool) -> Outcome:
-        drawn, made = make(case, in_memory, self._crew)
-        if reason := why_skipped(case, drawn.has_probes, made.unjudgeable):
-            return Outcome("skipped", reason)
-        inputs = {name: np.array(to_numpy(view)) for name, view in drawn.inputs.items()}
-        started = time.perf_counter()
-        try:
-            with _within(limit), np.errstate(all="ignore"):
-                results = self._kernel(**inputs)
-        except _TimeIsUp as error:
-            return Outcome("hang", f"the kernel did not return within {limit:.3g} s", output=_trace(error))
-        except (Exception, SystemExit) as error:
-            return Outcome("crash", f"the kernel raised {type(error).__name__}", output=_trace(error))
-        seconds = time.perf_counter() - started
-        if results is None:
-            return Outcome("missing", "the kernel returned nothing")
-        targets = {name: replace(target, parameters=case.parameters) for name, target in made.targets.items()}
-        try:
-            report = judge(results, Reference(case.name, targets, [], Borrowed(()), made.formula), explain=explain)
-        except GoldenctlError as error:
-            return Outcome("missing", f"the kernel's results cannot be judged: {error}")
-        return judged(report.cases[0], _digest(results), seconds)
+def _run_function(kernel: Callable[..., Any], crew: Crew, case: Case, limit: float, explain: bool) -> Outcome:
+    """Runs one trial of a kernel that is a Python function."""
+    drawn, made = make(case, in_memory, crew)
+    if reason := why_skipped(case, drawn.has_probes, made.unjudgeable):
+        return Outcome("skipped", reason)
+    inputs = {name: np.array(to_numpy(view)) for name, view in drawn.inputs.items()}
+    started = time.perf_counter()
+    try:
+        with _time_limit(limit), np.errstate(all="ignore"):
+            results = kernel(**inputs)
+    except _TimeIsUp as error:
+        return Outcome("hang", f"the kernel did not return within {limit:.3g} s", output=_trace(error))
+    except (Exception, SystemExit) as error:
+        return Outcome("crash", f"the kernel raised {type(error).__name__}", output=_trace(error))
+    seconds = time.perf_counter() - started
+    if results is None:
+        return Outcome("missing", "the kernel returned nothing")
+    targets = {name: replace(target, parameters=case.parameters) for name, target in made.targets.items()}
+    try:
+        report = judge(results, Reference(case.name, targets, [], Borrowed(()), made.formula), explain=explain)
+    except GoldenctlError as error:
+        return Outcome("missing", f"the kernel's results cannot be judged: {error}")
+    digest = digest_of(*(from_array(each) for _, each in trees.leaves(results)))
+    return outcome_of(report.cases[0], digest, seconds)
 
 
 class HuntResult(str):
@@ -166,7 +155,7 @@ def hunt(
     settings, case = settings_of(trials, seed, shapes, timeout), case_of(op, keys)
     _check_arguments(kernel, case)
     with crew_of(None) as crew:
-        found = Hunter(case, _Function(kernel, crew), settings, crew).hunt()
+        found = Hunter(case, partial(_run_function, kernel, crew), settings, crew).hunt()
     if found.is_interrupted:
         raise KeyboardInterrupt
     return HuntResult(found)
@@ -186,7 +175,7 @@ def hunt_command(
         require(cases or results, "hunt needs a case of the catalog: a script's inputs cannot be varied")
         progress.total = len(cases) * settings.trials
         for case in cases:
-            hunter = Hunter(case, Command(words, environment, Path(folder), crew), settings, crew)
+            hunter = Hunter(case, Command(words, environment, Path(folder), crew).run, settings, crew)
             try:
                 results.append(hunter.hunt(partial(progress.advance, case.name, 1)))
             except GoldenctlError as error:

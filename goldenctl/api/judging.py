@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from goldenctl.api.arrays import Reference
 from goldenctl.cases.checking.dump_files import bare_target
 from goldenctl.errors import GoldenctlError
-from goldenctl.model.formula import Formula
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen
 from goldenctl.support.parallel import crew_of
@@ -149,7 +147,7 @@ def judge(
     with crew_of(jobs) as crew, ExitStack() as stack:
         outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in dumps]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
-        formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
+        formula = next(iter(targets.values())).formula() if stages or is_explained else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
         if formula and stages:
             judged = [judge_stage(formula, each, dump, crew, stack) for each, dump in stages.items()]
@@ -164,13 +162,6 @@ def judge(
             result.notes.append(notes[result.name])
     results += [OutputResult(each, "skipped", message=_SKIPPED) for each in goldens if each not in dumps]
     return Report([CaseResult(name, results)])
-
-
-def _formula(expected: Reference, targets: Mapping[str, Target]) -> Formula | None:
-    """None if the kernel has since written to inputs that were too large to copy."""
-    if expected.formula is None or not expected.inputs.are_unchanged():
-        return None
-    return replace(expected.formula, dtypes={name: target.spec.dtype for name, target in targets.items()})
 
 
 class CannotJudgeError(GoldenctlError, AssertionError):

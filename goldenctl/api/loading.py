@@ -46,7 +46,7 @@ def load(folder: PathLike) -> LoadedCase:
             for side in (case.config.inputs, case.config.outputs)
         )
         for file, buffer in opened.items():
-            case.verify_open(buffer, file)
+            case.verify(buffer, file)
     return LoadedCase(case.config.name, dict(case.config.parameters), inputs, outputs)
 
 

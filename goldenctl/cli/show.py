@@ -75,7 +75,7 @@ def show(
     from goldenctl.cases.folder.inspection import parse_slice, statistics
     from goldenctl.cases.folder.root import walk
     from goldenctl.report.as_json import dumps
-    from goldenctl.report.listings import statistics_line
+    from goldenctl.report.listings import statistics_lines
     from goldenctl.tensors.boxes import volume
     from goldenctl.tensors.npy import is_npy
 
@@ -93,15 +93,16 @@ def show(
         if npy and is_npy(npy) and len(tensors) > 1:
             raise GoldenctlError(f"{npy} can hold one tensor: name it, or give a folder")
         for spec, view in tensors:
-            figures = statistics(view, spec.name, spec.describe(), spec.file)
+            figures = statistics(view)
             box = parse_slice(part, spec.shape)
             if volume(box) > _MOST_SHOWN:
                 raise GoldenctlError(f"--slice selects more than {_MOST_SHOWN:,} elements: export them with --npy")
             values, place = view.values(box), ", ".join(f"{side.start}:{side.stop}" for side in box)
-            data.append({**vars(figures), "slice": place, "values": values.tolist()})
+            heading = {"name": spec.name, "tensor": spec.describe(), "file": spec.file}
+            data.append({**heading, **vars(figures), "slice": place, "values": values.tolist()})
             text = np.array2string(values.squeeze(), screen.width - 2, 5, threshold=_MOST_SHOWN)
             rows = [f"  {row}" for row in text.splitlines()]
-            lines += [*statistics_line(figures, screen), f"  [{place}] =", *rows, ""]
+            lines += [*statistics_lines(spec, figures, screen), f"  [{place}] =", *rows, ""]
             if npy:
                 file = npy if is_npy(npy) else npy / f"{Path(spec.name).name}.npy"
                 _export(view, path if path.is_file() else path / spec.file, file)

@@ -17,11 +17,10 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.checking.many_cases import Selection, check_paths
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.catalog_job import CatalogJob
 from goldenctl.cases.generate.base_job import Made
+from goldenctl.cases.generate.catalog_job import CatalogJob
 from goldenctl.errors import GoldenctlError
-from goldenctl.hunting.outcome import Outcome
-from goldenctl.hunting.runner import Runner, judged, why_skipped
+from goldenctl.hunting.outcome import Outcome, outcome_of, why_skipped
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.buffers import file_checksum
 
@@ -45,12 +44,12 @@ def _wait(process: "subprocess.Popen[bytes]", limit: float) -> int | None:
     return None if status == -signal.SIGKILL and time.monotonic() >= deadline else status
 
 
-class Command(Runner):
+class Command:
     def __init__(self, words: Sequence[str], environment: Mapping[str, str], folder: Path, crew: Crew) -> None:
         self._words, self._environment, self._crew = list(words), environment, crew
         self._golden, self._out = folder / "golden", folder / "out"
 
-    def _start(self, name: str, limit: float) -> tuple[int | None, str]:
+    def _execute(self, name: str, limit: float) -> tuple[int | None, str]:
         """The exit status, or None after a hang; and the end of what it printed. Nothing that it started outlives it."""
         own = {"GOLDENCTL_GOLDEN": str(self._golden), "GOLDENCTL_OUT": str(self._out), "GOLDENCTL_CASE": name}
         with tempfile.TemporaryFile() as log:
@@ -85,7 +84,7 @@ class Command(Runner):
         if reason := why_skipped(case, job.has_probes, job.unjudgeable):
             return Outcome("skipped", reason)
         started = time.perf_counter()
-        status, output = self._start(case.name, limit)
+        status, output = self._execute(case.name, limit)
         seconds = time.perf_counter() - started
         if status is None:
             return Outcome("hang", f"the command did not end within {limit:.3g} s", output=output)
@@ -94,4 +93,4 @@ class Command(Runner):
         if status and checked.status != "fail":
             return Outcome("crash", _ending(status), output=output, seconds=seconds)
         sums = "".join(file_checksum(Path(each.dump)) for each in checked.outputs if each.dump)
-        return judged(checked, xxhash.xxh3_64_intdigest(sums.encode()), seconds, output)
+        return outcome_of(checked, xxhash.xxh3_64_intdigest(sums.encode()), seconds, output)

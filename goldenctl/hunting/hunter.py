@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from goldenctl.cases.catalog.case import Case
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.hunting import variants
-from goldenctl.hunting.outcome import Hunt, Outcome
+from goldenctl.hunting.outcome import UNSUITED, Hunt, Outcome
 from goldenctl.hunting.reproducing import as_toml
-from goldenctl.hunting.runner import UNSUITED, Runner
 from goldenctl.hunting.shrinking import Shrinker
 from goldenctl.support.parallel import Crew
 
+# It makes a case, runs the kernel for at most so many seconds, and judges the results, with findings or without.
+Runner = Callable[[Case, float, bool], Outcome]
 DEFAULT_TRIALS = 50
 # Unless the user sets a limit, the first run gets a minute, and later ones a multiple of the slowest so far.
 FIRST_LIMIT, _LEAST_LIMIT, _TIMES_THE_SLOWEST = 60.0, 10.0, 20
@@ -43,7 +44,7 @@ class Hunter:
 
     def _run(self, case: Case, explain: bool = False) -> Outcome:
         limit = FIRST_LIMIT if self._slowest is None else max(_TIMES_THE_SLOWEST * self._slowest, _LEAST_LIMIT)
-        outcome = self._runner.run(case, self._settings.timeout or limit, explain)
+        outcome = self._runner(case, self._settings.timeout or limit, explain)
         if outcome.kind not in ("skipped", "hang"):
             self._slowest = max(self._slowest or 0, outcome.seconds)
         return outcome
@@ -99,7 +100,7 @@ class Hunter:
         def fails(candidate: Case) -> bool:
             if next(runs, None) is None or time.monotonic() > deadline:
                 raise _OutOfPatience
-            return self._trial(candidate).way == failure.way
+            return self._trial(candidate).failure_mode == failure.failure_mode
 
         shrinker, telling = Shrinker(case, fails, self._crew), None
         with suppress(_OutOfPatience):
@@ -116,7 +117,7 @@ class Hunter:
         telling = telling or shrinker.case
         explained = self._run(telling, explain=True) if telling is not case else failure
         smallest = self._run(shrinker.case) if shrinker.case is not telling else explained
-        if smallest.way == explained.way == failure.way:
+        if smallest.failure_mode == explained.failure_mode == failure.failure_mode:
             self._record(shrinker.case, _with_findings(smallest, explained, failure))
 
     def _follow_up(self, case: Case, failure: Outcome) -> None:
@@ -126,7 +127,7 @@ class Hunter:
         if failure.kind in ("hang", "race"):
             return
         again = self._run(case, explain=True)
-        if again.way != failure.way or again.digest != failure.digest:
+        if again.failure_mode != failure.failure_mode or again.digest != failure.digest:
             self._record(case, _as_race(again if again.has_failed else failure))
             return
         self._record(case, again)

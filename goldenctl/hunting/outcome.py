@@ -1,12 +1,16 @@
 """What came of one trial, and of a whole hunt."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
+from goldenctl.cases.catalog.case import Case
+from goldenctl.inputs.sources import MIXED, ORDINARY
 from goldenctl.verdict.results import CaseResult, Finding, Status
 
 # `skipped` is for a trial that says nothing of the kernel: its regime suits no input, or the verdict cannot tell.
 Kind = Literal["pass", "wrong", "crash", "hang", "missing", "race", "skipped"]
+UNSUITED = "the regime suits no input"
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,28 @@ class Outcome:
         return [finding for output in self.checked.outputs for finding in output.findings] if self.checked else []
 
     @property
-    def way(self) -> object:
+    def failure_mode(self) -> object:
         """Two trials fail in the same way if this is equal."""
         if self.kind == "crash":
             return self.kind, self.message
         wrong = [each for each in self.checked.outputs if each.status == "fail"] if self.checked else []
         is_finite = all((each.max_abs_error or 0) < float("inf") for each in wrong)
         return self.kind, wrong[0].name if wrong else None, is_finite
+
+
+def why_skipped(case: Case, has_probes: bool, unjudgeable: Collection[str]) -> str | None:
+    if case.regime not in (MIXED, ORDINARY) and not has_probes:
+        return UNSUITED
+    return next(iter(unjudgeable), None)
+
+
+def outcome_of(checked: CaseResult, digest: int, seconds: float, output: str = "") -> Outcome:
+    """The golden is sound by now, so a result that cannot be judged is the kernel's fault."""
+    if checked.passed:
+        return Outcome("pass", digest=digest, seconds=seconds)
+    first = next(each for each in checked.outputs if each.status == checked.status)
+    message = f"{first.name}: {first.message}" if first.name else first.message
+    return Outcome("missing" if checked.status == "missing" else "wrong", message, checked, output, digest, seconds)
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.case_tensors import draw_inputs
 from goldenctl.errors import GoldenctlError
-from goldenctl.hunting.variants import elements, shows_in_inputs, sizes_of, varied, with_size
+from goldenctl.hunting.variants import shows_in_inputs, sizes_of, varied, with_size
 from goldenctl.inputs.sources import MIXED, ORDINARY, REGIME_NAMES, Source
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import Array
@@ -104,7 +104,7 @@ class Shrinker:
     def values(self) -> None:
         """Spells out the few values of the regime that matter, among ordinary ones."""
         named = self.case
-        if named.regime == ORDINARY or elements(named) > _MOST_COMPARED:
+        if named.regime == ORDINARY or named.size > _MOST_COMPARED:
             return
         start = varied(named, regime=ORDINARY)
         chosen = _differing(named, start, self._crew)

@@ -107,10 +107,6 @@ def shows_in_inputs(case: Case, slot: Slot) -> bool:
     return False
 
 
-def elements(case: Case) -> int:
-    return sum(spec.size for spec in case.specs)
-
-
 class _Ones(Zeros):
     """Any length, index or divisor may be 1."""
 
@@ -146,7 +142,7 @@ def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
     """Each trial is about one size. The others stay as they are, or shrink if the trial would be too large."""
     largest = {slot: _largest_size(case, slot, crew) for slot in sizes_of(case) if shows_in_inputs(case, slot)}
     sizes = {slot: size for slot, size in sizes_of(case).items() if slot in largest}
-    limit = max(2 * elements(case), _LEAST_LIMIT)
+    limit = max(2 * case.size, _LEAST_LIMIT)
     most_work = max(2 * _work(case, crew)[0], _PASSES_PER_ELEMENT * _LEAST_LIMIT)
     lists = [
         [(slot, size) for size in _telling_sizes(own, 256 // case.dtype.bits) if size <= largest[slot]]
@@ -157,7 +153,7 @@ def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
         for place, other in enumerate(each for each in sizes if each != slot):
             smaller = with_size(smaller, other, min(_BESIDE[(turn + place) % len(_BESIDE)], sizes[other])) or smaller
         nearest = (with_size(start, slot, each) for start in (case, smaller) for each in (size, size + 1))
-        fitting = (each for each in nearest if each and elements(each) <= limit and _work(each, crew)[0] <= most_work)
+        fitting = (each for each in nearest if each and each.size <= limit and _work(each, crew)[0] <= most_work)
         if found := next(fitting, None):
             yield found
 

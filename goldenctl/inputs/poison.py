@@ -28,8 +28,8 @@ _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 def _takes_all(gather: Node) -> bool:
     """As the windows of most convolutions do."""
     index, size = behind(gather.args[1], ("index", "reshape")), gather.args[0].shape[gather["axis"]]
-    is_for_every_line = gather.args[1].size == gather.shape[gather["axis"]]
-    return is_for_every_line and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
+    is_for_every_fiber = gather.args[1].size == gather.shape[gather["axis"]]
+    return is_for_every_fiber and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
 
 
 def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:

@@ -16,8 +16,8 @@ from goldenctl.tensors.views import View
 
 
 @dataclass(frozen=True)
-class Lines:
-    """How an input falls into lines. `spanned` are the axes that a line runs along."""
+class Fibers:
+    """How an input falls into fibers. `spanned` are the axes that a fiber runs along."""
 
     shape: Shape
     spanned: tuple[int, ...]
@@ -34,10 +34,10 @@ class Lines:
     def count(self) -> int:
         return math.prod(self.shape[axis] for axis in self.across)
 
-    def box(self, line: int) -> Box:
+    def box(self, fiber: int) -> Box:
         sides = list(whole(self.shape))
         for axis in reversed(self.across):
-            line, place = divmod(line, self.shape[axis])
+            fiber, place = divmod(fiber, self.shape[axis])
             sides[axis] = slice(place, place + 1)
         return tuple(sides)
 
@@ -62,55 +62,57 @@ class Domain:
 @dataclass
 class Probe:
     regime: str
-    line: int | None  # None for every line
-    turn: int = 0  # how many earlier lines have the same regime
-    step: int = 0  # how many strengths it has given up
+    fiber: int | None  # None for every fiber
+    turn: int = 0  # how many earlier fibers have the same regime
+    level: int = 0  # its place among the regime's strengths, from the harshest down
 
 
 class Probed(View):
     def __init__(self, base: View) -> None:
         self.base, self.dtype, self.shape = base, base.dtype, base.shape
         self.probes: list[Probe] = []
-        self.lines = Lines(base.shape, ())
+        self.fibers = Fibers(base.shape, ())
         self.domain = Domain(0, 0, 1, True)
         self.narrower: DType | None = None
 
     def box_of(self, probe: Probe) -> Box:
-        return whole(self.shape) if probe.line is None else self.lines.box(probe.line)
+        return whole(self.shape) if probe.fiber is None else self.fibers.box(probe.fiber)
 
     def weaken(self, probe: Probe) -> None:
-        probe.step += 1
-        if probe.step == len(REGIMES[probe.regime].strengths):
+        probe.level += 1
+        if probe.level == len(REGIMES[probe.regime].strengths):
             self.probes.remove(probe)
 
     def _hull(self) -> Box:
         return reduce(hull, map(self.box_of, self.probes))
 
-    def _chosen(self, line: Array) -> Iterator[tuple[Probe, Array, Array]]:
+    def _chosen(self, fiber: Array) -> Iterator[tuple[Probe, Array, Array]]:
         """For the probes that are alike: one of them, the elements that they cover, and the turn of each."""
         alike: dict[tuple[str, int], list[Probe]] = {}
         for probe in self.probes:
-            alike.setdefault((probe.regime, probe.step), []).append(probe)
+            alike.setdefault((probe.regime, probe.level), []).append(probe)
         for probes in alike.values():
-            if probes[0].line is None:
+            if probes[0].fiber is None:
                 spacing = REGIMES[probes[0].regime].spacing
-                yield probes[0], line % spacing == spacing - 1, line // spacing
+                yield probes[0], fiber % spacing == spacing - 1, fiber // spacing
             else:
-                turns = np.full(max(each.line or 0 for each in probes) + 2, -1)
-                turns[[each.line or 0 for each in probes]] = [each.turn for each in probes]
-                turn = turns.take(line, mode="clip")
+                turns = np.full(max(each.fiber or 0 for each in probes) + 2, -1)
+                turns[[each.fiber or 0 for each in probes]] = [each.turn for each in probes]
+                turn = turns.take(fiber, mode="clip")
                 yield probes[0], turn >= 0, turn
 
     def _changed(self, box: Box, codes: Array) -> Array:
-        lines, domain, dtype = self.lines, self.domain, self.dtype
-        line, place = (np.broadcast_to(lines.numbers(box, axes), codes.shape) for axes in (lines.across, lines.spanned))
+        fibers, domain, dtype = self.fibers, self.domain, self.dtype
+        fiber, place = (
+            np.broadcast_to(fibers.numbers(box, axes), codes.shape) for axes in (fibers.across, fibers.spanned)
+        )
         values = decode(codes, dtype).astype(np.float64 if dtype.is_float else dtype.storage)
-        for probe, is_chosen, turn in self._chosen(line):
+        for probe, is_chosen, turn in self._chosen(fiber):
             regime, old = REGIMES[probe.regime], values[is_chosen]
             block = Block(
-                old.astype(float), turn[is_chosen], place[is_chosen], lines.length, domain.scale, dtype, self.narrower
+                old.astype(float), turn[is_chosen], place[is_chosen], fibers.length, domain.scale, dtype, self.narrower
             )
-            new = regime.change(block, regime.strengths[probe.step])
+            new = regime.change(block, regime.strengths[probe.level])
             is_allowed = (new >= domain.low) & (new <= domain.high) & ((new != 0) | domain.has_zero)
             is_allowed |= (np.isinf(new) & (dtype.inf is not None)) | (np.isnan(new) & (dtype.nan is not None))
             values[is_chosen] = np.where(is_allowed, new.astype(old.dtype), old)

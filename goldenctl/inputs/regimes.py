@@ -4,7 +4,7 @@ Only exactly rounded operations are used, so that the results are the same bytes
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,12 @@ _FIRST_TILE = 256
 _ODD_ABOVE_FLOAT32 = 2**24 + 1
 
 
-@dataclass(frozen=True)
-class Block:
-    """Some ordinary values of an input. A line is a run of them that the formula sums or compares together."""
+class Block(NamedTuple):
+    """Some ordinary values of an input. A fiber is a run of them that the formula sums or compares together."""
 
     values: Array
-    turn: Array  # how many earlier lines have the same regime
-    place: Array  # in the line
+    turn: Array  # how many earlier fibers have the same regime
+    place: Array  # in the fiber
     length: int
     scale: float  # the size of the largest ordinary values
     dtype: DType
@@ -33,15 +32,14 @@ class Block:
         return np.where(self.turn % 2, 1, -1)
 
 
-@dataclass(frozen=True)
-class Regime:
+class Regime(NamedTuple):
     change: Callable[[Block, float], Array]
     strengths: Sequence[float] = (1,)  # from the harshest down
     for_floats: bool = True
     for_integers: bool = False
-    for_lines: bool = True
-    for_elements: bool = True  # that is, where each line is one element
-    spacing: int = 1  # As the regime of a whole input, it takes one line in this many.
+    for_fibers: bool = True
+    for_elements: bool = True  # that is, where each fiber is one element
+    spacing: int = 1  # As the regime of a whole input, it takes one fiber in this many.
     is_harsh: bool = False  # whether it makes values larger
 
 
@@ -61,7 +59,7 @@ def _offset(block: Block, by: float) -> Array:
 
 
 def _one_sign(sign: int, block: Block) -> Array:
-    """In every other line, the last float is the nearest to zero. A kernel that drops its tail then misses the extreme."""
+    """In every other fiber, the last float is the nearest to zero. A kernel that drops its tail then misses the extreme."""
     gap = block.scale / 16 if block.dtype.is_float else 1
     is_nearest = (block.place == block.length - 1) & (block.turn % 2 == 0) & block.dtype.is_float
     return sign * np.where(is_nearest, gap / 2, np.minimum(np.abs(block.values) + gap, block.scale))
@@ -111,7 +109,7 @@ REGIMES = {
     "tiny": Regime(lambda block, size: block.values * (size / block.scale), (2.0**-9, 2.0**-5)),
     "ties": Regime(_ties),
     "masked": Regime(_masked, for_elements=False),
-    "rounding": Regime(_rounding, for_lines=False),
+    "rounding": Regime(_rounding, for_fibers=False),
     "ends": Regime(_ends, (1, 2, 16, 2**16), for_floats=False, for_integers=True, is_harsh=True),
-    "nonfinite": Regime(_nonfinite, for_lines=False, spacing=2, is_harsh=True),
+    "nonfinite": Regime(_nonfinite, for_fibers=False, spacing=2, is_harsh=True),
 }

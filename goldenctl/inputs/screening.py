@@ -12,7 +12,7 @@ import numpy as np
 
 from goldenctl.engine.walk import Request, Walker, demanded_boxes
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.graph.patterns import SQUARE, behind
+from goldenctl.graph.patterns import SQUARE, through
 from goldenctl.inputs.probes import Probe, Probed
 from goldenctl.inputs.regimes import REGIMES
 from goldenctl.model.declared import OTHER_ROUTE
@@ -21,10 +21,11 @@ from goldenctl.model.kernel import Kernel
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import DEVIATIONS, Estimate
 from goldenctl.model.rules.primitive import Task
+from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents, overlap, volume, whole
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 
-_ROWS, _COLUMNS = 12, 128  # of a corner, which holds what the first lines of the inputs give
+_ROWS, _COLUMNS = 12, 128  # of a corner, which holds what the first fibers of the inputs give
 _MOST_ELEMENTS = 1 << 25  # that a corner may take to work out
 _MOST_FOR_MORE_CORNERS = _MOST_ELEMENTS // 4
 _MOST_BLAMED = 24  # elements that are traced back, for each step
@@ -32,7 +33,8 @@ _MOST_ROUNDS = 8
 _HEADROOM = 0.5  # A right kernel may hold a step twice as large, as in 2 * x before 0.5 * that.
 _WIDEST = 0.25  # of the largest value in its row
 _MOST_WIDENING, _MOST_DRIFT = 1.25, 2.0  # of a typical allowance and a typical value, where a probe reaches them all
-_CASTS = ("cast", "narrow")
+# Every right kernel sums squares in float32, whatever dtype a formula for any dtype gives them.
+_SUM_OF_SQUARES = through({"add", "divide", "reshape", "sum", *CASTS} - {"narrow"}, SQUARE)
 
 
 def _first_places(shape: Shape, count: int) -> list[int]:
@@ -51,13 +53,7 @@ def _corner(shape: Shape, row_axes: int = 1) -> Box:
     return whole((*_first_places(shape[:-row_axes], rows), *columns))
 
 
-def _is_of_a_norm(node: Node) -> bool:
-    """Squares are summed in float32 by every right kernel, whatever dtype a formula for any dtype gives them."""
-    inner = behind(node, ("add", "divide", "reshape", "sum", "retype", "may_round", "may_round_exact"))
-    return bool(SQUARE.match(inner))
-
-
-def _beyond(values: Array, dtype: DType) -> Array:
+def _is_out_of_range(values: Array, dtype: DType) -> Array:
     if dtype.is_float:
         return np.abs(values) > dtype.max * (_HEADROOM if dtype is FLOAT16 else 1)
     return (values < dtype.min) | (values > dtype.max) | (np.abs(values) >= 2.0**63)
@@ -70,9 +66,9 @@ class _Watcher(Walker):
     exempt: set[Node] = field(default_factory=set)
     troubles: list[tuple[Node, Box, Array]] = field(default_factory=list)
 
-    def _unwrapped(self, task: Task, result: Estimate) -> Array | None:
+    def _unlimited_values(self, task: Task, result: Estimate) -> Array | None:
         node, primitive = task.node, PRIMITIVES[task.node.op]
-        if node.op in _CASTS:
+        if node.op in ("cast", "narrow"):
             return None if node["saturate"] or node.dtype.kind == "bool" else task.operand().value
         if node.dtype is FLOAT16 and (primitive.values or node.op == "retype") and node not in self.exempt:
             return result.value
@@ -84,8 +80,8 @@ class _Watcher(Walker):
 
     def step(self, task: Task) -> Estimate:
         result = super().step(task)
-        if not task.node.is_constant and (values := self._unwrapped(task, result)) is not None:
-            is_beyond = _beyond(values, task.node.dtype) & np.isfinite(values)
+        if not task.node.is_constant and (values := self._unlimited_values(task, result)) is not None:
+            is_beyond = _is_out_of_range(values, task.node.dtype) & np.isfinite(values)
             if is_beyond.any():
                 self.troubles.append((task.node, task.box, is_beyond))
         return result
@@ -93,7 +89,7 @@ class _Watcher(Walker):
 
 def _is_useless(result: Estimate, dtype: DType) -> Array:
     values = result.value.astype(float)
-    is_useless = ~np.isfinite(values) | _beyond(values, dtype)
+    is_useless = ~np.isfinite(values) | _is_out_of_range(values, dtype)
     if result.variance is None:
         return is_useless
     largest = np.abs(np.atleast_1d(values)).max(-1, keepdims=True) if values.ndim > 1 else np.abs(values).max()
@@ -102,7 +98,7 @@ def _is_useless(result: Estimate, dtype: DType) -> Array:
 
 
 @dataclass
-class _Look:
+class _Observed:
     """One evaluation of the corners."""
 
     troubles: list[tuple[Node, Box, Array]]
@@ -114,7 +110,7 @@ def _elements(requests: Sequence[Request]) -> int:
 
 
 def _corners(results: Sequence[Node]) -> list[Request]:
-    """A line of an input may span several axes of a result, as a sample does in a group norm. Those corners are added if they are cheap."""
+    """A fiber of an input may span several axes of a result, as a sample does in a group norm. Those corners are added if they are cheap."""
     requests = [(node, _corner(node.shape)) for node in results]
     for row_axes in range(2, max((node.ndim for node in results), default=0)):
         more = [(node, _corner(node.shape, row_axes)) for node in results if row_axes < node.ndim]
@@ -123,7 +119,7 @@ def _corners(results: Sequence[Node]) -> list[Request]:
     return requests
 
 
-class _Corners:
+class Corners:
     def __init__(self, formula: Formula, has_own_dtypes: bool) -> None:
         names = [name for name, node in formula.results.items() if node.size]
         dtypes = [formula.dtypes[name] for name in names]
@@ -132,12 +128,9 @@ class _Corners:
         self._outputs = list(zip(results, dtypes, strict=True))  # Two may store one node in different dtypes.
         self.requests = _corners(results)
         roots = [] if has_own_dtypes else [node for node in ancestors(results) if node.op == "sqrt"]
-        self._exempt = set(filter(_is_of_a_norm, ancestors(roots)))
+        self._exempt = set(filter(_SUM_OF_SQUARES.match, ancestors(roots)))
 
-    def is_affordable(self) -> bool:
-        return _elements(self.requests) <= _MOST_ELEMENTS
-
-    def look(self, with_typical: bool) -> _Look:
+    def observe(self, with_typical: bool) -> _Observed:
         watcher, typical = _Watcher(self._kernel.machine, {}, exempt=self._exempt), []
         with np.errstate(all="ignore"):
             results = watcher.evaluate(self.requests)
@@ -148,19 +141,19 @@ class _Corners:
                 if with_typical:
                     size = np.median(np.abs(result.value.astype(float)))
                     typical.append([size, np.median(np.sqrt(result.variances()))])
-        return _Look(watcher.troubles, np.array(typical))
+        return _Observed(watcher.troubles, np.array(typical))
 
 
-def _likeness(node: Node) -> object:
+def _step_key(node: Node) -> object:
     """What tells the same step in two recordings."""
     return node.op, node.shape, node.place and node.place.spot.line
 
 
-def _new_troubles(look: _Look, ordinary: _Look) -> Iterator[tuple[Node, Box]]:
+def _new_troubles(probed: _Observed, ordinary: _Observed) -> Iterator[tuple[Node, Box]]:
     """Some of the elements that only the probes have put in trouble."""
-    for node, box, is_bad in look.troubles:
+    for node, box, is_bad in probed.troubles:
         for other, other_box, was_bad in ordinary.troubles:
-            if _likeness(other) == _likeness(node) and other_box == box:
+            if _step_key(other) == _step_key(node) and other_box == box:
                 is_bad = is_bad & ~was_bad
         places = np.argwhere(np.broadcast_to(is_bad, extents(box)))
         if is_bad.ndim > 1 and len(places) > _MOST_BLAMED:  # The first of each row stands for the row.
@@ -169,10 +162,10 @@ def _new_troubles(look: _Look, ordinary: _Look) -> Iterator[tuple[Node, Box]]:
             yield node, tuple(slice(side.start + at, side.start + at + 1) for side, at in zip(box, index, strict=True))
 
 
-def _blamed(look: _Look, ordinary: _Look, views: Mapping[str, Probed]) -> list[tuple[Probed, Probe]]:
+def _blamed(probed: _Observed, ordinary: _Observed, views: Mapping[str, Probed]) -> list[tuple[Probed, Probe]]:
     """For each element in trouble, the harshest of the probes that it depends on."""
     blamed: dict[int, tuple[Probed, Probe]] = {}
-    for request in _new_troubles(look, ordinary):
+    for request in _new_troubles(probed, ordinary):
         read = [(views[node["name"]], boxes) for node, boxes in demanded_boxes([request]).items() if node.op == "input"]
         suspects = [
             (view, probe)
@@ -185,48 +178,41 @@ def _blamed(look: _Look, ordinary: _Look, views: Mapping[str, Probed]) -> list[t
     return list(blamed.values())
 
 
-def _is_blunted(look: _Look, ordinary: _Look) -> bool:
-    (size, deviation), (usual_size, usual_deviation) = look.typical.T, ordinary.typical.T
+def _is_blunted(probed: _Observed, ordinary: _Observed) -> bool:
+    (size, deviation), (usual_size, usual_deviation) = probed.typical.T, ordinary.typical.T
     has_drifted = (size > usual_size * _MOST_DRIFT) | (size < usual_size / _MOST_DRIFT)
     return bool((has_drifted | (deviation * usual_size > _MOST_WIDENING * usual_deviation * size)).any())
 
 
-def _withdraw(views: Mapping[str, Probed]) -> dict[str, list[Probe]]:
+def withdraw(views: Mapping[str, Probed]) -> dict[str, list[Probe]]:
     probes = {name: view.probes for name, view in views.items()}
     for view in views.values():
         view.probes = []
     return probes
 
 
-def screen(
-    current: Callable[[], Formula], views: Mapping[str, Probed], has_own_dtypes: bool, may_blunt: set[str]
-) -> None:
-    """`current` gives the formula for the inputs as they are. With `has_own_dtypes`, it is itself a right kernel."""
-    known: dict[int, _Corners] = {}
+def screen(corners: Callable[[], Corners], views: Mapping[str, Probed], may_blunt: set[str]) -> None:
+    """Weakens the blamed probes until none is blamed, or else withdraws them all.
 
-    def corners() -> _Corners:
-        formula = current()
-        if id(formula) not in known:
-            known[id(formula)] = _Corners(formula, has_own_dtypes)
-        return known[id(formula)]
-
+    `corners` is for the inputs as they are now. The probes of `may_blunt` must not widen a typical allowance either.
+    """
     ordinary = None
-    rounds = _MOST_ROUNDS if corners().is_affordable() else 0
+    rounds = _MOST_ROUNDS if _elements(corners().requests) <= _MOST_ELEMENTS else 0
     for _ in range(rounds):
-        look = corners().look(bool(may_blunt))
-        if not (look.troubles or may_blunt):
+        probed = corners().observe(bool(may_blunt))
+        if not (probed.troubles or may_blunt):
             return
         if ordinary is None:
-            probes = _withdraw(views)
-            ordinary = corners().look(bool(may_blunt))
+            probes = withdraw(views)
+            ordinary = corners().observe(bool(may_blunt))
             for name, view in views.items():
                 view.probes = probes[name]
-        blamed = _blamed(look, ordinary, views)
-        if not blamed and may_blunt and _is_blunted(look, ordinary):
+        blamed = _blamed(probed, ordinary, views)
+        if not blamed and may_blunt and _is_blunted(probed, ordinary):
             every = [(views[name], probe) for name in sorted(may_blunt) for probe in views[name].probes]
             blamed = [each for each in every if REGIMES[each[1].regime].is_harsh] or every
         if not blamed:
             return
         for view, probe in blamed:
             view.weaken(probe)
-    _withdraw(views)
+    withdraw(views)

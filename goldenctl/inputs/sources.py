@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.errors import GoldenctlError, explain
+from goldenctl.inputs.regimes import REGIMES
 from goldenctl.support.parameters import Table, axis_of, check_value, checked, require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
@@ -21,25 +22,9 @@ STRUCTURED = ("permutation", "distinct", "points", "cumulative", "counts", "leng
 KINDS = (*RANGES, *STRUCTURED, "exponents", "fill", "values", "file", "scalar")
 _NUMBER = int | float
 _LONGEST_LIST = 1 << 27  # The values of a structured source are held in memory.
-# Under `mixed`, a few lines of each default input take each of the later regimes, and the rest stay ordinary.
+# Under `mixed`, a few fibers of each default input take each of the later regimes, and the rest stay ordinary.
 MIXED, ORDINARY = "mixed", "ordinary"
-REGIME_NAMES = (
-    MIXED,
-    ORDINARY,
-    "large",
-    "huge",
-    "outliers",
-    "offset",
-    "negative",
-    "positive",
-    "zeros",
-    "tiny",
-    "ties",
-    "masked",
-    "rounding",
-    "ends",
-    "nonfinite",
-)
+REGIME_NAMES = (MIXED, ORDINARY, *REGIMES)
 
 
 @dataclass(frozen=True)
@@ -134,7 +119,7 @@ def _whole_range(key: str, given: Any, dtype: DType) -> tuple[int, int]:
 
 
 def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType, shape: Shape) -> Source:
-    """A permutation is kept as distinct values. Where `along` is None, the whole tensor is one line."""
+    """A permutation is kept as distinct values. Where `along` is None, the whole tensor is one fiber."""
     require(shape, f"{key} needs a tensor with at least one axis")
     if kind == "points":
         ranges = tuple(_whole_range(key, each, dtype) for each in checked(key, given, tuple[tuple[int, ...], ...]))

@@ -22,27 +22,27 @@ def _shuffled(count: int, key: int) -> Array:
     return np.argsort(random_bits(key, 0, count, 8), kind="stable")
 
 
-def _in_lines(flat: Array, shape: Shape, axis: int, size: int, key: int) -> tuple[Array, Array]:
-    """Each element's place in its line, and a number below `size` that its line has drawn."""
+def _in_fibers(flat: Array, shape: Shape, axis: int, size: int, key: int) -> tuple[Array, Array]:
+    """Each element's place in its fiber, and a number below `size` that its fiber has drawn."""
     inner = math.prod(shape[axis + 1 :])
     place = flat // inner % shape[axis]
-    line = (flat - place * inner + 1).astype(np.uint64)
-    return place, ((line * np.uint64(key % 2**64 | 1) >> np.uint64(24)) % np.uint64(size)).astype(np.int64)
+    fiber = (flat - place * inner + 1).astype(np.uint64)
+    return place, ((fiber * np.uint64(key % 2**64 | 1) >> np.uint64(24)) % np.uint64(size)).astype(np.int64)
 
 
 def _strided(shape: Shape, key: int, size: int, axis: int) -> Integers:
-    """Each line steps through the range from its own start. Nothing is held, however long the axis."""
+    """Each fiber steps through the range from its own start. Nothing is held, however long the axis."""
     step = next(each for each in range(size * 5 // 8 + 1, 2 * size + 2) if math.gcd(each, size) == 1)
 
     def values(flat: Array) -> Array:
-        place, start = _in_lines(flat, shape, axis, size, key)
+        place, start = _in_fibers(flat, shape, axis, size, key)
         return (start + place * step) % size
 
     return values
 
 
 def _distinct(shape: Shape, key: int, low: int, high: int, axis: int | None) -> Integers:
-    """A shuffle, a rotation that each line draws, and another shuffle."""
+    """A shuffle, a rotation that each fiber draws, and another shuffle."""
     shape, axis = ((math.prod(shape),), 0) if axis is None else (shape, axis)
     span = high - low + 1
     cells = span if span <= max(2 * shape[axis], _LARGEST_SHUFFLE) else max(shape[axis], _LARGEST_SHUFFLE // 2)
@@ -50,7 +50,7 @@ def _distinct(shape: Shape, key: int, low: int, high: int, axis: int | None) -> 
     second = _shuffled(cells, key + 3) * width + _below(width, key + 4, cells) + low
 
     def values(flat: Array) -> Array:
-        place, rotation = _in_lines(flat, shape, axis, cells, key)
+        place, rotation = _in_fibers(flat, shape, axis, cells, key)
         return second.take(first[place] + rotation, mode="wrap")
 
     return values
@@ -62,19 +62,19 @@ def _points(shape: Shape, key: int, ranges: tuple[tuple[int, int], ...], coordin
     return lambda flat: np.unravel_index(points(flat), sizes)[coordinate] + ranges[coordinate][0]
 
 
-def _cumulative(lines: int, length: int, key: int, low: int, high: int) -> Array:
+def _cumulative(fibers: int, length: int, key: int, low: int, high: int) -> Array:
     """Where each group ends. Of four groups or more, the second is empty."""
-    totals = _below(high - low + 1, key + 2, lines) + low
-    ends = np.sort(_below(totals.repeat(length) + 1, key, lines * length).reshape(lines, length))
+    totals = _below(high - low + 1, key + 2, fibers) + low
+    ends = np.sort(_below(totals.repeat(length) + 1, key, fibers * length).reshape(fibers, length))
     ends[:, -1] = totals
     if length >= 4:
         ends[:, 1] = ends[:, 0]
     return ends
 
 
-def _lengths(lines: int, length: int, key: int, low: int, high: int) -> Array:
+def _lengths(fibers: int, length: int, key: int, low: int, high: int) -> Array:
     """The first is the longest. Of three or more, the last is the shortest."""
-    lengths = _below(high - low + 1, key, lines * length).reshape(lines, length) + low
+    lengths = _below(high - low + 1, key, fibers * length).reshape(fibers, length) + low
     if length >= 3:
         lengths[:, -1] = low
     if length >= 2:
@@ -88,7 +88,7 @@ def structured(source: Source, shape: Shape, key: int) -> Integers:
         return lazy[source.kind](shape, key, *source.args)
     low, high, axis = source.args
     others = (*shape[:axis], *shape[axis + 1 :])
-    lines = (_lengths if source.kind == "lengths" else _cumulative)(math.prod(others), shape[axis], key, low, high)
+    fibers = (_lengths if source.kind == "lengths" else _cumulative)(math.prod(others), shape[axis], key, low, high)
     if source.kind == "counts":
-        lines = np.diff(lines, prepend=0)
-    return np.moveaxis(lines.reshape(*others, -1), -1, axis).ravel().take
+        fibers = np.diff(fibers, prepend=0)
+    return np.moveaxis(fibers.reshape(*others, -1), -1, axis).ravel().take

@@ -12,12 +12,12 @@ from goldenctl.report.text import (
     failures,
     figures,
     fine_percent,
+    headline,
     location,
     number,
     percent,
     printable,
     sample_cells,
-    verdict,
 )
 from goldenctl.tensors.boxes import format_shape
 from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
@@ -147,7 +147,7 @@ def _case_rows(place: int, case: CaseResult) -> str:
 
 
 def render(report: Report) -> str:
-    word, counts = verdict(report)
+    word, counts = headline(report)
     cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
     sections = "".join(
         f'<section id="case-{place}"><h2>{_status(case)} {_text(case.name)}</h2>'

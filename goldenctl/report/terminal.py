@@ -12,11 +12,11 @@ from goldenctl.report.text import (
     failures,
     figures,
     fine_percent,
+    headline,
     location,
     number,
     percent,
     sample_cells,
-    verdict,
 )
 from goldenctl.tensors.boxes import ceil_div, format_shape
 from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
@@ -144,7 +144,7 @@ def _notes(report: Report, screen: Screen) -> list[str]:
 
 
 def render(report: Report, screen: Screen, verbose: bool = False) -> str:
-    word, counts = verdict(report)
+    word, counts = headline(report)
     heading = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
     lines = list(heading)
     failed = [case for case in report.cases if not case.passed]

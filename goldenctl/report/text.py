@@ -77,7 +77,7 @@ def sample_cells(sample: Sample, dtype: str) -> tuple[str, ...]:
     return (str(list(sample.index)), *values, number(sample.error), number(sample.allowed))
 
 
-def verdict(report: Report) -> tuple[str, str]:
+def headline(report: Report) -> tuple[str, str]:
     """One word, and the counts behind it."""
     word = EXIT_WORDS[report.exit_status]
     if not report.cases:

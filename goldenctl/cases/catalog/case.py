@@ -12,6 +12,7 @@ from goldenctl.frontends.operators.declare import Operator
 from goldenctl.frontends.operators.signature import Signature
 from goldenctl.inputs.sources import MIXED, Input, Source
 from goldenctl.model.declared import Declared
+from goldenctl.support.file_names import CONFIG, FORMULA, allowance_files
 from goldenctl.tensors.buffers import file_checksum
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.spec import TensorSpec
@@ -50,27 +51,31 @@ class Case:
         return [*(each.spec for each in self.inputs.values()), *self.outputs.values()]
 
     @property
+    def size(self) -> int:
+        return sum(spec.size for spec in self.specs)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(spec.nbytes for spec in self.specs)
+
+    @property
+    def files(self) -> list[str]:
+        """Gives the names of all the files that gen may write for the case, but for its marker and its record."""
+        allowances = [file for spec in self.outputs.values() for file in allowance_files(spec.file)]
+        return [*(spec.file for spec in self.specs), *allowances, CONFIG, FORMULA]
+
+    @property
     def source_files(self) -> list[Path]:
         return [each.source.args[0] for each in self.inputs.values() if each.source.kind == "file"]
 
     def key(self) -> str:
         """Changes when anything that decides the case's files does, and not when the catalog moves."""
         fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
-        inputs = [*self.inputs.values(), *self.scalars.values()]
-        definition = (
-            (
-                REVISION,
-                self.name,
-                self.seed,
-                self.regime,
-                self.regime_input,
-                self.op.name,
-                fingerprint,
-                self.parameters,
-            ),
-            [{**vars(each), "overrides": sorted(each.overrides.items())} for each in inputs],
-            (self.outputs, self.dtype, self.declared.as_keys(), self.check),
-        )
+        drawing = (self.seed, self.regime, self.regime_input)
+        heading = (REVISION, self.name, *drawing, self.op.name, fingerprint, self.parameters)
+        given = [*self.inputs.values(), *self.scalars.values()]
+        inputs = [{**vars(each), "overrides": sorted(each.overrides.items())} for each in given]
+        definition = (heading, inputs, (self.outputs, self.dtype, self.declared.as_keys(), self.check))
         return xxhash.xxh3_128_hexdigest(json.dumps(definition, default=_as_data, sort_keys=True).encode())
 
 

@@ -73,7 +73,9 @@ class Shard:
     count: int
 
     @classmethod
-    def parse(cls, text: str) -> "Shard":
+    def parse(cls, text: str | None) -> "Shard":
+        if text is None:
+            return cls(1, 1)
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not found or not 1 <= int(found[1]) <= int(found[2]):
             raise GoldenctlError(f"--shard takes I/N with I from 1 to N, not {text!r}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,14 +76,6 @@ class Catalog:
         return "the shipped catalog" if self.is_shipped else str(self.path)
 
 
-@contextmanager
-def _at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except GoldenctlError as error:
-        raise GoldenctlError(f"{place}: {error}") from error.__cause__
-
-
 def _parse(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -112,7 +105,7 @@ class _Reader:
             return
         self._seen.add(real)
         top = _parse(path)
-        with _at(path):
+        try:
             only_known("key", top, ("seed", "regime", "suite", "include", "plugins", "scripts", "tables"))
             seed = checked("seed", top.get("seed", seed), int)
             defaults = {"regime": regime_named(top["regime"])} if "regime" in top else defaults
@@ -131,6 +124,8 @@ class _Reader:
                 self.read(included, seed, defaults, (*includers, real))
             for suite, keys in tables_in("suite", top.get("suite", {})).items():
                 self._add_suite(path, suite, {**defaults, **keys}, seed)
+        except GoldenctlError as error:
+            raise GoldenctlError(f"{path}: {error}") from error.__cause__
 
     def _add_plugin(self, path: Path) -> None:
         if path.resolve() in self._seen:
@@ -171,14 +166,14 @@ def _add_cases(catalog: Catalog, entries: list[_Entry], overrides: Table, seed: 
 
 
 def load_catalog(
-    path: Path | None = None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
+    given: str | PathLike[str] | None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
 ) -> Catalog:
     """`path`, else ./cases.toml, else the shipped catalog. `seed` and `regime` override the catalogs' own."""
     overrides = {} if regime is None else {"regime": regime_named(regime)}
-    is_shipped = path is None and not LOCAL.exists()
+    is_shipped = given is None and not LOCAL.exists()
     if is_shipped and not or_shipped:
         return Catalog()
-    path = shipped_catalog() if is_shipped else path or LOCAL
+    path = shipped_catalog() if is_shipped else Path(LOCAL if given is None else given)
     catalog = Catalog(path, is_shipped)
     reader = _Reader(catalog)
     if path.is_dir() or path.suffix.lower() in (".json", ".csv"):

@@ -13,7 +13,7 @@ from goldenctl.frontends.operators.plugins import blamed
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.inputs.sources import MIXED, ORDINARY, Input, regime_named
 from goldenctl.model.declared import Declared
-from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, allowance_files
+from goldenctl.support.file_names import MARKER
 from goldenctl.support.parameters import REQUIRED, Table, checked, only_known, require, tables_in
 from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType
 from goldenctl.tensors.spec import TensorSpec
@@ -41,11 +41,6 @@ def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType 
         check = Choice.parse(checked("check", table.get("check", {}), dict))
     mistakes.stop_if_any()
     return parameters, dtype, out_dtype, check
-
-
-def _require_taken(op: Operator, dtype: DType) -> None:
-    is_taken = op.takes is None or dtype.is_float == (op.takes == "float")
-    require(is_taken, f"dtype: {op.name} takes {'floats' if op.takes == 'float' else 'integers'}, not {dtype}")
 
 
 def _signature(op: Operator, settings: Table, inputs: Mapping[str, Table]) -> Signature:
@@ -85,13 +80,6 @@ def _tensors(
     return inputs, outputs
 
 
-def _require_distinct_files(case: Case) -> None:
-    files = [spec.file for spec in case.specs]
-    files += [file for spec in case.outputs.values() for file in allowance_files(spec.file)]
-    for file, count in Counter(map(str.lower, [*files, CONFIG, FORMULA, MARKER])).items():
-        require(count == 1, f"bin_file: two files of the case would be named {file!r}")
-
-
 def resolve(
     name: str,
     table: Table,
@@ -104,7 +92,8 @@ def resolve(
     require("op" in table, "op is missing")
     op = table["op"] if isinstance(table["op"], Operator) else find(checked("op", table["op"], str))
     parameters, dtype, out_dtype, check = _settings(op, table)
-    _require_taken(op, dtype)
+    is_taken = op.takes is None or dtype.is_float == (op.takes == "float")
+    require(is_taken, f"dtype: {op.name} takes {'floats' if op.takes == 'float' else 'integers'}, not {dtype}")
     usual = FLOAT64 if dtype is FLOAT64 and out_dtype in (None, FLOAT64) else FLOAT32
     declared = Declared.parse(table.get("compute", op.compute), table.get("accumulate"))
     accumulate = declared.accumulate or usual
@@ -139,5 +128,6 @@ def resolve(
         table=table,
         folder=folder,
     )
-    _require_distinct_files(case)
+    for file, count in Counter(map(str.lower, [*case.files, MARKER])).items():
+        require(count == 1, f"bin_file: two files of the case would be named {file!r}")
     return case

@@ -50,7 +50,7 @@ def unjudged(name: str, error: Exception, options: Options) -> OutputResult:
     return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
-class Sitting:
+class OpenDumps:
     """Some dumps of one case, which stay open until all of them are judged and explained."""
 
     def __init__(self, case: GoldenCase, dump_of: Callable[[str], Path], options: Options, crew: Crew) -> None:
@@ -88,7 +88,7 @@ class Sitting:
         return dump, bare_target(name, golden, dump, self._options.shape)
 
     def _verify(self, opened: Mapping[str, FileBuffer]) -> None:
-        self._crew.map(lambda each: self._case.verify_open(opened[each], each), list(opened))
+        self._crew.map(lambda each: self._case.verify(opened[each], each), list(opened))
 
     def _output(self, name: str, golden_file: str) -> Judged:
         case, file = self._case, self._open(name, self._dump_of(name))

@@ -1,7 +1,7 @@
 """A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -61,7 +61,8 @@ class GoldenCase:
         if marker is None and (_is_ours(path) or (case.config and case.config.is_ours)):
             raise case.incomplete()
         if marker and (CONFIG in marker.files or (case.config and case.config.is_ours)):
-            case.verify([CONFIG])
+            with ExitStack() as stack:
+                case.verify(case.open_file(CONFIG, stack), CONFIG)
         return case
 
     def incomplete(self) -> BadGoldenError:
@@ -73,13 +74,7 @@ class GoldenCase:
             f"the golden is altered or incomplete: {self.path / file} {what} since gen; run gen again"
         )
 
-    def verify(self, files: Iterable[str]) -> None:
-        """By checksum, whatever their times say."""
-        for file in files:
-            with ExitStack() as stack:
-                self.verify_open(self.open_file(file, stack), file)
-
-    def verify_open(self, buffer: FileBuffer, file: str) -> None:
+    def verify(self, buffer: FileBuffer, file: str) -> None:
         if not self.marker or not (file in self.marker.files or (self.config and self.config.is_ours)):
             return
         self._summed.add(file)
@@ -113,7 +108,7 @@ class GoldenCase:
     def target(
         self, name: str, stack: ExitStack, opened: dict[str, FileBuffer], formula: Callable[[], "Formula | None"]
     ) -> Target:
-        """`opened` collects the files that were read, for `verify_open`."""
+        """`opened` collects the files that were read, for `verify`."""
         config = self.config
         assert config
         spec = config.outputs[name]
@@ -147,7 +142,7 @@ class GoldenCase:
             return None
         file = opened[FORMULA] = self.open_file(FORMULA, stack)
         text = file.get(0, file.nbytes).tobytes()
-        self.verify_open(file, FORMULA)
+        self.verify(file, FORMULA)
         nodes = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
         if not {*config.outputs, *config.stages} <= set(nodes):
             raise self.altered(FORMULA)

@@ -19,6 +19,7 @@ from goldenctl.cases.folder.root import Root, walk
 from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
 
 _QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one thread.
@@ -73,10 +74,8 @@ def _size(folder: Path) -> int:
 
 def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
     """The cases, and the folders of OUT that belong to none."""
-    if not golden.exists():
-        raise GoldenctlError(f"the golden {golden} does not exist")
-    if not (golden.is_file() or golden.is_dir()):
-        raise GoldenctlError(f"the golden {golden} is neither a file nor a folder")
+    require(golden.exists(), f"the golden {golden} does not exist")
+    require(golden.is_file() or golden.is_dir(), f"the golden {golden} is neither a file nor a folder")
     cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
     if list(cases) == [TOP]:
         name = _name_of(golden)
@@ -115,13 +114,13 @@ def _check_names(golden: Path, places: dict[str, Place], options: Options) -> No
 
 
 def check_paths(out: Path, golden: Path, selection: Selection, options: Options, crew: Crew) -> Report:
-    shard = Shard.parse(selection.shard) if selection.shard is not None else None
+    shard = Shard.parse(selection.shard)
     places, orphans = _places(out, golden, options)
     _check_names(golden, places, options)
     wanted = Filter(selection.patterns, selection.exclude, [*places, *orphans])
     if (unmatched := wanted.unmatched([*places, *orphans])) and not selection.allow_unknown:
         raise no_match(unmatched, places, str(golden))
-    chosen = [name for name in (*places, *orphans) if name in wanted and (shard is None or name in shard)]
+    chosen = [name for name in (*places, *orphans) if name in wanted and name in shard]
     due = [name for name in chosen if name in places and (not selection.only_present or places[name].out.exists())]
     results = _check_all({name: places[name] for name in due}, Root(golden), options, crew)
     for name in set(orphans).intersection(chosen):

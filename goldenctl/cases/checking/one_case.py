@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldenctl.cases.checking.dump_files import EXPECTED, Sitting, unjudged
+from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
-from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, case_around, listed
+from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
 from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
@@ -22,11 +22,6 @@ def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
         named = {name: spec.file for name, spec in case.config.outputs.items()}
         roles.outputs = named | {file if name in named else name: file for name, file in roles.outputs.items()}
     return roles
-
-
-def _pairing(case: GoldenCase, roles: Roles, found: Sequence[str]) -> Pairing:
-    others = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
-    return Pairing(case.path, sorted(others))
 
 
 def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: Options) -> dict[str, str]:
@@ -46,7 +41,7 @@ def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: O
     if left and not roles.outputs and len(left) == len(roles.unknown):
         copies = ", but for copies" if any((out / file).exists() for file in left) else ""
         raise MissingDumpError(
-            f"no dump: nothing in {out} is named like {listed(left)} of {case.path}{copies}; "
+            f"no dump: nothing in {out} is named like {abridged(left)} of {case.path}{copies}; "
             "--outputs says which are outputs, and --ignore which are not"
         )
     return roles.outputs | dumped
@@ -76,14 +71,6 @@ def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
     return {file if tensor_name(file) in named else tensor_name(file): file}
 
 
-def _question(case: GoldenCase, files: list[str], options: Options) -> OutputResult:
-    message = (
-        f"nothing says which files of {case.path} are outputs, and these have no dump: {listed(files)}; "
-        "name the outputs with --outputs, or the other files with --ignore"
-    )
-    return unjudged("", GoldenctlError(message), options)
-
-
 def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[GoldenCase, Roles, Pairing]:
     if not golden.exists():
         raise BadGoldenError(f"the golden is incomplete: {golden} is missing; run gen")
@@ -92,11 +79,11 @@ def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[Go
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
     if not case.marker and not all(os.path.lexists(folder / file) for file in found):  # clean has been here since
         raise case.incomplete()
+    roles = _roles(case, found, options)
+    witnesses = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
     if is_file:
         roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
-        return case, roles, _pairing(case, _roles(case, (), options), ())
-    roles = _roles(case, found, options)
-    return case, roles, _pairing(case, roles, found)
+    return case, roles, Pairing(case.path, sorted(witnesses))
 
 
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
@@ -119,14 +106,16 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     results = []
     if described:  # The outputs of one formula explain each other.
         stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
-        results += Sitting(case, dump_of, options, crew).judge(described, stages)
+        results += OpenDumps(case, dump_of, options, crew).judge(described, stages)
     for name, file in due.items():
         if name not in described:  # Other files may be many, and are opened one at a time.
-            results += Sitting(case, dump_of, options, crew).judge({name: file}, {})
+            results += OpenDumps(case, dump_of, options, crew).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
-        results.append(_question(case, left, options))
+        question = f"nothing says which files of {case.path} are outputs, and these have no dump: {abridged(left)}"
+        advice = "name the outputs with --outputs, or the other files with --ignore"
+        results.append(unjudged("", GoldenctlError(f"{question}; {advice}"), options))
     if strays := _strays(case, found, results):
-        results[0].notes.append(f"these files are no part of the case, and were not compared: {listed(strays)}")
+        results[0].notes.append(f"these files are no part of the case, and were not compared: {abridged(strays)}")
     try:
         case.verify_others()
     except BadGoldenError as error:

@@ -86,20 +86,20 @@ class Pairing:
     def find_dump(self, out: Path, tensor: str, file: str) -> Path:
         found = self.candidates(out, tensor, file)
         if len(found) > 1:
-            names = listed(path.name for path in found)
+            names = abridged(path.name for path in found)
             raise GoldenctlError(f"{out} has {len(found)} dumps of {tensor}, {names}: keep one")
         if found:
             return found[0]
         stems = dict.fromkeys(os.path.splitext(name)[0] for name in dump_names(tensor, file))
         held = "does not exist"
         if out.is_dir():
-            held = f"holds {listed(sorted(os.listdir(out))) or 'nothing'}"
+            held = f"holds {abridged(sorted(os.listdir(out))) or 'nothing'}"
             if (out / file).exists():
                 held += f"; that {file} is the golden or a copy of it, so name the dump {tensor}_out.bin"
-        raise MissingDumpError(f"no dump: looked for {listed(stems)} as .bin or .npy in {out}, which {held}")
+        raise MissingDumpError(f"no dump: looked for {abridged(stems)} as .bin or .npy in {out}, which {held}")
 
 
-def listed(names: Iterable[str]) -> str:
+def abridged(names: Iterable[str]) -> str:
     every = list(names)
     more = f" and {len(every) - _MOST_LISTED} more" if len(every) > _MOST_LISTED else ""
     return ", ".join(every[:_MOST_LISTED]) + more

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldenctl.cases.folder.documents import draft_of
+from goldenctl.cases.folder.folder import remove_empty_folders
 from goldenctl.cases.folder.root import Root, walk
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.support.file_names import MARKER, RECORD, relative_path
@@ -85,12 +86,6 @@ def owned_cases(root: Root) -> list[str]:
     return sorted({*marked, *unfinished})
 
 
-def remove_empty_folders(root: Root, name: str) -> None:
-    with suppress(OSError):
-        for folder in (Path(name), *Path(name).parents[:-1]):
-            (root.path / folder).rmdir()
-
-
 def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned]:
     """Cases that hold nothing of ours are left out of the result."""
     results = []
@@ -100,7 +95,7 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
             if not dry_run and (result.files or root.journal(name).exists()):
                 with root.locked(name):
                     result = replace(result, warnings=tuple(erase(root, name)))
-                    remove_empty_folders(root, name)
+                    remove_empty_folders(root.path, Path(name))
         except (OSError, GoldenctlError) as error:
             result = Cleaned(name, error=explain(error))
         if result.files or result.error or result.warnings:

@@ -3,13 +3,13 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldenctl.cases.folder.documents import FORMAT, ours, read_document
 from goldenctl.errors import GoldenctlError
-from goldenctl.model.declared import Declared, Route
+from goldenctl.model.declared import Declared
 from goldenctl.support.file_names import CONFIG, relative_path
 from goldenctl.support.parameters import Size, Sizes, checked, require
 from goldenctl.tensors.dtypes import HF32, DType
@@ -38,21 +38,8 @@ class Config:
     op: str = ""
 
 
-_FIGURES: dict[str, Any] = {
-    "rank_axis": int,
-    "unjudged": int,
-    "ignored": int,
-    "estimated": int,
-    "independent": int,
-    "deviations": float,
-    "rms_limit": float,
-    "flushes": bool,
-    "grew_at": str,
-    "unordered_by": str,
-    "route": Route,
-    "residue": float,
-    **dict.fromkeys(("has_narrow_steps", "has_floor", "has_choices", "has_marks"), bool),
-}
+_PARTS = ("basis", "table", "uniform", "other")  # of a verdict. Its other fields are stored as they are.
+_FIGURES = {each.name: each.type for each in fields(Verdict) if each.name not in _PARTS}
 
 
 def _as_json(value: Any) -> Any:
@@ -138,13 +125,12 @@ def _specs(tensors: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, 
     return {name: _spec(name, tensor, details.get(name, {})) for name, tensor in tensors.items()}
 
 
-def _uniform(numbers: Mapping[str, Any]) -> Uniform:
-    return Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
-
-
 def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
     basis = checked("basis", details.get("basis", "dtype"), Basis)
-    uniform = _uniform(details["uniform"]) if basis == "variance" and "uniform" in details else None
+    uniform = None
+    if basis == "variance" and "uniform" in details:
+        numbers = details["uniform"]
+        uniform = Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
     has_table = basis in ("variance", "interval", "ranks") and uniform is None
     table = _spec(name, details["table"], {}) if has_table else None
     figures = {key: checked(key, details[key], kind) for key, kind in _FIGURES.items() if key in details}

@@ -30,13 +30,17 @@ class Marker:
     files: dict[str, Stamp]
     origin: Origin
     version: int = 0
-    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script or plugin read; see store.reads
+    reads: dict[str, Stamp] = field(default_factory=dict)  # what a script or plugin read; see reads.py
     children: list[str] = field(default_factory=list)  # the indices that a parameterised script made
     variables: dict[str, str] = field(default_factory=dict)  # a digest of each that it read
     sources: list[str] = field(default_factory=list)  # other cases' files that it read, as Root.spared has them
     timestamp: float = field(default_factory=time.time)
     written_ns: int = 0
     has_moved: bool = False  # whether stamps were renewed since it was read
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each["size"] for each in self.files.values())
 
 
 def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: Iterable[str] = ()) -> str | None:
@@ -64,6 +68,12 @@ def is_plain_file(folder: Path, name: str, or_link: bool = False) -> bool:
     except OSError:
         return False
     return stat.S_ISREG(mode) or (or_link and stat.S_ISLNK(mode))
+
+
+def remove_empty_folders(top: Path, inner: Path) -> None:
+    with suppress(OSError):
+        for folder in (inner, *inner.parents)[:-1]:
+            (top / folder).rmdir()
 
 
 @dataclass(frozen=True)
@@ -147,9 +157,7 @@ class CaseFolder:
         for name in names:
             if is_plain_file(self.path, name, or_link=True):
                 (self.path / name).unlink()
-                for parent in Path(name).parents[:-1]:
-                    with suppress(OSError):
-                        (self.path / parent).rmdir()
+                remove_empty_folders(self.path, Path(name).parent)
 
     def contents(self) -> Iterator[str]:
         """Every file and link below the folder."""

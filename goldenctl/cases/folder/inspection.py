@@ -17,9 +17,6 @@ _SHOWN_OF_VECTOR = 16
 class Statistics:
     """min, max, mean and std are of the finite elements."""
 
-    name: str
-    tensor: str
-    file: str
     min: float | None
     max: float | None
     mean: float | None
@@ -29,7 +26,7 @@ class Statistics:
     infinities: int
 
 
-def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
+def statistics(view: View) -> Statistics:
     lows, highs = [], []
     count = zeros = nans = 0
     mean = spread = 0.0
@@ -48,7 +45,7 @@ def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
             mean += step * finite.size / count
     low, high = min(lows, default=None), max(highs, default=None)
     centre, std = (mean, math.sqrt(spread / count)) if count else (None, None)
-    return Statistics(name, tensor, file, low, high, centre, std, zeros, nans, view.size - count - nans)
+    return Statistics(low, high, centre, std, zeros, nans, view.size - count - nans)
 
 
 def _span(part: str, size: int) -> range:

@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -143,11 +143,9 @@ class Root:
         reason = "a case reads" if self.spares(name) else "goldenctl did not write"
         return f"moved {self.path / name}, which {reason}, to {target}"
 
-    @contextmanager
-    def locked(self, name: str, pause: Callable[[float], None] | None = time.sleep) -> Iterator[None]:
-        """The right to write a case. Without `pause`, raises BusyError instead of waiting."""
-        with self._holding(self._file_for(family_of(name), ".lock"), pause):
-            yield
+    def locked(self, name: str, pause: Callable[[float], None] | None = time.sleep) -> AbstractContextManager[None]:
+        """Takes the right to write a case. Without `pause`, it raises BusyError instead of waiting."""
+        return self._holding(self._file_for(family_of(name), ".lock"), pause)
 
     @contextmanager
     def _holding(self, path: Path, pause: Callable[[float], None] | None) -> Iterator[None]:

@@ -37,7 +37,7 @@ class CaseWriter(ExitStack):
         data = np.frombuffer(text.encode(), np.uint8)
         self.create(name, data.size).put(0, data)
 
-    def seal(self, is_last: bool = False) -> None:
+    def commit(self, is_last: bool = False) -> None:
         """Gives the drafts their names. A name that was never used may be somebody else's tomorrow."""
         self._checksums |= {name: draft.checksum() for name, draft in self._drafts.items()}
         self._folder.claim(self._origin, self._key, self._checksums if is_last else self._names, self._checksums)

@@ -1,7 +1,8 @@
 """What the scheduler needs of a case, whether a catalog or a script defines it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.folder.folder import Marker
@@ -25,31 +26,29 @@ class Made:
     warnings: list[str] = field(default_factory=list)
 
 
-class Job(Protocol):
+class Job(ABC):
+    """One case that gen can make. The defaults are those of a case of which nothing is known until it is made."""
+
     name: str
     op: str
     source: str  # the file that defines the case
-    inputs: list[TensorSpec]
-    outputs: list[TensorSpec]
-    nbytes: int  # an estimate; 0 if there is none
-    is_quick: bool  # too small to gain from a thread of its own
-    runs_only_our_code: bool  # and no plugin or script
-
-    @property
-    def case(self) -> Case | None:
-        """None for what a script makes."""
-
-    @property
-    def error(self) -> str | None:
-        """Why it cannot be made, if that is known beforehand."""
+    case: Case | None = None  # None for what a script makes
+    error: str | None = None  # why it cannot be made, if that is known beforehand
+    nbytes = 0  # an estimate
+    is_quick = False  # too small to gain from a thread of its own
+    runs_only_our_code = False  # and no plugin or script
 
     def sources_in(self, root: Root) -> list[str]:
-        """The files below the root that the case is known to read."""
+        """Gives the files below the root that the case is known to read."""
+        return root.places_of(self.case.source_files if self.case else ())
 
-    def staleness(self, root: Root) -> tuple[str | None, Marker | None]: ...
+    @abstractmethod
+    def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
+        """Says why the case must be made again, if it must. Also gives its marker."""
 
+    @abstractmethod
     def build(self, root: Root, crew: Crew, made: Made) -> None:
-        """Called under the case's lock."""
+        """Writes the case's folder. The caller holds the case's lock."""
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.goldens import Evaluation, evaluate
+from goldenctl.cases.generate.probe_placement import place_probes
 from goldenctl.cases.generate.recording import record
-from goldenctl.cases.generate.probe_placement import place
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.node import ancestors
 from goldenctl.inputs.poison import poison
 from goldenctl.inputs.probes import Probed
 from goldenctl.inputs.sampling import fill
-from goldenctl.inputs.screening import screen
+from goldenctl.inputs.screening import Corners, screen, withdraw
 from goldenctl.inputs.sources import MIXED, ORDINARY
 from goldenctl.inputs.streams import stream_key
 from goldenctl.model.formula import Formula
@@ -41,26 +42,22 @@ def _poison_unread(case: Case, formula: Formula, inputs: Mapping[str, View], cre
 
 def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: Crew) -> Drawn:
     views = {name: Probed(view) for name, view in inputs.items()}
-    recorded = [record(case, views, crew)]  # All are kept, since screening tells them apart by identity.
-    far_reaching = place(case, recorded[0], views) if with_probes else set()
-    is_steered = any(views[name].probes for name in recorded[0].asked)
+    first = record(case, views, crew)
+    far_reaching = place_probes(case, first, views) if with_probes else set()
+    is_steered = any(views[name].probes for name in first.asked)  # Each change of a probe then needs a new recording.
 
-    def current() -> Formula:
-        """A formula that asked for values takes its course anew."""
-        if is_steered:
-            recorded.append(record(case, views, crew))
-        return recorded[-1]
+    def corners() -> Corners:
+        return Corners(record(case, views, crew) if is_steered else first, case.op.torch)
 
     if any(view.probes for view in views.values()):
         try:
-            screen(current, views, case.op.torch, far_reaching if case.regime == MIXED else set())
+            screen(corners if is_steered else cache(corners), views, far_reaching)
         except GoldenctlError:  # The formula itself refuses such values.
-            for view in views.values():
-                view.probes = []
+            withdraw(views)
     has_probes = any(view.probes for view in views.values())
     for view in views.values():
         view.commit(crew)
-    formula = current()
+    formula = record(case, views, crew) if is_steered else first
     if not case.op.mostly_moves:
         _poison_unread(case, formula, inputs, crew)
     return Drawn(inputs, formula, has_probes)
@@ -88,14 +85,15 @@ def make(
 ) -> tuple[Drawn, Evaluation]:
     """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
     may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values())
-    may_redraw &= sum(spec.size for spec in case.specs) <= _MOST_REDRAWN
+    may_redraw &= case.size <= _MOST_REDRAWN
     draw, with_probes = 0, True
     while True:
         drawn = draw_inputs(case, create, draw, crew, with_probes)
         on_inputs()
         result = evaluate(case, drawn.inputs, create, crew, drawn.formula)
-        is_spoilt = result.void or any(target.verdict.unjudged for target in result.targets.values())
-        may_be_chance = any(case.outputs[name].size <= _MOST_BY_CHANCE for name in result.void)
+        vacuous = [target for target in result.targets.values() if not target.is_judgeable]
+        is_spoilt = vacuous or any(target.verdict.unjudged for target in result.targets.values())
+        may_be_chance = any(target.spec.size <= _MOST_BY_CHANCE for target in vacuous)
         if drawn.has_probes and case.regime == MIXED and is_spoilt:
             with_probes = False  # They were screened on a corner only.
         elif may_redraw and may_be_chance and draw + 1 < _MOST_DRAWS:

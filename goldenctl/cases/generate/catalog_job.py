@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cached_property
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.folder.cleaning import erase, owned_files
@@ -10,9 +11,9 @@ from goldenctl.cases.folder.folder import Marker, Origin, part_of
 from goldenctl.cases.folder.reads import changed_read, sealed, stamp_reads
 from goldenctl.cases.folder.root import Root
 from goldenctl.cases.folder.writing import CaseWriter
-from goldenctl.cases.generate.base_job import Made
+from goldenctl.cases.generate.base_job import Job, Made
 from goldenctl.errors import RefusedError
-from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD, allowance_files
+from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK
@@ -20,29 +21,23 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 
 
-class CatalogJob:
-    error = None
+class CatalogJob(Job):
+    case: Case
 
     def __init__(self, case: Case, source: str, is_shipped: bool) -> None:
         self.case, self.name, self.op, self.source = case, case.name, case.op.name, source
-        self.inputs, self.outputs = [each.spec for each in case.inputs.values()], list(case.outputs.values())
         is_exact = case.op.mostly_moves or case.op.name == "cast" or not case.op.derived
-        words = 0 if is_exact else sum(spec.size for spec in self.outputs if spec.dtype.is_float)
-        self.nbytes = sum(spec.nbytes for spec in case.specs) + allowance.WORD.nbytes(words)
+        words = 0 if is_exact else sum(spec.size for spec in case.outputs.values() if spec.dtype.is_float)
+        self.nbytes = case.nbytes + allowance.WORD.nbytes(words)
         self.is_quick = self.nbytes < 4 * BLOCK
         self.runs_only_our_code = case.op.dependencies is None
         self._origin: Origin = "shipped" if is_shipped else "catalog"
-        self._key = ""
         # Known once it is built.
         self.has_probes, self.unjudgeable = False, list[str]()
 
-    @property
+    @cached_property
     def key(self) -> str:
-        self._key = self._key or self.case.key()
-        return self._key
-
-    def sources_in(self, root: Root) -> list[str]:
-        return root.places_of(self.case.source_files)
+        return self.case.key()
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
         reason, marker = root.folder(self.name).staleness(self.key)
@@ -61,12 +56,7 @@ class CatalogJob:
                     "another catalog or a script made this case; name that catalog with -f, or clean the case"
                 )
             origin = "catalog"
-        files = [
-            CONFIG,
-            FORMULA,
-            *(spec.file for spec in self.case.specs),
-            *(file for spec in self.outputs for file in allowance_files(spec.file)),
-        ]
+        files = self.case.files
         marker = Marker(self.key, {}, origin, sources=self.sources_in(root))
         self._refuse_own_sources(root, marker.sources, files)
         made.warnings += root.make_folder(self.name)
@@ -82,7 +72,7 @@ class CatalogJob:
             marker.variables = dependencies.variables()
             marker.reads = sealed(reads, dependencies.secret(marker.variables))
         folder.publish(marker)
-        made.nbytes = sum(each["size"] for each in marker.files.values())
+        made.nbytes = marker.nbytes
 
     def _refuse_own_sources(self, root: Root, sources: list[str], files: list[str]) -> None:
         for source in sources:
@@ -93,18 +83,18 @@ class CatalogJob:
                 )
 
     def _write(self, writer: CaseWriter, crew: Crew, made: Made) -> None:
-        from goldenctl.cases.generate.case_tensors import make  # `list`, and a gen with nothing to do, load none of this.
+        from goldenctl.cases.generate.case_tensors import make  # Only a gen with work to do loads all this.
         from goldenctl.graph.serialization import to_json
 
         def create(spec: TensorSpec) -> View:
             return spec.view(writer.create(spec.file, spec.nbytes))
 
-        def seal_inputs() -> None:
+        def commit_inputs() -> None:
             if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
-                writer.seal()
+                writer.commit()
 
         case = self.case
-        drawn, result = make(case, create, crew, seal_inputs, writer.discard)
+        drawn, result = make(case, create, crew, commit_inputs, writer.discard)
         self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
         made.warnings += result.warnings
         formula, verdicts = result.formula, {}
@@ -115,4 +105,4 @@ class CatalogJob:
         is_needed = any(each.has_choices or (each.other and each.other.has_choices) for each in verdicts.values())
         if formula and (text := to_json(formula.nodes_by_name(), is_needed)):
             writer.write_text(FORMULA, text)
-        writer.seal(is_last=True)
+        writer.commit(is_last=True)

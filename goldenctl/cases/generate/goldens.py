@@ -8,8 +8,7 @@ import numpy as np
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.recording import call_formula, record
-from goldenctl.cases.generate.slabs import Slabs
-from goldenctl.cases.generate.splits import check_split
+from goldenctl.cases.generate.slabs import Slabs, check_split
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.node import Node
 from goldenctl.inputs.sampling import scalar_view
@@ -18,6 +17,7 @@ from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import FLOAT32, UINT64, Array, carrier
+from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import View
 from goldenctl.verdict.allowances.derive import Create, Derived, derive, step_that_grew
 from goldenctl.verdict.allowances.stored_form import Outcome
@@ -36,7 +36,6 @@ class Evaluation:
     targets: dict[str, Target]
     formula: Formula | None
     warnings: list[str]
-    void: list[str]  # the outputs for which a dump of zeros would pass
     unjudgeable: list[str]  # why, for each output that cannot be judged
 
 
@@ -64,12 +63,12 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
             with np.errstate(all="ignore"):
                 codes = encode(concretize(result).value, case.outputs[name].dtype)
             found[name].write(slabs.box(case.signature.outputs[name], slab), Outcome(codes))
-        crew.progress.advance(case.name, sum(spec.nbytes for spec in case.specs) // len(grid))
+        crew.progress.advance(case.name, case.nbytes // len(grid))
 
     crew.map(run, grid)
     if len(grid) > 1:
         goldens = {name: each.golden for name, each in found.items()}
-        check_split(case, slabs, goldens, partial(_on_plain_slab, case, inputs, slabs), None)
+        check_split(case, goldens, partial(_on_plain_slab, case, inputs, slabs), None)
     return {name: Target(each.spec, each.golden, each.verdict) for name, each in found.items()}
 
 
@@ -85,26 +84,34 @@ def _with_residues(formula: Formula | None, found: Mapping[str, Target]) -> dict
 
 def assess(formula: Formula | None, found: Mapping[str, Target], warnings: list[str], crew: Crew) -> Evaluation:
     """Says early what `check` would: which outputs cannot be judged, and why."""
-    targets, void, unjudgeable = {}, [], []
-    for name, each in _with_residues(formula, found).items():
-        target = each
+    targets, unjudgeable = {}, []
+    for name, target in _with_residues(formula, found).items():
+        verdict, size, is_judgeable = target.verdict, target.spec.size, True
         if cause := why_unjudgeable(target):
-            grew_at = step_that_grew(formula, name, crew) if formula else ""
-            target = replace(target, verdict=replace(each.verdict, grew_at=grew_at))
-            unjudgeable.append(f"{name} {cannot_be_judged(cause, target.verdict)}")
+            verdict = replace(verdict, grew_at=step_that_grew(formula, name, crew) if formula else "")
+            unjudgeable.append(f"{name} {cannot_be_judged(cause, verdict)}")
             warnings.append(unjudgeable[-1])
-            void.append(name)
-        elif each.verdict.residue:
+            is_judgeable = False
+        elif verdict.residue:
             warnings.append(
-                f"{name} vanishes beside the other gradients, so any value below {each.verdict.residue:g} passes"
+                f"{name} vanishes beside the other gradients, so any value below {verdict.residue:g} passes"
             )
-        elif each.verdict.unjudged:
-            warnings.append(f"{each.verdict.unjudged:,} of the {each.spec.size:,} elements of {name} cannot be judged")
-        elif each.spec.size and is_all_zeros(each.golden):
+        elif verdict.unjudged:
+            warnings.append(f"{verdict.unjudged:,} of the {size:,} elements of {name} cannot be judged")
+        elif size and is_all_zeros(target.golden):
             warnings.append(f"a dump of zeros would pass for {name}")
-            void.append(name)
-        targets[name] = replace(target, is_judgeable=name not in void)
-    return Evaluation(targets, formula, warnings, void, unjudgeable)
+            is_judgeable = False
+        targets[name] = replace(target, verdict=verdict, is_judgeable=is_judgeable)
+    return Evaluation(targets, formula, warnings, unjudgeable)
+
+
+def derive_targets(
+    formula: Formula, create: Create, crew: Crew, is_intact: Callable[[], bool] = lambda: True
+) -> tuple[dict[str, Target], list[str]]:
+    """Derives a target for each result, in the formula's own shapes and stored dtypes. Also gives the warnings."""
+    specs = {name: TensorSpec(name, node.shape, formula.dtypes[name]) for name, node in formula.results.items()}
+    found, machine = derive(formula, specs, create, crew)
+    return Targets(formula, found, create, is_intact).by_name(), sorted(machine.warnings)
 
 
 def evaluate(
@@ -119,12 +126,11 @@ def evaluate(
     if not case.op.derived:
         return assess(None, _underived(case, inputs, create, crew), [], crew)
     formula = formula or record(case, inputs, crew)
-    work = sum(spec.nbytes for spec in case.specs)
 
     def advance(share: float) -> None:
-        crew.progress.advance(case.name, int(share * work))
+        crew.progress.advance(case.name, int(share * case.nbytes))
 
     found, machine = derive(formula, case.outputs, create, crew, advance)
     goldens = {name: each.golden for name, each in found.items()}
-    check_split(case, Slabs(case.signature), goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
+    check_split(case, goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
     return assess(formula, Targets(formula, found, create, is_intact).by_name(), sorted(machine.warnings), crew)

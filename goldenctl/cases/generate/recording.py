@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from goldenctl.cases.catalog.case import Case
@@ -13,7 +14,6 @@ from goldenctl.frontends.numpy.array import lift
 from goldenctl.frontends.numpy.calling import Call, NumpyCall
 from goldenctl.frontends.numpy.session import recording
 from goldenctl.frontends.operators.plugins import blamed
-from goldenctl.frontends.torch import require_supported
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.inputs.sampling import scalar_view
@@ -25,10 +25,6 @@ from goldenctl.support.parameters import require
 from goldenctl.tensors import trees
 from goldenctl.tensors.boxes import Box, extents
 from goldenctl.tensors.views import View
-
-
-def _call_for(case: Case) -> Call:
-    return torch_call(seed=stream_key(case.seed, case.name)) if case.op.torch else NumpyCall()
 
 
 def call_formula(
@@ -71,18 +67,12 @@ def _by_name(case: Case, returned: Any) -> dict[str, Any]:
 
 
 def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None = None) -> Formula:
-    return with_alternatives(lambda choice: _called(case, inputs, crew, _call_for(case), slab, choice))
+    """Records a case's formula on its inputs, or on one slab of them."""
+    new_call = partial(torch_call, seed=stream_key(case.seed, case.name)) if case.op.torch else NumpyCall
+    return with_alternatives(lambda choice: record_call(case, inputs, crew, new_call(), slab, choice))
 
 
-def real_results(case: Case, inputs: Mapping[str, View], crew: Crew) -> Mapping[str, Node]:
-    """Runs a PyTorch formula for real, and gives its results as constants."""
-    require_supported()
-    from goldenctl.frontends.torch.calling import RealCall
-
-    return _called(case, inputs, crew, RealCall(None, stream_key(case.seed, case.name))).results
-
-
-def _called(
+def record_call(
     case: Case, inputs: Mapping[str, View], crew: Crew, call: Call, slab: Box | None = None, choice: int = 0
 ) -> Formula:
     slabs = Slabs(case.signature)

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from goldenctl.cases.folder.folder import Marker
@@ -16,6 +17,7 @@ from goldenctl.cases.generate.base_job import Job, Listed, Made, State
 from goldenctl.errors import GoldenctlError, RefusedError, explain
 from goldenctl.support.file_names import family_of
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
@@ -32,32 +34,26 @@ def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
     return "stale" if reason else "fresh", reason, marker
 
 
-def _size(marker: Marker | None) -> int:
-    return sum(each["size"] for each in marker.files.values()) if marker else 0
-
-
 def listed(job: Job, root: Root) -> Listed:
     state, reason, marker = state_of(job, root)
-    nbytes = _size(marker) if state == "fresh" else job.nbytes
-    return Listed(job.name, job.op, state, reason, job.source, nbytes, job.inputs, job.outputs)
+    nbytes = marker.nbytes if marker and state == "fresh" else job.nbytes
+    inputs = [each.spec for each in job.case.inputs.values()] if job.case else []
+    outputs = list(job.case.outputs.values()) if job.case else []
+    return Listed(job.name, job.op, state, reason, job.source, nbytes, inputs, outputs)
 
 
 def _make_room(root: Root, needed: int) -> None:
     nearest = next(path for path in (root.path, *root.path.absolute().parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is a file, not a folder")
-    if not os.access(nearest, os.W_OK):
-        raise GoldenctlError(f"cannot write to {root.path}: {nearest} is read-only")
+    require(nearest.is_dir(), f"cannot write to {root.path}: {nearest} is a file, not a folder")
+    require(os.access(nearest, os.W_OK), f"cannot write to {root.path}: {nearest} is read-only")
     free = shutil.disk_usage(nearest).free
-    if needed > free:
-        raise GoldenctlError(
-            f"not enough disk space in {root.path}: {needed / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free"
-        )
+    sizes = f"{needed / 1e6:,.1f} MB needed, {free / 1e6:,.1f} MB free"
+    require(needed <= free, f"not enough disk space in {root.path}: {sizes}")
     root.path.mkdir(parents=True, exist_ok=True)
     root.private(HOME)
 
 
-def _in_order(readers: dict[str, Job], root: Root) -> list[str]:
+def _writers_first(readers: dict[str, Job], root: Root) -> list[str]:
     read = {name: {os.path.dirname(file) for file in job.sources_in(root)} - {name} for name, job in readers.items()}
     try:
         return [name for name in TopologicalSorter(read).static_order() if name in readers]
@@ -77,19 +73,18 @@ def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
     return sorted(batches.values(), key=_work_of, reverse=True)
 
 
-class Run:
+class Scheduler:
     def __init__(self, root: Root, crew: Crew, force: bool, debug: bool, may_fork: bool = False) -> None:
         """`may_fork` is for a process that is goldenctl's own, where no other code has threads."""
         self._may_fork = may_fork and sys.platform == "linux"
         self._root, self._crew, self._force, self._debug = root, crew, force, debug
         self._results: dict[str, Made] = {}
-        self._busy: list[Job] = []
 
     def make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> list[Made]:
         """`on_start` is called once the run is known to fit. A case that reads others' files follows them."""
         readers = {job.name: job for job in jobs if job.sources_in(self._root)}
         self._make([job for job in jobs if job.name not in readers], on_start)
-        for name in _in_order(readers, self._root):
+        for name in _writers_first(readers, self._root):
             self._make([readers[name]], lambda: None)
         return [self._results[job.name] for job in jobs]
 
@@ -98,7 +93,7 @@ class Run:
         for job in jobs:
             with self._reporting(Made(job.name, "fresh")) as made:
                 state, _, marker = state_of(job, self._root)
-                made.nbytes = _size(marker)
+                made.nbytes = marker.nbytes if marker else 0
                 if self._force or state != "fresh":
                     due.append(job)
                     needed += job.nbytes - made.nbytes
@@ -124,9 +119,8 @@ class Run:
         due = self._left_by_forks(due)
         # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
         batches = [*_by_lock([job for job in due if not job.is_quick]), [job for job in due if job.is_quick]]
-        self._crew.map(self._build_batch, batches)
-        busy, self._busy = self._busy, []
-        self._crew.map(lambda job: self._build(job, wait=True), busy)
+        busy = self._crew.map(lambda batch: [job for job in batch if not self._build(job, wait=False)], batches)
+        self._crew.map(lambda job: self._build(job, wait=True), [job for batch in busy for job in batch])
 
     def _left_by_forks(self, due: list[Job]) -> list[Job]:
         """Many small cases of built-in operators are shared among processes. Returns the cases still to be made."""
@@ -140,38 +134,30 @@ class Run:
         for turn, batch in enumerate(batches):
             shares[turn % len(shares)] += batch
         left = {job.name: job for job in due}
-        with closing(forks.in_forks(self._made_alone, shares)) as results:
+        alone = Scheduler(self._root, Crew(), self._force, self._debug)
+        with closing(forks.in_forks(partial(alone._build, wait=False), shares)) as results:
             for made in filter(None, results):
                 self._results[made.name] = made
                 self._crew.progress.finish(made.name, _work_of([left.pop(made.name)]))
         return list(left.values())
 
-    def _made_alone(self, job: Job) -> Made | None:
-        """None if another process is writing the case."""
-        run = Run(self._root, Crew(), self._force, self._debug)
-        run._build(job, wait=False)
-        return None if run._busy else run._results[job.name]
-
-    def _build_batch(self, batch: list[Job]) -> None:
-        for job in batch:
-            self._build(job, wait=False)
-
-    def _build(self, job: Job, wait: bool) -> None:
+    def _build(self, job: Job, wait: bool) -> Made | None:
+        """Makes one case under its lock, unless it is fresh by then. Gives None if another process holds the lock."""
         self._crew.checkpoint()
         with self._reporting(Made(job.name)) as made:
             try:
                 with self._root.locked(job.name, self._crew.checkpoint if wait else None):
                     state, _, marker = ("stale", None, None) if self._force else state_of(job, self._root)
-                    if state == "fresh":
-                        made.status, made.nbytes = "fresh", _size(marker)
+                    if marker and state == "fresh":
+                        made.status, made.nbytes = "fresh", marker.nbytes
                     else:
                         started = time.perf_counter()
                         job.build(self._root, self._crew, made)
                         made.seconds = time.perf_counter() - started
             except BusyError:
-                self._busy.append(job)
-                return
+                return None
         self._crew.progress.finish(job.name, _work_of([job]))
+        return made
 
     @contextmanager
     def _reporting(self, made: Made) -> Iterator[Made]:

@@ -5,44 +5,32 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from goldenctl.cases.folder.cleaning import erase
 from goldenctl.cases.folder.documents import FORMAT, write_new
 from goldenctl.cases.folder.folder import Marker
-from goldenctl.cases.folder.reads import changed_read, sealed
 from goldenctl.cases.folder.root import Root, walk
 from goldenctl.cases.folder.stamps import Stamp, stamp
-from goldenctl.cases.generate.base_job import Made
-from goldenctl.cases.scripts.index import Registration, first_shadowed, stamp_script_reads
+from goldenctl.cases.generate.base_job import Job, Made
+from goldenctl.cases.scripts.index import Registration, changed_script_read, sealed_script_reads
 from goldenctl.cases.scripts.pool import Pool
 from goldenctl.errors import GoldenctlError
 from goldenctl.inputs.streams import stream_key
-from goldenctl.support import watching
 from goldenctl.support.file_names import MARKER, family_of
 from goldenctl.support.parallel import Crew
-from goldenctl.tensors.spec import TensorSpec
 
 
-class ScriptJob:
+class ScriptJob(Job):
     """`name` is the registered name, which makes every index, or that name with one index."""
 
     op = "script"
-    nbytes = 0
-    is_quick = runs_only_our_code = False
-    case = error = None
 
     def __init__(self, name: str, registration: Registration, seed: int, pool: Pool) -> None:
         self.name, self._registration, self._seed, self._pool = name, registration, seed, pool
         self._script = registration.script
         self.source = str(self._script.path)
-        self.inputs: list[TensorSpec] = []
-        self.outputs: list[TensorSpec] = []
         self._key = f"{stream_key(FORMAT, name, seed, self._script.path.name, registration.version):032x}"
-
-    def sources_in(self, root: Root) -> list[str]:
-        return []
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
         reason, marker = root.folder(self.name).staleness(self._key)
@@ -55,10 +43,7 @@ class ScriptJob:
             return "its script cannot be imported", marker
         if timeout is not None and time.time() - marker.timestamp >= timeout:
             return "its timeout has passed", marker
-        path, environment = self._script.path, self._pool.environment
-        secret = watching.secret_of(marker.variables, environment)
-        shadowed = partial(first_shadowed, path, self._pool.folders)
-        if reason := changed_read(path.parent, marker, environment, secret, shadowed):
+        if reason := changed_script_read(self._script.path, marker, self._pool):
             return reason, marker
         for index in marker.children:
             if reason := root.folder(f"{self.name}/{index}").staleness(self._key)[0]:
@@ -106,13 +91,10 @@ class ScriptJob:
         made.nbytes += sum(each["size"] for stamps in groups.values() for each in stamps.values())
 
     def _publish(self, root: Root, groups: dict[str, dict[str, Stamp]], reply: dict[str, Any], started_ns: int) -> None:
-        path = self._script.path
         for name, stamps in reversed(groups.items()):  # the parent last
             marker = Marker(self._key, stamps, "script", self._registration.version)
             if name == self.name:
-                reads = stamp_script_reads(path, self._pool.folders, reply["reads"], started_ns)
-                marker.variables = watching.digests(reply["variables"], self._pool.environment, path.parent)
-                marker.reads = sealed(reads, watching.secret_of(marker.variables, self._pool.environment))
+                marker.reads, marker.variables = sealed_script_reads(self._script.path, reply, self._pool, started_ns)
                 marker.sources = root.digests_of(reply["reads"])
                 marker.children = [child.rpartition("/")[2] for child in groups if child != name]
             root.folder(name).publish(marker)

@@ -1,7 +1,8 @@
 """Which cases a command means: the catalog's and the scripts', narrowed by patterns and a shard."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING
 from goldenctl.cases.catalog.filters import Filter, Shard, is_literal, matches, no_match
 from goldenctl.cases.catalog.load import Catalog, load_catalog
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.catalog_job import CatalogJob
 from goldenctl.cases.generate.base_job import Job, Made
+from goldenctl.cases.generate.catalog_job import CatalogJob
 from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.support.file_names import case_name, family_of
 from goldenctl.support.parallel import Crew
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 class Request:
     patterns: Sequence[str] | None = None  # None means every case
     exclude: Sequence[str] = ()
-    catalog: Path | None = None
-    script_folders: Sequence[Path] = ()
+    catalog: str | os.PathLike[str] | None = None
+    script_folders: Sequence[str | os.PathLike[str]] = ()
     seed: int | None = None
     shard: str | None = None
     allow_unknown: bool = False
@@ -72,27 +73,22 @@ def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
     return sources
 
 
-def _catalog_jobs(catalog: Catalog, wanted: Filter) -> list[Job]:
-    source = "shipped" if catalog.is_shipped else str(catalog.path)
-    return [CatalogJob(case, source, catalog.is_shipped) for name, case in catalog.cases.items() if name in wanted]
-
-
 def _row_jobs(work: Workload, catalog: Catalog, wanted: Filter, script_for: Callable[[str], Job | None]) -> list[Job]:
     """Every row of the tables that may hold a wanted one."""
-    from goldenctl.cases.catalog.from_tables import cases_in  # Most catalogs have no tables.
-    from goldenctl.cases.generate.row_job import RowJob
+    from goldenctl.cases.generate.row_job import RowJob  # Most catalogs have no tables.
 
     jobs: list[Job] = []
     for table, seed, defaults in catalog.tables:
         if table.test in wanted or wanted.may_select(f"{table.test}/*") or f"{table.test}/0" in wanted:
             try:
-                rows = [row for row in cases_in(table, seed, defaults) if row.name not in catalog.cases]
+                rows = {f"{table.test}/{entry.index}": entry for entry in table.entries()}
             except GoldenctlError as error:
                 if len(catalog.tables) == 1:
                     raise
                 work.broken.append(Made(table.test, "failed", error=str(error)))
                 continue
-            jobs += [RowJob(row, str(table.path), script_for(row.name)) for row in rows]
+            names = (name for name in rows if name not in catalog.cases)
+            jobs += [RowJob(name, table, rows[name], seed, defaults, script_for(name)) for name in names]
     return jobs
 
 
@@ -107,13 +103,9 @@ def _note_broken(work: Workload, scripts: "list[Script]", wanted: Filter, chosen
             work.warnings.append(cause)
 
 
-def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Shard | None) -> None:
-    selected = [
-        name
-        for name in catalog.mistakes
-        if wanted.may_select(name) and (shard is None or not is_literal(name) or name in shard)
-    ]
-    if selected:
+def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Shard) -> None:
+    in_shard = (name for name in catalog.mistakes if name in shard or not is_literal(name))
+    if selected := [name for name in in_shard if wanted.may_select(name)]:
         raise MistakesError(message for name in selected for message in catalog.mistakes[name])
     if catalog.mistakes:
         first = next(iter(catalog.mistakes))
@@ -123,9 +115,9 @@ def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Sha
 @contextmanager
 def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
     """The jobs are good until the block ends, when the scripts' workers do."""
-    shard = Shard.parse(request.shard) if request.shard is not None else None
+    shard = Shard.parse(request.shard)
     catalog = load_catalog(request.catalog, request.seed, regime=request.regime, or_shipped=not request.script_folders)
-    folders = sorted({folder.resolve() for folder in (*request.script_folders, *catalog.script_folders)})
+    folders = sorted({Path(folder).resolve() for folder in (*request.script_folders, *catalog.script_folders)})
     work = Workload(_sources(catalog, folders))
 
     work.spared = frozenset(root.places_of(file for case in catalog.cases.values() for file in case.source_files))
@@ -136,8 +128,8 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
             from goldenctl.cases.scripts.index import load_scripts, registrations
             from goldenctl.cases.scripts.pool import Pool
 
-            pool = stack.enter_context(Pool(folders, crew))
-            scripts = load_scripts(folders, root, pool, crew)
+            pool = stack.enter_context(closing(Pool(folders, crew)))
+            scripts = load_scripts(root, pool, crew)
             registered = registrations(scripts)
         seed = catalog.seed if request.seed is None else request.seed
 
@@ -149,7 +141,9 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
         names = [*catalog.cases, *catalog.mistakes, *registered, *tabled]
         wanted = Filter(request.patterns, request.exclude, names)
         _check_mistakes(work, catalog, wanted, shard)
-        work.jobs += _catalog_jobs(catalog, wanted)
+        selected = (name for name in catalog.cases if name in wanted)
+        source = "shipped" if catalog.is_shipped else str(catalog.path)
+        work.jobs += [CatalogJob(catalog.cases[name], source, catalog.is_shipped) for name in selected]
         rows = _row_jobs(work, catalog, wanted, script_for) if tabled else []
         work.jobs += [job for job in rows if job.name in wanted]
         names += [job.name for job in rows]
@@ -161,5 +155,5 @@ def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
         _note_broken(work, scripts, wanted, chosen)
         if (work.unknown or not work.jobs) and not (request.allow_unknown or work.broken):
             raise no_match(work.unknown, names, " or ".join(work.sources))
-        work.jobs = [job for job in work.jobs if shard is None or job.name in shard]
+        work.jobs = [job for job in work.jobs if job.name in shard]
         yield work

@@ -3,21 +3,22 @@
 import os
 import re
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from goldenctl.cases.folder.cleaning import SCRIPT_INDEX
 from goldenctl.cases.folder.documents import FORMAT, ours, publish, read_document
-from goldenctl.cases.folder.reads import sealed, stamp_reads, unsealed
+from goldenctl.cases.folder.folder import Marker
+from goldenctl.cases.folder.reads import changed_read, sealed, stamp_reads
 from goldenctl.cases.folder.root import BusyError, Root, digest_of
-from goldenctl.cases.folder.stamps import Stamp, are_stamps, restamp
+from goldenctl.cases.folder.stamps import Stamp, are_stamps
 from goldenctl.cases.scripts.pool import Pool
-from goldenctl.errors import GoldenctlError
 from goldenctl.support import watching
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 
 _KEPT = ("names", "reads", "libraries", "variables")
 
@@ -42,15 +43,19 @@ class Registration:
     takes_index: bool = False
 
 
-def stamp_script_reads(script: Path, folders: list[Path], reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
-    stamps = stamp_reads(script.parent, {str(script), *reads}, started_ns)
+def sealed_script_reads(
+    script: Path, reply: dict[str, Any], pool: Pool, started_ns: int
+) -> tuple[dict[str, Stamp], dict[str, str]]:
+    """Gives the sealed stamps of the files that a script has just read, and the digests of its variables."""
+    stamps = stamp_reads(script.parent, {str(script), *reply["reads"]}, started_ns)
     for read, found in stamps.items():
-        if read.endswith(".py") and Path(os.path.normpath(script.parent / read)).parent in folders:
+        if read.endswith(".py") and Path(os.path.normpath(script.parent / read)).parent in pool.folders:
             found["is_module"] = True
-    return stamps
+    variables = watching.digests(reply["variables"], pool.environment, script.parent)
+    return sealed(stamps, watching.secret_of(variables, pool.environment)), variables
 
 
-def first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) -> str | None:
+def _first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) -> str | None:
     """A module that the script would now import from another folder, or could no longer import."""
     for read in (read for read, each in reads.items() if each.get("is_module")):
         places = (folder / os.path.basename(read) for folder in (script.parent, *folders))
@@ -69,25 +74,25 @@ def _literal_names(path: Path) -> list[str]:
 
 def _scripts_in(folders: list[Path]) -> list[Path]:
     for folder in folders:
-        if not folder.is_dir():
-            raise GoldenctlError(f"the script folder {folder} does not exist")
+        require(folder.is_dir(), f"the script folder {folder} does not exist")
     found = (path for folder in folders for path in sorted(folder.glob("*.py")))
     return [path for path in found if path.stem != "__init__" and not path.name.startswith(".")]
 
 
+def changed_script_read(script: Path, marker: Marker, pool: Pool) -> str | None:
+    """Says which of the files, modules and variables that a script read has changed, if any has."""
+    secret = watching.secret_of(marker.variables, pool.environment)
+    return changed_read(script.parent, marker, pool.environment, secret, partial(_first_shadowed, script, pool.folders))
+
+
 def _is_current(script: Script, pool: Pool, written_ns: int) -> bool:
-    folder = script.path.parent
     if not (script.reads and are_stamps(script.reads) and isinstance(script.variables, dict)):
         return False
-    if watching.first_changed(script.variables, pool.environment, folder):
-        return False
-    if (reads := unsealed(script.reads, watching.secret_of(script.variables, pool.environment))) is None:
-        return False
-    is_same = all(restamp(folder / name, each, written_ns) for name, each in reads.items())
-    return is_same and not first_shadowed(script.path, pool.folders, reads)
+    marker = Marker("", {}, "script", reads=dict(script.reads), variables=script.variables, written_ns=written_ns)
+    return not changed_script_read(script.path, marker, pool)
 
 
-def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> list[Script]:
+def load_scripts(root: Root, pool: Pool, crew: Crew) -> list[Script]:
     file = root.home / SCRIPT_INDEX
     own = ours(read_document(file))
     known = own["scripts"] if own.get("format") == FORMAT and isinstance(own.get("scripts"), dict) else {}
@@ -109,14 +114,12 @@ def load_scripts(folders: list[Path], root: Root, pool: Pool, crew: Crew) -> lis
             guessed = [[name, path.name, 0, None, "/" in name] for name in _literal_names(path)]
             return Script(path, [*old.names, *guessed], error=reply["error"], output=reply["output"])
         seen_libraries.update(reply["libraries"])
-        reads = stamp_script_reads(path, folders, reply["reads"], started)
-        variables = watching.digests(reply["variables"], pool.environment, path.parent)
-        reads = sealed(reads, watching.secret_of(variables, pool.environment))
+        reads, variables = sealed_script_reads(path, reply, pool, started)
         script = Script(path, reply["names"], reads, reply["libraries"], variables)
         imported.append(script)
         return script
 
-    scripts = crew.map(load, _scripts_in(folders))
+    scripts = crew.map(load, _scripts_in(pool.folders))
     if imported:
         known.update({digest_of(script.path): {key: getattr(script, key) for key in _KEPT} for script in imported})
         with suppress(OSError, BusyError), root.locked(f".{SCRIPT_INDEX}", crew.checkpoint):  # It is only a cache.

@@ -48,10 +48,7 @@ class Pool:
         self._idle: list[_Worker] = []
         self._lock = threading.Lock()
 
-    def __enter__(self) -> "Pool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         while self._idle:
             self._idle.pop().kill()
 

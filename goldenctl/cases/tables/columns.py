@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from goldenctl.cases.tables.cells import is_true, list_of
-from goldenctl.cases.tables.rows import Described, Row, dtype_named
+from goldenctl.cases.tables.rows import Row, RowTensor, dtype_named
 from goldenctl.cases.tables.values import as_number, held_in, whole_range
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.support.parameters import REQUIRED, Table, axis_of, require
 from goldenctl.tensors.dtypes import FLOAT32, INT64, DType
 
 Reader = Callable[[Row], Any]  # None leaves the key out
-Inputs = Mapping[str, Described]  # by our names; the row's other inputs are only written
+Inputs = Mapping[str, RowTensor]  # by our names; the row's other inputs are only written
 
 
 def _whole(value: Any) -> Any:
@@ -51,32 +51,26 @@ def output_shape(row: Row) -> Any:
     return row.outputs[0].shape
 
 
-def _number_for(value: Any, dtype: DType, stated: DType) -> Table:
-    """A number that meets a tensor of `dtype`. It has been held in the type that the row states for it."""
-    number = as_number(value)
-    if not dtype.is_float and number % 1 == 0:
-        stated = INT64 if stated.is_float else stated
-    elif not stated.is_float:
-        stated = FLOAT32
-    return {"scalar": held_in(number, stated), "dtype": stated.name}
+def _scalar_keys(given: Any, dtype: DType) -> Table:
+    return {"scalar": held_in(as_number(given), dtype), "dtype": dtype.name}
 
 
 def scalar(name: str = "scalar", type_column: str = "scalar_type") -> Reader:
+    """Reads a number that meets the first input. It has been held in the type that the row states for it."""
+
     def read(row: Row) -> Table:
         stated = dtype_named(str(row.get(type_column, "fp32")))
-        return _number_for(row.get(name), row.inputs[0].dtype, stated)
+        given, dtype = row.get(name), row.inputs[0].dtype
+        if not dtype.is_float and as_number(given) % 1 == 0:
+            return _scalar_keys(given, INT64 if stated.is_float else stated)
+        return _scalar_keys(given, stated if stated.is_float else FLOAT32)
 
     return read
 
 
 def own_scalar(name: str, like: int = 0) -> Reader:
-    """A number in the dtype of one of the tensors."""
-
-    def read(row: Row) -> Table:
-        dtype = row.inputs[like].dtype
-        return {"scalar": held_in(as_number(row.get(name)), dtype), "dtype": dtype.name}
-
-    return read
+    """Reads a number in the dtype of the input at the place `like`."""
+    return lambda row: _scalar_keys(row.get(name), row.inputs[like].dtype)
 
 
 def if_one_input(read: Reader) -> Reader:
@@ -109,8 +103,7 @@ def clip_limit(side: str, of_number: int, of_tensor: int) -> Reader:
             return None
         is_given = are_numbers and (kind <= 2 or kind == of_number) and row.get(f"{side}_value", None) is not None
         open_end = -math.inf if side == "min" else math.inf
-        limit = as_number(row.get(f"{side}_value")) if is_given else open_end
-        return {"scalar": held_in(limit, dtype), "dtype": dtype.name}
+        return _scalar_keys(row.get(f"{side}_value") if is_given else open_end, dtype)
 
     return read
 
@@ -149,18 +142,18 @@ def with_scales_across_axis(row: Row) -> Inputs:
     return inputs
 
 
-def of_index_put(row: Row) -> Inputs:
+def index_put_inputs(row: Row) -> Inputs:
     x, updates, *indices = row.inputs
     return {"x": x, "updates": updates, **{f"index{axis}": each for axis, each in enumerate(indices)}}
 
 
-def _as_vector(given: Described | None, column: str) -> Described:
+def _as_vector(given: RowTensor | None, column: str) -> RowTensor:
     if given is None:
         raise GoldenctlError(f"the column {column} is missing or empty")
     return replace(given, shape=(math.prod(given.shape),))
 
 
-def of_matmul(row: Row) -> Inputs:
+def matmul_inputs(row: Row) -> Inputs:
     inputs = {"a": row.inputs[0], "b": row.inputs[1]}
     if row.get("quant_type", None) == 2:
         require(not row.get("scale_value", None), "a scale for each channel cannot stand beside a scale_value")
@@ -172,24 +165,24 @@ def of_matmul(row: Row) -> Inputs:
     return inputs
 
 
-def of_chain(read: Callable[[Row, Described], Any]) -> Reader:
+def of_chain(read: Callable[[Row, RowTensor], Any]) -> Reader:
     return lambda row: read(row, third) if (third := row.tensor("l0c2l1_tensor")) else None
 
 
-def distinct(row: Row, index: Described) -> Table:
+def distinct(row: Row, index: RowTensor) -> Table:
     return {"distinct": whole_range(index)}
 
 
-def distinct_unless_reduced(row: Row, index: Described) -> Table | None:
+def distinct_unless_reduced(row: Row, index: RowTensor) -> Table | None:
     return None if row.get("reduce", "None") != "None" else {"distinct": whole_range(index), "along": row.get("axis")}
 
 
-def distinct_points(row: Row, index: Described) -> Table:
+def distinct_points(row: Row, index: RowTensor) -> Table:
     indices = row.inputs[2:]
     return {"points": [*map(whole_range, indices)], "along": indices.index(index)}
 
 
-def without_zero(row: Row, divisor: Described) -> Table | None:
+def without_zero(row: Row, divisor: RowTensor) -> Table | None:
     """No kernel can be held to what an integer gives when it is divided by zero."""
     if divisor.dtype.is_float or not divisor.limits or divisor.limits[0] == divisor.limits[1]:
         return None
@@ -199,7 +192,7 @@ def without_zero(row: Row, divisor: Described) -> Table | None:
     return {"integers": (low or min(1, high), high or max(-1, low))}
 
 
-def for_mx(row: Row, x: Described) -> Table:
+def for_mx(row: Row, x: RowTensor) -> Table:
     """A few elements are the special values that the row asks for, each kind in its own third of the tensor."""
     keys: dict[str, Any] = {"set": {}}
     if flag("use_exp_range")(row) and (exponents := several("exp_range")(row)):

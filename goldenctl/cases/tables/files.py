@@ -49,7 +49,9 @@ class TableFile:
             with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
                 text = file.read(MOST_BYTES + 1)
             require(len(text) <= MOST_BYTES, f"it is larger than the limit of {MOST_BYTES >> 20} MB")
-            return list(_of_json(text) if self.path.suffix.lower() == ".json" else _of_csv(text, self.operation))
+            return list(
+                _json_entries(text) if self.path.suffix.lower() == ".json" else _csv_entries(text, self.operation)
+            )
         except OSError as error:
             raise GoldenctlError(f"cannot read the table {explain(error)}") from None
         except (GoldenctlError, ValueError, RecursionError, csv.Error) as error:
@@ -83,7 +85,7 @@ def _in_order(rows: list[tuple[Any, Any]]) -> list[Any]:
     return [row for _, row in (sorted(rows, key=lambda each: each[0]) if are_numbered else rows)]
 
 
-def _of_json(text: str) -> Iterator[Entry]:
+def _json_entries(text: str) -> Iterator[Entry]:
     """The C++ test counts a row that is not enabled, so the others keep their indices."""
     document = json.loads(text)
     rows = document.get("test_cases", [document]) if isinstance(document, dict) else None
@@ -100,17 +102,14 @@ def _lines_of(text: str) -> list[tuple[int, list[str]]]:
         lines = enumerate(csv.reader(io.StringIO(text, newline=""), delimiter=separator), 1)
         filled = [(number, [cell.strip() for cell in line]) for number, line in lines if "".join(line).strip()]
         if filled and "input_shape" in map(str.lower, filled[0][1]):
-            if separator != "," and (cell := next(filter(_DECIMAL_COMMA.fullmatch, _cells_in(filled)), None)):
+            cells = (cell for _, line in filled for cell in line)
+            if separator != "," and (cell := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
                 raise GoldenctlError(f"{cell!r} may be one number or two: write a point, or put a list in brackets")
             return filled
     raise GoldenctlError("its first row must name the columns, such as input_shape")
 
 
-def _cells_in(lines: list[tuple[int, list[str]]]) -> Iterator[str]:
-    return (cell for _, line in lines for cell in line)
-
-
-def _of_csv(text: str, operation: str) -> Iterator[Entry]:
+def _csv_entries(text: str, operation: str) -> Iterator[Entry]:
     """PyPTO drops a row that is not enabled before it counts."""
     filled = _lines_of(text)
     header = [name.lower() for name in filled[0][1]]
@@ -120,7 +119,7 @@ def _of_csv(text: str, operation: str) -> Iterator[Entry]:
         yield Entry(index, f"row {number} ({cells.get('case_name')})", partial(_from_cells, cells, operation))
 
 
-def _described(
+def _tensor_keys(
     name: str, shape: Any, dtype: Any, ends: Any = None, format: Any = "ND", need_trans: Any = False
 ) -> Cells:
     require(ends is None or len(ends) == 2, f"the range of {name} must be two values")
@@ -146,16 +145,18 @@ def _tensors(cells: Cells, side: str) -> list[Cells]:
     require(cells[f"{side}_shape"], f"{side}_shape is empty")
     for column, items in lists.items():
         require(len(items) == len(shapes), f"{side}_{column} has {len(items)} items for {len(shapes)} shapes")
-    return [_described(f"{side}{place}", *each) for place, each in enumerate(zip(shapes, *lists.values(), strict=True))]
+    return [
+        _tensor_keys(f"{side}{place}", *each) for place, each in enumerate(zip(shapes, *lists.values(), strict=True))
+    ]
 
 
-def _of_matmul(cells: Cells, a: Cells, b: Cells) -> Cells:
+def _matmul_columns(cells: Cells, a: Cells, b: Cells) -> Cells:
     """The columns that PyPTO works out when it turns a matmul's CSV into JSON."""
     bias, fixpipe, chain = (value_of(cells.get(f"{name}_info")) or {} for name in ("bias", "fixpipe", "l0c2l1"))
 
     def further(name: str, shape: Any, dtype: str, ends: Any, neutral: int) -> Cells:
         is_shaped = shape is not None and len(shape) > 1 and shape[0]
-        return _described(name, shape if is_shaped else [1, 1], dtype, (is_shaped and ends) or [neutral] * 2)
+        return _tensor_keys(name, shape if is_shaped else [1, 1], dtype, (is_shaped and ends) or [neutral] * 2)
 
     scale = further("scale_tensor", fixpipe.get("scale_shape"), "uint64", fixpipe.get("scale_tensor_range"), 1)
     offset = further("bias_tensor", bias.get("bias_shape"), bias.get("bias_dtype", "fp16"), bias.get("bias_range"), 0)
@@ -163,12 +164,12 @@ def _of_matmul(cells: Cells, a: Cells, b: Cells) -> Cells:
     columns |= {"scale_tensors": scale, "bias_tensors": offset}
     if chain:
         how = chain.get("input_range", [-1, 1]), chain["input_format"], chain["is_trans"]
-        columns["l0c2l1_tensor"] = _described("l0c2l1_tensor", chain["input_shape"], chain["input_dtype"], *how)
+        columns["l0c2l1_tensor"] = _tensor_keys("l0c2l1_tensor", chain["input_shape"], chain["input_dtype"], *how)
         columns["l0c2l1_params"] = {"is_as_left_matrix": chain["is_as_left_matrix"]}
     return columns
 
 
 def _from_cells(cells: Cells, operation: str) -> Row:
     inputs, outputs = _tensors(cells, "input"), _tensors(cells, "output")
-    more = _of_matmul(cells, inputs[0], inputs[1]) if operation in MATMULS else {}
+    more = _matmul_columns(cells, inputs[0], inputs[1]) if operation in MATMULS else {}
     return Row.read({"input_tensors": inputs, "output_tensors": outputs, "params": {**cells, **more}})

@@ -7,10 +7,10 @@ from typing import Any
 from goldenctl.cases.tables import columns
 from goldenctl.cases.tables.cells import is_true
 from goldenctl.cases.tables.columns import Inputs, Reader, choice, column, first, flag, own_scalar, scalar, several
-from goldenctl.cases.tables.rows import MATMULS, Described, Row
+from goldenctl.cases.tables.rows import MATMULS, Row, RowTensor
 from goldenctl.support.parameters import Table
 
-SourceFor = Callable[[Row, Described], Table | None]
+SourceFor = Callable[[Row, RowTensor], Table | None]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ _PATTERN_STEPS = choice("patternMode", {1: 2, 2: 2, 3: 4, 4: 4, 5: 4, 6: 4, 7: 1
 _INDEX_ADD = _as("index_add", "x updates index", axis=_AXIS, alpha=columns.alpha)
 _MATMUL = _as(
     lambda row: "matmul_chain" if row.tensor("l0c2l1_tensor") else "matmul",
-    columns.of_matmul,
+    columns.matmul_inputs,
     transpose_a=flag("transA"),
     transpose_b=flag("transB"),
     transpose_w=columns.of_chain(lambda _, w: w.is_transposed),
@@ -111,7 +111,7 @@ OPERATIONS = {
     "IndexAddUB": _INDEX_ADD,
     "IndexPut_": _as(
         "index_put",
-        columns.of_index_put,
+        columns.index_put_inputs,
         sources={f"index{axis}": columns.distinct_points for axis in range(8)},
         add=flag("accumulate"),
     ),

@@ -24,7 +24,7 @@ def dtype_named(name: str) -> DType:
 
 
 @dataclass(frozen=True)
-class Described:
+class RowTensor:
     """One tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
 
     name: str
@@ -35,7 +35,7 @@ class Described:
     limits: tuple[Any, Any] | None
 
     @classmethod
-    def read(cls, given: Mapping[str, Any]) -> "Described":
+    def read(cls, given: Mapping[str, Any]) -> "RowTensor":
         name, ends = str(given["name"]), given.get("data_range")
         return cls(
             name,
@@ -49,13 +49,13 @@ class Described:
 
 @dataclass(frozen=True)
 class Row:
-    inputs: list[Described]
-    outputs: list[Described]
+    inputs: list[RowTensor]
+    outputs: list[RowTensor]
     columns: Mapping[str, Any]
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Row":
-        inputs, outputs = ([*map(Described.read, given[side])] for side in ("input_tensors", "output_tensors"))
+        inputs, outputs = ([*map(RowTensor.read, given[side])] for side in ("input_tensors", "output_tensors"))
         columns = {"view_shape": given.get("view_shape"), **(given.get("params") or {})}
         return cls(inputs, outputs, {name.lower(): value for name, value in columns.items()})
 
@@ -65,6 +65,6 @@ class Row:
             raise GoldenctlError(f"the column {column} is missing or empty")
         return default if value is None else value
 
-    def tensor(self, column: str) -> Described | None:
+    def tensor(self, column: str) -> RowTensor | None:
         """A matmul describes its further inputs among its columns."""
-        return Described.read(given) if (given := self.get(column, None)) else None
+        return RowTensor.read(given) if (given := self.get(column, None)) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from goldenctl.cases.tables.columns import Inputs
 from goldenctl.cases.tables.operations import OPERATIONS, Operation
-from goldenctl.cases.tables.rows import Described, Row
+from goldenctl.cases.tables.rows import Row, RowTensor
 from goldenctl.cases.tables.values import source_of
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.frontends.operators import builtin_operators
@@ -18,7 +18,7 @@ from goldenctl.tensors.spec import TensorSpec
 
 _FURTHER_INPUTS = ("scale_tensors", "bias_tensors", "l0c2l1_tensor")
 _SCALE_BITS = "scale_tensor"  # It holds the bits of float32.
-_BITS_OF_ONE = 0x3F800000
+_UNUSED = {_SCALE_BITS: {"fill": 0x3F800000}}  # Where no scale is asked for, it holds ones.
 
 
 def _named_inputs(operation: Operation, op: Operator, row: Row) -> Inputs:
@@ -28,7 +28,7 @@ def _named_inputs(operation: Operation, op: Operator, row: Row) -> Inputs:
     return dict(zip(names, row.inputs, strict=False))
 
 
-def _file_keys(tensor: Described, op: Operator) -> dict[str, Any]:
+def _file_keys(tensor: RowTensor, op: Operator) -> dict[str, Any]:
     """PyPTO's script lays out only a matmul's tensors as NZ."""
     if tensor.dtype.bits == 4 and len(tensor.shape) > 1 and tensor.shape[-1] % 2:
         raise GoldenctlError(f"{tensor.name} has 4-bit rows of an odd length, which PyPTO pads and goldenctl does not")
@@ -38,16 +38,10 @@ def _file_keys(tensor: Described, op: Operator) -> dict[str, Any]:
     return keys
 
 
-def _input_keys(tensor: Described, op: Operator, source: Table | None) -> Table:
+def _input_keys(tensor: RowTensor, op: Operator, source: Table | None) -> Table:
     has_source = source is not None and source.keys() != {"set"}
     plain = {} if has_source else source_of(tensor, tensor.name == _SCALE_BITS)
     return {"shape": tensor.shape, "dtype": tensor.dtype.name, **_file_keys(tensor, op), **plain, **(source or {})}
-
-
-def _extra_keys(tensor: Described, op: Operator) -> Table:
-    if tensor.name == _SCALE_BITS:  # No scale is asked for, so it holds ones.
-        return _input_keys(tensor, op, {"fill": _BITS_OF_ONE})
-    return _input_keys(tensor, op, None)
 
 
 def case_keys(name: str, row: Row) -> dict[str, Any]:
@@ -70,13 +64,14 @@ def case_keys(name: str, row: Row) -> dict[str, Any]:
     sizes = op.parameters_from(shapes, keys)
     data = (each.dtype for ours, each in tensors.items() if ours not in ("condition", "index"))
     dtype = tensors["x"].dtype if "x" in tensors else next(data, row.outputs[0].dtype)
+    unused = [each for each in written if each.name not in used]
     return {
         **sizes,
         **keys,
         "dtype": (FLOAT32 if op.takes == "float" and not dtype.is_float else dtype).name,
         "out_dtype": row.outputs[0].dtype.name,
         "inputs": inputs | scalars,
-        "extra_inputs": {each.name: _extra_keys(each, op) for each in written if each.name not in used},
+        "extra_inputs": {each.name: _input_keys(each, op, _UNUSED.get(each.name)) for each in unused},
     }
 
 

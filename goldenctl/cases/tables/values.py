@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.cases.tables.rows import Described
+from goldenctl.cases.tables.rows import RowTensor
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parameters import Table, require
 from goldenctl.tensors.codec import convert
@@ -36,13 +36,13 @@ def held_in(number: int | float, dtype: DType) -> int | float:
     return (int(number) - int(dtype.min)) % 2**dtype.bits + int(dtype.min)
 
 
-def _limits(tensor: Described) -> tuple[Any, Any]:
+def _limits(tensor: RowTensor) -> tuple[Any, Any]:
     if tensor.limits is None:
         raise GoldenctlError(f"{tensor.name} has no range")
     return tensor.limits
 
 
-def _range(tensor: Described) -> tuple[Any, Any]:
+def _range(tensor: RowTensor) -> tuple[Any, Any]:
     """Within the dtype's own."""
     are_numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in _limits(tensor))
     require(are_numbers, f"the range of {tensor.name} must be two numbers, or the same word twice")
@@ -50,7 +50,7 @@ def _range(tensor: Described) -> tuple[Any, Any]:
     return low, high
 
 
-def whole_range(tensor: Described) -> tuple[int, int]:
+def whole_range(tensor: RowTensor) -> tuple[int, int]:
     """PyPTO truncates random floats, so it never draws an end but 0. Indices rely on that."""
     low, high = _range(tensor)
     if low == high or (low, high) == (-1, 1):  # The latter would give nothing but zeros.
@@ -60,7 +60,7 @@ def whole_range(tensor: Described) -> tuple[int, int]:
     return min(first, last), last
 
 
-def source_of(tensor: Described, holds_floats: bool = False) -> Table:
+def source_of(tensor: RowTensor, holds_floats: bool = False) -> Table:
     """`holds_floats` is for the bits of float32 in an integer tensor."""
     low, high = _limits(tensor)
     if low == high:
