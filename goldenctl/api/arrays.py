@@ -36,6 +36,8 @@ from goldenctl.tensors.views import InMemory
 from goldenctl.verdict.allowances.derive import in_memory
 from goldenctl.verdict.target import Target
 
+_OUR_KEYWORDS = ("compute", "accumulate", "out_dtype", "jobs")  # unless the function has such a parameter
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -87,11 +89,8 @@ def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> 
 
     named = [name for name, value in keys.items() if is_input(name, value)]
     given |= {name: keys.pop(name) for name in named}
-    return {
-        name: each if type(each) in (int, float) else from_array(each)
-        for name, each in given.items()
-        if each is not None
-    }
+    present = {name: each for name, each in given.items() if each is not None}
+    return {name: each if type(each) in (int, float) else from_array(each) for name, each in present.items()}
 
 
 def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) -> InMemory:
@@ -117,10 +116,8 @@ def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Ca
     described = {name: {"shape": shape} for name, shape in shapes.items()}
     case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
     require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
-    declared = {
-        name: case.inputs[name].spec.dtype if each.dtype else None for name, each in case.signature.inputs.items()
-    }
-    return case, {name: _typed(given[name], declared[name], own, dtype) for name in case.inputs}
+    declared = {name: case.inputs[name].spec.dtype for name, each in case.signature.inputs.items() if each.dtype}
+    return case, {name: _typed(given[name], declared.get(name), own, dtype) for name in case.inputs}
 
 
 def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Reference:
@@ -161,20 +158,14 @@ def _with_other_route(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evalua
     return found
 
 
-def _our_keywords(function: Callable[..., Any], keys: dict[str, Any]) -> list[Any]:
-    """Takes goldenctl's own keywords out of `keys`, and gives their values."""
-    signature = signature_of(function)
-    taken = signature.parameters if signature else ()
-    return [None if key in taken else keys.pop(key, None) for key in ("compute", "accumulate", "out_dtype", "jobs")]
-
-
 def _name_of(function: Any) -> str:
     function = unwrapped(function.func if isinstance(function, partial) else function)
     return getattr(function, "__name__", type(function).__name__)
 
 
 def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any]) -> Reference:
-    compute, accumulate, out_dtype, jobs = _our_keywords(function, keys)
+    taken = signature.parameters if (signature := signature_of(function)) else ()
+    compute, accumulate, out_dtype, jobs = (None if key in taken else keys.pop(key, None) for key in _OUR_KEYWORDS)
     declared, given = Declared.parse(compute, accumulate), Invocation.of(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     real = run_for_real(given)

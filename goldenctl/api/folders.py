@@ -16,6 +16,7 @@ from goldenctl.cases.generate.workload import Request, Workload, workload
 from goldenctl.errors import GoldenctlError, unknown
 from goldenctl.frontends.operators.declare import Operator
 from goldenctl.support.parallel import Progress, crew_of
+from goldenctl.support.parameters import require
 
 
 def run_gen(
@@ -102,8 +103,7 @@ def clean(
 ) -> list[Cleaned]:
     """Removes what goldenctl wrote for the selected cases, and nothing else."""
     root = Root(Path(output))
-    if root.path.exists() and not root.path.is_dir():
-        raise GoldenctlError(f"{root.path} is a file, not a folder")
+    require(root.path.is_dir() or not root.path.exists(), f"{root.path} is a file, not a folder")
     names = owned_cases(root)
     wanted = Filter(as_list(patterns), as_list(exclude) or (), names)
     if unmatched := wanted.unmatched(names):

@@ -15,10 +15,9 @@ from goldenctl.support.parallel import crew_of
 from goldenctl.support.parameters import require
 from goldenctl.tensors import trees
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.views import InMemory, View
+from goldenctl.tensors.views import InMemory
 from goldenctl.verdict.judge import in_rank_order
 from goldenctl.verdict.lost_parts import typical_size_of
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
@@ -30,8 +29,7 @@ from goldenctl.verdict.target import Target
 _SKIPPED = "the kernel does not make it"
 
 
-def _contents(array: Any) -> Contents:
-    view = from_result(array)
+def _contents(view: InMemory) -> Contents:
     return Contents(view.dense().buffer, view.dtype, view.shape)
 
 
@@ -49,11 +47,8 @@ def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
     if trees.has_keys(arrays) or {*found, *left_out} == set(names):
         return found | left_out
     values = [*(with_none if len(with_none) == len(names) else found).values()]
-    if (
-        len(gaps) == 1
-        and [*with_none][-1] in gaps
-        and len({name.partition(".")[0] for name in [*names][len(values) :]}) == 1
-    ):
+    unfilled = {name.partition(".")[0] for name in [*names][len(values) :]}
+    if gaps and gaps == [*with_none][-1:] and len(unfilled) == 1:
         values += [None] * (len(names) - len(values))  # A last None stands for a whole object.
     return dict(zip([*names, *map(str, range(len(names), len(values)))], values, strict=False))
 
@@ -64,16 +59,6 @@ def _holds_arrays(given: Any) -> bool:
     return isinstance(given, tuple | list) and any(each is None or trees.is_array(each) for each in values)
 
 
-def _rounded_to(dump: Contents, dtype: DType) -> Contents:
-    view = InMemory(np.asarray(encode(dump.view().values(), dtype)), dtype)
-    return Contents(view.dense().buffer, dtype, view.shape)
-
-
-def _holds(dtype: DType, golden: View) -> bool:
-    """Whether a format's range takes in a tensor's typical values, so that they do not all round to zero."""
-    return not 0 < typical_size_of(golden) < dtype.smallest
-
-
 def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, str]:
     """A result that is wider than the function's own is rounded as the golden is. Returns notes, by output."""
     notes = {}
@@ -82,12 +67,11 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
         if dump.dtype in expected.dtypes[name]:
             narrower = dump.dtype
             require(own is not expected.out_dtype, f"{name} is {narrower}, which is narrower than out_dtype, {own}")
-            require(
-                _holds(narrower, expected.targets[name].golden), f"{name} is {narrower}, which cannot hold its values"
-            )
+            underflows = 0 < typical_size_of(expected.targets[name].golden) < narrower.smallest
+            require(not underflows, f"{name} is {narrower}, which cannot hold its values")
             notes[name] = f"the result is {narrower}, narrower than the function's {own}, so it is judged in {narrower}"
         elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
-            dumps[name] = _rounded_to(dump, own)
+            dumps[name] = _contents(InMemory(np.asarray(encode(dump.view().values(), own)), own))
             notes[name] = f"the result is {dump.dtype}, wider than the function's {own}, so it is rounded to {own}"
     return notes
 
@@ -97,15 +81,13 @@ def _dumps(
 ) -> tuple[dict[str, Contents], dict[str, Contents]]:
     """Those of all the outputs, and those of the stages that were given."""
     arrays = dict(_by_name(actual, outputs))
-    of_stages = {stage: _contents(arrays.pop(stage)) for stage in stages if stage in arrays}
+    of_stages = {stage: _contents(from_result(arrays.pop(stage))) for stage in stages if stage in arrays}
     require(outputs, "there is nothing to compare")
     listed = ", ".join(map(str, outputs))
     optional = f", and for any of the stages {', '.join(stages)}" if stages else ""
-    require(
-        set(arrays) == set(outputs),
-        f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out",
-    )
-    made = {output: _contents(arrays[output]) for output in outputs if arrays[output] is not None}
+    complaint = f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out"
+    require(set(arrays) == set(outputs), complaint)
+    made = {each: _contents(from_result(arrays[each])) for each in outputs if arrays[each] is not None}
     require(made, "every result is None, so there is nothing to compare")
     return made, of_stages
 
@@ -142,7 +124,8 @@ def judge(
     if is_derived:
         targets = expected.targets_for(dumps)
     else:
-        targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in dumps}
+        plain = {each: _contents(from_result(goldens[each])) for each in dumps}
+        targets = {each: bare_target(str(each), plain[each], dumps[each], None) for each in dumps}
     dumps = _in_rank_order(dumps, targets)
     with crew_of(jobs) as crew, ExitStack() as stack:
         outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in dumps]

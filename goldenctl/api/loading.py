@@ -69,8 +69,7 @@ def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSp
     files = [path.name] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
     for error in options.misnamed(files, [spec.name for spec in specs.values()]):
         raise error
-    if not files:
-        raise GoldenctlError(f"{path} holds no tensor")
+    require(files, f"{path} holds no tensor")
     with ExitStack() as stack:
         tensors = []
         for file in files:

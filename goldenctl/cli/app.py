@@ -64,8 +64,5 @@ def run(arguments: list[str], debug: bool, command: list[str]) -> None:
     asked = [name for name in arguments[:1] if name in COMMANDS]
     for name in asked or COMMANDS:  # Each takes typer a while to read.
         app.command(name)(COMMANDS[name])
-    app(
-        normalised(arguments),
-        prog_name="goldenctl",
-        obj={"debug": debug, "command": command, "environment": environment},
-    )
+    for_commands = {"debug": debug, "command": command, "environment": environment}
+    app(normalised(arguments), prog_name="goldenctl", obj=for_commands)

@@ -89,10 +89,8 @@ class Hunter:
         result.status = "missing" if outcome.kind == "missing" else "fail"
         result.message = outcome.message
         result.failure, result.toml = outcome, as_toml(case)
-        keys = {slot.key for slot in variants.sizes_of(case) if not slot.tensor}
-        result.changes = {
-            key: case.table[key] for key in sorted(keys) if case.parameters[key] != self._case.parameters[key]
-        }
+        keys = sorted({slot.key for slot in variants.sizes_of(case) if not slot.tensor})
+        result.changes = {key: case.table[key] for key in keys if case.parameters[key] != self._case.parameters[key]}
 
     def _shrink(self, case: Case, failure: Outcome) -> None:
         deadline, runs = time.monotonic() + _MOST_SHRINKING_SECONDS, iter(range(_MOST_SHRINKING_RUNS))
@@ -146,11 +144,8 @@ class Hunter:
 
 
 def _as_race(failure: Outcome) -> Outcome:
-    return replace(
-        failure,
-        kind="race",
-        message=f"{_RACE}, so the kernel has a race or reads memory that was not set: {failure.message}",
-    )
+    message = f"{_RACE}, so the kernel has a race or reads memory that was not set: {failure.message}"
+    return replace(failure, kind="race", message=message)
 
 
 def _with_findings(smallest: Outcome, explained: Outcome, first: Outcome) -> Outcome:

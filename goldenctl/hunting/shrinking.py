@@ -32,11 +32,10 @@ def _plain(value: float) -> Iterator[float]:
 
 
 def _differing(case: Case, ordinary: Case, crew: Crew) -> dict[Element, float]:
-    usual, found = _values(ordinary, crew), {}
+    usual, found = _values(ordinary, crew), dict[Element, float]()
     for name, values in _values(case, crew).items():
         places = np.flatnonzero(values != usual[name])[:_MOST_DIFFERING]
-        for place, value in zip(places.tolist(), values[places].tolist(), strict=True):
-            found[name, place] = value
+        found |= {(name, place): values[place].item() for place in places.tolist()}
     return found
 
 

@@ -80,8 +80,7 @@ def _unread(parts: Sequence[Node], size: int, crew: Crew) -> Array:
 def poison(results: Sequence[Node], x: Node, view: View, crew: Crew) -> None:
     if view.dtype.nan is None or not 0 < x.size <= _MOST_ELEMENTS:
         return
-    parts = _places_read(results, x)
-    if not parts:
+    if not (parts := _places_read(results, x)):
         return
     is_unread, code = _unread(parts, x.size, crew).reshape(x.shape), encode(np.array(math.nan), view.dtype)
 

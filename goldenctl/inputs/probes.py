@@ -1,7 +1,7 @@
 """An input with probes laid over it. They can be tried and withdrawn before any is written."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -41,12 +41,12 @@ class Fibers:
             sides[axis] = slice(place, place + 1)
         return tuple(sides)
 
-    def numbers(self, box: Box, axes: list[int] | tuple[int, ...]) -> Array:
+    def numbers(self, box: Box, axes: Sequence[int]) -> Array:
         """Of each element of a box, counted along those axes."""
         numbers, places = np.zeros((1,) * len(box), np.int64), np.ogrid[box]
         for axis in axes:
             numbers = numbers * self.shape[axis] + places[axis]
-        return numbers
+        return np.broadcast_to(numbers, extents(box))
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,7 @@ class Probed(View):
 
     def _changed(self, box: Box, codes: Array) -> Array:
         fibers, domain, dtype = self.fibers, self.domain, self.dtype
-        fiber, place = (
-            np.broadcast_to(fibers.numbers(box, axes), codes.shape) for axes in (fibers.across, fibers.spanned)
-        )
+        fiber, place = fibers.numbers(box, fibers.across), fibers.numbers(box, fibers.spanned)
         values = decode(codes, dtype).astype(np.float64 if dtype.is_float else dtype.storage)
         for probe, is_chosen, turn in self._chosen(fiber):
             regime, old = REGIMES[probe.regime], values[is_chosen]

@@ -75,8 +75,7 @@ def _values(key: str, given: Any, dtype: DType, size: int) -> tuple[Any, ...]:
 
 
 def _pair(key: str, given: Any, kind: Any) -> tuple[Any, Any]:
-    if not isinstance(given, list | tuple):
-        raise GoldenctlError(f"{key} must be a list, not {given!r}")
+    require(isinstance(given, list | tuple), f"{key} must be a list, not {given!r}")
     require(len(given) == 2, f"{key} must be two numbers, not {len(given)}")
     first, second = (checked(key, each, kind) for each in given)
     require(abs(first) < math.inf and abs(second) < math.inf, f"{key} must be finite")

@@ -116,9 +116,6 @@ def operator_lines(operators: "Iterable[Operator]", screen: Screen) -> list[str]
 
 def statistics_lines(spec: "TensorSpec", each: "Statistics", screen: Screen) -> list[str]:
     figures = ", ".join(f"{key} {number(getattr(each, key), 6)}" for key in ("min", "max", "mean", "std"))
-    special = "".join(
-        f", {count:,} {what}"
-        for what, count in (("zero", each.zeros), ("NaN", each.nans), ("infinite", each.infinities))
-        if count
-    )
+    counts = {"zero": each.zeros, "NaN": each.nans, "infinite": each.infinities}
+    special = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     return [screen.paint(f"{spec.name} {spec.describe()}  {spec.file}", "bold"), *screen.wrap(figures + special, 2)]

@@ -107,10 +107,7 @@ class Filter:
         self.excluded = Patterns(unwanted)
         self.is_everything = not grouped and (filters is None or any("-" in text for text in filters))
         self.parts = [(Patterns(wanted), Patterns(negative.split(":"))) for negative, wanted in grouped.items()]
-
-    @property
-    def wanted(self) -> list[str]:
-        return [pattern for wanted, _ in self.parts for pattern in wanted.all]
+        self.wanted = [pattern for wanted, _ in self.parts for pattern in wanted.all]
 
     def __contains__(self, name: str) -> bool:
         is_wanted = any(wanted.asks_for(name) and not but.matches(name) for wanted, but in self.parts)
@@ -125,12 +122,8 @@ class Filter:
 
     def unmatched(self, names: Iterable[str]) -> list[str]:
         forms = {_normal(form) for name in names for form in (name, family_of(name))}
-        return [
-            pattern
-            for pattern in self.wanted
-            if pattern.removesuffix("/") not in forms
-            and (is_literal(pattern) or not any(map(_matcher(pattern), forms)))
-        ]
+        unnamed = (pattern for pattern in self.wanted if pattern.removesuffix("/") not in forms)
+        return [pattern for pattern in unnamed if is_literal(pattern) or not any(map(_matcher(pattern), forms))]
 
 
 def no_match(patterns: Sequence[str], names: Iterable[str], where: str) -> GoldenctlError:

@@ -72,9 +72,6 @@ class Catalog:
             if not other:
                 self.tables.append((table, seed, defaults))
 
-    def describe(self) -> str:
-        return "the shipped catalog" if self.is_shipped else str(self.path)
-
 
 def _parse(path: Path) -> dict[str, Any]:
     try:

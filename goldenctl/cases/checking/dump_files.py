@@ -13,6 +13,7 @@ from goldenctl.cases.checking.pairing import MissingDumpError
 from goldenctl.cases.checking.roles import CONTAINERS, says_golden
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.npy import Contents, is_npy, read_contents
@@ -35,10 +36,8 @@ def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None
         raise BadGoldenError(f"the golden's {golden.nbytes:,} bytes are not a whole {golden.dtype} tensor")
     view, is_flat = golden.view(), len(golden.shape or ()) <= 1
     if shape is not None and shape != view.shape:
-        if not is_flat or TensorSpec(name, shape, golden.dtype).nbytes != golden.nbytes:
-            raise GoldenctlError(
-                f"the shape {format_shape(shape)} is not the golden's, which is {format_shape(view.shape)}"
-            )
+        fits = is_flat and TensorSpec(name, shape, golden.dtype).nbytes == golden.nbytes
+        require(fits, f"the shape {format_shape(shape)} is not the golden's, which is {format_shape(view.shape)}")
         view = golden.flat().reshaped(shape)
     elif golden.shape is None and dump.shape and TensorSpec(name, dump.shape, golden.dtype).nbytes == golden.nbytes:
         view = golden.flat().reshaped(dump.shape)

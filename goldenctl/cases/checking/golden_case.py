@@ -69,10 +69,9 @@ class GoldenCase:
         return BadGoldenError(f"the golden is incomplete: {self.path} has no {MARKER} of goldenctl's; run gen")
 
     def altered(self, file: str) -> BadGoldenError:
-        what = "was altered" if os.path.lexists(self.path / file) else "is missing"
-        return BadGoldenError(
-            f"the golden is altered or incomplete: {self.path / file} {what} since gen; run gen again"
-        )
+        path = self.path / file
+        what = "was altered" if os.path.lexists(path) else "is missing"
+        return BadGoldenError(f"the golden is altered or incomplete: {path} {what} since gen; run gen again")
 
     def verify(self, buffer: FileBuffer, file: str) -> None:
         if not self.marker or not (file in self.marker.files or (self.config and self.config.is_ours)):

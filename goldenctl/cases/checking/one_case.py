@@ -12,6 +12,7 @@ from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged
 from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 
@@ -89,14 +90,12 @@ def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[Go
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
     case, roles, pairing = _open_case(golden, found, options)
     due = _due(case, roles, pairing, out, options)
-    if len(due) > 1 and out.is_file():
-        raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
+    require(len(due) <= 1 or not out.is_file(), f"{golden} has {len(due)} outputs, so OUT must be a folder")
 
     taken: dict[Path, str] = {}
 
     def dump_of(name: str) -> Path:
-        if name not in due:
-            raise GoldenctlError(f"this output may come in any order, so it must be checked together with {name}")
+        require(name in due, f"this output may come in any order, so it must be checked together with {name}")
         path = _dump_of(pairing, name, due[name], out, options)
         if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")

@@ -77,11 +77,8 @@ def files_that_cases_read(root: Root, names: Iterable[str]) -> frozenset[str]:
 
 
 def owned_cases(root: Root) -> list[str]:
-    marked = (
-        found.name
-        for found in walk(root.path)
-        if found.name and not found.files.isdisjoint((RECORD, draft_of(RECORD), MARKER))
-    )
+    marks = {RECORD, draft_of(RECORD), MARKER}
+    marked = (found.name for found in walk(root.path) if found.name and found.files & marks)
     unfinished = [name for path in root.home.glob("*.journal") if (name := _case_of(path))]
     return sorted({*marked, *unfinished})
 

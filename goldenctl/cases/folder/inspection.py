@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import Box, Shape, runs
 from goldenctl.tensors.views import View
 
@@ -63,16 +63,13 @@ def _span(part: str, size: int) -> range:
 def parse_slice(text: str | None, shape: Shape) -> Box:
     """`3, 0:4, -8:` as in NumPy, without steps. Axes that are left out show their first few elements."""
     parts = [part.strip() for part in text.strip("[] ").split(",")] if text else []
-    if len(parts) > len(shape):
-        raise GoldenctlError(f"--slice {text} has more axes than the shape {list(shape)}")
+    require(len(parts) <= len(shape), f"--slice {text} has more axes than the shape {list(shape)}")
     shown = [_SHOWN_OF_VECTOR] if len(shape) == 1 else [1] * (len(shape) - 2) + list(_SHOWN)
     box = []
     for axis, size in enumerate(shape):
         part = parts[axis] if axis < len(parts) else f":{shown[axis]}"
         span = _span(part, size)
-        if not span:
-            raise GoldenctlError(
-                f"--slice: {part!r} selects nothing on axis {axis}, of size {size}; write start:stop or an index"
-            )
+        complaint = f"--slice: {part!r} selects nothing on axis {axis}, of size {size}; write start:stop or an index"
+        require(span, complaint)
         box.append(slice(span.start, span.stop))
     return tuple(box)

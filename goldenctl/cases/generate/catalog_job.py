@@ -48,7 +48,7 @@ class CatalogJob(Job):
         return reason, marker
 
     def build(self, root: Root, crew: Crew, made: Made) -> None:
-        folder, origin = root.folder(self.name), self._origin
+        folder, origin, files = root.folder(self.name), self._origin, self.case.files
         before = {} if root.obstacle(self.name) else folder.record()
         if origin == "shipped" and before.get("origin", origin) != origin:
             if before.get("key") != self.key:
@@ -56,9 +56,8 @@ class CatalogJob(Job):
                     "another catalog or a script made this case; name that catalog with -f, or clean the case"
                 )
             origin = "catalog"
-        files = self.case.files
         marker = Marker(self.key, {}, origin, sources=self.sources_in(root))
-        self._refuse_own_sources(root, marker.sources, files)
+        self._refuse_own_sources(root, marker.sources)
         made.warnings += root.make_folder(self.name)
         made.warnings += erase(root, self.name)
         in_the_way = set(os.listdir(folder.path)).intersection([*files, *map(part_of, files), MARKER, RECORD])
@@ -74,10 +73,10 @@ class CatalogJob(Job):
         folder.publish(marker)
         made.nbytes = marker.nbytes
 
-    def _refuse_own_sources(self, root: Root, sources: list[str], files: list[str]) -> None:
+    def _refuse_own_sources(self, root: Root, sources: list[str]) -> None:
         for source in sources:
             name, file = os.path.split(source)
-            if name == self.name and file in (*files, *owned_files(root, name)):
+            if name == self.name and file in (*self.case.files, *owned_files(root, name)):
                 raise RefusedError(
                     f"it reads {root.path / source}, which it would also write: keep that file elsewhere"
                 )

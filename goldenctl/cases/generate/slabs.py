@@ -12,6 +12,7 @@ from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.graph.node import Node
 from goldenctl.model.formula import Formula
+from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import BLOCK, Box, Grid, Shape, ceil_div, contains, whole
 from goldenctl.tensors.codec import convert
 from goldenctl.tensors.rounding import spacing
@@ -32,12 +33,9 @@ class Slabs:
 
     def __init__(self, signature: Signature) -> None:
         self._tensors = [_axes(tensor) for tensor in (*signature.outputs.values(), *signature.inputs.values())]
-        everywhere = [{label for _, label in axes} for axes in self._tensors[: len(signature.outputs)]]
-        self._lengths = {
-            label: size
-            for size, label in self._tensors[0]
-            if label and size and all(label in each for each in everywhere)
-        }
+        labels = [{label for _, label in axes} for axes in self._tensors[: len(signature.outputs)]]
+        in_all_outputs = set.intersection(*labels)
+        self._lengths = {label: size for size, label in self._tensors[0] if label and size and label in in_all_outputs}
         self.whole = whole(tuple(self._lengths.values()))
 
     def named(self, slab: Box) -> dict[str, slice]:
@@ -110,7 +108,5 @@ def check_split(
         except GoldenctlError:  # It may need more rows than one. That costs nothing where the whole was recorded.
             continue
         outputs = case.signature.outputs.items()
-        if not all(_agrees(goldens[name], slabs.box(tensor, slab), results[name]) for name, tensor in outputs):
-            raise GoldenctlError(
-                f"{case.op.name} gives other results in other slabs: its rows are not independent along split"
-            )
+        agrees = all(_agrees(goldens[name], slabs.box(tensor, slab), results[name]) for name, tensor in outputs)
+        require(agrees, f"{case.op.name} gives other results in other slabs: its rows are not independent along split")

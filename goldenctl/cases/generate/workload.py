@@ -67,7 +67,7 @@ def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tupl
 
 
 def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
-    sources = [catalog.describe()] if catalog.path else []
+    sources = ["the shipped catalog" if catalog.is_shipped else str(catalog.path)] if catalog.path else []
     if folders:
         sources.append(f"the scripts in {folders[0]}" + (f" and {len(folders) - 1} more" if len(folders) > 1 else ""))
     return sources

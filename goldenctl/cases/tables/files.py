@@ -60,15 +60,12 @@ class TableFile:
 
 def tables_at(path: Path) -> list[TableFile]:
     """Of one file, or of a folder."""
-    pattern = f"<Operation>{_ENDING}.json or .csv"
     require(path.exists(), f"there is no table or folder {path}")
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     named = [file for file in files if file.stem.endswith(_ENDING) and not file.name.startswith((".", "~$"))]
     chosen = {file.stem: file for suffix in _SUFFIXES[::-1] for file in named if file.suffix.lower() == suffix}
-    require(
-        chosen,
-        f"{path} holds no table named {pattern}" if path.is_dir() else f"{path}: a table must be named {pattern}",
-    )
+    complaint = " holds no table named" if path.is_dir() else ": a table must be named"
+    require(chosen, f"{path}{complaint} <Operation>{_ENDING}.json or .csv")
     return [TableFile(chosen[stem]) for stem in sorted(chosen)]
 
 

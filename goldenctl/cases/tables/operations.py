@@ -1,7 +1,6 @@
 """PyPTO's operations and columns, as our operators and keys. A new operation is one entry of `OPERATIONS`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from goldenctl.cases.tables import columns
@@ -13,7 +12,6 @@ from goldenctl.support.parameters import Table
 SourceFor = Callable[[Row, RowTensor], Table | None]
 
 
-@dataclass(frozen=True)
 class Operation:
     """Anything here may be a constant, or a function of the row. Sizes follow from the row's shapes.
 
@@ -22,20 +20,16 @@ class Operation:
     sources: keys for an input whose range alone does not say what its values are.
     """
 
-    keys: Mapping[str, Any]
-    inputs: str | Callable[[Row], Inputs] | None
-    scalars: Mapping[str, Reader]
-    sources: Mapping[str, SourceFor]
-
-
-def _as(
-    op: str | Reader,
-    inputs: str | Callable[[Row], Inputs] | None = None,
-    scalars: Mapping[str, Reader] | None = None,
-    sources: Mapping[str, SourceFor] | None = None,
-    **keys: Any,
-) -> Operation:
-    return Operation({"op": op, **keys}, inputs, scalars or {}, sources or {})
+    def __init__(
+        self,
+        op: str | Reader,
+        inputs: str | Callable[[Row], Inputs] | None = None,
+        scalars: Mapping[str, Reader] | None = None,
+        sources: Mapping[str, SourceFor] | None = None,
+        **keys: Any,
+    ) -> None:
+        self.keys, self.inputs = {"op": op, **keys}, inputs
+        self.scalars, self.sources = scalars or {}, sources or {}
 
 
 _SAME_NAME = """Abs Acos ACosh Add Asin ASinh Atan Atan2 Atanh Cbrt Ceil CopySign Cos Cosh Div Erf Erfc Exp Exp2 Expm1 Floor
@@ -60,8 +54,8 @@ _ROUNDINGS = {0: None, 1: "rint", 2: "round", 3: "floor", 4: "ceil", 5: "trunc",
 _LAYOUTS = {0: "nchw", 2: "nc1hwc0", 3: "nc1hwc0", 4: "fractal_z", 5: "fractal_z"}
 _PATTERN_STARTS = choice("patternMode", {1: 0, 2: 1, 3: 0, 4: 1, 5: 2, 6: 3, 7: 0})
 _PATTERN_STEPS = choice("patternMode", {1: 2, 2: 2, 3: 4, 4: 4, 5: 4, 6: 4, 7: 1})
-_INDEX_ADD = _as("index_add", "x updates index", axis=_AXIS, alpha=columns.alpha)
-_MATMUL = _as(
+_INDEX_ADD = Operation("index_add", "x updates index", axis=_AXIS, alpha=columns.alpha)
+_MATMUL = Operation(
     lambda row: "matmul_chain" if row.tensor("l0c2l1_tensor") else "matmul",
     columns.matmul_inputs,
     transpose_a=flag("transA"),
@@ -73,91 +67,93 @@ _MATMUL = _as(
 )
 
 OPERATIONS = {
-    **{name: _as(name.lower()) for name in _SAME_NAME.split()},
-    **{name: _as(op) for name, op in (_LOGICAL | _WITH_TWINS).items()},
-    **{f"{name}s": _as(op, scalars={"x2": scalar()}) for name, op in _WITH_TWINS.items()},
-    **{name: _as(op, axis=first("dims"), keepdims=flag("keepDim", True)) for name, op in _REDUCTIONS.items()},
+    **{name: Operation(name.lower()) for name in _SAME_NAME.split()},
+    **{name: Operation(op) for name, op in (_LOGICAL | _WITH_TWINS).items()},
+    **{f"{name}s": Operation(op, scalars={"x2": scalar()}) for name, op in _WITH_TWINS.items()},
+    **{name: Operation(op, axis=first("dims"), keepdims=flag("keepDim", True)) for name, op in _REDUCTIONS.items()},
     **dict.fromkeys(MATMULS, _MATMUL),
-    "ArgSort": _as("argsort", axis=first("dims"), descending=flag("descending")),
-    "Axpy": _as("axpy", alpha=columns.alpha),
-    "Cast": _as("cast", mode=choice("mode", _ROUNDINGS, 0)),
-    "CeilDiv": _as("ceil_divide", sources=_DIVISOR),
-    "Clip": _as(
+    "ArgSort": Operation("argsort", axis=first("dims"), descending=flag("descending")),
+    "Axpy": Operation("axpy", alpha=columns.alpha),
+    "Cast": Operation("cast", mode=choice("mode", _ROUNDINGS, 0)),
+    "CeilDiv": Operation("ceil_divide", sources=_DIVISOR),
+    "Clip": Operation(
         "clip_tensor", scalars={"min": columns.clip_limit("min", 7, 5), "max": columns.clip_limit("max", 8, 4)}
     ),
-    "Cmps": _as(_COMPARISON, scalars={"x2": scalar(type_column="scalar_dtype")}, packed=_IN_BITS),
-    "Compare": _as(_COMPARISON, packed=_IN_BITS),
-    "Concat": _as("concat", axis=_AXIS),
-    "CumProd": _as("cumprod", axis=_AXIS),
-    "CumSum": _as("cumsum", axis=_AXIS),
-    "Dequantize": _as("dequantize", columns.with_scales_across_axis),
-    "Expand": _as("expand", to=columns.output_shape),
-    "ExpandExpDif": _as("exp_sub"),
-    "FillPad": _as(
+    "Cmps": Operation(_COMPARISON, scalars={"x2": scalar(type_column="scalar_dtype")}, packed=_IN_BITS),
+    "Compare": Operation(_COMPARISON, packed=_IN_BITS),
+    "Concat": Operation("concat", axis=_AXIS),
+    "CumProd": Operation("cumprod", axis=_AXIS),
+    "CumSum": Operation("cumsum", axis=_AXIS),
+    "Dequantize": Operation("dequantize", columns.with_scales_across_axis),
+    "Expand": Operation("expand", to=columns.output_shape),
+    "ExpandExpDif": Operation("exp_sub"),
+    "FillPad": Operation(
         "pad",
         valid_shape=columns.viewed_shape,
         pads=columns.pads_to_output(columns.viewed_shape),
         value=columns.pad_value,
     ),
-    "FloorDiv": _as("floor_divide", sources=_DIVISOR),
-    "Full": _as("full", "", shape=lambda row: row.inputs[0].shape, value=columns.fill_value),
-    "Gather": _as("gather", axis=_AXIS),
-    "GatherElement": _as("gather_elements", axis=_AXIS),
-    "GatherMask": _as(
+    "FloorDiv": Operation("floor_divide", sources=_DIVISOR),
+    "Full": Operation("full", "", shape=lambda row: row.inputs[0].shape, value=columns.fill_value),
+    "Gather": Operation("gather", axis=_AXIS),
+    "GatherElement": Operation("gather_elements", axis=_AXIS),
+    "GatherMask": Operation(
         "slice", start=columns.on_last_axis(_PATTERN_STARTS, 0), step=columns.on_last_axis(_PATTERN_STEPS, 1)
     ),
-    "Gcds": _as("gcd", scalars={"x2": own_scalar("scalar")}),
+    "Gcds": Operation("gcd", scalars={"x2": own_scalar("scalar")}),
     "IndexAdd_": _INDEX_ADD,
     "IndexAddUB": _INDEX_ADD,
-    "IndexPut_": _as(
+    "IndexPut_": Operation(
         "index_put",
         columns.index_put_inputs,
         sources={f"index{axis}": columns.distinct_points for axis in range(8)},
         add=flag("accumulate"),
     ),
-    "Log": _as(choice("base", {"e": "log", 2: "log2", 10: "log10"}, "e")),
-    "LReLU": _as("leaky_relu", negative_slope=column("scalar", 0.01)),
-    "Maximum": _as("maximum", scalars={"x2": columns.if_one_input(scalar())}),
-    "Minimum": _as("minimum", scalars={"x2": columns.if_one_input(scalar())}),
-    "OneHot": _as("one_hot", classes=column("num_classes")),
-    "Pack": _as("bitcast", columns.flattened),
-    "Pad": _as("pad", pads=columns.pads_to_output(lambda row: row.inputs[0].shape), value=columns.pad_value),
-    "Permute": _as("transpose", axes=several("perm")),
-    "Quantize": _as("quantize", columns.with_scales_across_axis, multiply=True),
-    "QuantMX": _as(
+    "Log": Operation(choice("base", {"e": "log", 2: "log2", 10: "log10"}, "e")),
+    "LReLU": Operation("leaky_relu", negative_slope=column("scalar", 0.01)),
+    "Maximum": Operation("maximum", scalars={"x2": columns.if_one_input(scalar())}),
+    "Minimum": Operation("minimum", scalars={"x2": columns.if_one_input(scalar())}),
+    "OneHot": Operation("one_hot", classes=column("num_classes")),
+    "Pack": Operation("bitcast", columns.flattened),
+    "Pad": Operation("pad", pads=columns.pads_to_output(lambda row: row.inputs[0].shape), value=columns.pad_value),
+    "Permute": Operation("transpose", axes=several("perm")),
+    "Quantize": Operation("quantize", columns.with_scales_across_axis, multiply=True),
+    "QuantMX": Operation(
         "mx_quantize",
         sources={"x": columns.for_mx},
         axis=column("axis", -1),
         scale_mode=choice("mode", {"ROUND_DOWN": "floor", "ROUND_UP": "ceil"}, "ROUND_DOWN"),
         saturate=True,
     ),
-    "Range": _as(
+    "Range": Operation(
         "arange",
         "",
         start=columns.in_output_precision("start"),
         stop=columns.in_output_precision("end"),
         step=columns.in_output_precision("step"),
     ),
-    "Remainder": _as("remainder", sources=_DIVISOR),
-    "RemainderRS": _as("remainder", "x2", {"x1": scalar()}, _DIVISOR),
-    "RemainderS": _as("remainder", scalars={"x2": scalar()}),
-    "Round": _as("round", decimals=column("decimals", 0)),
-    "SBitwiseLeftShift": _as("left_shift", "x2", {"x1": scalar()}),
-    "SBitwiseRightShift": _as("right_shift", "x2", {"x1": scalar()}),
-    "Scatter": _as("scatter", scalars={"updates": own_scalar("src")}, axis=_AXIS, reduce=_REDUCE),
-    "ScatterTensor": _as("scatter", sources={"index": columns.distinct_unless_reduced}, axis=_AXIS, reduce=_REDUCE),
-    "ScatterUpdate": _as("scatter_update", "updates index x", sources={"index": columns.distinct}),
-    "TopK": _as("topk", k=first("count"), axis=first("dims"), largest=flag("islargest")),
-    "TransData": _as(
+    "Remainder": Operation("remainder", sources=_DIVISOR),
+    "RemainderRS": Operation("remainder", "x2", {"x1": scalar()}, _DIVISOR),
+    "RemainderS": Operation("remainder", scalars={"x2": scalar()}),
+    "Round": Operation("round", decimals=column("decimals", 0)),
+    "SBitwiseLeftShift": Operation("left_shift", "x2", {"x1": scalar()}),
+    "SBitwiseRightShift": Operation("right_shift", "x2", {"x1": scalar()}),
+    "Scatter": Operation("scatter", scalars={"updates": own_scalar("src")}, axis=_AXIS, reduce=_REDUCE),
+    "ScatterTensor": Operation(
+        "scatter", sources={"index": columns.distinct_unless_reduced}, axis=_AXIS, reduce=_REDUCE
+    ),
+    "ScatterUpdate": Operation("scatter_update", "updates index x", sources={"index": columns.distinct}),
+    "TopK": Operation("topk", k=first("count"), axis=first("dims"), largest=flag("islargest")),
+    "TransData": Operation(
         "trans_data",
         to=choice("type", _LAYOUTS),
         groups=column("group", 1),
         channels=lambda row: row.outputs[0].shape[1],
     ),
-    "Transpose": _as("transpose", axes=several("dims")),
-    "TriL": _as("tril", diagonal=column("diagonal", 0)),
-    "TriU": _as("triu", diagonal=column("diagonal", 0)),
-    "Uniform": _as(
+    "Transpose": Operation("transpose", axes=several("dims")),
+    "TriL": Operation("tril", diagonal=column("diagonal", 0)),
+    "TriU": Operation("triu", diagonal=column("diagonal", 0)),
+    "Uniform": Operation(
         "philox_uniform",
         "",
         shape=columns.output_shape,
@@ -165,9 +161,9 @@ OPERATIONS = {
         counter=column("counter_1", 0),
         rounds=column("rounds", 10),
     ),
-    "UnPack": _as("bitcast"),
-    "Var": _as("var", axis=several("dim"), keepdims=flag("keepDim"), correction=column("correction", 1)),
-    "Where": _as(
+    "UnPack": Operation("bitcast"),
+    "Var": Operation("var", axis=several("dim"), keepdims=flag("keepDim"), correction=column("correction", 1)),
+    "Where": Operation(
         "where",
         scalars={
             "x1": columns.if_column_in("flag", (2, 3), own_scalar("x_scalar", like=1)),
