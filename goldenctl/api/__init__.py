@@ -1,4 +1,4 @@
-"""The public functions. `goldenctl` exports them lazily, and the command line is built on them."""
+"""Holds the public functions. `goldenctl` exports them lazily, and the command line is built on them."""
 
 import os
 from collections.abc import Sequence

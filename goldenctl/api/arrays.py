@@ -1,4 +1,4 @@
-"""References for arrays in memory, with no files at all."""
+"""Computes references for arrays in memory, with no files at all."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ _OUR_KEYWORDS = ("compute", "accumulate", "out_dtype", "jobs")  # unless the fun
 
 @dataclass(frozen=True)
 class Reference:
-    """A formula's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
+    """Holds a formula's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
 
     name: str
     targets: Mapping[str, Target]
@@ -56,6 +56,7 @@ class Reference:
     _rederived: dict[tuple[DType, ...], Mapping[str, Target]] = field(default_factory=dict, repr=False)
 
     def targets_for(self, dumps: Mapping[str, Contents]) -> Mapping[str, Target]:
+        """Gives the targets for the dtypes that the dumps have, and derives them again where that is needed."""
         own = {name: target.spec.dtype for name, target in self.targets.items()}
         wanted = own | {name: dump.dtype for name, dump in dumps.items() if dump.dtype in self.dtypes.get(name, ())}
         if not self.rederive or wanted == own:
@@ -73,7 +74,7 @@ class Reference:
 
     @property
     def golden(self) -> Array:
-        """The first output."""
+        """Gives the first output."""
         return next(iter(self.outputs.values()))
 
 
@@ -84,7 +85,7 @@ def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> 
     given = dict(zip(names, positional, strict=False))
 
     def is_input(name: str, value: Any) -> bool:
-        """A parameter may have an input's name, to say that the case has that input."""
+        """Tells an input from a parameter of the same name, which only says that the case has that input."""
         return is_array(value) or (name in names and (name not in op.parameters or isinstance(value, list | tuple)))
 
     named = [name for name, value in keys.items() if is_input(name, value)]
@@ -94,7 +95,10 @@ def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> 
 
 
 def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) -> InMemory:
-    """Arrays like the first follow the case's dtype. A number has the declared one, or is at least float32."""
+    """Converts an input to its dtype: the declared one, or else the case's for an array that is like the first.
+
+    A number with no declared dtype is at least float32, unless both it and the case are integer.
+    """
     if isinstance(given, InMemory):
         view, wanted = given, dtype if declared is None and given.dtype is own else given.dtype
     else:
@@ -137,7 +141,7 @@ def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Refer
 
 
 def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict[str, DType]:
-    """`out_dtype` is for the results of its own kind, if there are any."""
+    """Gives each result's dtype. `out_dtype` applies to the results of its own kind, or to all if there are none."""
     own = {name: node.dtype for name, node in results.items()}
     if out_dtype is None:
         return own
@@ -146,7 +150,7 @@ def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict
 
 
 def _is_read_again(formula: Formula) -> bool:
-    """Whether the verdict on a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
+    """Says whether judging a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
     nodes = ancestors(formula.results.values())
     return bool(half_floats([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
 
@@ -224,7 +228,7 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
 
 
 def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:
-    """With inputs of several float dtypes, a kernel's result may have any of them. The usual one comes first."""
+    """Gives the dtypes that each output may have if the inputs have several float dtypes. The usual one is first."""
     given = [view.dtype for view in inputs.values() if view.dtype.is_float and view.dtype.bits >= 16 and view.shape]
     choices = {}
     for name, spec in case.outputs.items():

@@ -1,4 +1,4 @@
-"""The caller's arrays, which a reference reads again later: for a result of another dtype, or to explain a failure."""
+"""Keeps the caller's arrays, which a reference reads again for a result of another dtype, or to explain a failure."""
 
 from collections.abc import Iterable
 
@@ -22,7 +22,7 @@ def digest_of(*views: InMemory) -> int:
 
 
 class Borrowed:
-    """By then the kernel may have written to them. Small ones are copied, and of the others a digest is kept.
+    """Guards inputs against a kernel that writes to them. It copies the small ones, and keeps a digest of the others.
 
     More is copied if `are_needed`, which says that the verdict itself may have to read them.
     """

@@ -1,4 +1,4 @@
-"""Judging dumps on disk."""
+"""Judges dumps on disk."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from goldenctl.verdict.standards.selection import Choice
 
 
 def dtypes_by_name(dtype: object) -> dict[str, DType]:
-    """From one dtype for all files, or a mapping from file names, in which "" stands for the others."""
+    """Parses one dtype for all files, or a mapping from file names to dtypes, in which "" stands for the others."""
     if dtype is None:
         return {}
     given = dtype if isinstance(dtype, Mapping) else {"": dtype}

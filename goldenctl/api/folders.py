@@ -1,4 +1,4 @@
-"""Making, listing and cleaning a golden folder."""
+"""Makes, lists and cleans a golden folder."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -43,7 +43,7 @@ def run_list(request: Request, output: Path) -> tuple[Workload, list[Listed]]:
 
 @dataclass
 class GenerationError(GoldenctlError):
-    """Some cases could not be made. `results` has every case, the others having been made all the same."""
+    """Says that some cases could not be made. `results` has every case, since the others were made all the same."""
 
     results: list[Made]
 
@@ -84,13 +84,13 @@ def list_cases(
     shard: str | None = None,
     inputs: str | None = None,
 ) -> list[Listed]:
-    """The selected cases and their state, as `goldenctl list` gives them."""
+    """Gives the selected cases and their state, as `goldenctl list` does."""
     request = Request(as_list(patterns), as_list(exclude) or (), catalog, scripts, seed, shard, regime=inputs)
     return run_list(request, Path(output))[1]
 
 
 def list_operators(patterns: Patterns = None, catalog: PathLike | None = None) -> list[Operator]:
-    """The built-in operators and the catalog's plugins."""
+    """Gives those of the built-in operators and the catalog's plugins that the patterns select."""
     operators = load_catalog(catalog, or_shipped=False).operators
     wanted = Filter(as_list(patterns), (), operators)
     if unmatched := wanted.unmatched(operators):

@@ -1,4 +1,4 @@
-"""Hunting for inputs on which a kernel fails: a Python function, or a program."""
+"""Hunts for inputs on which a kernel fails. The kernel is a Python function or a program."""
 
 import inspect
 import signal
@@ -44,7 +44,7 @@ class _TimeIsUp(BaseException):
 
 @contextmanager
 def _time_limit(limit: float) -> Iterator[None]:
-    """Only the main thread can be interrupted, and a timer that is already set, such as pytest's, is left alone."""
+    """Raises _TimeIsUp after `limit` seconds, but only on the main thread, and if no timer is set already."""
     if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
         return
@@ -62,7 +62,7 @@ def _time_limit(limit: float) -> Iterator[None]:
 
 
 def _trace(error: BaseException) -> str:
-    """From the kernel's own frame on."""
+    """Formats an error's traceback, from the kernel's own frame on."""
     frames = error.__traceback__ and error.__traceback__.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).strip()
 
@@ -94,7 +94,7 @@ def _run_function(kernel: Callable[..., Any], crew: Crew, case: Case, limit: flo
 
 
 class HuntResult(str):
-    """A hunt's result, with the fields of `Hunt`. As text it is the report, which pytest then shows in full."""
+    """Is a hunt's result, with the fields of `Hunt`. As text it is the report, which pytest then shows in full."""
 
     _hunt: Hunt
 
@@ -164,7 +164,7 @@ def hunt(
 def hunt_command(
     request: Request, words: Sequence[str], environment: Mapping[str, str], settings: Settings, progress: Progress
 ) -> list[Hunt]:
-    """Each selected case of the catalog in turn, in a temporary folder."""
+    """Hunts on each selected case of the catalog in turn, with a program as the kernel, in a temporary folder."""
     results = []
     with tempfile.TemporaryDirectory(prefix="goldenctl-hunt-") as folder, crew_of(None) as crew:
         with workload(request, Root(Path(folder, "golden")), crew) as work:

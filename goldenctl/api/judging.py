@@ -1,4 +1,4 @@
-"""Verdicts on arrays in memory, with no files at all."""
+"""Judges arrays in memory, with no files at all."""
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
@@ -54,13 +54,13 @@ def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
 
 
 def _holds_arrays(given: Any) -> bool:
-    """A list of plain numbers is one array."""
+    """Says whether a value is a tuple or list of several results. A list of plain numbers is one array."""
     values = (each for _, each in trees.leaves(given, keeps_none=True))
     return isinstance(given, tuple | list) and any(each is None or trees.is_array(each) for each in values)
 
 
 def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, str]:
-    """A result that is wider than the function's own is rounded as the golden is. Returns notes, by output."""
+    """Rounds dumps that are wider than the function's results, and refuses too narrow ones. Gives notes by output."""
     notes = {}
     for name, dump in dumps.items():
         own = expected.targets[name].spec.dtype
@@ -79,7 +79,7 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
 def _dumps(
     actual: Any, name: str, outputs: Collection[str], stages: Collection[str]
 ) -> tuple[dict[str, Contents], dict[str, Contents]]:
-    """Those of all the outputs, and those of the stages that were given."""
+    """Splits a kernel's results into the dumps of its outputs and those of the stages that it gave."""
     arrays = dict(_by_name(actual, outputs))
     of_stages = {stage: _contents(from_result(arrays.pop(stage))) for stage in stages if stage in arrays}
     require(outputs, "there is nothing to compare")
@@ -148,11 +148,11 @@ def judge(
 
 
 class CannotJudgeError(GoldenctlError, AssertionError):
-    """The verdict cannot tell right from wrong here, so nothing passes."""
+    """Says that the verdict cannot tell right from wrong here, so that nothing passes."""
 
 
 def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
-    """As `judge`, but a failure raises AssertionError with the findings and tables of `goldenctl check`."""
+    """Judges as `judge` does, and on a failure raises AssertionError with the findings of `goldenctl check`."""
     __tracebackhide__ = True  # pytest then points at the caller.
     report = judge(actual, expected, standard=standard, **settings)
     if not report.passed:

@@ -1,4 +1,4 @@
-"""Reading a case's tensors."""
+"""Reads a case's tensors."""
 
 import os
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ from goldenctl.tensors.views import View
 
 @dataclass(frozen=True)
 class LoadedCase:
+    """Holds the parameters, inputs and goldens that `load` has read."""
+
     name: str
     parameters: dict[str, Any]
     inputs: dict[str, Array]
@@ -35,7 +37,7 @@ class LoadedCase:
 
 
 def load(folder: PathLike) -> LoadedCase:
-    """A case's tensors as NumPy arrays in ND layout, after checking that they are what gen wrote."""
+    """Reads a case's tensors as NumPy arrays in ND layout, and checks that they are what gen wrote."""
     case = GoldenCase.open(Path(folder))
     if case.config is None:
         raise GoldenctlError(f"{folder} is not the folder of a case: it has no {CONFIG} that names tensors")
@@ -51,7 +53,7 @@ def load(folder: PathLike) -> LoadedCase:
 
 
 def altered_files(path: Path) -> list[str]:
-    """Of a case's folder, or of one file in it: those that are not what gen wrote."""
+    """Names the files that are not what gen wrote, given a case's folder or one file in it."""
     folder = path if path.is_dir() else case_around(path)
     marker = folder and CaseFolder(folder).marker()
     if not folder or not marker:
@@ -62,7 +64,7 @@ def altered_files(path: Path) -> list[str]:
 
 @contextmanager
 def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSpec, View]]]:
-    """Every tensor of a case's folder, or one file. They are shown as they are, altered or not."""
+    """Opens every tensor of a case's folder, or one file, whether it was altered or not."""
     case = GoldenCase(path if path.is_dir() else path.parent, None, None)
     config = read_config(case.path)
     specs = {spec.file: spec for side in (config.inputs, config.outputs) for spec in side.values()} if config else {}

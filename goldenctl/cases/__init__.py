@@ -1,1 +1,1 @@
-"""Test cases in files: where they are described, how `gen` writes them, and how `check` reads them."""
+"""Handles test cases in files: how they are described, how `gen` writes them, and how `check` reads them."""

@@ -1,4 +1,4 @@
-"""The command line: parses arguments, calls the library, and turns errors into messages."""
+"""Is the command line, which parses arguments, calls the library, and turns errors into messages."""
 
 import gc
 import sys
@@ -8,14 +8,14 @@ _OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python
 
 
 def collect_garbage_again() -> None:
-    """A command calls this after its imports. What they made is never looked at again."""
+    """Turns the collector on after a command's imports. What they made is never looked at again."""
     gc.freeze()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
 
 
 def main() -> None:
-    """The one error boundary. Everything slow to import is imported inside it."""
+    """Runs the command line, and turns any error into a message. Everything slow is imported inside that boundary."""
     arguments, command = sys.argv[1:], []
     if "hunt" in arguments[:2] and "--" in arguments:  # What follows is not ours to read.
         dashes = arguments.index("--")

@@ -1,4 +1,4 @@
-"""The application, and the options that stand before a command."""
+"""Builds the application, and reads the options that stand before a command."""
 
 import io
 import os
@@ -51,7 +51,7 @@ def options(
 
 
 def run(arguments: list[str], debug: bool, command: list[str]) -> None:
-    """`command` is a user's, which hunt runs."""
+    """Prepares the process, and runs one command. `command` is the user's own, which hunt runs."""
     if not {"-h", "--help"}.intersection(arguments):  # Before the parser, which may refuse the rest.
         void_earlier(report_files(arguments))
     environment = dict(os.environ)

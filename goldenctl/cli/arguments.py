@@ -1,4 +1,4 @@
-"""Options that several commands share, and the forms of argument that typer does not read as users mean."""
+"""Defines the options that commands share, and reads the forms of argument that typer would misread."""
 
 import itertools
 import re
@@ -61,7 +61,7 @@ ShapeText = Annotated[str | None, Option("--shape", metavar="MxN", help="Their s
 
 
 def normalised(arguments: list[str]) -> list[str]:
-    """`-o=DIR` is `-o DIR`, and `-Suite.*` is a filter with only a negative part, not an option."""
+    """Rewrites `-o=DIR` as `-o DIR`, and `-Suite.*` as a filter with only a negative part, which is no option."""
     result: list[str] = []
     for place, argument in enumerate(arguments):
         if argument == "--":
@@ -78,7 +78,7 @@ def normalised(arguments: list[str]) -> list[str]:
 
 
 def report_files(arguments: list[str]) -> list[tuple[str, Path]]:
-    """The view and the path of each report that is asked for, even on a command line that does not parse."""
+    """Finds the view and the path of each report that is asked for, even on a command line that does not parse."""
     words = []
     for argument in arguments:
         words += argument.split("=", 1) if argument.startswith("--") else [argument]
@@ -86,7 +86,7 @@ def report_files(arguments: list[str]) -> list[tuple[str, Path]]:
 
 
 def selection(patterns: list[str] | None, cases: list[str] | None, file: str | None) -> list[str] | None:
-    """None where nothing was said. An empty list, from an empty file, selects nothing."""
+    """Gathers all the filters, or gives None if none was given. An empty list, from an empty file, selects nothing."""
     from goldenctl.cases.catalog.filters import parse_selection
 
     given = [*(patterns or []), *(cases or [])]
@@ -100,7 +100,7 @@ def selection(patterns: list[str] | None, cases: list[str] | None, file: str | N
 
 
 def assignments(option: str, given: list[str] | None, bare: bool = False) -> dict[str, str]:
-    """From NAME=VALUE. If `bare`, a value alone goes under the empty name."""
+    """Parses an option's NAME=VALUE pairs. If `bare`, a value alone goes under the empty name."""
     found: dict[str, str] = {}
     for text in given or []:
         name, sign, value = text.rpartition("=") if bare else text.partition("=")

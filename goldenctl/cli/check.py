@@ -1,4 +1,4 @@
-"""The check command."""
+"""Defines the check command."""
 
 import sys
 from pathlib import Path
@@ -18,7 +18,7 @@ _STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or m
 
 
 def _printed_views(files: dict[str, Path], as_json: bool) -> list[str]:
-    """Those that go to standard output, in place of the text for people."""
+    """Gives the reports that go to standard output, in place of the text for people."""
     printed = [view for view, path in files.items() if path == reports.STDOUT]
     if not as_json:
         return printed

@@ -1,4 +1,4 @@
-"""Results go to stdout; progress, warnings and errors go to stderr."""
+"""Writes results to stdout, and progress, warnings and errors to stderr."""
 
 import os
 import shutil
@@ -62,7 +62,7 @@ def _draw(label: str, progress: Progress, finished: threading.Event) -> None:
 
 @contextmanager
 def progress_bar(label: str, quiet: bool = False) -> Iterator[Progress]:
-    """A bar on a terminal once the work proves long; in a log, a line now and then."""
+    """Shows a bar on a terminal once the work proves long. In a log it writes a line now and then."""
     progress, finished = Progress(), threading.Event()
     if quiet:
         yield progress

@@ -1,4 +1,4 @@
-"""gen, list and clean. Each imports the library when it runs, so that help stays quick."""
+"""Defines gen, list and clean. Each imports the library when it runs, so that help stays quick."""
 
 import sys
 import time

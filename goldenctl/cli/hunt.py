@@ -1,4 +1,4 @@
-"""hunt. It imports the library when it runs, so that help stays quick."""
+"""Defines the hunt command. It imports the library when it runs, so that help stays quick."""
 
 import signal
 import sys

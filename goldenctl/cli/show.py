@@ -1,4 +1,4 @@
-"""The show command."""
+"""Defines the show command."""
 
 import filecmp
 import os
@@ -30,7 +30,7 @@ def _chosen(every: "list[tuple[TensorSpec, View]]", names: list[str]) -> "list[t
 
 
 def _export(view: "View", source: Path, file: Path) -> None:
-    """A file that is there already is kept, unless the export would give the same bytes."""
+    """Writes a tensor as .npy. A file that is there already is moved aside, unless it has the same bytes."""
     from goldenctl.tensors.npy import write_npy
 
     if file.exists() and file.samefile(source):

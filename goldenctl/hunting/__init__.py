@@ -1,1 +1,1 @@
-"""Running a kernel on many variants of one case, and shrinking the first that fails."""
+"""Runs a kernel on many variants of one case, and shrinks the first that fails."""

@@ -1,4 +1,4 @@
-"""Running a user's program on one case, in folders of our own."""
+"""Runs a user's program on one case, in folders of our own."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def _ending(status: int) -> str:
 
 
 def _wait(process: "subprocess.Popen[bytes]", limit: float) -> int | None:
-    """A timer ends it, since `wait` with a timeout polls, which can double the time of a short kernel."""
+    """Gives the exit status, or None after a hang. A timer ends it, since polling can double a short run's time."""
     deadline, timer = time.monotonic() + limit, threading.Timer(limit, process.kill)
     timer.start()
     try:
@@ -45,12 +45,14 @@ def _wait(process: "subprocess.Popen[bytes]", limit: float) -> int | None:
 
 
 class Command:
+    """Runs trials of a kernel that is a program."""
+
     def __init__(self, words: Sequence[str], environment: Mapping[str, str], folder: Path, crew: Crew) -> None:
         self._words, self._environment, self._crew = list(words), environment, crew
         self._golden, self._out = folder / "golden", folder / "out"
 
     def _execute(self, name: str, limit: float) -> tuple[int | None, str]:
-        """The exit status, or None after a hang; and the end of what it printed. Nothing that it started outlives it."""
+        """Runs the program, then kills all that it started. Gives its status (None for a hang) and its last output."""
         own = {"GOLDENCTL_GOLDEN": str(self._golden), "GOLDENCTL_OUT": str(self._out), "GOLDENCTL_CASE": name}
         with tempfile.TemporaryFile() as log:
             try:

@@ -1,4 +1,4 @@
-"""The course of one hunt."""
+"""Steers one hunt, from its trials to the smallest case that fails."""
 
 import time
 from collections.abc import Callable
@@ -30,6 +30,8 @@ class _OutOfPatience(Exception):
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds the options of a hunt."""
+
     trials: int = DEFAULT_TRIALS
     seed: int | None = None  # the case's own by default
     shapes: bool = False
@@ -37,6 +39,8 @@ class Settings:
 
 
 class Hunter:
+    """Runs trials of one case until one fails, and then repeats and shrinks that one."""
+
     def __init__(self, case: Case, runner: Runner, settings: Settings, crew: Crew) -> None:
         self._case, self._runner, self._settings, self._crew = case, runner, settings, crew
         self._slowest: float | None = None
@@ -50,7 +54,7 @@ class Hunter:
         return outcome
 
     def _trial(self, case: Case) -> Outcome:
-        """The operator may refuse a variant, but not the case itself."""
+        """Runs one trial. A variant that the operator refuses is skipped, but refusing the case itself is an error."""
         try:
             return self._run(case)
         except GoldenctlError as error:
@@ -119,7 +123,7 @@ class Hunter:
             self._record(shrinker.case, _with_findings(smallest, explained, failure))
 
     def _follow_up(self, case: Case, failure: Outcome) -> None:
-        """A hang would make every further run as long, and a race would mislead the shrinking."""
+        """Repeats a failure and shrinks it, except a hang, which would be slow, or a race, which would mislead."""
         self.result.regime = case.regime
         self._record(case, failure)
         if failure.kind in ("hang", "race"):
@@ -132,7 +136,7 @@ class Hunter:
         self._shrink(case, again)
 
     def hunt(self, on_trial: Callable[[], None] = lambda: None) -> Hunt:
-        """After Ctrl-C, the result has what was found until then."""
+        """Runs the hunt. After Ctrl-C, the result has what was found until then."""
         try:
             if found := self._first_failure(on_trial):
                 self._follow_up(*found)
@@ -149,9 +153,8 @@ def _as_race(failure: Outcome) -> Outcome:
 
 
 def _with_findings(smallest: Outcome, explained: Outcome, first: Outcome) -> Outcome:
-    """`explained` has the smallest sizes. Unless it names a step, the first failure's many elements are better evidence."""
-    outputs = [each.checked.outputs if each.checked else [] for each in (smallest, explained, first)]
-    for output, of_same_size, earlier in zip(*outputs, strict=False):
+    """Gives the smallest failure the findings of `explained` if they name a step, else those of the larger `first`."""
+    for output, of_same_size, earlier in zip(smallest.outputs, explained.outputs, first.outputs, strict=False):
         is_named = any(each.kind in ("step", "terms") for each in of_same_size.findings)
         if output.status == "fail":
             output.findings = of_same_size.findings if is_named or not earlier.findings else earlier.findings

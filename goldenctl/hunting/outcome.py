@@ -1,4 +1,4 @@
-"""What came of one trial, and of a whole hunt."""
+"""Describes what came of one trial, and of a whole hunt."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Literal
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.inputs.sources import MIXED, ORDINARY
-from goldenctl.verdict.results import CaseResult, Finding, Status
+from goldenctl.verdict.results import CaseResult, Finding, OutputResult, Status
 
 # `skipped` is for a trial that says nothing of the kernel: its regime suits no input, or the verdict cannot tell.
 Kind = Literal["pass", "wrong", "crash", "hang", "missing", "race", "skipped"]
@@ -15,6 +15,8 @@ UNSUITED = "the regime suits no input"
 
 @dataclass(frozen=True)
 class Outcome:
+    """Says what came of one run of the kernel."""
+
     kind: Kind
     message: str = ""
     checked: CaseResult | None = None
@@ -27,15 +29,15 @@ class Outcome:
         return self.kind not in ("pass", "skipped")
 
     @property
-    def findings(self) -> list[Finding]:
-        return [finding for output in self.checked.outputs for finding in output.findings] if self.checked else []
+    def outputs(self) -> list[OutputResult]:
+        return self.checked.outputs if self.checked else []
 
     @property
     def failure_mode(self) -> object:
-        """Two trials fail in the same way if this is equal."""
+        """Gives a value that is equal for two trials if they fail in the same way."""
         if self.kind == "crash":
             return self.kind, self.message
-        wrong = [each for each in self.checked.outputs if each.status == "fail"] if self.checked else []
+        wrong = [each for each in self.outputs if each.status == "fail"]
         is_finite = all((each.max_abs_error or 0) < float("inf") for each in wrong)
         return self.kind, wrong[0].name if wrong else None, is_finite
 
@@ -47,7 +49,7 @@ def why_skipped(case: Case, has_probes: bool, unjudgeable: Collection[str]) -> s
 
 
 def outcome_of(checked: CaseResult, digest: int, seconds: float, output: str = "") -> Outcome:
-    """The golden is sound by now, so a result that cannot be judged is the kernel's fault."""
+    """Turns a check into an outcome. The golden is sound by now, so an unjudgeable result is the kernel's fault."""
     if checked.passed:
         return Outcome("pass", digest=digest, seconds=seconds)
     first = next(each for each in checked.outputs if each.status == checked.status)
@@ -57,7 +59,7 @@ def outcome_of(checked: CaseResult, digest: int, seconds: float, output: str = "
 
 @dataclass
 class Hunt:
-    """Of one case. It is true only if it passed."""
+    """Says what came of the hunt on one case. It is true only if the case passed."""
 
     name: str
     status: Status = "pass"
@@ -84,4 +86,4 @@ class Hunt:
 
     @property
     def findings(self) -> list[Finding]:
-        return self.failure.findings if self.failure else []
+        return [finding for output in self.failure.outputs for finding in output.findings] if self.failure else []

@@ -1,4 +1,4 @@
-"""A case as the text of a catalog."""
+"""Writes a case as the text of a catalog."""
 
 import os
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from goldenctl.cases.catalog.case import Case
 
 
 def _plain(value: Any) -> Any:
-    """Keywords from Python may hold tuples, NumPy's numbers and dtypes."""
+    """Converts keywords to what TOML can hold. From Python they may have tuples, NumPy's numbers and dtypes."""
     if isinstance(value, Mapping):
         return {str(key): _plain(each) for key, each in value.items() if each is not None and each != {}}
     if isinstance(value, list | tuple):
@@ -22,7 +22,7 @@ def _plain(value: Any) -> Any:
 
 
 def as_toml(case: Case) -> str:
-    """The name and the seed stay, since the inputs depend on both."""
+    """Gives a catalog that reproduces the case. The name and the seed stay, since the inputs depend on both."""
     table = _plain({**case.table, "op": case.op.name, "regime": case.regime})
     for name, given in case.inputs.items():
         if given.source.kind == "file":

@@ -1,4 +1,4 @@
-"""From a failing trial to a small and plain one that fails in the same way."""
+"""Shrinks a failing trial to a small and plain one that fails in the same way."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +10,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.case_tensors import draw_inputs
 from goldenctl.errors import GoldenctlError
 from goldenctl.hunting.variants import shows_in_inputs, sizes_of, varied, with_size
-from goldenctl.inputs.sources import MIXED, ORDINARY, REGIME_NAMES, Source
+from goldenctl.inputs.sources import MIXED, ORDINARY, REGIME_NAMES
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import Array
 from goldenctl.verdict.allowances.derive import in_memory
@@ -26,7 +26,7 @@ def _values(case: Case, crew: Crew) -> dict[str, Array]:
 
 
 def _plain(value: float) -> Iterator[float]:
-    """Simpler numbers that might do as well."""
+    """Yields a value rounded to one, two and three digits, which might fail as well."""
     rounded = (type(value)(float(f"{value:.{digits}g}")) for digits in (1, 2, 3) if np.isfinite(value))
     return (each for each in dict.fromkeys(rounded) if each != value)
 
@@ -39,12 +39,8 @@ def _differing(case: Case, ordinary: Case, crew: Crew) -> dict[Element, float]:
     return found
 
 
-def _may_be_one(source: Source) -> bool:
-    return source.kind == "normal" or source.args[0] <= 1 <= source.args[1]
-
-
 class Shrinker:
-    """`fails` runs the kernel on a case. `case` is always the smallest that has failed so far."""
+    """Simplifies a case for as long as it `fails`, which runs the kernel. `case` is the smallest failure so far."""
 
     def __init__(self, case: Case, fails: Callable[[Case], bool], crew: Crew) -> None:
         self.case, self.regime, self._fails, self._crew = case, case.regime, fails, crew
@@ -67,7 +63,7 @@ class Shrinker:
         self.regime = next((each for each in others if self._take_keys(self.case, regime=each)), self.regime)
 
     def sizes(self) -> None:
-        """Plain sizes first. A size that must be large is then halved towards the least that fails."""
+        """Shrinks each size to a plain one, or else bisects towards the least that fails."""
         for slot in [slot for slot in reversed(sizes_of(self.case)) if shows_in_inputs(self.case, slot)]:
             own = sizes_of(self.case)[slot]
             if any(self._take(with_size(self.case, slot, size)) for size in _PLAIN_SIZES if size < own):
@@ -87,7 +83,7 @@ class Shrinker:
         return self._take_keys(start, inputs=inputs)
 
     def _fewest(self, start: Case, chosen: dict[Element, float]) -> dict[Element, float]:
-        """Keeps a part if that fails alone, or else leaves a part out."""
+        """Minimises the set elements by delta debugging: it keeps a part that fails alone, or else leaves one out."""
         for parts in (2, 4, 8):
             while len(chosen) >= parts:
                 keys = list(chosen)
@@ -121,10 +117,11 @@ class Shrinker:
             chosen[key] = next((each for each in _plain(value) if self._take_set(start, {**chosen, key: each})), value)
 
     def backgrounds(self) -> None:
-        """Ones in place of random values, where those play no part."""
+        """Puts ones in place of random values, where those play no part."""
         if self.case.regime != ORDINARY:
             return
         for name, given in self.case.inputs.items():
-            is_random = given.source.is_default and given.source.kind in ("uniform", "normal", "integers")
-            if is_random and (self.case.op.family or _may_be_one(given.source)):
+            source = given.source
+            is_random = source.is_default and source.kind in ("uniform", "normal", "integers")
+            if is_random and (self.case.op.family or source.kind == "normal" or source.args[0] <= 1 <= source.args[1]):
                 self._take_keys(self.case, inputs={name: {"fill": 1}})

@@ -1,4 +1,4 @@
-"""A case with other keys: another seed, regime or size. Each is made from a table, so that its TOML reproduces it."""
+"""Varies a case's seed, regime and sizes. Each variant is made from a table, so that its TOML reproduces it."""
 
 import itertools
 import math
@@ -32,14 +32,14 @@ _BESIDE = (3, 5, 17, 2, 9, 33, 1, 16)  # for the sizes that a trial is not about
 
 
 def varied(case: Case, **keys: Any) -> Case:
-    """It is judged by the derived verdict, which alone follows the inputs."""
+    """Gives the case with other keys. It loses its own standard, since only the derived verdict follows the inputs."""
     table = {key: value for key, value in merged(case.table, keys).items() if key not in ("check", "sweep")}
     return resolve(case.name, table, lambda _: case.op, case.folder, case.seed)
 
 
 @dataclass(frozen=True)
 class Slot:
-    """One size in a case's table: a key, perhaps of an input, and perhaps a place in its list."""
+    """Locates one size in a case's table: by a key, perhaps of an input, and perhaps by a place in its list."""
 
     key: str
     place: tuple[int, ...] = ()
@@ -55,7 +55,7 @@ def _sizes_in(value: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[tuple[i
 
 
 def sizes_of(case: Case) -> dict[Slot, int]:
-    """Later axes come first, since kernels tile and vectorise those."""
+    """Gives the sizes in a case's table. Later axes come first, since kernels tile and vectorise those."""
     keys = (key for key, parameter in case.op.parameters.items() if is_size(parameter.kind) and key in case.table)
     sizes = {Slot(key, place): size for key in keys for place, size in _sizes_in(case.table[key])}
     for name, own in case.table.get("inputs", {}).items():
@@ -70,7 +70,7 @@ def _replaced(value: Any, place: tuple[int, ...], size: int) -> Any:
 
 
 def resized(case: Case, sizes: Mapping[Slot, int]) -> Case | None:
-    """None if the operator does not take those sizes."""
+    """Gives the case with other sizes, or None if the operator does not take them."""
     keys: dict[str, Any] = {"inputs": {name: dict(own) for name, own in case.table.get("inputs", {}).items()}}
     for slot, size in sizes.items():
         table = keys["inputs"][slot.tensor] if slot.tensor else keys
@@ -87,7 +87,7 @@ def resized(case: Case, sizes: Mapping[Slot, int]) -> Case | None:
 
 
 def with_size(case: Case, slot: Slot, size: int) -> Case | None:
-    """Sizes that are equal may have to stay so, as a length and that of its table do."""
+    """Changes one size, or failing that all that equal it, as a length and that of its table may have to."""
     sizes = sizes_of(case)
     together = {each: size for each, own in sizes.items() if own == sizes[slot]}
     return resized(case, {slot: size}) or resized(case, together)
@@ -99,7 +99,7 @@ def _has_longer_axis(case: Case, other: Case) -> bool:
 
 
 def shows_in_inputs(case: Case, slot: Slot) -> bool:
-    """Of a size that no input shows, such as the k of a top-k or a number of groups, a kernel would have to be told."""
+    """Says whether a size shows in an input's shape. A kernel would have to be told others, like the k of a top-k."""
     own = sizes_of(case)[slot]
     for size in (size for size in (own + 1, own - 1, 2 * own, own // 2) if size > 0):
         if other := with_size(case, slot, size):
@@ -108,14 +108,14 @@ def shows_in_inputs(case: Case, slot: Slot) -> bool:
 
 
 class _Ones(Zeros):
-    """Any length, index or divisor may be 1."""
+    """Stands in for an input with ones, which are valid as any length, index or divisor."""
 
     def read(self, box: Box) -> Array:
         return encode(np.ones(extents(box)), self.dtype)
 
 
 def _work(case: Case, crew: Crew) -> tuple[float, int]:
-    """Passes over one element, and steps, as far as they can be told without the inputs."""
+    """Estimates a case's passes over one element, and counts its steps, as far as it can without the inputs."""
     with suppress(GoldenctlError):
         views = {name: _Ones(each.spec.dtype, each.spec.shape) for name, each in case.inputs.items()}
         results = record(case, views, crew).results.values() if case.op.derived else ()
@@ -124,7 +124,7 @@ def _work(case: Case, crew: Crew) -> tuple[float, int]:
 
 
 def _largest_size(case: Case, slot: Slot, crew: Crew) -> float:
-    """A size that the formula loops over in Python stays small."""
+    """Gives the limit of one size, which is small only if the formula loops over it in Python."""
     own = sizes_of(case)[slot]
     larger = with_size(case, slot, 2 * own + 2)
     is_looped = larger and _work(larger, crew)[1] > _work(case, crew)[1] + own
@@ -132,14 +132,14 @@ def _largest_size(case: Case, slot: Slot, crew: Crew) -> float:
 
 
 def _telling_sizes(own: int, per_block: int) -> list[int]:
-    """Around 1, a tile of 16, 32 bytes' worth, the limits of a block of threads, and the case's own; best first."""
+    """Gives sizes to try, best first: around 1, a tile of 16, 32 bytes, a thread block's limits, and the case's own."""
     first = [17, 8193, 1, own + 1, 48, 1025, per_block + 1, 768, 33, own - 1, 15, 1152, 2, 257, 96, per_block - 1]
     powers = [2**power + step for power in (6, 7, 11, 12, 5, 9, 8, 10, 4) for step in (1, -1, 0)]
     return [size for size in dict.fromkeys([*first, *powers, 2 * own, 3]) if 0 < size != own]
 
 
 def other_shapes(case: Case, crew: Crew) -> Iterator[Case]:
-    """Each trial is about one size. The others stay as they are, or shrink if the trial would be too large."""
+    """Yields variants that each change one size. The others stay, or shrink if the trial would be too large."""
     largest = {slot: _largest_size(case, slot, crew) for slot in sizes_of(case) if shows_in_inputs(case, slot)}
     sizes = {slot: size for slot, size in sizes_of(case).items() if slot in largest}
     limit = max(2 * case.size, _LEAST_LIMIT)
@@ -165,7 +165,7 @@ def _in_later_inputs(case: Case) -> Iterator[Case]:
 
 
 def trials(case: Case, seed: int, with_shapes: bool, crew: Crew) -> Iterator[Case]:
-    """Every regime at the case's own sizes, then other sizes, the later inputs, and the regimes again without end."""
+    """Yields every regime at the case's own sizes, then other sizes, the later inputs, and then regimes without end."""
     regimes = (varied(case, regime=regime) for regime in itertools.cycle(REGIME_NAMES))
     shapes = (varied(each, regime=MIXED) for each in other_shapes(case, crew)) if with_shapes else ()
     variants = itertools.chain(itertools.islice(regimes, len(REGIME_NAMES)), shapes, _in_later_inputs(case), regimes)

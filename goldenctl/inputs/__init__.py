@@ -1,1 +1,1 @@
-"""Inputs that show bugs: values of each regime, put where they suit the formula, and poison where it reads nothing."""
+"""Makes inputs that show bugs: values of each regime where they suit the formula, and poison where it reads nothing."""

@@ -1,4 +1,4 @@
-"""NaN in the elements that a formula never reads, such as the pages past a length, so that a kernel cannot use them."""
+"""Puts NaN in the elements that a formula never reads, such as pages past a length, so that no kernel can use them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,14 +26,14 @@ _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 
 def _takes_all(gather: Node) -> bool:
-    """As the windows of most convolutions do."""
+    """Says whether a gather reads every element of its operand, as the windows of most convolutions do."""
     index, size = behind(gather.args[1], ("index", "reshape")), gather.args[0].shape[gather["axis"]]
     is_for_every_fiber = gather.args[1].size == gather.shape[gather["axis"]]
     return is_for_every_fiber and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
 
 
 def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:
-    """Whether a `where` drops elements by the values of integer inputs. A kernel may apply any other mask by arithmetic."""
+    """Says whether a `where` drops elements by integer inputs. A kernel may apply any other mask by arithmetic."""
     if node.op != "where" or sum(arg in places for arg in node.args[1:]) != 1:
         return False
     inputs = [each for each in ancestors(node.args[:1]) if each.op == "input"]
@@ -42,9 +42,10 @@ def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:
 
 
 def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
-    """For each part of `x` that a step computes with, its flat places, or `x.size` for none.
+    """Gives the flat places of each part of `x` that a step computes with, or None if they are surely all of it.
 
-    None if they are surely all of it."""
+    An element that does not come from `x` has the place `x.size`.
+    """
     nodes = ancestors(results)
     places = {x: moves.reshape(iota(x.size, is_lazy=True), x.shape)}
     ends: dict[Node, None] = {}

@@ -1,4 +1,4 @@
-"""An input with probes laid over it. They can be tried and withdrawn before any is written."""
+"""Lays probes over an input. They can be tried and withdrawn before any is written."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ from goldenctl.tensors.views import View
 
 @dataclass(frozen=True)
 class Fibers:
-    """How an input falls into fibers. `spanned` are the axes that a fiber runs along."""
+    """Divides an input into fibers. `spanned` are the axes that a fiber runs along."""
 
     shape: Shape
     spanned: tuple[int, ...]
@@ -42,7 +42,7 @@ class Fibers:
         return tuple(sides)
 
     def numbers(self, box: Box, axes: Sequence[int]) -> Array:
-        """Of each element of a box, counted along those axes."""
+        """Gives the row-major index of each element of a box, counted along those axes only."""
         numbers, places = np.zeros((1,) * len(box), np.int64), np.ogrid[box]
         for axis in axes:
             numbers = numbers * self.shape[axis] + places[axis]
@@ -51,7 +51,7 @@ class Fibers:
 
 @dataclass(frozen=True)
 class Domain:
-    """The values that an input may take. `scale` is the size of its largest ordinary ones."""
+    """Bounds the values that an input may take. `scale` is the size of its largest ordinary ones."""
 
     low: float
     high: float
@@ -61,6 +61,8 @@ class Domain:
 
 @dataclass
 class Probe:
+    """Gives one fiber of an input, or all of them, the values of a regime."""
+
     regime: str
     fiber: int | None  # None for every fiber
     turn: int = 0  # how many earlier fibers have the same regime
@@ -68,6 +70,8 @@ class Probe:
 
 
 class Probed(View):
+    """Shows an input with its probes applied, while the input itself stays as it is."""
+
     def __init__(self, base: View) -> None:
         self.base, self.dtype, self.shape = base, base.dtype, base.shape
         self.probes: list[Probe] = []
@@ -87,7 +91,7 @@ class Probed(View):
         return reduce(hull, map(self.box_of, self.probes))
 
     def _chosen(self, fiber: Array) -> Iterator[tuple[Probe, Array, Array]]:
-        """For the probes that are alike: one of them, the elements that they cover, and the turn of each."""
+        """Yields for each group of like probes one of them, a mask of their elements, and each element's turn."""
         alike: dict[tuple[str, int], list[Probe]] = {}
         for probe in self.probes:
             alike.setdefault((probe.regime, probe.level), []).append(probe)

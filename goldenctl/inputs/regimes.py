@@ -1,4 +1,4 @@
-"""The regimes: kinds of value on which kernels go wrong. Each changes ordinary values, at one of a few strengths.
+"""Defines the regimes: kinds of value on which kernels go wrong. Each changes ordinary values, at a few strengths.
 
 Only exactly rounded operations are used, so that the results are the same bytes everywhere.
 """
@@ -17,7 +17,7 @@ _ODD_ABOVE_FLOAT32 = 2**24 + 1
 
 
 class Block(NamedTuple):
-    """Some ordinary values of an input. A fiber is a run of them that the formula sums or compares together."""
+    """Holds some ordinary values of an input. A fiber is a run of them that the formula sums or compares together."""
 
     values: Array
     turn: Array  # how many earlier fibers have the same regime
@@ -33,6 +33,8 @@ class Block(NamedTuple):
 
 
 class Regime(NamedTuple):
+    """Says how to change ordinary values into one kind of revealing ones, and which inputs that suits."""
+
     change: Callable[[Block, float], Array]
     strengths: Sequence[float] = (1,)  # from the harshest down
     for_floats: bool = True
@@ -54,12 +56,12 @@ def _outlier(block: Block, size: float) -> Array:
 
 
 def _offset(block: Block, by: float) -> Array:
-    """No further than leaves the values some steps of their format apart."""
+    """Shifts the values, but only so far that they stay some steps of their format apart."""
     return block.values + block.sign * min(by, block.scale / (16 * block.dtype.roundoff))
 
 
 def _one_sign(sign: int, block: Block) -> Array:
-    """In every other fiber, the last float is the nearest to zero. A kernel that drops its tail then misses the extreme."""
+    """Gives all values one sign. Every other float fiber ends nearest to zero, so a dropped tail loses its extreme."""
     gap = block.scale / 16 if block.dtype.is_float else 1
     is_nearest = (block.place == block.length - 1) & (block.turn % 2 == 0) & block.dtype.is_float
     return sign * np.where(is_nearest, gap / 2, np.minimum(np.abs(block.values) + gap, block.scale))
@@ -72,12 +74,12 @@ def _ties(block: Block, _: float) -> Array:
 
 
 def _masked(block: Block, _: float) -> Array:
-    """The scores of a softmax, with all of the first tiles hidden."""
+    """Sets the start of a fiber to minus infinity, as when a mask hides the first tiles of a softmax's scores."""
     return np.where(block.place < block.length * (block.turn % 4) // 4, -np.inf, block.values)
 
 
 def _rounding(block: Block, _: float) -> Array:
-    """A tie of the result's format, or the next input to either side, which a second rounding takes for the tie."""
+    """Gives a tie of the result's format, or the input to either side, which a second rounding takes for the tie."""
     target = block.narrower or block.dtype
     inner = round_to(block.values * (1 if target.is_float else 4 / block.scale), target, "trunc")
     step = np.copysign(spacing(inner, target), inner)

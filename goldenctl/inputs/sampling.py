@@ -1,4 +1,4 @@
-"""Input values. Element i of a tensor depends only on the seed, the case's name, the tensor's name and i.
+"""Draws input values. Element i of a tensor depends only on the seed, the case's name, the tensor's name and i.
 
 Only PCG64's raw bits and IEEE's exactly rounded operations are used, since NumPy's distributions and
 transcendental functions change between versions and CPUs.
@@ -30,7 +30,7 @@ _TABLED_INTEGERS = 1 << 12
 
 @cache
 def _normal_knots() -> tuple[Array, Array]:
-    """Quantiles at even steps, reaching 4.2 deviations, and the rises between them. Rounding hides the C library's last bits."""
+    """Gives evenly spaced normal quantiles out to 4.2 deviations, and their rises. Rounding hides libm's last bits."""
     from statistics import NormalDist
 
     lower = [*map(NormalDist().inv_cdf, ((np.arange(_TABLE // 4) + 0.5) / (_TABLE // 2 + 1)).tolist())]
@@ -41,7 +41,7 @@ def _normal_knots() -> tuple[Array, Array]:
 
 @Fused
 def _floats(source: Source, dtype: DType, bits: Array) -> Array:
-    """Codes from random bits, through the distribution's quantile function."""
+    """Turns random bits into codes, through the distribution's quantile function."""
     if bits.itemsize == 8:
         centred = ((bits.view(np.int64) >> 11) + 0.5) * 2.0**-52
     else:
@@ -64,7 +64,7 @@ def _floats(source: Source, dtype: DType, bits: Array) -> Array:
 
 @lru_cache(256)
 def _representable(low: float, high: float, dtype: DType) -> tuple[float, float]:
-    """The range's first and last values in `dtype`, so that rounding cannot leave it."""
+    """Gives the range's first and last values in `dtype`, so that rounding cannot leave it."""
     first, last = round_to(np.array(low), dtype, "ceil"), round_to(np.array(high), dtype, "floor")
     return float(first), float(last)
 
@@ -76,7 +76,7 @@ def _span(source: Source, dtype: DType) -> int:
 
 @Fused
 def _integers(source: Source, dtype: DType, choices: Array) -> Array:
-    """Codes from uint64 choices below the source's span."""
+    """Turns uint64 choices below the source's span into codes."""
     is_signed = source.kind == "signed" and dtype.min < 0
     values = (choices >> np.uint64(is_signed)) + np.uint64(source.args[0] % 2**64)
     values = values.view(np.int64) if dtype.min < 0 else values
@@ -89,7 +89,7 @@ def _draws_integers(source: Source, dtype: DType) -> bool:
 
 @lru_cache(64)
 def _table(source: Source, dtype: DType) -> Array:
-    """The codes for every 16 random bits: one each, or several where the choices are few."""
+    """Tabulates the codes for every 16 random bits: one each, or several where the choices are few."""
     if not _draws_integers(source, dtype):
         return _floats(source, dtype, np.arange(_TABLE, dtype=np.uint16))[:, None]
     span = _span(source, dtype)
@@ -113,7 +113,7 @@ def _random(source: Source, dtype: DType, key: int, start: int, count: int) -> A
 
 
 def _scaled(source: Source, dtype: DType, key: int, start: int, count: int) -> Array:
-    """Every binade in the range is as likely as any other."""
+    """Draws floats so that every binade in the range is as likely as any other."""
     low, high = source.args
     bits = random_bits(key, start, count, 8)
     exponents = (bits >> np.uint64(48)).astype(np.int32) % (high - low + 1) + low
@@ -145,7 +145,7 @@ def edge_values(dtype: DType) -> list[float]:
 
 
 def _overrides(given: Input, dtype: DType, key: int) -> tuple[Array, Array]:
-    """Flat places in rising order, and their codes."""
+    """Gives the flat places of the edge values and the set values, in rising order, and their codes."""
     chosen: dict[int, float] = {}
     if given.edges:
         edges, size = edge_values(dtype), given.spec.size
@@ -167,7 +167,7 @@ def _with_ties(codes: Array, start: int, dtype: DType, target: DType) -> Array:
 
 
 def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
-    """Users' data in the tensor's dtype. Floats are rounded, but nothing may overflow or lose a fraction."""
+    """Converts a user's data to the tensor's dtype. Floats are rounded, but nothing may overflow or lose a fraction."""
     if own is dtype:
         return codes
     values = decode(codes, own)
@@ -181,7 +181,7 @@ def converted(codes: Array, own: DType, dtype: DType, what: str) -> Array:
 
 
 def _drawer(given: Input, dtype: DType, key: int) -> Callable[[int, int], Array]:
-    """A function from a first flat place and a count to the codes there."""
+    """Gives a function from a first flat place and a count to the codes there."""
     source = given.source
     if source.kind in ("fill", "values", "scalar"):
         listed = np.broadcast_to(_listed(source.args, dtype), given.spec.size)
@@ -194,7 +194,7 @@ def _drawer(given: Input, dtype: DType, key: int) -> Callable[[int, int], Array]
 
 @contextmanager
 def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Callable[[Box], Array]]:
-    """A function from a box of consecutive elements to their codes."""
+    """Gives a function from a box of consecutive elements to their codes."""
     if given.source.kind != "file":
         draw = _drawer(given, dtype, key)
         yield lambda box: draw(flat_start(box, shape), volume(box))
@@ -205,7 +205,7 @@ def _reader(given: Input, dtype: DType, shape: Shape, key: int) -> Iterator[Call
 
 
 def scalar_view(given: Input) -> View:
-    """For an input that is one number."""
+    """Gives the value of an input that is one number, as a view."""
     view = InMemory(np.zeros((), given.spec.dtype.storage), given.spec.dtype)
     fill(view, given, 0, Crew())
     return view

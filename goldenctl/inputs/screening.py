@@ -1,4 +1,4 @@
-"""Weakening the probes until a right kernel is sure to pass, and the verdict can still tell.
+"""Weakens the probes until a right kernel is sure to pass, and the verdict can still tell.
 
 The formula is evaluated on a corner of each result. A probe is blamed where a step leaves the range of its dtype, or a
 result is not finite or has no useful allowance, unless that is so on ordinary inputs too.
@@ -38,7 +38,7 @@ _SUM_OF_SQUARES = through({"add", "divide", "reshape", "sum", *CASTS} - {"narrow
 
 
 def _first_places(shape: Shape, count: int) -> list[int]:
-    """The sizes of a box that holds that many places from the start, or all."""
+    """Gives the sizes of a box that holds the first `count` elements of a shape, or all if it has fewer."""
     sizes: list[int] = []
     for size in reversed(shape):
         sizes.insert(0, min(size, count))
@@ -47,7 +47,7 @@ def _first_places(shape: Shape, count: int) -> list[int]:
 
 
 def _corner(shape: Shape, row_axes: int = 1) -> Box:
-    """The start of the first rows, where a row runs along that many of the last axes."""
+    """Gives the box at the start of the first rows, where a row runs along that many of the last axes."""
     columns = _first_places(shape[-row_axes:], _COLUMNS)
     rows = _ROWS if math.prod(columns) >= _COLUMNS else 4 * _ROWS
     return whole((*_first_places(shape[:-row_axes], rows), *columns))
@@ -61,7 +61,7 @@ def _is_out_of_range(values: Array, dtype: DType) -> Array:
 
 @dataclass
 class _Watcher(Walker):
-    """`exempt` steps may leave the range of their dtype."""
+    """Evaluates a graph, and notes where a step leaves the range of its dtype. The `exempt` steps may do so."""
 
     exempt: set[Node] = field(default_factory=set)
     troubles: list[tuple[Node, Box, Array]] = field(default_factory=list)
@@ -99,7 +99,7 @@ def _is_useless(result: Estimate, dtype: DType) -> Array:
 
 @dataclass
 class _Observed:
-    """One evaluation of the corners."""
+    """Holds what one evaluation of the corners has shown."""
 
     troubles: list[tuple[Node, Box, Array]]
     typical: Array  # for each result, the median size of its values and of their deviations
@@ -110,7 +110,7 @@ def _elements(requests: Sequence[Request]) -> int:
 
 
 def _corners(results: Sequence[Node]) -> list[Request]:
-    """A fiber of an input may span several axes of a result, as a sample does in a group norm. Those corners are added if they are cheap."""
+    """Chooses each result's corner. It adds cheap ones with rows of several axes, as a sample of a group norm has."""
     requests = [(node, _corner(node.shape)) for node in results]
     for row_axes in range(2, max((node.ndim for node in results), default=0)):
         more = [(node, _corner(node.shape, row_axes)) for node in results if row_axes < node.ndim]
@@ -120,6 +120,8 @@ def _corners(results: Sequence[Node]) -> list[Request]:
 
 
 class Corners:
+    """Evaluates a right kernel on a corner of each result. With `has_own_dtypes`, the formula itself is one."""
+
     def __init__(self, formula: Formula, has_own_dtypes: bool) -> None:
         names = [name for name, node in formula.results.items() if node.size]
         dtypes = [formula.dtypes[name] for name in names]
@@ -145,12 +147,12 @@ class Corners:
 
 
 def _step_key(node: Node) -> object:
-    """What tells the same step in two recordings."""
+    """Gives a key by which the same step is recognised in two recordings."""
     return node.op, node.shape, node.place and node.place.spot.line
 
 
 def _new_troubles(probed: _Observed, ordinary: _Observed) -> Iterator[tuple[Node, Box]]:
-    """Some of the elements that only the probes have put in trouble."""
+    """Yields some of the elements that only the probes have put in trouble."""
     for node, box, is_bad in probed.troubles:
         for other, other_box, was_bad in ordinary.troubles:
             if _step_key(other) == _step_key(node) and other_box == box:
@@ -163,7 +165,7 @@ def _new_troubles(probed: _Observed, ordinary: _Observed) -> Iterator[tuple[Node
 
 
 def _blamed(probed: _Observed, ordinary: _Observed, views: Mapping[str, Probed]) -> list[tuple[Probed, Probe]]:
-    """For each element in trouble, the harshest of the probes that it depends on."""
+    """Gives the probes that elements in trouble depend on. Where an element has harsh ones, only those are blamed."""
     blamed: dict[int, tuple[Probed, Probe]] = {}
     for request in _new_troubles(probed, ordinary):
         read = [(views[node["name"]], boxes) for node, boxes in demanded_boxes([request]).items() if node.op == "input"]

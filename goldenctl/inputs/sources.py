@@ -1,4 +1,4 @@
-"""Where an input's values come from."""
+"""Parses and checks the keys that say where an input's values come from."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -29,6 +29,8 @@ REGIME_NAMES = (MIXED, ORDINARY, *REGIMES)
 
 @dataclass(frozen=True)
 class Source:
+    """Names a distribution, a list or a file that gives an input its values."""
+
     kind: str
     args: tuple[Any, ...]
     is_default: bool = False
@@ -118,7 +120,7 @@ def _whole_range(key: str, given: Any, dtype: DType) -> tuple[int, int]:
 
 
 def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType, shape: Shape) -> Source:
-    """A permutation is kept as distinct values. Where `along` is None, the whole tensor is one fiber."""
+    """Parses a structured source. A permutation becomes distinct values. With no axis, the tensor is one fiber."""
     require(shape, f"{key} needs a tensor with at least one axis")
     if kind == "points":
         ranges = tuple(_whole_range(key, each, dtype) for each in checked(key, given, tuple[tuple[int, ...], ...]))
@@ -145,7 +147,7 @@ def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType
 
 
 def parse_source(key: str, keys: Table, dtype: DType, shape: Shape, folder: Path) -> Source:
-    """From the keys of one input."""
+    """Parses the source among the keys of one input."""
     kinds = [kind for kind in keys if kind in KINDS]
     require(len(kinds) <= 1, f"{key} has two sources, {' and '.join(kinds)}")
     if "along" in keys and not (kinds and kinds[0] in STRUCTURED):
@@ -176,7 +178,7 @@ def _usual_source(dtype: DType) -> Table:
 
 
 def default_source(given: Table | None, dtype: DType, shape: Shape) -> Source:
-    """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
+    """Gives the operator's choice of source, or else the dtype's, narrowed to what the dtype holds."""
     keys = dict(_usual_source(dtype) if given is None else given)
     if "strided" in keys:
         return Source("strided", tuple(keys["strided"]), is_default=True)
@@ -190,7 +192,7 @@ def default_source(given: Table | None, dtype: DType, shape: Shape) -> Source:
 
 @dataclass(frozen=True)
 class Input:
-    """One input of a case: its file, the source of its values, and the special values that are written over them."""
+    """Describes one input of a case: its file, its source, and the special values that are written over it."""
 
     spec: TensorSpec
     source: Source

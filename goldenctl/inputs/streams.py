@@ -1,4 +1,4 @@
-"""Streams of random bits that can be read from any place, and are the same on every machine."""
+"""Gives streams of random bits that can be read from any place, and are the same on every machine."""
 
 import json
 
@@ -14,7 +14,7 @@ def stream_key(*parts: object) -> int:
 
 
 def random_bits(key: int, start: int, count: int, width: int) -> Array:
-    """Items of `width` bytes from the stream."""
+    """Reads `count` items of `width` bytes from a stream, beginning with the item at `start`."""
     per_word = 8 // width
     stream = np.random.PCG64(key)
     stream.advance(start // per_word)

@@ -1,4 +1,4 @@
-"""Integers that belong together: indices that do not repeat, lists of groups, and lengths."""
+"""Draws integers that belong together: indices that do not repeat, lists of groups, and lengths."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _shuffled(count: int, key: int) -> Array:
 
 
 def _in_fibers(flat: Array, shape: Shape, axis: int, size: int, key: int) -> tuple[Array, Array]:
-    """Each element's place in its fiber, and a number below `size` that its fiber has drawn."""
+    """Gives each element's place in its fiber, and a number below `size` that its fiber has drawn."""
     inner = math.prod(shape[axis + 1 :])
     place = flat // inner % shape[axis]
     fiber = (flat - place * inner + 1).astype(np.uint64)
@@ -31,7 +31,7 @@ def _in_fibers(flat: Array, shape: Shape, axis: int, size: int, key: int) -> tup
 
 
 def _strided(shape: Shape, key: int, size: int, axis: int) -> Integers:
-    """Each fiber steps through the range from its own start. Nothing is held, however long the axis."""
+    """Steps each fiber through the range from its own start. Nothing is held, however long the axis is."""
     step = next(each for each in range(size * 5 // 8 + 1, 2 * size + 2) if math.gcd(each, size) == 1)
 
     def values(flat: Array) -> Array:
@@ -42,7 +42,7 @@ def _strided(shape: Shape, key: int, size: int, axis: int) -> Integers:
 
 
 def _distinct(shape: Shape, key: int, low: int, high: int, axis: int | None) -> Integers:
-    """A shuffle, a rotation that each fiber draws, and another shuffle."""
+    """Draws distinct values along an axis, by a shuffle, a rotation that each fiber draws, and another shuffle."""
     shape, axis = ((math.prod(shape),), 0) if axis is None else (shape, axis)
     span = high - low + 1
     cells = span if span <= max(2 * shape[axis], _LARGEST_SHUFFLE) else max(shape[axis], _LARGEST_SHUFFLE // 2)
@@ -63,7 +63,7 @@ def _points(shape: Shape, key: int, ranges: tuple[tuple[int, int], ...], coordin
 
 
 def _cumulative(fibers: int, length: int, key: int, low: int, high: int) -> Array:
-    """Where each group ends. Of four groups or more, the second is empty."""
+    """Draws where each group ends. Of four groups or more, the second is empty."""
     totals = _below(high - low + 1, key + 2, fibers) + low
     ends = np.sort(_below(totals.repeat(length) + 1, key, fibers * length).reshape(fibers, length))
     ends[:, -1] = totals
@@ -73,7 +73,7 @@ def _cumulative(fibers: int, length: int, key: int, low: int, high: int) -> Arra
 
 
 def _lengths(fibers: int, length: int, key: int, low: int, high: int) -> Array:
-    """The first is the longest. Of three or more, the last is the shortest."""
+    """Draws lengths, of which the first is the longest. Of three or more, the last is the shortest."""
     lengths = _below(high - low + 1, key, fibers * length).reshape(fibers, length) + low
     if length >= 3:
         lengths[:, -1] = low

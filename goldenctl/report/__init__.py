@@ -1,1 +1,1 @@
-"""Results shown as terminal text, JSON, JUnit or HTML."""
+"""Shows results as terminal text, JSON, JUnit or HTML."""

@@ -1,4 +1,4 @@
-"""A check, for programs: strict JSON."""
+"""Renders a check as strict JSON, for programs."""
 
 import json
 import math
@@ -11,7 +11,7 @@ FORMAT = 1
 
 
 def strict(value: Any) -> Any:
-    """Plain data, with non-finite numbers as the strings "nan", "inf" and "-inf"."""
+    """Converts a value to plain data, with non-finite numbers as the strings "nan", "inf" and "-inf"."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, list | tuple):

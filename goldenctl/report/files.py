@@ -1,4 +1,4 @@
-"""Report files: an earlier report never outlives a run, and a file that is no report is never overwritten."""
+"""Writes report files. An earlier report never outlives a run, and a file that is no report is never overwritten."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def render(view: str, report: Report) -> str:
 
 
 def _is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, even where the shell has sent that to a file."""
+    """Says whether a path is a stream such as /dev/stdout, even where the shell has sent that to a file."""
     for descriptor in (1, 2):
         with suppress(OSError):
             if os.path.samestat(path.stat(), os.fstat(descriptor)):
@@ -45,7 +45,7 @@ def _write(view: str, report: Report, path: Path) -> None:
 
 
 def void_earlier(files: Iterable[tuple[str, Path]]) -> None:
-    """However the run ends from here on, yesterday's report does not stand for it."""
+    """Replaces earlier reports by one of an unfinished run, so that they cannot stand for this run, however it ends."""
     for view, path in files:
         with suppress(OSError):  # Saving the new report will meet the same error, and tell it.
             if _is_report(path):
@@ -56,7 +56,7 @@ def void_earlier(files: Iterable[tuple[str, Path]]) -> None:
 
 
 def make_way(files: Mapping[str, Path], checked: Iterable[Path]) -> list[str]:
-    """Returns a line on each file that was moved aside. `checked` are OUT, GOLDEN and other paths that are read."""
+    """Moves aside other files at the reports' paths, and returns a line on each. It refuses any that are `checked`."""
     kept = [path.resolve() for path in files.values() if path != Path(os.devnull)]
     if len(set(kept)) < len(kept):
         raise GoldenctlError("two reports would go to the same place")
@@ -76,7 +76,7 @@ def move_beside(path: Path) -> str:
 
 
 def save(report: Report, files: Mapping[str, Path]) -> None:
-    """If one cannot be written, the run has failed, and the others must not say that it passed."""
+    """Writes the reports. If one cannot be written, the run has failed, and the others must not say that it passed."""
     on_disk = [(view, path) for view, path in files.items() if path != STDOUT]
     try:
         for view, path in on_disk:

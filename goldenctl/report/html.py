@@ -1,4 +1,4 @@
-"""A check as one HTML file that needs no script and fetches nothing."""
+"""Renders a check as one HTML file that needs no script and fetches nothing."""
 
 import html
 import math
@@ -47,7 +47,7 @@ def _row(cells: Iterable[str], tag: str = "td") -> str:
 
 
 def _shade(size: float, least: float, most: float) -> int:
-    """On a log scale. The shade after the last is for NaN and infinity."""
+    """Gives an error's shade, on a log scale. The shade after the last is for NaN and infinity."""
     if math.isinf(size):
         return _SHADES
     return min(int(_SHADES * math.log(size / least) / math.log(most / least)), _SHADES - 1)

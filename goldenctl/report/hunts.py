@@ -1,4 +1,4 @@
-"""Hunts, for people and for programs."""
+"""Renders hunts, for people and for programs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -48,12 +48,11 @@ def render(hunts: Sequence[Hunt], screen: Screen) -> str:
 
 def _as_data(hunt: Hunt) -> dict[str, Any]:
     failure = hunt.failure
-    outputs = failure.checked.outputs if failure and failure.checked else []
     return {
         **{key: getattr(hunt, key) for key in ("name", "passed", "status", "trials", "message", "notes", "regime")},
         "kind": failure and failure.kind,
         "output": failure and failure.output,
-        "outputs": [as_json.of_output(each) for each in outputs],
+        "outputs": [as_json.of_output(each) for each in failure.outputs] if failure else [],
         "toml": hunt.toml or None,
     }
 

@@ -1,4 +1,4 @@
-"""A check as JUnit XML, in the subset that Jenkins and GitLab both read."""
+"""Renders a check as JUnit XML, in the subset that Jenkins and GitLab both read."""
 
 from collections import defaultdict
 from xml.etree import ElementTree

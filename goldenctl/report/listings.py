@@ -1,4 +1,4 @@
-"""What gen, list, clean and show print."""
+"""Formats what gen, list, clean and show print."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ def _tensors(specs: "Iterable[TensorSpec]") -> str:
 
 
 def listed_lines(cases: "Sequence[Listed]", screen: Screen) -> list[str]:
-    """A line a case; on a terminal that is too narrow for that, two."""
+    """Gives one line for each case, or two on a terminal that is too narrow for one."""
     has_many_sources = len({case.source for case in cases}) > 1
     width = min(max((len(case.name) for case in cases), default=0), 70)
     rows = []

@@ -1,4 +1,4 @@
-"""A check, for people: the verdict, then each failure with its findings, then a line per case."""
+"""Renders a check for people: the verdict, then each failure with its findings, then a line per case."""
 
 import io
 from collections import defaultdict
@@ -128,7 +128,7 @@ def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
 
 
 def _notes(report: Report, screen: Screen) -> list[str]:
-    """Of passing cases, each said once."""
+    """Gives the notes on passing outputs, and says each only once."""
     cases: dict[str, list[str]] = defaultdict(list)
     for case in report.cases:
         notes = [note for output in case.outputs if output.status == "pass" for note in output.notes]

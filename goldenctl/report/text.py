@@ -1,4 +1,4 @@
-"""Words and numbers that every view shares."""
+"""Formats the words and numbers that every view shares."""
 
 import os
 import re
@@ -15,12 +15,14 @@ _DIGITS = {"float64": 17, "float32": 9, "hf32": 9}  # They tell any two values a
 
 
 def printable(text: str) -> str:
-    """Users' text stays text: it can neither steer a terminal nor break a document."""
+    """Escapes control characters, so that a user's text can neither steer a terminal nor break a document."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @dataclass(frozen=True)
 class Screen:
+    """Colours and wraps text for one output stream."""
+
     width: int = 80
     has_colour: bool = False
     is_terminal: bool = False
@@ -30,7 +32,7 @@ class Screen:
         return f"\x1b[{codes}m{printable(text)}\x1b[0m" if self.has_colour and styles else printable(text)
 
     def wrap(self, text: str, indent: int, *styles: str) -> list[str]:
-        """Names and paths are never broken."""
+        """Wraps text to the screen's width, and never breaks a name or a path."""
         margins = {"initial_indent": " " * indent, "subsequent_indent": " " * (indent + 2)}
         lines = textwrap.wrap(text, self.width, break_long_words=False, break_on_hyphens=False, **margins)  # type: ignore[arg-type]
         return [self.paint(line, *styles) for line in lines]
@@ -55,7 +57,7 @@ def percent(share: float | None) -> str:
 
 
 def fine_percent(share: float | None) -> str:
-    """With two digits, however small it is."""
+    """Formats a share as a percentage with two digits, even below 1%."""
     if share is None or share >= 0.1:
         return percent(share)
     return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
@@ -78,7 +80,7 @@ def sample_cells(sample: Sample, dtype: str) -> tuple[str, ...]:
 
 
 def headline(report: Report) -> tuple[str, str]:
-    """One word, and the counts behind it."""
+    """Gives a report's one word, and the counts behind it."""
     word = EXIT_WORDS[report.exit_status]
     if not report.cases:
         return word, report.error
@@ -99,7 +101,7 @@ def location(finding: Finding) -> str:
 
 
 def failures(case: CaseResult) -> list[OutputResult]:
-    """What merely follows from another fault comes last."""
+    """Gives a case's outputs that did not pass. Those that merely follow from another fault come last."""
     return sorted((each for each in case.compared if each.status != "pass"), key=lambda each: bool(each.follows))
 
 
@@ -108,7 +110,7 @@ def consequence(output: OutputResult) -> str:
 
 
 def figures(output: OutputResult) -> list[str]:
-    """Sentences on a compared output, after its findings."""
+    """Gives the sentences on a compared output that come after its findings."""
     if output.max_abs_error is None:
         return []
     share = f"{output.mismatch_ratio:.2%} wrong; " if output.mismatches else ""

@@ -6,7 +6,6 @@ import pytest
 import goldenctl
 from benchmarks.reported import REPORTS
 from benchmarks.right_kernels import right_kernels
-from goldenctl.inputs.regimes import REGIMES
 from goldenctl.inputs.sources import REGIME_NAMES
 from tests.helpers import passes, tree
 
@@ -91,7 +90,6 @@ def test_one_regime_for_a_suite(project):
     assert (goldenctl.load(project / "golden/S.c").inputs["x"] < 0).all()
     assert (project.states(), project.states("--inputs", "negative")) == ({"S.c": "stale"}, {"S.c": "fresh"})
     assert "choose from mixed, ordinary, large" in project.run("gen", "--inputs", "wild", status=2).stderr
-    assert set(REGIME_NAMES[2:]) == set(REGIMES)
     assert all(name in project.run("gen", "--help").stdout for name in REGIME_NAMES)
 
 

@@ -44,9 +44,9 @@ def test_groups_add_up_and_lengths_reach_both_ends(shape, key, total):
 
 
 def test_a_permutation_is_shuffled():
-    lines = drawn((40, 50), stream_key("any"), permutation=True)
-    assert len({tuple(line) for line in lines.tolist()}) > 20
-    assert len(set(np.diff(lines[0]) % 50)) > 20
+    fibers = drawn((40, 50), stream_key("any"), permutation=True)
+    assert len({tuple(fiber) for fiber in fibers.tolist()}) > 20
+    assert len(set(np.diff(fibers[0]) % 50)) > 20
 
 
 def test_exponents_spread_over_binades(project):

@@ -1,1 +1,1 @@
-"""`cases.toml` becomes `Case` values, and gtest filters select them."""
+"""Turns `cases.toml` into `Case` values, and selects them by gtest filters."""

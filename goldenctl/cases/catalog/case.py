@@ -1,4 +1,4 @@
-"""A case with everything settled: its operator, parameters, tensors and verdict."""
+"""Defines a resolved case, and the key that tells when its folder is stale."""
 
 import json
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ REVISION = 7
 
 @dataclass(frozen=True)
 class Case:
+    """Describes one test case in full: its operator, parameters, tensors and standard."""
+
     name: str
     op: Operator
     parameters: Mapping[str, Any]
@@ -69,7 +71,7 @@ class Case:
         return [each.source.args[0] for each in self.inputs.values() if each.source.kind == "file"]
 
     def key(self) -> str:
-        """Changes when anything that decides the case's files does, and not when the catalog moves."""
+        """Gives a digest of everything that decides the case's files. It stays the same when the catalog moves."""
         fingerprint = self.op.dependencies and self.op.dependencies.fingerprint
         drawing = (self.seed, self.regime, self.regime_input)
         heading = (REVISION, self.name, *drawing, self.op.name, fingerprint, self.parameters)

@@ -1,4 +1,4 @@
-"""gtest filters, selection files and shards."""
+"""Selects cases by gtest filters, selection files and shards."""
 
 import fnmatch
 import itertools
@@ -41,7 +41,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 class Patterns:
-    """Any of several patterns. Thousands of plain names cost no more than one."""
+    """Matches names against any of several patterns. Thousands of plain names cost no more than one."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.all = [_normal(pattern.strip()) for pattern in patterns if pattern.strip()]
@@ -50,17 +50,17 @@ class Patterns:
         self._wild = re.compile("|".join(wild)) if wild else None
 
     def matches(self, name: str) -> bool:
-        """As in gtest, except that the full name of a parameterised test stands for all its indices."""
+        """Matches as gtest does, except that the full name of a parameterised test stands for all its indices."""
         if _normal(name) in self._names or _normal(family_of(name)) in self._names:
             return True
         return bool(self._wild and self._wild.match(_normal(name)))
 
     def asks_for(self, name: str) -> bool:
-        """A wildcard that matches a parameterised test asks for its indices too. It does not exclude them."""
+        """Matches as a positive filter does: a wildcard that fits a parameterised test selects its indices too."""
         return self.matches(name) or self.matches(family_of(name))
 
     def may_match(self, glob: str) -> bool:
-        """Of two patterns with wildcards, only the text before the first wildcard is compared."""
+        """Says whether a name that fits `glob` may match. Wildcard patterns are compared up to the first wildcard."""
         start = _literal_start(glob)
         starts = (_literal_start(pattern) for pattern in self.all if not is_literal(pattern))
         overlaps = any(start.startswith(other) or other.startswith(start) for other in starts)
@@ -69,6 +69,8 @@ class Patterns:
 
 @dataclass(frozen=True)
 class Shard:
+    """Is one of `count` parts into which the cases are divided, counted from 1."""
+
     index: int
     count: int
 
@@ -82,12 +84,12 @@ class Shard:
         return cls(int(found[1]), int(found[2]))
 
     def __contains__(self, name: str) -> bool:
-        """By the name alone, so that every command on every machine agrees, whatever else is selected."""
+        """Decides by the name alone, so that every command on every machine agrees, whatever else is selected."""
         return xxhash.xxh3_64_intdigest(family_of(name).encode(errors="replace")) % self.count == self.index - 1
 
 
 class Filter:
-    """Several gtest filters, `wanted:wanted-unwanted:unwanted`. One with only a negative part applies to all.
+    """Combines gtest filters, `wanted:wanted-unwanted:unwanted`. One with only a negative part applies to all.
 
     `filters` is None where none was given, which means every case.
     """
@@ -114,7 +116,7 @@ class Filter:
         return (is_wanted or self.is_everything) and not self.excluded.matches(name)
 
     def may_select(self, glob: str) -> bool:
-        """Whether some name that fits `glob` may be selected."""
+        """Says whether some name that fits `glob` may be selected."""
         if is_literal(glob):
             return glob in self
         is_wanted = any(wanted.may_match(glob) and not but.matches(glob) for wanted, but in self.parts)
@@ -142,7 +144,7 @@ def no_match(patterns: Sequence[str], names: Iterable[str], where: str) -> Golde
 
 
 def parse_selection(text: str) -> list[str]:
-    """Filters, one a line; or the names in the output of `--gtest_list_tests`, less the disabled tests."""
+    """Reads filters, one a line, or else the names of the enabled tests in the output of `--gtest_list_tests`."""
     uncommented = (re.sub(r"(^|\s)#.*", "", line).rstrip() for line in text.splitlines())
     lines = [line for line in uncommented if line and not line.startswith(_GTEST_BANNERS)]
     if not any(line.endswith(".") and after[0] == " " for line, after in itertools.pairwise(lines)):

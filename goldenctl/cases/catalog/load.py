@@ -37,6 +37,8 @@ def shipped_catalog() -> Path:
 
 @dataclass
 class Catalog:
+    """Holds what a catalog and its includes define: cases, tables, script folders and operators."""
+
     path: Path | None = None
     is_shipped: bool = False
     seed: int = 0
@@ -54,7 +56,7 @@ class Catalog:
 
     @contextmanager
     def defining(self, file: Path, name: str) -> Iterator[None]:
-        """A mistake in one case is kept for the runs that select it."""
+        """Collects the mistakes that its block finds in one case. Only a run that selects the case reports them."""
         found = Mistakes()
         with found.noted(f"{file}: case {name}: "):
             yield
@@ -62,7 +64,7 @@ class Catalog:
             self.mistakes.setdefault(sweeps.as_glob(name), []).extend(found.messages)
 
     def add_tables(self, path: Path, seed: int, defaults: Table) -> None:
-        """Their rows are read later, if a run selects them."""
+        """Adds the tables at a path. Their rows are read later, if a run selects them."""
         from goldenctl.cases.tables.files import tables_at  # Most catalogs have none.
 
         known = {table.test: table.path for table, _, _ in self.tables}
@@ -165,7 +167,7 @@ def _add_cases(catalog: Catalog, entries: list[_Entry], overrides: Table, seed: 
 def load_catalog(
     given: str | PathLike[str] | None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
 ) -> Catalog:
-    """`path`, else ./cases.toml, else the shipped catalog. `seed` and `regime` override the catalogs' own."""
+    """Reads the given catalog, else ./cases.toml, else the shipped one. `seed` and `regime` override its own."""
     overrides = {} if regime is None else {"regime": regime_named(regime)}
     is_shipped = given is None and not LOCAL.exists()
     if is_shipped and not or_shipped:

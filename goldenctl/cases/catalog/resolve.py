@@ -1,4 +1,4 @@
-"""From a case's table of keys to a `Case`. Every mistake names its key."""
+"""Turns a case's table of keys into a `Case`. Every mistake names its key."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _COMMON_KEYS = ("op", "dtype", "out_dtype", "check", "compute", "accumulate", "r
 
 
 def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType | None, Choice | None]:
-    """The parameters, dtype, out_dtype and standard."""
+    """Checks a table's own keys, and gives its parameters, dtype, out_dtype and standard."""
     mistakes, parameters = Mistakes(), {}
     with mistakes.noted():
         only_known("key", table, (*op.parameters, *_COMMON_KEYS, *SIDES))
@@ -58,7 +58,7 @@ def _signature(op: Operator, settings: Table, inputs: Mapping[str, Table]) -> Si
 def _tensors(
     op: Operator, signature: Signature, sides: Table, dtype: DType, out_dtype: DType, folder: Path
 ) -> tuple[dict[str, Input], dict[str, TensorSpec]]:
-    """`sides` has the tables under each of `SIDES`."""
+    """Resolves a case's inputs and outputs. `sides` has the tables under each of `SIDES`."""
     mistakes, inputs, outputs = Mistakes(), {}, {}
     with mistakes.noted():
         only_known("input", sides["inputs"], signature.inputs)
@@ -88,7 +88,7 @@ def resolve(
     seed: int = 0,
     keys_of_outputs: Callable[[list[str]], dict[str, Any]] | None = None,
 ) -> Case:
-    """`keys_of_outputs` gets the outputs' names, for a caller that knows them only by their order."""
+    """Makes a case from its keys. `keys_of_outputs` is for a caller that knows the outputs only by their order."""
     require("op" in table, "op is missing")
     op = table["op"] if isinstance(table["op"], Operator) else find(checked("op", table["op"], str))
     parameters, dtype, out_dtype, check = _settings(op, table)

@@ -1,4 +1,4 @@
-"""Suite defaults and sweeps: from what a catalog says to one table of keys per case."""
+"""Applies a suite's defaults and expands sweeps, which gives one table of keys for each case."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
 def merged(defaults: Table, own: Table) -> dict[str, Any]:
-    """Keys override one by one, inside `inputs` and `outputs` too. A new source replaces the old one."""
+    """Lays `own` over the defaults key by key, inside `inputs` and `outputs` too. A new source replaces the old one."""
     table = {**defaults, **own}
     for side in SIDES:
         if side in defaults and side in own:
@@ -28,7 +28,7 @@ def merged(defaults: Table, own: Table) -> dict[str, Any]:
 
 
 def sweep_axes(table: Table) -> dict[str, list[Any]]:
-    """The lists to combine, by dotted key."""
+    """Gives the lists of values that a sweep combines, by dotted key."""
 
     def leaves(prefix: str, nested: Mapping[str, Any]) -> Iterator[tuple[str, list[Any]]]:
         for key, values in nested.items():
@@ -46,7 +46,7 @@ def count(table: Table) -> int:
 
 
 def _spelled(value: Any) -> str:
-    """A value as part of a test's name, where `-` would start a filter's negative part."""
+    """Spells a value as part of a test's name, where `-` would start a filter's negative part."""
     if isinstance(value, list):
         return "x".join(map(_spelled, value)) or "scalar"
     text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -71,6 +71,7 @@ def _filled_in(template: str, values: Table) -> str:
 
 
 def expanded(template: str, table: Table) -> Iterator[tuple[str, Table]]:
+    """Yields the name and the keys of each case of a sweep."""
     axes = sweep_axes(table)
     if not axes:
         yield template, table

@@ -1,4 +1,4 @@
-"""From the keys of one input or output to its file and its source."""
+"""Turns the keys of one input or output into its file and its source of values."""
 
 import math
 from pathlib import Path
@@ -24,7 +24,7 @@ _OUTPUT_KEYS = (*_FILE_KEYS, "padded_shape")
 
 
 def own_shape(key: str, keys: Table) -> Shape | None:
-    """The shape that a case gives one of its inputs, if it does."""
+    """Gives the shape that a case states for one of its inputs, or None if it states none."""
     if "scalar" in keys:
         return ()
     return checked(f"{key}.shape", keys["shape"], Sizes) if "shape" in keys else None
@@ -82,7 +82,7 @@ def _overrides(key: str, given: object, size: int, dtype: DType) -> dict[int, An
 
 
 def input_of(key: str, tensor: Tensor, keys: Table, dtype: DType, folder: Path) -> Input:
-    """`key` is the input's place in the case, such as "inputs.x"."""
+    """Resolves one input. `key` is its place in the case, such as "inputs.x"."""
     only_known(f"key in {key},", keys, ("scalar", "dtype") if "scalar" in keys else _INPUT_KEYS)
     dtype = checked(f"{key}.dtype", keys.get("dtype", tensor.dtype or dtype), DType)
     spec = _spec(key, tensor, dtype, f"{key.partition('.')[2]}.bin", keys)

@@ -1,1 +1,1 @@
-"""Pairing the dumps in a folder with their goldens, and judging each pair."""
+"""Pairs the dumps in a folder with their goldens, and judges each pair."""

@@ -1,4 +1,4 @@
-"""Judging dumps that are files. A verdict stands only if no file changed while it was read."""
+"""Judges dumps that are files. A verdict stands only if no file changed while it was read."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ EXPECTED = (GoldenctlError, OSError, MemoryError)
 
 
 def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None) -> Target:
-    """A golden that no config.json describes. A flat one takes the shape that is given, or the dump's."""
+    """Makes the target of a golden that no config.json describes. A flat one takes the given shape, or the dump's."""
     if not golden.is_whole:
         raise BadGoldenError(f"the golden's {golden.nbytes:,} bytes are not a whole {golden.dtype} tensor")
     view, is_flat = golden.view(), len(golden.shape or ()) <= 1
@@ -50,7 +50,7 @@ def unjudged(name: str, error: Exception, options: Options) -> OutputResult:
 
 
 class OpenDumps:
-    """Some dumps of one case, which stay open until all of them are judged and explained."""
+    """Judges some dumps of one case, and keeps them open until all of them are explained."""
 
     def __init__(self, case: GoldenCase, dump_of: Callable[[str], Path], options: Options, crew: Crew) -> None:
         self._case, self._dump_of, self._options, self._crew = case, dump_of, options, crew
@@ -141,7 +141,7 @@ class OpenDumps:
         return result
 
     def judge(self, outputs: Mapping[str, str], stages: Mapping[str, Path]) -> list[OutputResult]:
-        """`outputs` has the golden's file for each, and `stages` the dump."""
+        """Judges and explains the dumps. `outputs` has the golden's file for each name, and `stages` the dump."""
         results, judged = [], []
         with self._stack:
             for name, file in outputs.items():

@@ -1,4 +1,4 @@
-"""A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
+"""Opens a case's golden folder for checking. Nothing in it is trusted until its checksum has been seen."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -29,11 +29,11 @@ _DEEPEST_CASE = 4  # levels below its root at which a journal is looked for
 
 
 class BadGoldenError(GoldenctlError):
-    pass
+    """Says that a golden is incomplete or altered, so that no dump can be judged by it."""
 
 
 def _is_ours(path: Path) -> bool:
-    """While a script runs, its folder holds no record; its journal is in the root, some levels up."""
+    """Says whether goldenctl has begun this case. While a script runs, only its journal in the root shows that."""
     real = path.resolve()
     roots = real.parents[:_DEEPEST_CASE]
     journaled = (Root(root).is_being_written(str(real.relative_to(root))) for root in roots)
@@ -42,6 +42,8 @@ def _is_ours(path: Path) -> bool:
 
 @dataclass
 class GoldenCase:
+    """Reads one case's goldens, allowances and formula, and holds their files to its marker."""
+
     path: Path
     config: Config | None
     marker: Marker | None
@@ -81,7 +83,7 @@ class GoldenCase:
             raise self.altered(file)
 
     def verify_others(self) -> None:
-        """The inputs: a kernel that read altered ones has neither passed nor failed."""
+        """Raises an error if an input has changed, since a kernel that read it has neither passed nor failed."""
         if not self.marker and _is_ours(self.path):  # gen began here after we had looked
             raise self.incomplete()
         if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, self._summed)):
@@ -107,7 +109,7 @@ class GoldenCase:
     def target(
         self, name: str, stack: ExitStack, opened: dict[str, FileBuffer], formula: Callable[[], "Formula | None"]
     ) -> Target:
-        """`opened` collects the files that were read, for `verify`."""
+        """Opens an output's golden and allowance. `opened` collects the files that were read, for `verify`."""
         config = self.config
         assert config
         spec = config.outputs[name]
@@ -153,7 +155,7 @@ class GoldenCase:
         return Formula(results, config.declared, config.ulps, dtypes, stages, builtin=builtin).with_kept(nodes)
 
     def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
-        """The tensor files that no config.json names, given those that were `found` in the folder.
+        """Gives the tensor files that no config.json names, from those that were `found` in the folder.
 
         Beside a marker or a config.json, a file that neither lists counts only if it says that it is a golden, or
         is among the user's `outputs`.

@@ -1,4 +1,4 @@
-"""Which cases a folder holds. Every tensor file below it belongs to exactly one of them.
+"""Finds the cases that a folder holds. Every tensor file below it belongs to exactly one of them.
 
 A folder is a case if a marker or a config.json says so, if it is an index such as `Add/Op.Add/10`, or if it holds
 tensor files and lies in no other case. A file belongs to the nearest case above it.
@@ -21,7 +21,7 @@ Inventory = dict[str, list[str]]  # each case's tensor files, by their paths fro
 
 
 def _is_marked(root: Path, found: Found, has_tensors: bool) -> bool:
-    """A config.json may be about anything, but a damaged one must not hide a case."""
+    """Says whether a folder is a marked case. A config.json may be about anything, but a damaged one hides no case."""
     if found.files & {MARKER, RECORD} or CONFIG not in found.files:
         return found.is_marked
     try:
@@ -37,12 +37,8 @@ def _marker(folder: Path) -> Marker | None:
     return None
 
 
-def _is_lost(path: Path) -> bool:
-    return not path.name.startswith(".") and path.is_symlink() and not path.exists()
-
-
 def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = lambda _: False) -> Inventory:
-    """`apart` is a folder to leave out: OUT, should it lie in GOLDEN, or the reverse."""
+    """Gives each case's tensor files. `apart` is a folder to leave out: OUT, if it lies in GOLDEN, or the reverse."""
     cases: Inventory = {}
     owners: dict[str, str | None] = {}  # by folder: the case that takes what lies below it
     listed: dict[str, set[str]] = {}  # by case: the folders in which its marker lists files
@@ -68,9 +64,9 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
         # A few files at the top must not swallow the cases beside them.
         owners[name] = None if name == TOP and name not in marked else owner
         if owners[name] is None:  # A link that leads nowhere may stand for a case.
-            others = (file for file in found.files.difference(files) if not is_ignored(file))
+            others = (file for file in found.files.difference(files) if not (file.startswith(".") or is_ignored(file)))
             links = (os.path.normpath(f"{name}/{file}") for file in others)
-            cases.update((link, []) for link in links if _is_lost(root / link))
+            cases.update((link, []) for link in links if (root / link).is_symlink() and not (root / link).exists())
         if owner and (files or name in marked):
             inside = "" if owner == name else os.path.relpath(name, owner)
             cases.setdefault(owner, []).extend(os.path.join(inside, file) for file in files)
@@ -78,7 +74,7 @@ def take_inventory(root: Path, apart: Path, is_ignored: Callable[[str], bool] = 
 
 
 def _with_indices(root: Path, cases: Inventory, marked: dict[str, Found]) -> Inventory:
-    """The folder of a parameterised test stands for its indices, even for those that have been lost."""
+    """Replaces the folder of a parameterised test by its indices, including those that have been lost."""
     parents = {os.path.dirname(name) or TOP for name in cases if is_index(name)}
     for name in [name for name in marked if name in parents or not cases[name]]:
         marker = _marker(root / name)

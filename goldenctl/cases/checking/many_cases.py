@@ -1,4 +1,4 @@
-"""Checking the selected cases of GOLDEN against OUT."""
+"""Checks the selected cases of GOLDEN against OUT."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,8 @@ _QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one 
 
 @dataclass(frozen=True)
 class Selection:
+    """Says which cases a check is about."""
+
     patterns: Sequence[str] | None = None
     exclude: Sequence[str] = ()
     shard: str | None = None
@@ -36,7 +38,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a case is. `golden` is its folder, with these tensor files, or one file."""
+    """Says where a case is. `golden` is one file, or its folder with these tensor files."""
 
     out: Path
     golden: Path
@@ -48,7 +50,7 @@ def _has_dumps(files: frozenset[str]) -> bool:
 
 
 def _orphans(out: Path, golden: Path, cases: dict[str, Place]) -> list[str]:
-    """Folders of dumps that have no golden."""
+    """Finds the folders of dumps that have no golden."""
     orphans, covered = [], set()
     for found in walk(out, follow_links=True, skip=os.path.relpath(golden.resolve(), out.resolve())):
         if found.name in cases or os.path.dirname(found.name) in covered:
@@ -73,7 +75,7 @@ def _size(folder: Path) -> int:
 
 
 def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
-    """The cases, and the folders of OUT that belong to none."""
+    """Finds the cases, and the folders of OUT that belong to none."""
     require(golden.exists(), f"the golden {golden} does not exist")
     require(golden.is_file() or golden.is_dir(), f"the golden {golden} is neither a file nor a folder")
     cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
@@ -88,7 +90,7 @@ def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place]
 
 
 def _names_in(place: Place, options: Options) -> Iterator[str]:
-    """The files and tensors that a case lists, and the names of its dumps, under which a dtype may be given too."""
+    """Yields the names that an option may use for a case: its files, its tensors and its dumps."""
     folder = place.golden
     if folder.is_file():
         yield folder.name
@@ -103,7 +105,7 @@ def _names_in(place: Place, options: Options) -> Iterator[str]:
 
 
 def _check_names(golden: Path, places: dict[str, Place], options: Options) -> None:
-    """Each name in an option must mean something in some case, selected or not, so that shards can share options."""
+    """Refuses a name in an option that means nothing in any case. Unselected ones count, so shards share options."""
     files = {file for place in places.values() for file in place.files}
     if not any(options.misnamed(files)):
         return

@@ -1,4 +1,4 @@
-"""Checking one case: its dumps against its golden folder, or one file against another."""
+"""Checks one case: its dumps against its golden folder, or one file against another."""
 
 import os
 import time
@@ -26,7 +26,7 @@ def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
 
 
 def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: Options) -> dict[str, str]:
-    """The files to compare, by tensor name: every output, and any other file that has a dump."""
+    """Gives the files to compare, by tensor name: every output, and any other file that has a dump."""
     if not (roles.outputs or roles.unknown):
         raise BadGoldenError(
             f"the golden is incomplete: {case.path} holds no output; if it does, name it with --outputs"
@@ -65,7 +65,7 @@ def _stage_dumps(case: GoldenCase, pairing: Pairing, out: Path, options: Options
 
 
 def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
-    """The file under its tensor's name, unless another output has that name."""
+    """Gives a single golden file under its tensor's name, or under its own if another output has that name."""
     named = {name: spec.file for name, spec in case.config.outputs.items()} if case.config else {}
     if described := {name: each for name, each in named.items() if each == file}:
         return described
@@ -123,7 +123,7 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
 
 
 def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult]) -> list[str]:
-    """What somebody has put into a folder whose files are listed."""
+    """Finds the files that somebody has added to a folder whose own files are listed."""
     if not (case.config or case.marker):
         return []
     inputs = (spec.file for spec in case.config.inputs.values()) if case.config else ()
@@ -133,10 +133,7 @@ def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult])
 
 
 def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> CaseResult:
-    """`golden` is one file, or a case's folder in which the tensor files were `found`.
-
-    `out` is the folder of its dumps, or one dump.
-    """
+    """Judges `out`, a folder of dumps or one dump, by `golden`, one file or a folder with the `found` files."""
     started = time.perf_counter()
     try:
         results = _judge_case(out, golden, found, options, crew)

@@ -1,4 +1,4 @@
-"""What the user says of files that do not describe themselves."""
+"""Holds what the user says of files that do not describe themselves."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from goldenctl.verdict.standards.selection import Choice
 
 @dataclass(frozen=True)
 class Options:
+    """Holds the options of a check: its standard, and the roles, dtypes and shape of files."""
+
     choice: Choice | None = None
     dumps: Mapping[str, Path] = field(default_factory=dict)  # --map
     dtypes: Mapping[str, DType] = field(default_factory=dict)  # by file or tensor name; "" is for all
@@ -32,7 +34,7 @@ class Options:
         return bool(self.ignore) and is_named(file, self.ignore)
 
     def misnamed(self, files: Collection[str], others: Collection[str] = ()) -> Iterator[GoldenctlError]:
-        """An error for each name in an option that means none of these files, nor of the other files and tensors."""
+        """Yields an error for each name in an option that means none of `files`, nor of the `others`."""
         every = (*files, *others)
         known = {name for file in every for name in spellings(file)} if self.dumps or any(self.dtypes) else set()
         for option, names in (("--map", self.dumps), ("--dtype", self.dtypes)):

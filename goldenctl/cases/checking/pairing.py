@@ -1,4 +1,4 @@
-"""Finding the dump of each golden in a case's OUT folder, and telling dumps from copies of the goldens."""
+"""Finds the dump of each golden in a case's OUT folder, and tells dumps from copies of the goldens."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ _MOST_LISTED = 8
 
 
 class MissingDumpError(GoldenctlError):
-    pass
+    """Says that an output has no dump."""
 
 
 def dump_names(tensor: str, golden_file: str) -> list[str]:
@@ -26,7 +26,7 @@ def dump_names(tensor: str, golden_file: str) -> list[str]:
 
 
 def case_around(file: Path) -> Path | None:
-    """The nearest folder above a file that is marked as a case's. Scripts put files in subfolders."""
+    """Finds the nearest folder above a file that is marked as a case's. Scripts put files in subfolders."""
     folder = os.path.abspath(file)
     while folder != os.path.dirname(folder):
         folder = os.path.dirname(folder)
@@ -36,24 +36,26 @@ def case_around(file: Path) -> Path | None:
 
 
 def _are_twins(one: Path, other: Path) -> bool:
-    """Two files with the same bytes."""
+    """Says whether two files have the same bytes."""
     is_same_size = one.is_file() and other.is_file() and one.stat().st_size == other.stat().st_size
     return is_same_size and file_checksum(one) == file_checksum(other)
 
 
 def _kept_its_time(copy: Path, original: Path) -> bool:
-    """As after `cp -p`. A time of whole seconds proves nothing, since archives give many files the same."""
+    """Says whether a file has another's time, as after `cp -p`. Whole seconds, as in archives, prove nothing."""
     own, theirs = copy.stat(), original.stat()
     return own.st_mtime_ns == theirs.st_mtime_ns != own.st_ctime_ns and own.st_mtime_ns % 10**9 != 0
 
 
 @dataclass(frozen=True)
 class Pairing:
+    """Finds the dumps for one golden folder."""
+
     golden: Path  # the case's folder
     witnesses: Sequence[str]  # its files that no kernel is known to write
 
     def is_copy(self, dump: Path, file: str) -> bool:
-        """Whether `dump` is the golden `file` under another name, or came along when its folder was copied.
+        """Says whether `dump` is the golden `file` under another name, or came along when its folder was copied.
 
         A kernel can write the golden's very bytes under its very name, so a copy must give itself away.
         """

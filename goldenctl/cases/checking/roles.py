@@ -1,4 +1,4 @@
-"""Which of a case's files are its outputs. Each file is an output, an input, or one to ask the user about."""
+"""Decides which of a case's files are its outputs. Each file is an output, an input, or one to ask the user about."""
 
 import os
 import re
@@ -35,19 +35,19 @@ def is_tensor_file(file: str) -> bool:
 
 
 def may_be_tensor(file: str) -> bool:
-    """Of a file that a script wrote, whatever its suffix."""
+    """Says whether a file that a script wrote may hold a tensor, whatever its suffix is."""
     stem, suffix = _split(file)
     return is_tensor_file(file) or not (stem.startswith(".") or suffix in (*_DOCUMENTS, *CONTAINERS))
 
 
 def tensor_name(golden_file: str) -> str:
-    """For a golden that no config.json names: `c` for `c_golden.bin` and `golden_c.bin`."""
+    """Names the tensor of a golden that no config.json describes: `c` for `c_golden.bin` and `golden_c.bin`."""
     folder, stem = os.path.split(os.path.splitext(golden_file)[0])
     return os.path.join(folder, stem.removesuffix("_golden").removeprefix("golden_") or stem)
 
 
 def spellings(file: str) -> tuple[str, ...]:
-    """The names by which an option may mean a file."""
+    """Gives the names by which an option may mean a file."""
     return file, os.path.splitext(file)[0], tensor_name(file)
 
 
@@ -58,13 +58,15 @@ def is_named(file: str, patterns: Iterable[str]) -> bool:
 
 @dataclass
 class Roles:
+    """Holds a case's files, by their role in a check."""
+
     outputs: dict[str, str] = field(default_factory=dict)  # files by tensor name; each must have a dump
     inputs: dict[str, str] = field(default_factory=dict)  # compared only if they have a dump
     unknown: dict[str, str] = field(default_factory=dict)  # each must have a dump, or the user must say
 
 
 def roles_by_name(files: Sequence[str], outputs: Sequence[str] = (), is_one_case: bool = False) -> Roles:
-    """For files that no config.json describes. `outputs` are the user's patterns.
+    """Guesses the roles of files that no config.json describes. `outputs` are the user's patterns.
 
     A golden makes inputs of the files beside it. Those in another folder may be another case, unless we know better.
     """

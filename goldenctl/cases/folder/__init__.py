@@ -1,1 +1,1 @@
-"""The golden folder: its JSON files, freshness, locking, publishing and cleaning."""
+"""Keeps the golden folder: its JSON files, freshness, locking, publishing and cleaning."""

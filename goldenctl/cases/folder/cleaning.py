@@ -1,4 +1,4 @@
-"""Removing what goldenctl wrote, and nothing else."""
+"""Removes what goldenctl wrote, and nothing else."""
 
 import json
 import os
@@ -18,6 +18,8 @@ SCRIPT_INDEX = "scripts.json"
 
 @dataclass(frozen=True)
 class Cleaned:
+    """Says what `clean` removed of one case."""
+
     name: str
     files: int = 0
     nbytes: int = 0
@@ -27,14 +29,14 @@ class Cleaned:
 
 
 def _case_of(journal: Path) -> str | None:
-    """The name of the case that a journal stands for, which is on its first line."""
+    """Reads the name of the case that a journal stands for, which is on its first line."""
     with suppress(FileNotFoundError, ValueError):  # A kill can tear the line.
         return relative_path(f"{journal}: the entry", json.loads(journal.read_bytes().partition(b"\n")[0]))
     return None
 
 
 def _left_by_kill(root: Root, name: str, recorded: list[str]) -> list[str]:
-    """The entries of a killed script's folder that no record accounts for.
+    """Finds the entries of a killed script's folder that no record accounts for.
 
     They may be the script's or anyone's, so they cannot be deleted. Nor can they stay, since half a case would
     pass for another tool's golden once the journal is gone.
@@ -52,13 +54,13 @@ def owned_files(root: Root, name: str) -> list[str]:
 
 
 def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
-    """Files under goldenctl's names that hold other bytes now, and those that some case reads."""
+    """Gives the owned files that must not be deleted: those that hold other bytes now, and those that a case reads."""
     altered = set(root.folder(name).altered(owned))
     return [file for file in owned if file in altered or root.spares(f"{name}/{file}")]
 
 
 def erase(root: Root, name: str) -> list[str]:
-    """The caller holds the case's lock. Returns a line on each file that was moved aside instead."""
+    """Removes a case's files, under the caller's lock. Returns a line on each file that was moved aside instead."""
     owned = owned_files(root, name)
     kept = [*_to_keep(root, name, owned), *_left_by_kill(root, name, owned)]
     moved = [root.move_aside(f"{name}/{file}") for file in kept]
@@ -84,7 +86,7 @@ def owned_cases(root: Root) -> list[str]:
 
 
 def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned]:
-    """Cases that hold nothing of ours are left out of the result."""
+    """Removes the files of these cases. Cases that hold nothing of ours are left out of the result."""
     results = []
     for name in sorted(names, reverse=True):  # indices before their parent
         try:

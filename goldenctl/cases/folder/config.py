@@ -1,4 +1,4 @@
-"""`config.json`: a case's tensors and parameters, in the form that PyPTO's TestDataLoader reads."""
+"""Writes and reads `config.json`: a case's tensors and parameters, in the form that PyPTO's TestDataLoader reads."""
 
 import json
 import math
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Config:
+    """Holds what a config.json says, whether goldenctl or another tool wrote it."""
+
     name: str
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
@@ -54,7 +56,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:
-    """PyPTO's loader reads as many elements as `shape` has, so that of an NZ tensor includes its padding."""
+    """Describes a tensor for PyPTO's loader. That reads all of `shape`, so an NZ tensor's includes its padding."""
     is_nz = bool(spec.strips) and spec.layout == "nz"
     shape = spec.strips.padded(spec.shape) if spec.strips and is_nz else spec.stored_shape(spec.shape)
     return {"bin_file": spec.file, "shape": shape, "dtype": spec.dtype.tag, "opFormat": int(is_nz)}
@@ -140,7 +142,7 @@ def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
 
 
 def read_config(folder: Path) -> Config | None:
-    """None if the folder has no config.json, or one that is about something else."""
+    """Reads a folder's config.json. Gives None if there is none, or if it is about something else."""
     document = read_document(folder / CONFIG)
     if document is None or (document and "golden_outputs" not in document):
         return None

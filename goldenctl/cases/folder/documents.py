@@ -1,4 +1,4 @@
-"""The JSON files of a golden folder, and the version of their format."""
+"""Reads and writes the JSON files of a golden folder, and refuses a newer format."""
 
 import json
 import os
@@ -13,7 +13,7 @@ _LARGEST = 1 << 28
 
 
 def read_document(path: Path) -> dict[str, Any] | None:
-    """None if there is no such file, and an empty table if it does not hold one."""
+    """Reads a JSON object. Gives None if there is no such file, and an empty table if the file holds no object."""
     try:
         with FileBuffer(path, summed=False) as file:
             document = json.loads(file.get(0, min(file.nbytes, _LARGEST)).tobytes())
@@ -37,7 +37,7 @@ def ours(document: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def write_new(path: Path, text: str) -> None:
-    """Never through a link, and never into a file that another folder shares."""
+    """Writes a new file, so never through a link, and never into a file that another folder shares."""
     path.unlink(missing_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
@@ -48,7 +48,7 @@ def draft_of(name: str) -> str:
 
 
 def publish(path: Path, document: dict[str, Any]) -> None:
-    """The file appears whole or not at all."""
+    """Writes a JSON file so that it appears whole or not at all."""
     draft = path.with_name(draft_of(path.name))
     write_new(draft, json.dumps(document))
     os.replace(draft, path)

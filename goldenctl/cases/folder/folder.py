@@ -1,4 +1,4 @@
-"""One case's folder.
+"""Keeps the account of one case's folder.
 
 Its files appear in a fixed order: the record of which files are goldenctl's, the data, and last the
 marker. They go in the reverse order. So a kill at any moment leaves a case that is whole or is seen to be
@@ -26,6 +26,8 @@ _PUBLISHED = ("key", "origin", "files", "reads", "children", "variables", "sourc
 
 @dataclass
 class Marker:
+    """Records how a finished case was made, and the stamps of its files. It is the last file to be written."""
+
     key: str
     files: dict[str, Stamp]
     origin: Origin
@@ -44,7 +46,7 @@ class Marker:
 
 
 def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: Iterable[str] = ()) -> str | None:
-    """The first of the files that is not what it was. Stamps of files that only moved are renewed."""
+    """Finds the first file that is not what it was, and renews the stamps of those that have only moved."""
     for name in [name for name in stamps if name not in skip]:
         new = restamp(folder / name, stamps[name], marker.written_ns)
         if new is None:
@@ -55,12 +57,12 @@ def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: I
 
 
 def part_of(name: str) -> str:
-    """Where a tensor is written until it is whole."""
+    """Gives the name under which a tensor is written until it is whole."""
     return f".{name}.part"
 
 
 def is_plain_file(folder: Path, name: str, or_link: bool = False) -> bool:
-    """A regular file that is reached through no link."""
+    """Says whether a name is a regular file that is reached through no link."""
     if "/" in name and any((folder / parent).is_symlink() for parent in Path(name).parents[:-1]):
         return False
     try:
@@ -78,10 +80,12 @@ def remove_empty_folders(top: Path, inner: Path) -> None:
 
 @dataclass(frozen=True)
 class CaseFolder:
+    """Knows which files of a case's folder are goldenctl's, and whether they are unchanged."""
+
     path: Path
 
     def marker(self) -> Marker | None:
-        """None unless goldenctl completed this case."""
+        """Reads the marker. Gives None unless goldenctl completed this case."""
         document = read_document(self.path / MARKER) or {}
         own = ours(document)
         try:
@@ -103,7 +107,7 @@ class CaseFolder:
         publish(self.path / MARKER, document)
 
     def record(self) -> dict[str, Any]:
-        """The marker's account serves where the record was lost, as when a cache drops hidden files."""
+        """Reads the record of goldenctl's files, or the marker's account if a cache has dropped hidden files."""
         return ours(read_document(self.path / RECORD)) or ours(read_document(self.path / MARKER))
 
     def claim(self, origin: Origin, key: str, files: Collection[str], checksums: dict[str, str] | None = None) -> None:
@@ -117,7 +121,7 @@ class CaseFolder:
         return os.path.lexists(self.path / RECORD)
 
     def owned(self) -> list[str]:
-        """The names here that goldenctl wrote under, in the order in which to remove them."""
+        """Gives the names here that goldenctl wrote under, in the order in which to remove them."""
         marker, record = read_document(self.path / MARKER), self.record()
         read_document(self.path / CONFIG)  # Refuses a newer format.
         listed = [record.get("files"), ours(marker).get("files")]
@@ -134,7 +138,7 @@ class CaseFolder:
         return [name for name in every if is_plain_file(self.path, name, or_link=name in links)]
 
     def altered(self, owned: Collection[str]) -> list[str]:
-        """Those of the owned names whose bytes are not known to be the ones that goldenctl wrote."""
+        """Gives those of the owned names whose bytes are not known to be the ones that goldenctl wrote."""
         if not owned:
             return []
         marker, record = self.marker(), self.record()
@@ -160,14 +164,14 @@ class CaseFolder:
                 remove_empty_folders(self.path, Path(name).parent)
 
     def contents(self) -> Iterator[str]:
-        """Every file and link below the folder."""
+        """Yields every file and link below the folder."""
         for folder, folders, files in os.walk(self.path):
             for name in sorted([*folders, *files]):
                 if is_plain_file(Path(folder), name, or_link=True):
                     yield os.path.relpath(Path(folder, name), self.path)
 
     def staleness(self, key: str) -> tuple[str | None, Marker | None]:
-        """Why the case must be made again, if it must."""
+        """Says why the case must be made again, if it must. Also gives its marker."""
         marker = self.marker()
         if marker is None:
             return INCOMPLETE, None

@@ -1,4 +1,4 @@
-"""Looking inside tensors: their statistics, and slices of them."""
+"""Looks inside tensors, for their statistics and for slices of them."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _SHOWN_OF_VECTOR = 16
 
 @dataclass(frozen=True)
 class Statistics:
-    """min, max, mean and std are of the finite elements."""
+    """Sums up a tensor's values. min, max, mean and std are those of the finite elements."""
 
     min: float | None
     max: float | None
@@ -49,7 +49,7 @@ def statistics(view: View) -> Statistics:
 
 
 def _span(part: str, size: int) -> range:
-    """Empty if `part` is neither start:stop nor an index in range."""
+    """Parses start:stop or an index along one axis. The range is empty if `part` is neither, or is out of range."""
     try:
         ends = [int(end) if end.strip() else None for end in part.split(":")]
         if len(ends) == 2:
@@ -61,7 +61,7 @@ def _span(part: str, size: int) -> range:
 
 
 def parse_slice(text: str | None, shape: Shape) -> Box:
-    """`3, 0:4, -8:` as in NumPy, without steps. Axes that are left out show their first few elements."""
+    """Parses `3, 0:4, -8:` as NumPy would, without steps. Axes that are left out show their first few elements."""
     parts = [part.strip() for part in text.strip("[] ").split(",")] if text else []
     require(len(parts) <= len(shape), f"--slice {text} has more axes than the shape {list(shape)}")
     shown = [_SHOWN_OF_VECTOR] if len(shape) == 1 else [1] * (len(shape) - 2) + list(_SHOWN)

@@ -1,4 +1,4 @@
-"""The files and variables that a script or a plugin read while it made a case.
+"""Records the files and variables that a script or a plugin read while it made a case.
 
 Code can build a path from a variable in any way, so no search for the value would find every trace of it. Instead,
 all the paths of code that read a variable are sealed with the values. They are needed again only while the
@@ -18,8 +18,10 @@ _TAG = 8  # bytes
 
 
 def stamp_reads(folder: Path, reads: Iterable[str], started_ns: int) -> dict[str, Stamp]:
-    """By their place from the code's folder, so that a checkout can move. A file that was edited while the
-    code ran gets a stamp that nothing matches."""
+    """Stamps files by their paths from the code's folder, so that a checkout can move.
+
+    A file that was edited while the code ran gets a stamp that nothing matches.
+    """
     stamps = {}
     for read in reads:
         with suppress(OSError):
@@ -30,7 +32,7 @@ def stamp_reads(folder: Path, reads: Iterable[str], started_ns: int) -> dict[str
 
 
 def _masked(data: bytes, secret: str, tag: bytes) -> bytes:
-    """`data` under a stream that the secret and the tag determine. Masking twice gives it back."""
+    """XORs `data` with a stream that the secret and the tag determine. Masking twice gives it back."""
     import hashlib  # Most runs watch no variable.
 
     stream = hashlib.shake_256(tag + secret.encode()).digest(len(data))
@@ -44,12 +46,12 @@ def _seal(path: str, secret: str) -> str:
 
 
 def sealed(stamps: dict[str, Stamp], secret: str) -> dict[str, Stamp]:
-    """The stamps as they are stored: under names that tell nothing without the secret, if there is one."""
+    """Gives the stamps as they are stored: under names that tell nothing without the secret, if there is one."""
     return {_seal(path, secret): each for path, each in stamps.items()} if secret else stamps
 
 
 def unsealed(stamps: dict[str, Stamp], secret: str) -> dict[str, Stamp] | None:
-    """The stamps by their paths again, or None if they were not sealed with this secret."""
+    """Gives the stamps by their paths again, or None if they were not sealed with this secret."""
     if not secret:
         return stamps
     try:
@@ -68,7 +70,7 @@ def changed_read(
     secret: str,
     first_shadowed: Callable[[dict[str, Stamp]], str | None] = lambda _: None,
 ) -> str | None:
-    """Why the case is stale, if something that its code read has changed."""
+    """Says why a case is stale, if something that its code read has changed."""
     if changed := watching.first_changed(marker.variables, environment, folder):
         return f"{changed} changed"
     if (reads := unsealed(marker.reads, secret)) is None:

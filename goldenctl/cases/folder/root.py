@@ -1,4 +1,4 @@
-"""The golden folder as a whole: where cases are, who may write them, and where others' files are put."""
+"""Keeps the golden folder as a whole: where cases are, who may write them, and where others' files are put."""
 
 import fcntl
 import itertools
@@ -22,17 +22,17 @@ _POLL = 0.02
 
 
 def digest_of(name: str | Path) -> str:
-    """What stands for a name that must be recognised but not spelled out."""
+    """Gives a stand-in for a name that must be recognised but not spelled out."""
     return xxhash.xxh3_128_hexdigest(os.fsencode(name))
 
 
 class BusyError(Exception):
-    """Another process is writing the case."""
+    """Says that another process is writing the case."""
 
 
 @dataclass(frozen=True)
 class Found:
-    """A folder that may be a case."""
+    """Lists the files of a folder that may be a case."""
 
     name: str
     files: frozenset[str]
@@ -43,7 +43,7 @@ class Found:
 
 
 def walk(root: Path, follow_links: bool = False, name: str = "", skip: str | None = None) -> Iterator[Found]:
-    """`root` itself, under an empty name, and then every folder below it that is not hidden, parents first."""
+    """Yields `root` itself, under an empty name, and then every folder below it that is not hidden, parents first."""
     pending = [name]
     while pending:
         name = pending.pop()
@@ -62,35 +62,37 @@ def walk(root: Path, follow_links: bool = False, name: str = "", skip: str | Non
 
 
 def _leads_back(root: Path, name: str, link: str) -> bool:
-    """Whether a link leads to a folder that the walk has come through, or to one above it."""
+    """Says whether a link leads to a folder that the walk has come through, or to one above it."""
     target = Path(link).resolve()
     return any((root / each).resolve().is_relative_to(target) for each in (Path(name), *Path(name).parents))
 
 
 @dataclass(frozen=True)
 class Root:
+    """Is the golden folder, with its cases, locks and journals."""
+
     path: Path
     spared: frozenset[str] = frozenset()  # the places, or their digests, of files that cases read
 
     def places_of(self, files: Iterable[str | Path]) -> list[str]:
-        """The paths from the root of those files that lie below it."""
+        """Gives the paths from the root of those files that lie below it."""
         found = [Path(file).resolve() for file in files]
         top = self.path.resolve() if found else self.path
         return [str(real.relative_to(top)) for real in found if top in real.parents]
 
     def digests_of(self, files: Iterable[str]) -> list[str]:
-        """The digests of the places of files that code read, since a place may hold a variable's value."""
+        """Gives digests of the places of files that code read, since a place may hold a variable's value."""
         return [digest_of(place) for place in self.places_of(files)]
 
     def spares(self, place: str) -> bool:
-        """Whether some case reads this file, which is then never deleted."""
+        """Says whether some case reads this file, which is then never deleted."""
         return place in self.spared or digest_of(place) in self.spared
 
     def folder(self, name: str) -> CaseFolder:
         return CaseFolder(self.path / name)
 
     def obstacle(self, name: str) -> str | None:
-        """A link or a file that stands where a folder on the way to the case should be."""
+        """Finds a link or a file that stands where a folder on the way to the case should be."""
         for part in itertools.accumulate(name.split("/"), "{}/{}".format):
             path = self.path / part
             try:
@@ -113,7 +115,7 @@ class Root:
         return self.home / (digest_of(name) + suffix)
 
     def journal(self, name: str) -> Path:
-        """While a script runs its folder must be empty, so this file says that the case is unfinished."""
+        """Gives the file that marks a case as unfinished while its script runs, when its own folder must be empty."""
         return self._file_for(name, ".journal")
 
     def is_being_written(self, name: str) -> bool:
@@ -121,7 +123,7 @@ class Root:
         return has_journals and any(self.journal(each).exists() for each in {name, family_of(name)})
 
     def make_folder(self, name: str) -> list[str]:
-        """Returns what was moved out of the way."""
+        """Makes a case's folder. Returns a line on each file that was moved out of the way."""
         moved = [self.move_aside(obstacle)] if (obstacle := self.obstacle(name)) else []
         for _ in range(100):
             with suppress(FileNotFoundError):  # A `clean` beside us may remove a parent that is still empty.
@@ -181,7 +183,7 @@ class Root:
 
 
 def _is_still_at(path: Path, descriptor: int) -> bool:
-    """The count of links cannot tell: NFS renames an open file that is unlinked."""
+    """Says whether a path still names an open file. The count of links cannot tell, since NFS renames such a file."""
     try:
         return os.path.samestat(os.fstat(descriptor), os.lstat(path))
     except FileNotFoundError:
@@ -189,7 +191,7 @@ def _is_still_at(path: Path, descriptor: int) -> bool:
 
 
 def _acquire(descriptor: int, mode: int, pause: Callable[[float], None] | None) -> None:
-    """Polls, since a thread that is blocked in flock cannot be interrupted."""
+    """Takes a lock by polling, since a thread that is blocked in flock cannot be interrupted."""
     while True:
         try:
             return fcntl.flock(descriptor, mode | fcntl.LOCK_NB)

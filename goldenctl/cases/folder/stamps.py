@@ -1,4 +1,4 @@
-"""Telling whether a file is what it was, without reading it if that can be helped."""
+"""Tells whether a file is what it was, without reading it if that can be helped."""
 
 import os
 import stat
@@ -16,7 +16,7 @@ def _seen(status: os.stat_result) -> list[int]:
 
 
 def stamp(path: Path, checksum: str | None = None) -> Stamp:
-    """Of a file, of the names in a folder, or of the absence of either."""
+    """Takes the checksum, size and times of a file or of the names in a folder, or notes that there is neither."""
     try:
         status = os.stat(path)
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
@@ -26,7 +26,7 @@ def stamp(path: Path, checksum: str | None = None) -> Stamp:
 
 
 def restamp(path: Path, old: Stamp, recorded_ns: int) -> Stamp | None:
-    """The file's stamp if its contents are unchanged, else None.
+    """Gives the file's present stamp if its contents are unchanged, and None otherwise.
 
     Size and times are trusted, unless they fall in the clock tick in which the stamp was recorded: a
     second write in that tick would leave them the same.

@@ -1,4 +1,4 @@
-"""Writing a catalog case's files so that, even after a kill, goldenctl knows its own bytes from anyone else's.
+"""Writes a catalog case's files so that, even after a kill, goldenctl knows its own bytes from anyone else's.
 
 A file's name is held by an empty file while a hidden draft is written. The draft takes the name only once the
 record has its checksum.
@@ -15,7 +15,7 @@ from goldenctl.tensors.buffers import FileBuffer
 
 
 class CaseWriter(ExitStack):
-    """If its block fails, it removes what it wrote."""
+    """Writes one case's files as drafts. If its `with` block fails, it removes what it wrote."""
 
     def __init__(self, folder: CaseFolder, origin: Origin, key: str, names: list[str]) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ class CaseWriter(ExitStack):
         self.create(name, data.size).put(0, data)
 
     def commit(self, is_last: bool = False) -> None:
-        """Gives the drafts their names. A name that was never used may be somebody else's tomorrow."""
+        """Gives the drafts their names. The last commit also gives up unused names, which somebody else may take."""
         self._checksums |= {name: draft.checksum() for name, draft in self._drafts.items()}
         self._folder.claim(self._origin, self._key, self._checksums if is_last else self._names, self._checksums)
         for name, draft in self._drafts.items():

@@ -1,1 +1,1 @@
-"""Sampling inputs, running a case's formula, and scheduling many cases."""
+"""Draws a case's inputs, derives its goldens, and schedules many cases."""

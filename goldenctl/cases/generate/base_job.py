@@ -1,4 +1,4 @@
-"""What the scheduler needs of a case, whether a catalog or a script defines it."""
+"""Defines what the scheduler needs of a case and reports on it, whether a catalog, a table or a script defines it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ State = Literal["missing", "stale", "fresh"]
 
 @dataclass
 class Made:
-    """What became of one case in a run of gen."""
+    """Says what became of one case in a run of gen."""
 
     name: str
     status: Literal["built", "fresh", "failed", "refused"] = "built"
@@ -27,7 +27,7 @@ class Made:
 
 
 class Job(ABC):
-    """One case that gen can make. The defaults are those of a case of which nothing is known until it is made."""
+    """Makes one case. The defaults are those of a case of which nothing is known until it is made."""
 
     name: str
     op: str
@@ -53,6 +53,8 @@ class Job(ABC):
 
 @dataclass(frozen=True)
 class Listed:
+    """Describes one case and its state, as `list` shows them."""
+
     name: str
     op: str
     state: State

@@ -1,4 +1,4 @@
-"""One case's inputs and outputs, into files or into memory."""
+"""Makes one case's inputs and goldens, into files or into memory."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -28,19 +28,15 @@ _MOST_REDRAWN = 1 << 17  # elements of a case
 
 @dataclass(frozen=True)
 class Drawn:
+    """Holds a case's inputs, and the formula if drawing them has recorded it."""
+
     inputs: Mapping[str, View]
     formula: Formula | None = None
     has_probes: bool = False
 
 
-def _poison_unread(case: Case, formula: Formula, inputs: Mapping[str, View], crew: Crew) -> None:
-    results = [*formula.results.values(), *formula.stages.values()]
-    for x in ancestors(results):
-        if x.op == "input" and case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
-            poison(results, x, inputs[x["name"]], crew)
-
-
 def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: Crew) -> Drawn:
+    """Lays the probes that pass screening over ordinary inputs, and poisons the elements that nothing reads."""
     views = {name: Probed(view) for name, view in inputs.items()}
     first = record(case, views, crew)
     far_reaching = place_probes(case, first, views) if with_probes else set()
@@ -59,7 +55,10 @@ def _revealing(case: Case, inputs: Mapping[str, View], with_probes: bool, crew: 
         view.commit(crew)
     formula = record(case, views, crew) if is_steered else first
     if not case.op.mostly_moves:
-        _poison_unread(case, formula, inputs, crew)
+        results = [*formula.results.values(), *formula.stages.values()]
+        for x in ancestors(results):
+            if x.op == "input" and case.inputs[x["name"]].source.is_default and x["name"] not in formula.asked:
+                poison(results, x, inputs[x["name"]], crew)
     return Drawn(inputs, formula, has_probes)
 
 
@@ -83,7 +82,7 @@ def make(
     on_inputs: Callable[[], None] = lambda: None,
     discard: Callable[[], None] = lambda: None,
 ) -> tuple[Drawn, Evaluation]:
-    """A tiny case can come out as zeros by chance. On default inputs it is then drawn again."""
+    """Draws a case's inputs and evaluates it. It redraws if probes spoil the verdict, or a tiny case is all zeros."""
     may_redraw = all(each.source.is_default and not each.edges for each in case.inputs.values())
     may_redraw &= case.size <= _MOST_REDRAWN
     draw, with_probes = 0, True

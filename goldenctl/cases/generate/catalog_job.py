@@ -1,4 +1,4 @@
-"""Writing one catalog case to its folder."""
+"""Writes one catalog case to its folder."""
 
 import os
 from dataclasses import replace
@@ -22,6 +22,8 @@ from goldenctl.tensors.views import View
 
 
 class CatalogJob(Job):
+    """Makes a case that a catalog defines."""
+
     case: Case
 
     def __init__(self, case: Case, source: str, is_shipped: bool) -> None:

@@ -1,4 +1,4 @@
-"""Sharing work among copies of this process. Small cases hold the interpreter lock, so threads cannot share them."""
+"""Shares work among copies of this process. Small cases hold the interpreter lock, so threads cannot share them."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 def _serve(work: Callable[[Item], Result], items: Sequence[Item], answers: Connection) -> NoReturn:
-    """Sending fails once the parent has gone, which ends the work."""
+    """Does a fork's share, and sends each result. Sending fails once the parent has gone, which ends the work."""
     try:
         for item in items:
             answers.send(work(item))

@@ -1,4 +1,4 @@
-"""Making a case's outputs, into files or into memory."""
+"""Computes a case's goldens and allowances, into files or into memory, and warns of those that can judge nothing."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -33,6 +33,8 @@ _RESIDUE = 64 * FLOAT32.roundoff  # of the largest gradient: 6 deviations of abo
 
 @dataclass(frozen=True)
 class Evaluation:
+    """Holds a case's targets, with the warnings on them."""
+
     targets: dict[str, Target]
     formula: Formula | None
     warnings: list[str]
@@ -73,7 +75,7 @@ def _underived(case: Case, inputs: Mapping[str, View], create: Create, crew: Cre
 
 
 def _with_residues(formula: Formula | None, found: Mapping[str, Target]) -> dict[str, Target]:
-    """A kernel may get one gradient from the others by an identity. If it has vanished, their roundings are what is left."""
+    """Allows a vanished gradient the roundings of the others, since a kernel may get it from those by an identity."""
     sizes = {name: typical_size_of(found[name].golden) for name in (formula.forward if formula else ())}
     largest, targets = max(sizes.values(), default=0), dict(found)
     for name in (name for name, size in sizes.items() if 0 < size < _VANISHED * largest):
@@ -122,7 +124,7 @@ def evaluate(
     formula: Formula | None = None,
     is_intact: Callable[[], bool] = lambda: True,
 ) -> Evaluation:
-    """`formula` is the case's, if it has been recorded already. `is_intact` says whether the inputs are unchanged."""
+    """Computes a case's targets. `formula` saves a recording, and `is_intact` says whether the inputs are unchanged."""
     if not case.op.derived:
         return assess(None, _underived(case, inputs, create, crew), [], crew)
     formula = formula or record(case, inputs, crew)

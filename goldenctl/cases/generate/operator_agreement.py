@@ -1,4 +1,4 @@
-"""Holding the recording of a PyTorch operator to its real run, on one case's inputs."""
+"""Holds the recording of a PyTorch operator to its real run, on one case's inputs."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""Which regimes suit an input's place in the graph, and which of its fibers take them."""
+"""Decides which regimes suit an input's place in the graph, and which of its fibers take them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ _FOR_FIBERS = ("outliers", "zeros", "ends", "ends", "negative", "offset", "tiny"
 
 
 def _domain(case: Case, name: str) -> Domain | None:
-    """None for an input that keeps its values. A range that a user or a plugin has named is never left."""
+    """Gives the values that probes may use, or None if the input takes none. A range that was named is never left."""
     given, tensor = case.inputs[name], case.signature.inputs[name]
     source, dtype = given.source, given.spec.dtype
     is_random = source.kind in RANGES
@@ -53,7 +53,7 @@ def _domain(case: Case, name: str) -> Domain | None:
 
 
 def _spanned(results: Sequence[Node]) -> dict[Node, set[int]]:
-    """By input: the axes along which one element of a result depends on a stretch of it."""
+    """Gives for each input the axes along which one element of a result depends on several of its elements."""
     found: dict[Node, set[int]] = {}
     for result in results:
         # An element of a result lies in one piece of each array that was joined, so two ends see more of them.
@@ -66,7 +66,7 @@ def _spanned(results: Sequence[Node]) -> dict[Node, set[int]]:
 
 
 def _first_steps(nodes: Sequence[Node], x: Node) -> tuple[set[str], set[str]]:
-    """The operations that an input meets up to its first folds, and those of all its steps that are not linear in it."""
+    """Gives the primitives that an input meets up to its first folds, and those of all steps nonlinear in it."""
     near, reached, nonlinear = {x}, {x}, set()
     for node in nodes:
         if places := [place for place, arg in enumerate(node.args) if arg in reached]:
@@ -91,7 +91,7 @@ def _narrower(dtype: DType, formula: Formula) -> DType | None:
 
 
 def _addends(nodes: Sequence[Node], x: Node) -> set[str]:
-    """The other inputs of its shape that an input is added to, as a residual is before a norm."""
+    """Names the other inputs of its shape that an input is added to, as a residual is before a norm."""
     found = set()
     for node in nodes:
         operands = [behind(arg, CONVERSIONS) for arg in node.args] if node.op in ("add", "subtract") else []
@@ -101,7 +101,7 @@ def _addends(nodes: Sequence[Node], x: Node) -> set[str]:
 
 
 class _Use:
-    """What decides an input's probes, as the graph shows it. Making one also tells the view what its fibers are."""
+    """Reads off the graph what decides an input's probes, and tells the input's view what its fibers are."""
 
     def __init__(
         self, view: Probed, x: Node, results: Sequence[Node], nodes: Sequence[Node], spanned: set[int]
@@ -135,7 +135,7 @@ def _uses(case: Case, formula: Formula, views: Mapping[str, Probed]) -> Iterator
 
 
 def _regimes_in_order(use: _Use) -> list[str]:
-    """The most telling come first, since a small input has room for few."""
+    """Gives the regimes of a mixture, the most telling first, since a small input has room for few."""
     near, nonlinear = use.near, use.nonlinear
     if use.is_classified:
         return [*_NOT_FINITE, *_FOR_ELEMENTS]
@@ -170,7 +170,7 @@ def _suits(name: str, view: Probed) -> bool:
 
 
 def _mixture(use: _Use, is_first: bool, taken: int) -> list[Probe]:
-    """Gives probes of several regimes in early fibers, which a small corner of each result shows. Fiber 0 stays ordinary."""
+    """Puts several regimes in early fibers, which a small corner of each result shows. Fiber 0 stays ordinary."""
     if use.view.fibers.length > _LONGEST_FIBER or use.is_lost_in_a_total:
         return []
     count, share = use.view.fibers.count, _OF_THE_FIRST if is_first else _OF_THE_OTHERS

@@ -1,4 +1,4 @@
-"""Calling a case's formula, and checking what it returns."""
+"""Calls a case's formula to record it, and checks what it returns."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -30,7 +30,7 @@ from goldenctl.tensors.views import View
 def call_formula(
     case: Case, inputs: Mapping[str, Any], slabs: Slabs, slab: Box, call: Call | None = None
 ) -> dict[str, Node]:
-    """On the inputs of one slab, which may be the whole case. They are plain arrays, or nodes for `call`."""
+    """Calls the formula on one slab, which may be the whole case. The inputs are plain arrays, or nodes for `call`."""
     op = case.op
     dtypes = {"dtype": case.dtype, "out_dtype": case.out_dtype, "accumulate": case.accumulator}
     offered = {**case.parameters, **dtypes, "slab": slabs.named(slab)}
@@ -75,6 +75,7 @@ def record(case: Case, inputs: Mapping[str, View], crew: Crew, slab: Box | None 
 def record_call(
     case: Case, inputs: Mapping[str, View], crew: Crew, call: Call, slab: Box | None = None, choice: int = 0
 ) -> Formula:
+    """Records one call of the formula. `choice` says which way it takes at a near tie that steers it."""
     slabs = Slabs(case.signature)
     slab = slabs.whole if slab is None else slab
     nodes = {name: leaves.of_input(name, view) for name, view in inputs.items() if name in case.signature.inputs}

@@ -1,4 +1,4 @@
-"""The job for one row of a table. A row that goldenctl cannot make falls to PyPTO's script, if there is one."""
+"""Turns one row of PyPTO's tables into a case, and makes it."""
 
 from functools import partial
 
@@ -38,6 +38,8 @@ def _case(name: str, table: TableFile, entry: Entry, seed: int, defaults: Table)
 
 
 class RowJob(Job):
+    """Makes the case of one row. A row that goldenctl cannot make falls to PyPTO's script, if there is one."""
+
     def __init__(
         self, name: str, table: TableFile, entry: Entry, seed: int, defaults: Table, script: Job | None
     ) -> None:
@@ -55,7 +57,7 @@ class RowJob(Job):
             self.op, self.error, self.is_quick = "cannot be made", f"{self._place}: {self._reason}", True
 
     def staleness(self, root: Root) -> tuple[str | None, Marker | None]:
-        """What the script has made of a row that seems sound is made again, since its fault may have been mended."""
+        """Asks goldenctl's own job first, so that a row which fell to the script is tried again: it may be mended."""
         first = self._own or self._script
         return first.staleness(root) if first else (self._reason, None)
 

@@ -1,4 +1,4 @@
-"""Making many cases: skipping the fresh, sharing the cores, and taking turns with other processes."""
+"""Makes many cases: it skips the fresh ones, shares the cores, and takes turns with other processes."""
 
 import errno
 import os
@@ -66,7 +66,7 @@ def _work_of(jobs: Sequence[Job]) -> int:
 
 
 def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
-    """The cases that share a lock must take turns. The longest batch comes first."""
+    """Groups the cases that share a lock, and so must take turns. The longest batch comes first."""
     batches: dict[str, list[Job]] = {}
     for job in jobs:
         batches.setdefault(family_of(job.name), []).append(job)
@@ -74,14 +74,15 @@ def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
 
 
 class Scheduler:
+    """Runs jobs on threads and forks. `may_fork` is for goldenctl's own process, where no other code has threads."""
+
     def __init__(self, root: Root, crew: Crew, force: bool, debug: bool, may_fork: bool = False) -> None:
-        """`may_fork` is for a process that is goldenctl's own, where no other code has threads."""
         self._may_fork = may_fork and sys.platform == "linux"
         self._root, self._crew, self._force, self._debug = root, crew, force, debug
         self._results: dict[str, Made] = {}
 
     def make(self, jobs: Sequence[Job], on_start: Callable[[], None]) -> list[Made]:
-        """`on_start` is called once the run is known to fit. A case that reads others' files follows them."""
+        """Makes the jobs, each after those whose files it reads. `on_start` is called once the run is known to fit."""
         readers = {job.name: job for job in jobs if job.sources_in(self._root)}
         self._make([job for job in jobs if job.name not in readers], on_start)
         for name in _writers_first(readers, self._root):
@@ -108,7 +109,7 @@ class Scheduler:
             self._root.tidy()
 
     def _renew(self, job: Job) -> None:
-        """Saves hashing a copied folder again next time. A read-only one simply stays as it is."""
+        """Stores a copied folder's new stamps, which saves hashing it again. A read-only one stays as it is."""
         with suppress(OSError, BusyError, RefusedError), self._root.locked(job.name, None):
             state, _, marker = state_of(job, self._root)
             if state == "fresh" and marker:
@@ -123,7 +124,7 @@ class Scheduler:
         self._crew.map(lambda job: self._build(job, wait=True), [job for batch in busy for job in batch])
 
     def _left_by_forks(self, due: list[Job]) -> list[Job]:
-        """Many small cases of built-in operators are shared among processes. Returns the cases still to be made."""
+        """Shares many small cases of built-in operators among processes. Returns the cases still to be made."""
         small = [job for job in due if job.nbytes < _MOST_FORKED_BYTES and job.runs_only_our_code]
         batches, count = _by_lock(small), min(self._crew.jobs, len(small) // _FEWEST_FOR_A_FORK)
         if not self._may_fork or min(count, len(batches)) < 2:
@@ -161,7 +162,7 @@ class Scheduler:
 
     @contextmanager
     def _reporting(self, made: Made) -> Iterator[Made]:
-        """One case's failure is its own, unless the disk is at fault."""
+        """Records an error in its block as the failure of one case. A fault of the disk ends the whole run."""
         self._results[made.name] = made
         try:
             yield made

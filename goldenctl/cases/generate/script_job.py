@@ -1,4 +1,4 @@
-"""Running one case of a GoldenRegister script, in place."""
+"""Runs one case of a GoldenRegister script, in place."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from goldenctl.support.parallel import Crew
 
 
 class ScriptJob(Job):
-    """`name` is the registered name, which makes every index, or that name with one index."""
+    """Makes a script's case. `name` is the registered name, which makes every index, or that name with one index."""
 
     op = "script"
 
@@ -51,7 +51,7 @@ class ScriptJob(Job):
         return None, marker
 
     def _empty_folder(self, root: Root) -> list[str]:
-        """Scripts skip work when they find files, so nothing may be left."""
+        """Empties the folder, since scripts skip work when they find files. Returns a line on each file moved aside."""
         moved, path = root.make_folder(self.name), root.folder(self.name).path
         moved += erase(root, self.name)
         write_new(root.journal(self.name), json.dumps(self.name) + "\n")

@@ -1,4 +1,4 @@
-"""Cutting a case into slabs along the axes that its operator calls independent."""
+"""Cuts a case into slabs along the axes that its operator calls independent, and checks that they are."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +29,7 @@ def _axes(tensor: Tensor) -> list[tuple[int, str | None]]:
 
 
 class Slabs:
-    """A tensor that is shorter along a label, by broadcasting or by grouping heads, is cut in proportion."""
+    """Maps slabs to boxes of tensors. One that broadcasting or grouped heads make shorter is cut in proportion."""
 
     def __init__(self, signature: Signature) -> None:
         self._tensors = [_axes(tensor) for tensor in (*signature.outputs.values(), *signature.inputs.values())]
@@ -52,7 +52,7 @@ class Slabs:
         return tuple(sides)
 
     def grid(self) -> Grid:
-        """Slabs that never split a group. Outer axes are cut first."""
+        """Covers the case with slabs that never split a group. Outer axes are cut first."""
         steps = dict(self._lengths)
         for label, length in self._lengths.items():
             largest = max(
@@ -66,7 +66,7 @@ class Slabs:
         return Grid(tuple(self._lengths.values()), tuple(steps.values()))
 
     def thin_ones(self) -> Iterator[Box]:
-        """Along each label in turn, the thinnest slab at the start, in the middle and at the end."""
+        """Yields the thinnest slab at the start, in the middle and at the end, along each label in turn."""
         for place, (label, length) in enumerate(self._lengths.items()):
             group = self._group(label)
             if group >= length:
@@ -98,7 +98,7 @@ def _agrees(golden: View, box: Box, result: Node) -> bool:
 def check_split(
     case: Case, goldens: Mapping[str, View], on_slab: Callable[[Box], Mapping[str, Node]], formula: Formula | None
 ) -> None:
-    """Where the graph cannot show that a thin slab reads only its own inputs, the formula is run on that slab alone."""
+    """Raises an error if thin slabs give other results alone. It runs only those that the graph cannot clear."""
     slabs = Slabs(case.signature)
     for slab in slabs.thin_ones():
         if formula and _stays_inside(case, formula, slabs, slab):

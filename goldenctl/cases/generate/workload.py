@@ -1,4 +1,4 @@
-"""Which cases a command means: the catalog's and the scripts', narrowed by patterns and a shard."""
+"""Finds the cases that a command means: those of catalogs, tables and scripts, narrowed by patterns and a shard."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
+    """Says which cases a command asks for, and where they are defined."""
+
     patterns: Sequence[str] | None = None  # None means every case
     exclude: Sequence[str] = ()
     catalog: str | os.PathLike[str] | None = None
@@ -34,6 +36,8 @@ class Request:
 
 @dataclass
 class Workload:
+    """Holds the jobs of a request, and what was amiss in finding them."""
+
     sources: list[str]
     jobs: list[Job] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # patterns that were allowed to match nothing
@@ -44,7 +48,7 @@ class Workload:
 
 
 def _script_cases(wanted: Filter, registered: "dict[str, Registration]") -> tuple[dict[str, "Registration"], set[str]]:
-    """The selected cases of scripts, and the patterns that named indices.
+    """Gives the selected cases of scripts, and the patterns that named indices.
 
     Only a script knows how many indices it has, so any wildcard among them asks for all.
     """
@@ -74,7 +78,7 @@ def _sources(catalog: Catalog, folders: list[Path]) -> list[str]:
 
 
 def _row_jobs(work: Workload, catalog: Catalog, wanted: Filter, script_for: Callable[[str], Job | None]) -> list[Job]:
-    """Every row of the tables that may hold a wanted one."""
+    """Gives a job for every row of the tables that may hold a wanted one."""
     from goldenctl.cases.generate.row_job import RowJob  # Most catalogs have no tables.
 
     jobs: list[Job] = []
@@ -93,7 +97,7 @@ def _row_jobs(work: Workload, catalog: Catalog, wanted: Filter, script_for: Call
 
 
 def _note_broken(work: Workload, scripts: "list[Script]", wanted: Filter, chosen: "dict[str, Registration]") -> None:
-    """A script that does not import fails its own cases. If they are not known, it fails any open request."""
+    """Notes the scripts that do not import. One whose cases are not known fails any request that may mean them."""
     is_open = wanted.is_everything or work.unknown or {"*", "*.*"} & set(wanted.wanted)
     for script in (script for script in scripts if script.error):
         cause = f"{script.path} cannot be imported: {script.error}"
@@ -114,13 +118,12 @@ def _check_mistakes(work: Workload, catalog: Catalog, wanted: Filter, shard: Sha
 
 @contextmanager
 def workload(request: Request, root: Root, crew: Crew) -> Iterator[Workload]:
-    """The jobs are good until the block ends, when the scripts' workers do."""
+    """Finds a request's jobs. They are good until the block ends, when the scripts' workers do."""
     shard = Shard.parse(request.shard)
     catalog = load_catalog(request.catalog, request.seed, regime=request.regime, or_shipped=not request.script_folders)
     folders = sorted({Path(folder).resolve() for folder in (*request.script_folders, *catalog.script_folders)})
-    work = Workload(_sources(catalog, folders))
-
-    work.spared = frozenset(root.places_of(file for case in catalog.cases.values() for file in case.source_files))
+    spared = frozenset(root.places_of(file for case in catalog.cases.values() for file in case.source_files))
+    work = Workload(_sources(catalog, folders), spared=spared)
     with ExitStack() as stack:
         scripts, registered = [], {}
         if folders:  # Most runs have none, and need not load what runs them.

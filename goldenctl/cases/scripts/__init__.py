@@ -1,1 +1,1 @@
-"""Finding and running PyPTO's GoldenRegister scripts, in worker processes."""
+"""Finds and runs PyPTO's GoldenRegister scripts, in worker processes."""

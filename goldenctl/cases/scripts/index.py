@@ -1,4 +1,4 @@
-"""Which names each script registers. It is kept in the golden folder, so scripts are imported once."""
+"""Finds the names that each script registers. They are kept in the golden folder, so scripts are imported once."""
 
 import os
 import re
@@ -25,6 +25,8 @@ _KEPT = ("names", "reads", "libraries", "variables")
 
 @dataclass
 class Script:
+    """Holds what importing a script has shown: the names that it registers, and what it reads."""
+
     path: Path
     names: list[list[Any]] = field(default_factory=list)  # name, registering file, version, timeout, takes an index
     reads: dict[str, Stamp] = field(default_factory=dict)
@@ -36,6 +38,8 @@ class Script:
 
 @dataclass(frozen=True)
 class Registration:
+    """Holds one registered name, with its script and its settings."""
+
     script: Script
     name: str
     version: int = 0
@@ -56,7 +60,7 @@ def sealed_script_reads(
 
 
 def _first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) -> str | None:
-    """A module that the script would now import from another folder, or could no longer import."""
+    """Finds a module that the script would now import from another folder, or could no longer import."""
     for read in (read for read, each in reads.items() if each.get("is_module")):
         places = (folder / os.path.basename(read) for folder in (script.parent, *folders))
         found = next((place for place in places if place.exists()), None)
@@ -66,7 +70,7 @@ def _first_shadowed(script: Path, folders: list[Path], reads: dict[str, Stamp]) 
 
 
 def _literal_names(path: Path) -> list[str]:
-    """The names that a script spells out, even if it does not parse, so that they fail rather than vanish."""
+    """Finds the names that a script spells out, even if it does not parse, so that they fail rather than vanish."""
     code = re.sub(r"(?m)^\s*#.*", "", path.read_text("utf-8", "replace")) if path.is_file() else ""
     calls = re.findall(r"reg_golden_func\(([^)]*)", code)
     return [name for call in calls for name in re.findall(r"""(?<!f)["']([\w/]+\.[\w/]+)["']""", call)]
@@ -128,7 +132,7 @@ def load_scripts(root: Root, pool: Pool, crew: Crew) -> list[Script]:
 
 
 def registrations(scripts: list[Script]) -> dict[str, Registration]:
-    """The last registration of a name wins, and a file that several scripts import registers only once."""
+    """Gives each name's last registration. A file that several scripts import registers only once."""
     found: dict[str, Registration] = {}
     done: set[Path] = set()
     by_path = {script.path: script for script in scripts}

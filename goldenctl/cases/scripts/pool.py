@@ -1,4 +1,4 @@
-"""The worker processes of one run."""
+"""Starts the worker processes of one run, and sends them requests."""
 
 import json
 import os
@@ -42,6 +42,8 @@ class _Worker:
 
 
 class Pool:
+    """Runs scripts in workers, and keeps idle workers for later requests."""
+
     def __init__(self, folders: list[Path], crew: Crew) -> None:
         self.folders, self._crew = folders, crew
         self.environment = {**os.environ, **_ENVIRONMENT}
@@ -53,7 +55,7 @@ class Pool:
             self._idle.pop().kill()
 
     def _take(self, libraries: Collection[str]) -> _Worker:
-        """A worker that has loaded nothing which the script would not load itself."""
+        """Takes or starts a worker that has loaded nothing which the script would not load itself."""
         with self._lock:
             fitting = [worker for worker in self._idle if worker.libraries.issubset(libraries)]
             if fitting:
@@ -80,9 +82,8 @@ class Pool:
         try:
             line = worker.ask(request, self._crew)
         finally:
-            if not line:
+            if line:
+                self._idle.append(worker)
+            else:
                 worker.kill()
-        if not line:
-            return {"error": "its worker process died", "output": ""}
-        self._idle.append(worker)
-        return json.loads(line)
+        return json.loads(line) if line else {"error": "its worker process died", "output": ""}

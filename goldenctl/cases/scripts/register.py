@@ -1,4 +1,4 @@
-"""The module that scripts know as `golden_register`. It has that name only inside a worker."""
+"""Stands in for the module that scripts know as `golden_register`. It has that name only inside a worker."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -12,6 +12,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass
 class GoldenRegInfo:
+    """Holds a registered function and its settings, under PyPTO's names."""
+
     func: Callable[..., Any]
     version: int = 0
     timeout: float | None = None
@@ -26,6 +28,8 @@ def last_registered(name: str) -> GoldenRegInfo | None:
 
 
 class GoldenRegister:
+    """Registers the functions that make goldens, with the interface of PyPTO's class."""
+
     @classmethod
     def reg_golden_func(
         cls, case_names: str | Iterable[str], version: int = 0, timeout: float | None = None

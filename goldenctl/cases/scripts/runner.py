@@ -1,4 +1,4 @@
-"""Inside a forked worker: imports one script and perhaps runs one of its cases, noting what it touches."""
+"""Imports one script inside a forked worker, perhaps runs one of its cases, and notes what it touches."""
 
 import builtins
 import importlib.util
@@ -57,7 +57,7 @@ class _Seeder:
 
 
 class _Watcher:
-    """What the script read, outside its case's folder."""
+    """Notes what the script reads and writes outside its case's folder."""
 
     def __init__(self, output: str | None) -> None:
         self._log, path = tempfile.mkstemp()  # a file, so that the script's own child processes add to it too
@@ -81,7 +81,7 @@ class _Watcher:
 
 
 def _noting_imports() -> set[str]:
-    """The packages that are imported from now on, even those that the worker has loaded already."""
+    """Gives a set that collects the packages imported from now on, even those that the worker has loaded already."""
     imported: set[str] = set()
     plain_import = builtins.__import__
 

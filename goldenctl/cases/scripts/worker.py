@@ -1,4 +1,4 @@
-"""A worker process. It answers each request in a fork of itself, so no script sees what another did.
+"""Serves as a worker process. It answers each request in a fork of itself, so no script sees what another did.
 
 Requests arrive on standard input and replies leave on standard output, one JSON object a line. When
 standard input closes, goldenctl is gone, and the worker ends with everything that it started.
@@ -50,7 +50,7 @@ def _child(request: dict[str, Any], printed: IO[bytes], answer: IO[bytes]) -> No
 
 
 def _wait(child: int, ended: int) -> int:
-    """`ended` closes with the child, unless something that the child started still holds it."""
+    """Waits for the child's exit status. `ended` closes with it, unless something that it started still holds that."""
     while True:
         ready = select.select([0, ended], [], [], 0.1)[0]
         if 0 in ready:

@@ -1,1 +1,1 @@
-"""PyPTO's tables of test cases. Each row becomes the keys of an ordinary case."""
+"""Reads PyPTO's tables of test cases. Each row becomes the keys of an ordinary case."""

@@ -1,4 +1,4 @@
-"""The text of a cell, as lists, tables, numbers and words."""
+"""Parses the text of a cell into lists, tables, numbers and words."""
 
 import json
 import math
@@ -14,7 +14,7 @@ _WORD = re.compile(r"""[^][{}:,\s'"]+""")
 
 
 def _as_json(word: re.Match[str]) -> str:
-    """nan and inf stay words, as they do in PyPTO's JSON."""
+    """Spells one word of a cell as JSON. nan and inf stay words, as they do in PyPTO's JSON."""
     for kind in (int, float):
         with suppress(ValueError, OverflowError):
             if math.isfinite(number := kind(word[0])):
@@ -24,7 +24,7 @@ def _as_json(word: re.Match[str]) -> str:
 
 @lru_cache(4096)
 def items_in(text: str) -> list[Any]:
-    """`[2, 3],[3]` has two items, and so has `fp16, fp32`. The list is shared: do not change it."""
+    """Splits a cell into its items: `[2, 3],[3]` and `fp16, fp32` have two each. Do not change the cached list."""
     plain = re.sub(r"""['"]|,\s*(?=[]}]|$)""", "", unicodedata.normalize("NFKC", text))
     try:
         return json.loads(f"[{_WORD.sub(_as_json, plain)}]")
@@ -33,7 +33,7 @@ def items_in(text: str) -> list[Any]:
 
 
 def value_of(given: Any) -> Any:
-    """Of a CSV file's cell, or of a JSON file's value, which may be text too. None if it is empty."""
+    """Parses a CSV file's cell, or a JSON file's value, which may be text too. Gives None if it is empty."""
     if not isinstance(given, str):
         return given
     items = items_in(given)
@@ -48,7 +48,7 @@ def list_of(given: Any) -> list[Any]:
 
 
 def lists_of(given: Any) -> list[Any]:
-    """One list for each tensor, with or without brackets around them all."""
+    """Parses one list for each tensor, with or without brackets around them all."""
     value = list_of(given)
     return value if value and isinstance(value[0], list) else [value]
 

@@ -1,4 +1,4 @@
-"""Ways to work out one of our keys from a row. `operations.py` says which operation uses which."""
+"""Has readers, which each work out one of our keys from a row. `operations.py` says which operation uses which."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ Inputs = Mapping[str, RowTensor]  # by our names; the row's other inputs are onl
 
 
 def _whole(value: Any) -> Any:
-    """A table's numbers have passed through a spreadsheet, which does not tell 2 from 2.0."""
+    """Turns 2.0 into 2, since a table's numbers have passed through a spreadsheet, which does not tell them apart."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
@@ -94,7 +94,7 @@ def alpha(row: Row) -> Any:
 
 
 def clip_limit(side: str, of_number: int, of_tensor: int) -> Reader:
-    """`test_type` says which limits the test gives. From -1 to 2 it gives both."""
+    """Reads one limit of a clip. `test_type` says which limits the test gives; from -1 to 2 it gives both."""
 
     def read(row: Row) -> Table | None:
         kind, dtype = row.get("test_type"), row.inputs[0].dtype
@@ -130,7 +130,7 @@ def flattened(row: Row) -> Inputs:
 
 
 def with_scales_across_axis(row: Row) -> Inputs:
-    """There is a scale for each line along `axis`, so that axis has size 1 in the scales."""
+    """Names a quantisation's inputs. There is a scale for each fiber along `axis`, so the scales have size 1 there."""
     x, *others = row.inputs
     axis = axis_of(column("axis", -1)(row), len(x.shape))
     has_zero_points = is_true(row.get("use_zero_points", False)) or row.outputs[0].dtype.name == "uint8"
@@ -183,7 +183,7 @@ def distinct_points(row: Row, index: RowTensor) -> Table:
 
 
 def without_zero(row: Row, divisor: RowTensor) -> Table | None:
-    """No kernel can be held to what an integer gives when it is divided by zero."""
+    """Keeps an integer divisor from 0, since no kernel can be held to what a division by zero gives."""
     if divisor.dtype.is_float or not divisor.limits or divisor.limits[0] == divisor.limits[1]:
         return None
     low, high = whole_range(divisor)
@@ -193,7 +193,7 @@ def without_zero(row: Row, divisor: RowTensor) -> Table | None:
 
 
 def for_mx(row: Row, x: RowTensor) -> Table:
-    """A few elements are the special values that the row asks for, each kind in its own third of the tensor."""
+    """Gives the keys of an MX input. Each kind of special value that the row asks for goes in its own third of it."""
     keys: dict[str, Any] = {"set": {}}
     if flag("use_exp_range")(row) and (exponents := several("exp_range")(row)):
         top = math.frexp(x.dtype.max)[1] - 1

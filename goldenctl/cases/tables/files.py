@@ -1,4 +1,4 @@
-"""Finding the tables, and reading their rows in the order that gives each test its index."""
+"""Finds the tables, and reads their rows in the order that gives each test its index."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ Cells = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Entry:
-    """`place` says where in its file the row stands. Reading it may fail, which is no concern of the other rows."""
+    """Is a row that is not yet parsed, so that its faults spare the other rows. `place` locates it in its file."""
 
     index: int
     place: str
@@ -34,6 +34,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class TableFile:
+    """Is the table of one operation, as JSON or CSV."""
+
     path: Path
 
     @property
@@ -59,7 +61,7 @@ class TableFile:
 
 
 def tables_at(path: Path) -> list[TableFile]:
-    """Of one file, or of a folder."""
+    """Finds the tables in a folder, or takes one file as a table."""
     require(path.exists(), f"there is no table or folder {path}")
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     named = [file for file in files if file.stem.endswith(_ENDING) and not file.name.startswith((".", "~$"))]
@@ -77,13 +79,13 @@ def _is_enabled(cells: Cells) -> bool:
 
 
 def _in_order(rows: list[tuple[Any, Any]]) -> list[Any]:
-    """By `case_index`, if every row has one."""
+    """Sorts rows by their `case_index`, if every row has one."""
     are_numbered = all(isinstance(number, int | float) for number, _ in rows)
     return [row for _, row in (sorted(rows, key=lambda each: each[0]) if are_numbered else rows)]
 
 
 def _json_entries(text: str) -> Iterator[Entry]:
-    """The C++ test counts a row that is not enabled, so the others keep their indices."""
+    """Yields the enabled rows of a JSON table. The C++ test counts the others too, so the indices may have gaps."""
     document = json.loads(text)
     rows = document.get("test_cases", [document]) if isinstance(document, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -94,7 +96,7 @@ def _json_entries(text: str) -> Iterator[Entry]:
 
 
 def _lines_of(text: str) -> list[tuple[int, list[str]]]:
-    """Those that hold something, with their numbers. The separator is the one that sets the column input_shape apart."""
+    """Splits the lines that hold something, and numbers them. The right separator sets the column input_shape apart."""
     for separator in _SEPARATORS:
         lines = enumerate(csv.reader(io.StringIO(text, newline=""), delimiter=separator), 1)
         filled = [(number, [cell.strip() for cell in line]) for number, line in lines if "".join(line).strip()]
@@ -107,7 +109,7 @@ def _lines_of(text: str) -> list[tuple[int, list[str]]]:
 
 
 def _csv_entries(text: str, operation: str) -> Iterator[Entry]:
-    """PyPTO drops a row that is not enabled before it counts."""
+    """Yields the enabled rows of a CSV table. PyPTO drops the others before it counts."""
     filled = _lines_of(text)
     header = [name.lower() for name in filled[0][1]]
     rows = [(number, dict.fromkeys(header, "") | dict(zip(header, line, strict=False))) for number, line in filled[1:]]
@@ -148,7 +150,7 @@ def _tensors(cells: Cells, side: str) -> list[Cells]:
 
 
 def _matmul_columns(cells: Cells, a: Cells, b: Cells) -> Cells:
-    """The columns that PyPTO works out when it turns a matmul's CSV into JSON."""
+    """Works out the columns that PyPTO adds when it turns a matmul's CSV into JSON."""
     bias, fixpipe, chain = (value_of(cells.get(f"{name}_info")) or {} for name in ("bias", "fixpipe", "l0c2l1"))
 
     def further(name: str, shape: Any, dtype: str, ends: Any, neutral: int) -> Cells:

@@ -1,4 +1,4 @@
-"""PyPTO's operations and columns, as our operators and keys. A new operation is one entry of `OPERATIONS`."""
+"""Maps PyPTO's operations and columns to our operators and keys. A new operation is one entry of `OPERATIONS`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ SourceFor = Callable[[Row, RowTensor], Table | None]
 
 
 class Operation:
-    """Anything here may be a constant, or a function of the row. Sizes follow from the row's shapes.
+    """Says how a row becomes a case. Each key is a constant or a function of the row. Sizes follow from its shapes.
 
     inputs: our names for the row's inputs, if they do not come in our order. Those that are left over are only written.
     scalars: our inputs that are numbers in the row.

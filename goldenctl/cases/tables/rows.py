@@ -1,4 +1,4 @@
-"""One row of a table, in the form that PyPTO's JSON files have."""
+"""Parses one row of a table, in the form that PyPTO's JSON files have."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")} 
 
 
 def dtype_named(name: str) -> DType:
-    """PyPTO takes any other spelling, even "bfloat16", for float32. That is seldom what the row means."""
+    """Gives the dtype of one of PyPTO's names. It refuses others, even "bfloat16", which PyPTO takes for float32."""
     if name not in _DTYPES:
         raise GoldenctlError(f"the dtype {name!r} is not one of those that can be read here: {', '.join(_DTYPES)}")
     return _DTYPES[name]
@@ -25,7 +25,7 @@ def dtype_named(name: str) -> DType:
 
 @dataclass(frozen=True)
 class RowTensor:
-    """One tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
+    """Describes one tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
 
     name: str
     shape: Shape
@@ -49,6 +49,8 @@ class RowTensor:
 
 @dataclass(frozen=True)
 class Row:
+    """Holds one test's tensors, and its other columns by their names in lower case."""
+
     inputs: list[RowTensor]
     outputs: list[RowTensor]
     columns: Mapping[str, Any]
@@ -66,5 +68,5 @@ class Row:
         return default if value is None else value
 
     def tensor(self, column: str) -> RowTensor | None:
-        """A matmul describes its further inputs among its columns."""
+        """Reads a tensor that a column describes, as those of a matmul's further inputs do."""
         return RowTensor.read(given) if (given := self.get(column, None)) else None

@@ -1,4 +1,4 @@
-"""From a row to the keys of a case that has the files of PyPTO's script."""
+"""Turns a row into the keys of a case that has the same files as PyPTO's script would write."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def _named_inputs(operation: Operation, op: Operator, row: Row) -> Inputs:
 
 
 def _file_keys(tensor: RowTensor, op: Operator) -> dict[str, Any]:
-    """PyPTO's script lays out only a matmul's tensors as NZ."""
+    """Gives the keys for a tensor's file and layout. PyPTO's script lays out only a matmul's tensors as NZ."""
     if tensor.dtype.bits == 4 and len(tensor.shape) > 1 and tensor.shape[-1] % 2:
         raise GoldenctlError(f"{tensor.name} has 4-bit rows of an odd length, which PyPTO pads and goldenctl does not")
     keys: dict[str, Any] = {"bin_file": f"{tensor.name}.bin"}
@@ -45,7 +45,7 @@ def _input_keys(tensor: RowTensor, op: Operator, source: Table | None) -> Table:
 
 
 def case_keys(name: str, row: Row) -> dict[str, Any]:
-    """`name` is PyPTO's for the operation. The outputs' files are named later, once the operator has named the outputs."""
+    """Gives the keys for a row of PyPTO's operation `name`. The outputs' keys follow once they have names."""
     if name not in OPERATIONS:
         raise unknown("operation", name, OPERATIONS)
     operation = OPERATIONS[name]
@@ -84,7 +84,7 @@ def output_keys(row: Row, op: Operator, names: list[str]) -> dict[str, Table]:
 
 
 def check_tensors(row: Row, given: Table, inputs: Mapping[str, object], outputs: Mapping[str, TensorSpec]) -> None:
-    """The C++ test reads as many elements as the row says."""
+    """Raises an error unless the case has the row's tensors, since the C++ test reads as much as the row says."""
     if missing := [name for name in inputs if name not in given["inputs"] and name not in given["extra_inputs"]]:
         raise GoldenctlError(f"it has too few inputs: {given['op']} also takes {', '.join(missing)}")
     for tensor, spec in zip(row.outputs, outputs.values(), strict=True):

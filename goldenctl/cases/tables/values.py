@@ -1,4 +1,4 @@
-"""The values that a row's ranges and numbers stand for."""
+"""Works out the values that a row's ranges and numbers stand for."""
 
 import math
 from functools import lru_cache
@@ -25,7 +25,7 @@ def as_number(given: Any) -> int | float:
 
 @lru_cache(1024, typed=True)
 def held_in(number: int | float, dtype: DType) -> int | float:
-    """As a cast gives it. What no integer can hold becomes an end of its range; NaN the lower one, as on x86."""
+    """Casts a number to a dtype. What no integer can hold becomes an end of its range; NaN the lower one, as on x86."""
     if dtype.kind == "bool":
         return int(number != 0)
     if dtype.is_float:
@@ -43,7 +43,7 @@ def _limits(tensor: RowTensor) -> tuple[Any, Any]:
 
 
 def _range(tensor: RowTensor) -> tuple[Any, Any]:
-    """Within the dtype's own."""
+    """Gives a tensor's range, clipped to that of its dtype."""
     are_numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in _limits(tensor))
     require(are_numbers, f"the range of {tensor.name} must be two numbers, or the same word twice")
     low, high = (min(max(end, tensor.dtype.min), tensor.dtype.max) for end in sorted(_limits(tensor)))
@@ -51,7 +51,7 @@ def _range(tensor: RowTensor) -> tuple[Any, Any]:
 
 
 def whole_range(tensor: RowTensor) -> tuple[int, int]:
-    """PyPTO truncates random floats, so it never draws an end but 0. Indices rely on that."""
+    """Gives the integers that PyPTO draws. It truncates floats, so it draws no end but 0. Indices rely on that."""
     low, high = _range(tensor)
     if low == high or (low, high) == (-1, 1):  # The latter would give nothing but zeros.
         return int(low), int(high)
@@ -61,7 +61,7 @@ def whole_range(tensor: RowTensor) -> tuple[int, int]:
 
 
 def source_of(tensor: RowTensor, holds_floats: bool = False) -> Table:
-    """`holds_floats` is for the bits of float32 in an integer tensor."""
+    """Gives the source for a tensor's range. `holds_floats` is for the bits of float32 in an integer tensor."""
     low, high = _limits(tensor)
     if low == high:
         return {"fill": held_in(as_number(low), FLOAT32 if holds_floats else tensor.dtype)}
