@@ -1,4 +1,4 @@
-"""References for arrays in memory, with no files at all."""
+"""Computes references for arrays in memory, with no files at all."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,9 +12,9 @@ from goldenctl.api.borrowed import Borrowed
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
-from goldenctl.cases.generate.evaluate import Evaluation, assess, evaluate
-from goldenctl.cases.generate.formula import record
+from goldenctl.cases.generate.goldens import Evaluation, assess, derive_targets, evaluate
 from goldenctl.cases.generate.operator_agreement import hold_case_to_real_run
+from goldenctl.cases.generate.recording import record
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.agreement import hold_to_real_run
 from goldenctl.frontends.functions import record_function
@@ -31,17 +31,17 @@ from goldenctl.support.parameters import checked, require
 from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
 from goldenctl.tensors.interop import from_array, to_numpy
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.trees import is_array, signature_of, unwrapped
 from goldenctl.tensors.views import InMemory
-from goldenctl.verdict.allowances.derive import derive, in_memory
-from goldenctl.verdict.derived_targets import Targets
+from goldenctl.verdict.allowances.derive import in_memory
 from goldenctl.verdict.target import Target
+
+_OUR_KEYWORDS = ("compute", "accumulate", "out_dtype", "jobs")  # unless the function has such a parameter
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A formula's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
+    """Holds a formula's goldens and allowances for given inputs. Hand it to `assert_matches` or `judge`."""
 
     name: str
     targets: Mapping[str, Target]
@@ -56,6 +56,7 @@ class Reference:
     _rederived: dict[tuple[DType, ...], Mapping[str, Target]] = field(default_factory=dict, repr=False)
 
     def targets_for(self, dumps: Mapping[str, Contents]) -> Mapping[str, Target]:
+        """Gives the targets for the dtypes that the dumps have, and derives them again where that is needed."""
         own = {name: target.spec.dtype for name, target in self.targets.items()}
         wanted = own | {name: dump.dtype for name, dump in dumps.items() if dump.dtype in self.dtypes.get(name, ())}
         if not self.rederive or wanted == own:
@@ -73,7 +74,7 @@ class Reference:
 
     @property
     def golden(self) -> Array:
-        """The first output."""
+        """Gives the first output."""
         return next(iter(self.outputs.values()))
 
 
@@ -84,20 +85,20 @@ def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> 
     given = dict(zip(names, positional, strict=False))
 
     def is_input(name: str, value: Any) -> bool:
-        """A parameter may have an input's name, to say that the case has that input."""
+        """Tells an input from a parameter of the same name, which only says that the case has that input."""
         return is_array(value) or (name in names and (name not in op.parameters or isinstance(value, list | tuple)))
 
     named = [name for name, value in keys.items() if is_input(name, value)]
     given |= {name: keys.pop(name) for name in named}
-    return {
-        name: each if type(each) in (int, float) else from_array(each)
-        for name, each in given.items()
-        if each is not None
-    }
+    present = {name: each for name, each in given.items() if each is not None}
+    return {name: each if type(each) in (int, float) else from_array(each) for name, each in present.items()}
 
 
 def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) -> InMemory:
-    """Arrays like the first follow the case's dtype. A number has the declared one, or is at least float32."""
+    """Converts an input to its dtype: the declared one, or else the case's for an array that is like the first.
+
+    A number with no declared dtype is at least float32, unless both it and the case are integer.
+    """
     if isinstance(given, InMemory):
         view, wanted = given, dtype if declared is None and given.dtype is own else given.dtype
     else:
@@ -119,10 +120,8 @@ def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Ca
     described = {name: {"shape": shape} for name, shape in shapes.items()}
     case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
     require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
-    declared = {
-        name: case.inputs[name].spec.dtype if each.dtype else None for name, each in case.signature.inputs.items()
-    }
-    return case, {name: _typed(given[name], declared[name], own, dtype) for name in case.inputs}
+    declared = {name: case.inputs[name].spec.dtype for name, each in case.signature.inputs.items() if each.dtype}
+    return case, {name: _typed(given[name], declared.get(name), own, dtype) for name in case.inputs}
 
 
 def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Reference:
@@ -142,7 +141,7 @@ def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Refer
 
 
 def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict[str, DType]:
-    """`out_dtype` is for the results of its own kind, if there are any."""
+    """Gives each result's dtype. `out_dtype` applies to the results of its own kind, or to all if there are none."""
     own = {name: node.dtype for name, node in results.items()}
     if out_dtype is None:
         return own
@@ -151,23 +150,16 @@ def _stored_dtypes(results: Mapping[str, Node], out_dtype: DType | None) -> dict
 
 
 def _is_read_again(formula: Formula) -> bool:
-    """Whether the verdict on a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
+    """Says whether judging a right result may need the inputs: for 16-bit steps, or for the other side of a tie."""
     nodes = ancestors(formula.results.values())
     return bool(half_floats([*formula.dtypes.values(), *(node.dtype for node in nodes)])) or has_decisions(nodes)
 
 
-def _settled(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
+def _with_other_route(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evaluation:
     """Derives the other route at once, if the inputs are too large to be kept for it."""
     for target in () if inputs.are_copied else found.targets.values():
         target.other(crew)
     return found
-
-
-def _our_keywords(function: Callable[..., Any], keys: dict[str, Any]) -> list[Any]:
-    """Takes goldenctl's own keywords out of `keys`, and gives their values."""
-    signature = signature_of(function)
-    taken = signature.parameters if signature else ()
-    return [None if key in taken else keys.pop(key, None) for key in ("compute", "accumulate", "out_dtype", "jobs")]
 
 
 def _name_of(function: Any) -> str:
@@ -176,24 +168,23 @@ def _name_of(function: Any) -> str:
 
 
 def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any]) -> Reference:
-    compute, accumulate, out_dtype, jobs = _our_keywords(function, keys)
+    taken = signature.parameters if (signature := signature_of(function)) else ()
+    compute, accumulate, out_dtype, jobs = (None if key in taken else keys.pop(key, None) for key in _OUR_KEYWORDS)
     declared, given = Declared.parse(compute, accumulate), Invocation.of(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     real = run_for_real(given)
     with crew_of(jobs) as crew:
         recorded = record_function(given, real.uses_pytorch, declared, crew)
-    results, nodes = recorded.results, ancestors(recorded.nodes_by_name().values())
+    nodes = ancestors(recorded.nodes_by_name().values())
     inputs = Borrowed((node["view"] for node in nodes if node.op == "input"), _is_read_again(recorded))
 
     def evaluated(dtypes: Mapping[str, DType]) -> Evaluation:
         formula = replace(recorded, dtypes=dtypes)
-        specs = {name: TensorSpec(name, node.shape, dtypes[name]) for name, node in results.items()}
         with crew_of(jobs) as crew:
-            found, machine = derive(formula, specs, in_memory, crew)
-            targets = Targets(formula, found, in_memory, inputs.are_unchanged).by_name()
-            return _settled(assess(formula, targets, sorted(machine.warnings), crew), inputs, crew)
+            targets, warnings = derive_targets(formula, in_memory, crew, inputs.are_unchanged)
+            return _with_other_route(assess(formula, targets, warnings, crew), inputs, crew)
 
-    own = _stored_dtypes(results, out_dtype)
+    own = _stored_dtypes(recorded.results, out_dtype)
     floats = [each for each in DTYPES.values() if each.is_float]
     narrower = {
         name: [each for each in floats if own[name].is_float and each.fraction < own[name].fraction] for name in own
@@ -228,7 +219,7 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
         stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
         with crew_of(jobs) as crew:
             found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored, borrowed.are_unchanged)
-            found = _settled(found, borrowed, crew)
+            found = _with_other_route(found, borrowed, crew)
         of_case = partial(replace, check=case.check, parameters=case.parameters)
         return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
 
@@ -237,7 +228,7 @@ def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, An
 
 
 def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:
-    """With inputs of several float dtypes, a kernel's result may have any of them. The usual one comes first."""
+    """Gives the dtypes that each output may have if the inputs have several float dtypes. The usual one is first."""
     given = [view.dtype for view in inputs.values() if view.dtype.is_float and view.dtype.bits >= 16 and view.shape]
     choices = {}
     for name, spec in case.outputs.items():

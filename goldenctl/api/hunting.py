@@ -1,4 +1,4 @@
-"""Hunting for inputs on which a kernel fails: a Python function, or a program."""
+"""Hunts for inputs on which a kernel fails. The kernel is a Python function or a program."""
 
 import inspect
 import signal
@@ -14,23 +14,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from goldenctl.api.arrays import Reference
-from goldenctl.api.borrowed import Borrowed
+from goldenctl.api.borrowed import Borrowed, digest_of
 from goldenctl.api.judging import judge
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.making import make
+from goldenctl.cases.generate.case_tensors import make
 from goldenctl.cases.generate.workload import Request, workload
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.operators.declare import Operator
 from goldenctl.hunting.command import Command
 from goldenctl.hunting.hunter import DEFAULT_TRIALS, Hunter, Settings
-from goldenctl.hunting.outcome import Hunt, Outcome
-from goldenctl.hunting.runner import Runner, judged, why_skipped
+from goldenctl.hunting.outcome import Hunt, Outcome, outcome_of, why_skipped
 from goldenctl.report import hunts
 from goldenctl.report.text import Screen
 from goldenctl.support.parallel import Crew, Progress, crew_of
@@ -45,8 +43,8 @@ class _TimeIsUp(BaseException):
 
 
 @contextmanager
-def _within(limit: float) -> Iterator[None]:
-    """Only the main thread can be interrupted, and a timer that is already set, such as pytest's, is left alone."""
+def _time_limit(limit: float) -> Iterator[None]:
+    """Raises _TimeIsUp after `limit` seconds, but only on the main thread, and if no timer is set already."""
     if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
         yield
         return
@@ -64,48 +62,39 @@ def _within(limit: float) -> Iterator[None]:
 
 
 def _trace(error: BaseException) -> str:
-    """From the kernel's own frame on."""
+    """Formats an error's traceback, from the kernel's own frame on."""
     frames = error.__traceback__ and error.__traceback__.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).strip()
 
 
-def _digest(results: Any) -> int:
-    digest = xxhash.xxh3_64()
-    for _, each in trees.leaves(results):
-        digest.update(np.ascontiguousarray(from_array(each).codes).tobytes())
-    return digest.intdigest()
-
-
-class _Function(Runner):
-    def __init__(self, kernel: Callable[..., Any], crew: Crew) -> None:
-        self._kernel, self._crew = kernel, crew
-
-    def run(self, case: Case, limit: float, explain: bool) -> Outcome:
-        drawn, made = make(case, in_memory, self._crew)
-        if reason := why_skipped(case, drawn.has_probes, made.unjudgeable):
-            return Outcome("skipped", reason)
-        inputs = {name: np.array(to_numpy(view)) for name, view in drawn.inputs.items()}
-        started = time.perf_counter()
-        try:
-            with _within(limit), np.errstate(all="ignore"):
-                results = self._kernel(**inputs)
-        except _TimeIsUp as error:
-            return Outcome("hang", f"the kernel did not return within {limit:.3g} s", output=_trace(error))
-        except (Exception, SystemExit) as error:
-            return Outcome("crash", f"the kernel raised {type(error).__name__}", output=_trace(error))
-        seconds = time.perf_counter() - started
-        if results is None:
-            return Outcome("missing", "the kernel returned nothing")
-        targets = {name: replace(target, parameters=case.parameters) for name, target in made.targets.items()}
-        try:
-            report = judge(results, Reference(case.name, targets, [], Borrowed(()), made.formula), explain=explain)
-        except GoldenctlError as error:
-            return Outcome("missing", f"the kernel's results cannot be judged: {error}")
-        return judged(report.cases[0], _digest(results), seconds)
+def _run_function(kernel: Callable[..., Any], crew: Crew, case: Case, limit: float, explain: bool) -> Outcome:
+    """Runs one trial of a kernel that is a Python function."""
+    drawn, made = make(case, in_memory, crew)
+    if reason := why_skipped(case, drawn.has_probes, made.unjudgeable):
+        return Outcome("skipped", reason)
+    inputs = {name: np.array(to_numpy(view)) for name, view in drawn.inputs.items()}
+    started = time.perf_counter()
+    try:
+        with _time_limit(limit), np.errstate(all="ignore"):
+            results = kernel(**inputs)
+    except _TimeIsUp as error:
+        return Outcome("hang", f"the kernel did not return within {limit:.3g} s", output=_trace(error))
+    except (Exception, SystemExit) as error:
+        return Outcome("crash", f"the kernel raised {type(error).__name__}", output=_trace(error))
+    seconds = time.perf_counter() - started
+    if results is None:
+        return Outcome("missing", "the kernel returned nothing")
+    targets = {name: replace(target, parameters=case.parameters) for name, target in made.targets.items()}
+    try:
+        report = judge(results, Reference(case.name, targets, [], Borrowed(()), made.formula), explain=explain)
+    except GoldenctlError as error:
+        return Outcome("missing", f"the kernel's results cannot be judged: {error}")
+    digest = digest_of(*(from_array(each) for _, each in trees.leaves(results)))
+    return outcome_of(report.cases[0], digest, seconds)
 
 
 class HuntResult(str):
-    """A hunt's result, with the fields of `Hunt`. As text it is the report, which pytest then shows in full."""
+    """Is a hunt's result, with the fields of `Hunt`. As text it is the report, which pytest then shows in full."""
 
     _hunt: Hunt
 
@@ -166,7 +155,7 @@ def hunt(
     settings, case = settings_of(trials, seed, shapes, timeout), case_of(op, keys)
     _check_arguments(kernel, case)
     with crew_of(None) as crew:
-        found = Hunter(case, _Function(kernel, crew), settings, crew).hunt()
+        found = Hunter(case, partial(_run_function, kernel, crew), settings, crew).hunt()
     if found.is_interrupted:
         raise KeyboardInterrupt
     return HuntResult(found)
@@ -175,7 +164,7 @@ def hunt(
 def hunt_command(
     request: Request, words: Sequence[str], environment: Mapping[str, str], settings: Settings, progress: Progress
 ) -> list[Hunt]:
-    """Each selected case of the catalog in turn, in a temporary folder."""
+    """Hunts on each selected case of the catalog in turn, with a program as the kernel, in a temporary folder."""
     results = []
     with tempfile.TemporaryDirectory(prefix="goldenctl-hunt-") as folder, crew_of(None) as crew:
         with workload(request, Root(Path(folder, "golden")), crew) as work:
@@ -186,7 +175,7 @@ def hunt_command(
         require(cases or results, "hunt needs a case of the catalog: a script's inputs cannot be varied")
         progress.total = len(cases) * settings.trials
         for case in cases:
-            hunter = Hunter(case, Command(words, environment, Path(folder), crew), settings, crew)
+            hunter = Hunter(case, Command(words, environment, Path(folder), crew).run, settings, crew)
             try:
                 results.append(hunter.hunt(partial(progress.advance, case.name, 1)))
             except GoldenctlError as error:

@@ -1,8 +1,7 @@
-"""Verdicts on arrays in memory, with no files at all."""
+"""Judges arrays in memory, with no files at all."""
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,15 @@ import numpy as np
 from goldenctl.api.arrays import Reference
 from goldenctl.cases.checking.dump_files import bare_target
 from goldenctl.errors import GoldenctlError
-from goldenctl.model.formula import Formula
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen
 from goldenctl.support.parallel import crew_of
 from goldenctl.support.parameters import require
 from goldenctl.tensors import trees
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.interop import from_result
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.views import InMemory, View
+from goldenctl.tensors.views import InMemory
 from goldenctl.verdict.judge import in_rank_order
 from goldenctl.verdict.lost_parts import typical_size_of
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
@@ -32,8 +29,7 @@ from goldenctl.verdict.target import Target
 _SKIPPED = "the kernel does not make it"
 
 
-def _contents(array: Any) -> Contents:
-    view = from_result(array)
+def _contents(view: InMemory) -> Contents:
     return Contents(view.dense().buffer, view.dtype, view.shape)
 
 
@@ -51,45 +47,31 @@ def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
     if trees.has_keys(arrays) or {*found, *left_out} == set(names):
         return found | left_out
     values = [*(with_none if len(with_none) == len(names) else found).values()]
-    if (
-        len(gaps) == 1
-        and [*with_none][-1] in gaps
-        and len({name.partition(".")[0] for name in [*names][len(values) :]}) == 1
-    ):
+    unfilled = {name.partition(".")[0] for name in [*names][len(values) :]}
+    if gaps and gaps == [*with_none][-1:] and len(unfilled) == 1:
         values += [None] * (len(names) - len(values))  # A last None stands for a whole object.
     return dict(zip([*names, *map(str, range(len(names), len(values)))], values, strict=False))
 
 
 def _holds_arrays(given: Any) -> bool:
-    """A list of plain numbers is one array."""
+    """Says whether a value is a tuple or list of several results. A list of plain numbers is one array."""
     values = (each for _, each in trees.leaves(given, keeps_none=True))
     return isinstance(given, tuple | list) and any(each is None or trees.is_array(each) for each in values)
 
 
-def _rounded_to(dump: Contents, dtype: DType) -> Contents:
-    view = InMemory(np.asarray(encode(dump.view().values(), dtype)), dtype)
-    return Contents(view.dense().buffer, dtype, view.shape)
-
-
-def _holds(dtype: DType, golden: View) -> bool:
-    """Whether a format's range takes in a tensor's typical values, so that they do not all round to zero."""
-    return not 0 < typical_size_of(golden) < dtype.smallest
-
-
 def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, str]:
-    """A result that is wider than the function's own is rounded as the golden is. Returns notes, by output."""
+    """Rounds dumps that are wider than the function's results, and refuses too narrow ones. Gives notes by output."""
     notes = {}
     for name, dump in dumps.items():
         own = expected.targets[name].spec.dtype
         if dump.dtype in expected.dtypes[name]:
             narrower = dump.dtype
             require(own is not expected.out_dtype, f"{name} is {narrower}, which is narrower than out_dtype, {own}")
-            require(
-                _holds(narrower, expected.targets[name].golden), f"{name} is {narrower}, which cannot hold its values"
-            )
+            underflows = 0 < typical_size_of(expected.targets[name].golden) < narrower.smallest
+            require(not underflows, f"{name} is {narrower}, which cannot hold its values")
             notes[name] = f"the result is {narrower}, narrower than the function's {own}, so it is judged in {narrower}"
         elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
-            dumps[name] = _rounded_to(dump, own)
+            dumps[name] = _contents(InMemory(np.asarray(encode(dump.view().values(), own)), own))
             notes[name] = f"the result is {dump.dtype}, wider than the function's {own}, so it is rounded to {own}"
     return notes
 
@@ -97,17 +79,15 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
 def _dumps(
     actual: Any, name: str, outputs: Collection[str], stages: Collection[str]
 ) -> tuple[dict[str, Contents], dict[str, Contents]]:
-    """Those of all the outputs, and those of the stages that were given."""
+    """Splits a kernel's results into the dumps of its outputs and those of the stages that it gave."""
     arrays = dict(_by_name(actual, outputs))
-    of_stages = {stage: _contents(arrays.pop(stage)) for stage in stages if stage in arrays}
+    of_stages = {stage: _contents(from_result(arrays.pop(stage))) for stage in stages if stage in arrays}
     require(outputs, "there is nothing to compare")
     listed = ", ".join(map(str, outputs))
     optional = f", and for any of the stages {', '.join(stages)}" if stages else ""
-    require(
-        set(arrays) == set(outputs),
-        f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out",
-    )
-    made = {output: _contents(arrays[output]) for output in outputs if arrays[output] is not None}
+    complaint = f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out"
+    require(set(arrays) == set(outputs), complaint)
+    made = {each: _contents(from_result(arrays[each])) for each in outputs if arrays[each] is not None}
     require(made, "every result is None, so there is nothing to compare")
     return made, of_stages
 
@@ -144,12 +124,13 @@ def judge(
     if is_derived:
         targets = expected.targets_for(dumps)
     else:
-        targets = {each: bare_target(str(each), _contents(goldens[each]), dumps[each], None) for each in dumps}
+        plain = {each: _contents(from_result(goldens[each])) for each in dumps}
+        targets = {each: bare_target(str(each), plain[each], dumps[each], None) for each in dumps}
     dumps = _in_rank_order(dumps, targets)
     with crew_of(jobs) as crew, ExitStack() as stack:
         outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in dumps]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
-        formula = _formula(expected, targets) if is_derived and (stages or is_explained) else None
+        formula = next(iter(targets.values())).formula() if stages or is_explained else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
         if formula and stages:
             judged = [judge_stage(formula, each, dump, crew, stack) for each, dump in stages.items()]
@@ -166,19 +147,12 @@ def judge(
     return Report([CaseResult(name, results)])
 
 
-def _formula(expected: Reference, targets: Mapping[str, Target]) -> Formula | None:
-    """None if the kernel has since written to inputs that were too large to copy."""
-    if expected.formula is None or not expected.inputs.are_unchanged():
-        return None
-    return replace(expected.formula, dtypes={name: target.spec.dtype for name, target in targets.items()})
-
-
 class CannotJudgeError(GoldenctlError, AssertionError):
-    """The verdict cannot tell right from wrong here, so nothing passes."""
+    """Says that the verdict cannot tell right from wrong here, so that nothing passes."""
 
 
 def assert_matches(actual: Any, expected: Any, *, standard: str | None = None, **settings: Any) -> None:
-    """As `judge`, but a failure raises AssertionError with the findings and tables of `goldenctl check`."""
+    """Judges as `judge` does, and on a failure raises AssertionError with the findings of `goldenctl check`."""
     __tracebackhide__ = True  # pytest then points at the caller.
     report = judge(actual, expected, standard=standard, **settings)
     if not report.passed:

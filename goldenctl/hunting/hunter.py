@@ -1,4 +1,4 @@
-"""The course of one hunt."""
+"""Steers one hunt, from its trials to the smallest case that fails."""
 
 import time
 from collections.abc import Callable
@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from goldenctl.cases.catalog.case import Case
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.hunting import variants
-from goldenctl.hunting.outcome import Hunt, Outcome
+from goldenctl.hunting.outcome import UNSUITED, Hunt, Outcome
 from goldenctl.hunting.reproducing import as_toml
-from goldenctl.hunting.runner import UNSUITED, Runner
 from goldenctl.hunting.shrinking import Shrinker
 from goldenctl.support.parallel import Crew
 
+# It makes a case, runs the kernel for at most so many seconds, and judges the results, with findings or without.
+Runner = Callable[[Case, float, bool], Outcome]
 DEFAULT_TRIALS = 50
 # Unless the user sets a limit, the first run gets a minute, and later ones a multiple of the slowest so far.
 FIRST_LIMIT, _LEAST_LIMIT, _TIMES_THE_SLOWEST = 60.0, 10.0, 20
@@ -29,6 +30,8 @@ class _OutOfPatience(Exception):
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds the options of a hunt."""
+
     trials: int = DEFAULT_TRIALS
     seed: int | None = None  # the case's own by default
     shapes: bool = False
@@ -36,6 +39,8 @@ class Settings:
 
 
 class Hunter:
+    """Runs trials of one case until one fails, and then repeats and shrinks that one."""
+
     def __init__(self, case: Case, runner: Runner, settings: Settings, crew: Crew) -> None:
         self._case, self._runner, self._settings, self._crew = case, runner, settings, crew
         self._slowest: float | None = None
@@ -43,13 +48,13 @@ class Hunter:
 
     def _run(self, case: Case, explain: bool = False) -> Outcome:
         limit = FIRST_LIMIT if self._slowest is None else max(_TIMES_THE_SLOWEST * self._slowest, _LEAST_LIMIT)
-        outcome = self._runner.run(case, self._settings.timeout or limit, explain)
+        outcome = self._runner(case, self._settings.timeout or limit, explain)
         if outcome.kind not in ("skipped", "hang"):
             self._slowest = max(self._slowest or 0, outcome.seconds)
         return outcome
 
     def _trial(self, case: Case) -> Outcome:
-        """The operator may refuse a variant, but not the case itself."""
+        """Runs one trial. A variant that the operator refuses is skipped, but refusing the case itself is an error."""
         try:
             return self._run(case)
         except GoldenctlError as error:
@@ -88,10 +93,8 @@ class Hunter:
         result.status = "missing" if outcome.kind == "missing" else "fail"
         result.message = outcome.message
         result.failure, result.toml = outcome, as_toml(case)
-        keys = {slot.key for slot in variants.sizes_of(case) if not slot.tensor}
-        result.changes = {
-            key: case.table[key] for key in sorted(keys) if case.parameters[key] != self._case.parameters[key]
-        }
+        keys = sorted({slot.key for slot in variants.sizes_of(case) if not slot.tensor})
+        result.changes = {key: case.table[key] for key in keys if case.parameters[key] != self._case.parameters[key]}
 
     def _shrink(self, case: Case, failure: Outcome) -> None:
         deadline, runs = time.monotonic() + _MOST_SHRINKING_SECONDS, iter(range(_MOST_SHRINKING_RUNS))
@@ -99,7 +102,7 @@ class Hunter:
         def fails(candidate: Case) -> bool:
             if next(runs, None) is None or time.monotonic() > deadline:
                 raise _OutOfPatience
-            return self._trial(candidate).way == failure.way
+            return self._trial(candidate).failure_mode == failure.failure_mode
 
         shrinker, telling = Shrinker(case, fails, self._crew), None
         with suppress(_OutOfPatience):
@@ -116,24 +119,24 @@ class Hunter:
         telling = telling or shrinker.case
         explained = self._run(telling, explain=True) if telling is not case else failure
         smallest = self._run(shrinker.case) if shrinker.case is not telling else explained
-        if smallest.way == explained.way == failure.way:
+        if smallest.failure_mode == explained.failure_mode == failure.failure_mode:
             self._record(shrinker.case, _with_findings(smallest, explained, failure))
 
     def _follow_up(self, case: Case, failure: Outcome) -> None:
-        """A hang would make every further run as long, and a race would mislead the shrinking."""
+        """Repeats a failure and shrinks it, except a hang, which would be slow, or a race, which would mislead."""
         self.result.regime = case.regime
         self._record(case, failure)
         if failure.kind in ("hang", "race"):
             return
         again = self._run(case, explain=True)
-        if again.way != failure.way or again.digest != failure.digest:
+        if again.failure_mode != failure.failure_mode or again.digest != failure.digest:
             self._record(case, _as_race(again if again.has_failed else failure))
             return
         self._record(case, again)
         self._shrink(case, again)
 
     def hunt(self, on_trial: Callable[[], None] = lambda: None) -> Hunt:
-        """After Ctrl-C, the result has what was found until then."""
+        """Runs the hunt. After Ctrl-C, the result has what was found until then."""
         try:
             if found := self._first_failure(on_trial):
                 self._follow_up(*found)
@@ -145,17 +148,13 @@ class Hunter:
 
 
 def _as_race(failure: Outcome) -> Outcome:
-    return replace(
-        failure,
-        kind="race",
-        message=f"{_RACE}, so the kernel has a race or reads memory that was not set: {failure.message}",
-    )
+    message = f"{_RACE}, so the kernel has a race or reads memory that was not set: {failure.message}"
+    return replace(failure, kind="race", message=message)
 
 
 def _with_findings(smallest: Outcome, explained: Outcome, first: Outcome) -> Outcome:
-    """`explained` has the smallest sizes. Unless it names a step, the first failure's many elements are better evidence."""
-    outputs = [each.checked.outputs if each.checked else [] for each in (smallest, explained, first)]
-    for output, of_same_size, earlier in zip(*outputs, strict=False):
+    """Gives the smallest failure the findings of `explained` if they name a step, else those of the larger `first`."""
+    for output, of_same_size, earlier in zip(smallest.outputs, explained.outputs, first.outputs, strict=False):
         is_named = any(each.kind in ("step", "terms") for each in of_same_size.findings)
         if output.status == "fail":
             output.findings = of_same_size.findings if is_named or not earlier.findings else earlier.findings

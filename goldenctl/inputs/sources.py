@@ -1,4 +1,4 @@
-"""Where an input's values come from."""
+"""Parses and checks the keys that say where an input's values come from."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.errors import GoldenctlError, explain
+from goldenctl.inputs.regimes import REGIMES
 from goldenctl.support.parameters import Table, axis_of, check_value, checked, require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
@@ -21,29 +22,15 @@ STRUCTURED = ("permutation", "distinct", "points", "cumulative", "counts", "leng
 KINDS = (*RANGES, *STRUCTURED, "exponents", "fill", "values", "file", "scalar")
 _NUMBER = int | float
 _LONGEST_LIST = 1 << 27  # The values of a structured source are held in memory.
-# Under `mixed`, a few lines of each default input take each of the later regimes, and the rest stay ordinary.
+# Under `mixed`, a few fibers of each default input take each of the later regimes, and the rest stay ordinary.
 MIXED, ORDINARY = "mixed", "ordinary"
-REGIME_NAMES = (
-    MIXED,
-    ORDINARY,
-    "large",
-    "huge",
-    "outliers",
-    "offset",
-    "negative",
-    "positive",
-    "zeros",
-    "tiny",
-    "ties",
-    "masked",
-    "rounding",
-    "ends",
-    "nonfinite",
-)
+REGIME_NAMES = (MIXED, ORDINARY, *REGIMES)
 
 
 @dataclass(frozen=True)
 class Source:
+    """Names a distribution, a list or a file that gives an input its values."""
+
     kind: str
     args: tuple[Any, ...]
     is_default: bool = False
@@ -90,8 +77,7 @@ def _values(key: str, given: Any, dtype: DType, size: int) -> tuple[Any, ...]:
 
 
 def _pair(key: str, given: Any, kind: Any) -> tuple[Any, Any]:
-    if not isinstance(given, list | tuple):
-        raise GoldenctlError(f"{key} must be a list, not {given!r}")
+    require(isinstance(given, list | tuple), f"{key} must be a list, not {given!r}")
     require(len(given) == 2, f"{key} must be two numbers, not {len(given)}")
     first, second = (checked(key, each, kind) for each in given)
     require(abs(first) < math.inf and abs(second) < math.inf, f"{key} must be finite")
@@ -134,7 +120,7 @@ def _whole_range(key: str, given: Any, dtype: DType) -> tuple[int, int]:
 
 
 def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType, shape: Shape) -> Source:
-    """A permutation is kept as distinct values. Where `along` is None, the whole tensor is one line."""
+    """Parses a structured source. A permutation becomes distinct values. With no axis, the tensor is one fiber."""
     require(shape, f"{key} needs a tensor with at least one axis")
     if kind == "points":
         ranges = tuple(_whole_range(key, each, dtype) for each in checked(key, given, tuple[tuple[int, ...], ...]))
@@ -161,7 +147,7 @@ def _structured(key: str, kind: str, given: Any, along: int | None, dtype: DType
 
 
 def parse_source(key: str, keys: Table, dtype: DType, shape: Shape, folder: Path) -> Source:
-    """From the keys of one input."""
+    """Parses the source among the keys of one input."""
     kinds = [kind for kind in keys if kind in KINDS]
     require(len(kinds) <= 1, f"{key} has two sources, {' and '.join(kinds)}")
     if "along" in keys and not (kinds and kinds[0] in STRUCTURED):
@@ -192,7 +178,7 @@ def _usual_source(dtype: DType) -> Table:
 
 
 def default_source(given: Table | None, dtype: DType, shape: Shape) -> Source:
-    """The operator's choice, or else the dtype's, narrowed to what the dtype holds."""
+    """Gives the operator's choice of source, or else the dtype's, narrowed to what the dtype holds."""
     keys = dict(_usual_source(dtype) if given is None else given)
     if "strided" in keys:
         return Source("strided", tuple(keys["strided"]), is_default=True)
@@ -206,7 +192,7 @@ def default_source(given: Table | None, dtype: DType, shape: Shape) -> Source:
 
 @dataclass(frozen=True)
 class Input:
-    """One input of a case: its file, the source of its values, and the special values that are written over them."""
+    """Describes one input of a case: its file, its source, and the special values that are written over it."""
 
     spec: TensorSpec
     source: Source

@@ -1,4 +1,4 @@
-"""A check as one HTML file that needs no script and fetches nothing."""
+"""Renders a check as one HTML file that needs no script and fetches nothing."""
 
 import html
 import math
@@ -12,12 +12,12 @@ from goldenctl.report.text import (
     failures,
     figures,
     fine_percent,
+    headline,
     location,
     number,
     percent,
     printable,
     sample_cells,
-    verdict,
 )
 from goldenctl.tensors.boxes import format_shape
 from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
@@ -47,7 +47,7 @@ def _row(cells: Iterable[str], tag: str = "td") -> str:
 
 
 def _shade(size: float, least: float, most: float) -> int:
-    """On a log scale. The shade after the last is for NaN and infinity."""
+    """Gives an error's shade, on a log scale. The shade after the last is for NaN and infinity."""
     if math.isinf(size):
         return _SHADES
     return min(int(_SHADES * math.log(size / least) / math.log(most / least)), _SHADES - 1)
@@ -147,7 +147,7 @@ def _case_rows(place: int, case: CaseResult) -> str:
 
 
 def render(report: Report) -> str:
-    word, counts = verdict(report)
+    word, counts = headline(report)
     cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
     sections = "".join(
         f'<section id="case-{place}"><h2>{_status(case)} {_text(case.name)}</h2>'

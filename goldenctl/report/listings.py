@@ -1,4 +1,4 @@
-"""What gen, list, clean and show print."""
+"""Formats what gen, list, clean and show print."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from goldenctl.support.parameters import REQUIRED
 if TYPE_CHECKING:
     from goldenctl.cases.folder.cleaning import Cleaned
     from goldenctl.cases.folder.inspection import Statistics
-    from goldenctl.cases.generate.job import Listed, Made
+    from goldenctl.cases.generate.base_job import Listed, Made
     from goldenctl.frontends.operators.declare import Operator
     from goldenctl.tensors.spec import TensorSpec
 
@@ -39,7 +39,7 @@ def _tensors(specs: "Iterable[TensorSpec]") -> str:
 
 
 def listed_lines(cases: "Sequence[Listed]", screen: Screen) -> list[str]:
-    """A line a case; on a terminal that is too narrow for that, two."""
+    """Gives one line for each case, or two on a terminal that is too narrow for one."""
     has_many_sources = len({case.source for case in cases}) > 1
     width = min(max((len(case.name) for case in cases), default=0), 70)
     rows = []
@@ -114,11 +114,8 @@ def operator_lines(operators: "Iterable[Operator]", screen: Screen) -> list[str]
     return [*lines[1:], "", "A parameter with ? is optional; one with = has that default."]
 
 
-def statistics_line(each: "Statistics", screen: Screen) -> list[str]:
+def statistics_lines(spec: "TensorSpec", each: "Statistics", screen: Screen) -> list[str]:
     figures = ", ".join(f"{key} {number(getattr(each, key), 6)}" for key in ("min", "max", "mean", "std"))
-    special = "".join(
-        f", {count:,} {what}"
-        for what, count in (("zero", each.zeros), ("NaN", each.nans), ("infinite", each.infinities))
-        if count
-    )
-    return [screen.paint(f"{each.name} {each.tensor}  {each.file}", "bold"), *screen.wrap(figures + special, 2)]
+    counts = {"zero": each.zeros, "NaN": each.nans, "infinite": each.infinities}
+    special = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    return [screen.paint(f"{spec.name} {spec.describe()}  {spec.file}", "bold"), *screen.wrap(figures + special, 2)]

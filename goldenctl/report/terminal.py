@@ -1,4 +1,4 @@
-"""A check, for people: the verdict, then each failure with its findings, then a line per case."""
+"""Renders a check for people: the verdict, then each failure with its findings, then a line per case."""
 
 import io
 from collections import defaultdict
@@ -12,11 +12,11 @@ from goldenctl.report.text import (
     failures,
     figures,
     fine_percent,
+    headline,
     location,
     number,
     percent,
     sample_cells,
-    verdict,
 )
 from goldenctl.tensors.boxes import ceil_div, format_shape
 from goldenctl.verdict.results import CaseResult, ErrorMap, Finding, OutputResult, Report
@@ -128,7 +128,7 @@ def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
 
 
 def _notes(report: Report, screen: Screen) -> list[str]:
-    """Of passing cases, each said once."""
+    """Gives the notes on passing outputs, and says each only once."""
     cases: dict[str, list[str]] = defaultdict(list)
     for case in report.cases:
         notes = [note for output in case.outputs if output.status == "pass" for note in output.notes]
@@ -144,7 +144,7 @@ def _notes(report: Report, screen: Screen) -> list[str]:
 
 
 def render(report: Report, screen: Screen, verbose: bool = False) -> str:
-    word, counts = verdict(report)
+    word, counts = headline(report)
     heading = screen.wrap(f"{word}: {counts}", 0, "bold", "green" if report.passed else "red")
     lines = list(heading)
     failed = [case for case in report.cases if not case.passed]

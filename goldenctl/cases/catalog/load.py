@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,8 @@ def shipped_catalog() -> Path:
 
 @dataclass
 class Catalog:
+    """Holds what a catalog and its includes define: cases, tables, script folders and operators."""
+
     path: Path | None = None
     is_shipped: bool = False
     seed: int = 0
@@ -53,7 +56,7 @@ class Catalog:
 
     @contextmanager
     def defining(self, file: Path, name: str) -> Iterator[None]:
-        """A mistake in one case is kept for the runs that select it."""
+        """Collects the mistakes that its block finds in one case. Only a run that selects the case reports them."""
         found = Mistakes()
         with found.noted(f"{file}: case {name}: "):
             yield
@@ -61,7 +64,7 @@ class Catalog:
             self.mistakes.setdefault(sweeps.as_glob(name), []).extend(found.messages)
 
     def add_tables(self, path: Path, seed: int, defaults: Table) -> None:
-        """Their rows are read later, if a run selects them."""
+        """Adds the tables at a path. Their rows are read later, if a run selects them."""
         from goldenctl.cases.tables.files import tables_at  # Most catalogs have none.
 
         known = {table.test: table.path for table, _, _ in self.tables}
@@ -70,17 +73,6 @@ class Catalog:
             require(not other or other.samefile(table.path), f"{table.path} and {other} are tables of the same test")
             if not other:
                 self.tables.append((table, seed, defaults))
-
-    def describe(self) -> str:
-        return "the shipped catalog" if self.is_shipped else str(self.path)
-
-
-@contextmanager
-def _at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except GoldenctlError as error:
-        raise GoldenctlError(f"{place}: {error}") from error.__cause__
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -112,7 +104,7 @@ class _Reader:
             return
         self._seen.add(real)
         top = _parse(path)
-        with _at(path):
+        try:
             only_known("key", top, ("seed", "regime", "suite", "include", "plugins", "scripts", "tables"))
             seed = checked("seed", top.get("seed", seed), int)
             defaults = {"regime": regime_named(top["regime"])} if "regime" in top else defaults
@@ -131,6 +123,8 @@ class _Reader:
                 self.read(included, seed, defaults, (*includers, real))
             for suite, keys in tables_in("suite", top.get("suite", {})).items():
                 self._add_suite(path, suite, {**defaults, **keys}, seed)
+        except GoldenctlError as error:
+            raise GoldenctlError(f"{path}: {error}") from error.__cause__
 
     def _add_plugin(self, path: Path) -> None:
         if path.resolve() in self._seen:
@@ -171,14 +165,14 @@ def _add_cases(catalog: Catalog, entries: list[_Entry], overrides: Table, seed: 
 
 
 def load_catalog(
-    path: Path | None = None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
+    given: str | PathLike[str] | None, seed: int | None = None, *, regime: str | None = None, or_shipped: bool = True
 ) -> Catalog:
-    """`path`, else ./cases.toml, else the shipped catalog. `seed` and `regime` override the catalogs' own."""
+    """Reads the given catalog, else ./cases.toml, else the shipped one. `seed` and `regime` override its own."""
     overrides = {} if regime is None else {"regime": regime_named(regime)}
-    is_shipped = path is None and not LOCAL.exists()
+    is_shipped = given is None and not LOCAL.exists()
     if is_shipped and not or_shipped:
         return Catalog()
-    path = shipped_catalog() if is_shipped else path or LOCAL
+    path = shipped_catalog() if is_shipped else Path(LOCAL if given is None else given)
     catalog = Catalog(path, is_shipped)
     reader = _Reader(catalog)
     if path.is_dir() or path.suffix.lower() in (".json", ".csv"):

@@ -1,4 +1,4 @@
-"""Judging dumps that are files. A verdict stands only if no file changed while it was read."""
+"""Judges dumps that are files. A verdict stands only if no file changed while it was read."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -13,6 +13,7 @@ from goldenctl.cases.checking.pairing import MissingDumpError
 from goldenctl.cases.checking.roles import CONTAINERS, says_golden
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.npy import Contents, is_npy, read_contents
@@ -30,15 +31,13 @@ EXPECTED = (GoldenctlError, OSError, MemoryError)
 
 
 def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None) -> Target:
-    """A golden that no config.json describes. A flat one takes the shape that is given, or the dump's."""
+    """Makes the target of a golden that no config.json describes. A flat one takes the given shape, or the dump's."""
     if not golden.is_whole:
         raise BadGoldenError(f"the golden's {golden.nbytes:,} bytes are not a whole {golden.dtype} tensor")
     view, is_flat = golden.view(), len(golden.shape or ()) <= 1
     if shape is not None and shape != view.shape:
-        if not is_flat or TensorSpec(name, shape, golden.dtype).nbytes != golden.nbytes:
-            raise GoldenctlError(
-                f"the shape {format_shape(shape)} is not the golden's, which is {format_shape(view.shape)}"
-            )
+        fits = is_flat and TensorSpec(name, shape, golden.dtype).nbytes == golden.nbytes
+        require(fits, f"the shape {format_shape(shape)} is not the golden's, which is {format_shape(view.shape)}")
         view = golden.flat().reshaped(shape)
     elif golden.shape is None and dump.shape and TensorSpec(name, dump.shape, golden.dtype).nbytes == golden.nbytes:
         view = golden.flat().reshaped(dump.shape)
@@ -50,8 +49,8 @@ def unjudged(name: str, error: Exception, options: Options) -> OutputResult:
     return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
-class Sitting:
-    """Some dumps of one case, which stay open until all of them are judged and explained."""
+class OpenDumps:
+    """Judges some dumps of one case, and keeps them open until all of them are explained."""
 
     def __init__(self, case: GoldenCase, dump_of: Callable[[str], Path], options: Options, crew: Crew) -> None:
         self._case, self._dump_of, self._options, self._crew = case, dump_of, options, crew
@@ -88,7 +87,7 @@ class Sitting:
         return dump, bare_target(name, golden, dump, self._options.shape)
 
     def _verify(self, opened: Mapping[str, FileBuffer]) -> None:
-        self._crew.map(lambda each: self._case.verify_open(opened[each], each), list(opened))
+        self._crew.map(lambda each: self._case.verify(opened[each], each), list(opened))
 
     def _output(self, name: str, golden_file: str) -> Judged:
         case, file = self._case, self._open(name, self._dump_of(name))
@@ -142,7 +141,7 @@ class Sitting:
         return result
 
     def judge(self, outputs: Mapping[str, str], stages: Mapping[str, Path]) -> list[OutputResult]:
-        """`outputs` has the golden's file for each, and `stages` the dump."""
+        """Judges and explains the dumps. `outputs` has the golden's file for each name, and `stages` the dump."""
         results, judged = [], []
         with self._stack:
             for name, file in outputs.items():

@@ -1,7 +1,7 @@
-"""A case's golden folder, opened for checking. Nothing in it is trusted until its checksum has been seen."""
+"""Opens a case's golden folder for checking. Nothing in it is trusted until its checksum has been seen."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,11 +29,11 @@ _DEEPEST_CASE = 4  # levels below its root at which a journal is looked for
 
 
 class BadGoldenError(GoldenctlError):
-    pass
+    """Says that a golden is incomplete or altered, so that no dump can be judged by it."""
 
 
 def _is_ours(path: Path) -> bool:
-    """While a script runs, its folder holds no record; its journal is in the root, some levels up."""
+    """Says whether goldenctl has begun this case. While a script runs, only its journal in the root shows that."""
     real = path.resolve()
     roots = real.parents[:_DEEPEST_CASE]
     journaled = (Root(root).is_being_written(str(real.relative_to(root))) for root in roots)
@@ -42,6 +42,8 @@ def _is_ours(path: Path) -> bool:
 
 @dataclass
 class GoldenCase:
+    """Reads one case's goldens, allowances and formula, and holds their files to its marker."""
+
     path: Path
     config: Config | None
     marker: Marker | None
@@ -61,25 +63,19 @@ class GoldenCase:
         if marker is None and (_is_ours(path) or (case.config and case.config.is_ours)):
             raise case.incomplete()
         if marker and (CONFIG in marker.files or (case.config and case.config.is_ours)):
-            case.verify([CONFIG])
+            with ExitStack() as stack:
+                case.verify(case.open_file(CONFIG, stack), CONFIG)
         return case
 
     def incomplete(self) -> BadGoldenError:
         return BadGoldenError(f"the golden is incomplete: {self.path} has no {MARKER} of goldenctl's; run gen")
 
     def altered(self, file: str) -> BadGoldenError:
-        what = "was altered" if os.path.lexists(self.path / file) else "is missing"
-        return BadGoldenError(
-            f"the golden is altered or incomplete: {self.path / file} {what} since gen; run gen again"
-        )
+        path = self.path / file
+        what = "was altered" if os.path.lexists(path) else "is missing"
+        return BadGoldenError(f"the golden is altered or incomplete: {path} {what} since gen; run gen again")
 
-    def verify(self, files: Iterable[str]) -> None:
-        """By checksum, whatever their times say."""
-        for file in files:
-            with ExitStack() as stack:
-                self.verify_open(self.open_file(file, stack), file)
-
-    def verify_open(self, buffer: FileBuffer, file: str) -> None:
+    def verify(self, buffer: FileBuffer, file: str) -> None:
         if not self.marker or not (file in self.marker.files or (self.config and self.config.is_ours)):
             return
         self._summed.add(file)
@@ -87,7 +83,7 @@ class GoldenCase:
             raise self.altered(file)
 
     def verify_others(self) -> None:
-        """The inputs: a kernel that read altered ones has neither passed nor failed."""
+        """Raises an error if an input has changed, since a kernel that read it has neither passed nor failed."""
         if not self.marker and _is_ours(self.path):  # gen began here after we had looked
             raise self.incomplete()
         if self.marker and (changed := first_change(self.path, self.marker.files, self.marker, self._summed)):
@@ -113,7 +109,7 @@ class GoldenCase:
     def target(
         self, name: str, stack: ExitStack, opened: dict[str, FileBuffer], formula: Callable[[], "Formula | None"]
     ) -> Target:
-        """`opened` collects the files that were read, for `verify_open`."""
+        """Opens an output's golden and allowance. `opened` collects the files that were read, for `verify`."""
         config = self.config
         assert config
         spec = config.outputs[name]
@@ -147,7 +143,7 @@ class GoldenCase:
             return None
         file = opened[FORMULA] = self.open_file(FORMULA, stack)
         text = file.get(0, file.nbytes).tobytes()
-        self.verify_open(file, FORMULA)
+        self.verify(file, FORMULA)
         nodes = from_json(text, lambda name: self.view(config.inputs[name], stack, opened), PRIMITIVES)
         if not {*config.outputs, *config.stages} <= set(nodes):
             raise self.altered(FORMULA)
@@ -159,7 +155,7 @@ class GoldenCase:
         return Formula(results, config.declared, config.ulps, dtypes, stages, builtin=builtin).with_kept(nodes)
 
     def undescribed(self, found: Sequence[str], outputs: Sequence[str] = ()) -> list[str]:
-        """The tensor files that no config.json names, given those that were `found` in the folder.
+        """Gives the tensor files that no config.json names, from those that were `found` in the folder.
 
         Beside a marker or a config.json, a file that neither lists counts only if it says that it is a golden, or
         is among the user's `outputs`.

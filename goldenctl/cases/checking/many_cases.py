@@ -1,4 +1,4 @@
-"""Checking the selected cases of GOLDEN against OUT."""
+"""Checks the selected cases of GOLDEN against OUT."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ from goldenctl.cases.folder.root import Root, walk
 from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
 
 _QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one thread.
@@ -26,6 +27,8 @@ _QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one 
 
 @dataclass(frozen=True)
 class Selection:
+    """Says which cases a check is about."""
+
     patterns: Sequence[str] | None = None
     exclude: Sequence[str] = ()
     shard: str | None = None
@@ -35,7 +38,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Place:
-    """Where a case is. `golden` is its folder, with these tensor files, or one file."""
+    """Says where a case is. `golden` is one file, or its folder with these tensor files."""
 
     out: Path
     golden: Path
@@ -47,7 +50,7 @@ def _has_dumps(files: frozenset[str]) -> bool:
 
 
 def _orphans(out: Path, golden: Path, cases: dict[str, Place]) -> list[str]:
-    """Folders of dumps that have no golden."""
+    """Finds the folders of dumps that have no golden."""
     orphans, covered = [], set()
     for found in walk(out, follow_links=True, skip=os.path.relpath(golden.resolve(), out.resolve())):
         if found.name in cases or os.path.dirname(found.name) in covered:
@@ -72,11 +75,9 @@ def _size(folder: Path) -> int:
 
 
 def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
-    """The cases, and the folders of OUT that belong to none."""
-    if not golden.exists():
-        raise GoldenctlError(f"the golden {golden} does not exist")
-    if not (golden.is_file() or golden.is_dir()):
-        raise GoldenctlError(f"the golden {golden} is neither a file nor a folder")
+    """Finds the cases, and the folders of OUT that belong to none."""
+    require(golden.exists(), f"the golden {golden} does not exist")
+    require(golden.is_file() or golden.is_dir(), f"the golden {golden} is neither a file nor a folder")
     cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
     if list(cases) == [TOP]:
         name = _name_of(golden)
@@ -89,7 +90,7 @@ def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place]
 
 
 def _names_in(place: Place, options: Options) -> Iterator[str]:
-    """The files and tensors that a case lists, and the names of its dumps, under which a dtype may be given too."""
+    """Yields the names that an option may use for a case: its files, its tensors and its dumps."""
     folder = place.golden
     if folder.is_file():
         yield folder.name
@@ -104,7 +105,7 @@ def _names_in(place: Place, options: Options) -> Iterator[str]:
 
 
 def _check_names(golden: Path, places: dict[str, Place], options: Options) -> None:
-    """Each name in an option must mean something in some case, selected or not, so that shards can share options."""
+    """Refuses a name in an option that means nothing in any case. Unselected ones count, so shards share options."""
     files = {file for place in places.values() for file in place.files}
     if not any(options.misnamed(files)):
         return
@@ -115,13 +116,13 @@ def _check_names(golden: Path, places: dict[str, Place], options: Options) -> No
 
 
 def check_paths(out: Path, golden: Path, selection: Selection, options: Options, crew: Crew) -> Report:
-    shard = Shard.parse(selection.shard) if selection.shard is not None else None
+    shard = Shard.parse(selection.shard)
     places, orphans = _places(out, golden, options)
     _check_names(golden, places, options)
     wanted = Filter(selection.patterns, selection.exclude, [*places, *orphans])
     if (unmatched := wanted.unmatched([*places, *orphans])) and not selection.allow_unknown:
         raise no_match(unmatched, places, str(golden))
-    chosen = [name for name in (*places, *orphans) if name in wanted and (shard is None or name in shard)]
+    chosen = [name for name in (*places, *orphans) if name in wanted and name in shard]
     due = [name for name in chosen if name in places and (not selection.only_present or places[name].out.exists())]
     results = _check_all({name: places[name] for name in due}, Root(golden), options, crew)
     for name in set(orphans).intersection(chosen):

@@ -1,17 +1,18 @@
-"""Checking one case: its dumps against its golden folder, or one file against another."""
+"""Checks one case: its dumps against its golden folder, or one file against another."""
 
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldenctl.cases.checking.dump_files import EXPECTED, Sitting, unjudged
+from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
-from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, case_around, listed
+from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
 from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
+from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 
@@ -24,13 +25,8 @@ def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
     return roles
 
 
-def _pairing(case: GoldenCase, roles: Roles, found: Sequence[str]) -> Pairing:
-    others = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
-    return Pairing(case.path, sorted(others))
-
-
 def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: Options) -> dict[str, str]:
-    """The files to compare, by tensor name: every output, and any other file that has a dump."""
+    """Gives the files to compare, by tensor name: every output, and any other file that has a dump."""
     if not (roles.outputs or roles.unknown):
         raise BadGoldenError(
             f"the golden is incomplete: {case.path} holds no output; if it does, name it with --outputs"
@@ -46,7 +42,7 @@ def _due(case: GoldenCase, roles: Roles, pairing: Pairing, out: Path, options: O
     if left and not roles.outputs and len(left) == len(roles.unknown):
         copies = ", but for copies" if any((out / file).exists() for file in left) else ""
         raise MissingDumpError(
-            f"no dump: nothing in {out} is named like {listed(left)} of {case.path}{copies}; "
+            f"no dump: nothing in {out} is named like {abridged(left)} of {case.path}{copies}; "
             "--outputs says which are outputs, and --ignore which are not"
         )
     return roles.outputs | dumped
@@ -69,19 +65,11 @@ def _stage_dumps(case: GoldenCase, pairing: Pairing, out: Path, options: Options
 
 
 def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
-    """The file under its tensor's name, unless another output has that name."""
+    """Gives a single golden file under its tensor's name, or under its own if another output has that name."""
     named = {name: spec.file for name, spec in case.config.outputs.items()} if case.config else {}
     if described := {name: each for name, each in named.items() if each == file}:
         return described
     return {file if tensor_name(file) in named else tensor_name(file): file}
-
-
-def _question(case: GoldenCase, files: list[str], options: Options) -> OutputResult:
-    message = (
-        f"nothing says which files of {case.path} are outputs, and these have no dump: {listed(files)}; "
-        "name the outputs with --outputs, or the other files with --ignore"
-    )
-    return unjudged("", GoldenctlError(message), options)
 
 
 def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[GoldenCase, Roles, Pairing]:
@@ -92,24 +80,22 @@ def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[Go
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
     if not case.marker and not all(os.path.lexists(folder / file) for file in found):  # clean has been here since
         raise case.incomplete()
+    roles = _roles(case, found, options)
+    witnesses = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
     if is_file:
         roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
-        return case, roles, _pairing(case, _roles(case, (), options), ())
-    roles = _roles(case, found, options)
-    return case, roles, _pairing(case, roles, found)
+    return case, roles, Pairing(case.path, sorted(witnesses))
 
 
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
     case, roles, pairing = _open_case(golden, found, options)
     due = _due(case, roles, pairing, out, options)
-    if len(due) > 1 and out.is_file():
-        raise GoldenctlError(f"{golden} has {len(due)} outputs, so OUT must be a folder")
+    require(len(due) <= 1 or not out.is_file(), f"{golden} has {len(due)} outputs, so OUT must be a folder")
 
     taken: dict[Path, str] = {}
 
     def dump_of(name: str) -> Path:
-        if name not in due:
-            raise GoldenctlError(f"this output may come in any order, so it must be checked together with {name}")
+        require(name in due, f"this output may come in any order, so it must be checked together with {name}")
         path = _dump_of(pairing, name, due[name], out, options)
         if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
@@ -119,14 +105,16 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
     results = []
     if described:  # The outputs of one formula explain each other.
         stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
-        results += Sitting(case, dump_of, options, crew).judge(described, stages)
+        results += OpenDumps(case, dump_of, options, crew).judge(described, stages)
     for name, file in due.items():
         if name not in described:  # Other files may be many, and are opened one at a time.
-            results += Sitting(case, dump_of, options, crew).judge({name: file}, {})
+            results += OpenDumps(case, dump_of, options, crew).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
-        results.append(_question(case, left, options))
+        question = f"nothing says which files of {case.path} are outputs, and these have no dump: {abridged(left)}"
+        advice = "name the outputs with --outputs, or the other files with --ignore"
+        results.append(unjudged("", GoldenctlError(f"{question}; {advice}"), options))
     if strays := _strays(case, found, results):
-        results[0].notes.append(f"these files are no part of the case, and were not compared: {listed(strays)}")
+        results[0].notes.append(f"these files are no part of the case, and were not compared: {abridged(strays)}")
     try:
         case.verify_others()
     except BadGoldenError as error:
@@ -135,7 +123,7 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
 
 
 def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult]) -> list[str]:
-    """What somebody has put into a folder whose files are listed."""
+    """Finds the files that somebody has added to a folder whose own files are listed."""
     if not (case.config or case.marker):
         return []
     inputs = (spec.file for spec in case.config.inputs.values()) if case.config else ()
@@ -145,10 +133,7 @@ def _strays(case: GoldenCase, found: Sequence[str], results: list[OutputResult])
 
 
 def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> CaseResult:
-    """`golden` is one file, or a case's folder in which the tensor files were `found`.
-
-    `out` is the folder of its dumps, or one dump.
-    """
+    """Judges `out`, a folder of dumps or one dump, by `golden`, one file or a folder with the `found` files."""
     started = time.perf_counter()
     try:
         results = _judge_case(out, golden, found, options, crew)

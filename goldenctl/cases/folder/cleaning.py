@@ -1,4 +1,4 @@
-"""Removing what goldenctl wrote, and nothing else."""
+"""Removes what goldenctl wrote, and nothing else."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldenctl.cases.folder.documents import draft_of
+from goldenctl.cases.folder.folder import remove_empty_folders
 from goldenctl.cases.folder.root import Root, walk
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.support.file_names import MARKER, RECORD, relative_path
@@ -17,6 +18,8 @@ SCRIPT_INDEX = "scripts.json"
 
 @dataclass(frozen=True)
 class Cleaned:
+    """Says what `clean` removed of one case."""
+
     name: str
     files: int = 0
     nbytes: int = 0
@@ -26,14 +29,14 @@ class Cleaned:
 
 
 def _case_of(journal: Path) -> str | None:
-    """The name of the case that a journal stands for, which is on its first line."""
+    """Reads the name of the case that a journal stands for, which is on its first line."""
     with suppress(FileNotFoundError, ValueError):  # A kill can tear the line.
         return relative_path(f"{journal}: the entry", json.loads(journal.read_bytes().partition(b"\n")[0]))
     return None
 
 
 def _left_by_kill(root: Root, name: str, recorded: list[str]) -> list[str]:
-    """The entries of a killed script's folder that no record accounts for.
+    """Finds the entries of a killed script's folder that no record accounts for.
 
     They may be the script's or anyone's, so they cannot be deleted. Nor can they stay, since half a case would
     pass for another tool's golden once the journal is gone.
@@ -51,13 +54,13 @@ def owned_files(root: Root, name: str) -> list[str]:
 
 
 def _to_keep(root: Root, name: str, owned: list[str]) -> list[str]:
-    """Files under goldenctl's names that hold other bytes now, and those that some case reads."""
+    """Gives the owned files that must not be deleted: those that hold other bytes now, and those that a case reads."""
     altered = set(root.folder(name).altered(owned))
     return [file for file in owned if file in altered or root.spares(f"{name}/{file}")]
 
 
 def erase(root: Root, name: str) -> list[str]:
-    """The caller holds the case's lock. Returns a line on each file that was moved aside instead."""
+    """Removes a case's files, under the caller's lock. Returns a line on each file that was moved aside instead."""
     owned = owned_files(root, name)
     kept = [*_to_keep(root, name, owned), *_left_by_kill(root, name, owned)]
     moved = [root.move_aside(f"{name}/{file}") for file in kept]
@@ -76,23 +79,14 @@ def files_that_cases_read(root: Root, names: Iterable[str]) -> frozenset[str]:
 
 
 def owned_cases(root: Root) -> list[str]:
-    marked = (
-        found.name
-        for found in walk(root.path)
-        if found.name and not found.files.isdisjoint((RECORD, draft_of(RECORD), MARKER))
-    )
+    marks = {RECORD, draft_of(RECORD), MARKER}
+    marked = (found.name for found in walk(root.path) if found.name and found.files & marks)
     unfinished = [name for path in root.home.glob("*.journal") if (name := _case_of(path))]
     return sorted({*marked, *unfinished})
 
 
-def remove_empty_folders(root: Root, name: str) -> None:
-    with suppress(OSError):
-        for folder in (Path(name), *Path(name).parents[:-1]):
-            (root.path / folder).rmdir()
-
-
 def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned]:
-    """Cases that hold nothing of ours are left out of the result."""
+    """Removes the files of these cases. Cases that hold nothing of ours are left out of the result."""
     results = []
     for name in sorted(names, reverse=True):  # indices before their parent
         try:
@@ -100,7 +94,7 @@ def clean_cases(root: Root, names: Iterable[str], dry_run: bool) -> list[Cleaned
             if not dry_run and (result.files or root.journal(name).exists()):
                 with root.locked(name):
                     result = replace(result, warnings=tuple(erase(root, name)))
-                    remove_empty_folders(root, name)
+                    remove_empty_folders(root.path, Path(name))
         except (OSError, GoldenctlError) as error:
             result = Cleaned(name, error=explain(error))
         if result.files or result.error or result.warnings:

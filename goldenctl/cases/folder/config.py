@@ -1,15 +1,15 @@
-"""`config.json`: a case's tensors and parameters, in the form that PyPTO's TestDataLoader reads."""
+"""Writes and reads `config.json`: a case's tensors and parameters, in the form that PyPTO's TestDataLoader reads."""
 
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldenctl.cases.folder.documents import FORMAT, ours, read_document
 from goldenctl.errors import GoldenctlError
-from goldenctl.model.declared import Declared, Route
+from goldenctl.model.declared import Declared
 from goldenctl.support.file_names import CONFIG, relative_path
 from goldenctl.support.parameters import Size, Sizes, checked, require
 from goldenctl.tensors.dtypes import HF32, DType
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Config:
+    """Holds what a config.json says, whether goldenctl or another tool wrote it."""
+
     name: str
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
@@ -38,21 +40,8 @@ class Config:
     op: str = ""
 
 
-_FIGURES: dict[str, Any] = {
-    "rank_axis": int,
-    "unjudged": int,
-    "ignored": int,
-    "estimated": int,
-    "independent": int,
-    "deviations": float,
-    "rms_limit": float,
-    "flushes": bool,
-    "grew_at": str,
-    "unordered_by": str,
-    "route": Route,
-    "residue": float,
-    **dict.fromkeys(("has_narrow_steps", "has_floor", "has_choices", "has_marks"), bool),
-}
+_PARTS = ("basis", "table", "uniform", "other")  # of a verdict. Its other fields are stored as they are.
+_FIGURES = {each.name: each.type for each in fields(Verdict) if each.name not in _PARTS}
 
 
 def _as_json(value: Any) -> Any:
@@ -67,7 +56,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _tensor(spec: TensorSpec) -> dict[str, Any]:
-    """PyPTO's loader reads as many elements as `shape` has, so that of an NZ tensor includes its padding."""
+    """Describes a tensor for PyPTO's loader. That reads all of `shape`, so an NZ tensor's includes its padding."""
     is_nz = bool(spec.strips) and spec.layout == "nz"
     shape = spec.strips.padded(spec.shape) if spec.strips and is_nz else spec.stored_shape(spec.shape)
     return {"bin_file": spec.file, "shape": shape, "dtype": spec.dtype.tag, "opFormat": int(is_nz)}
@@ -138,13 +127,12 @@ def _specs(tensors: Mapping[str, Any], details: Mapping[str, Any]) -> dict[str, 
     return {name: _spec(name, tensor, details.get(name, {})) for name, tensor in tensors.items()}
 
 
-def _uniform(numbers: Mapping[str, Any]) -> Uniform:
-    return Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
-
-
 def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
     basis = checked("basis", details.get("basis", "dtype"), Basis)
-    uniform = _uniform(details["uniform"]) if basis == "variance" and "uniform" in details else None
+    uniform = None
+    if basis == "variance" and "uniform" in details:
+        numbers = details["uniform"]
+        uniform = Uniform(checked("steps", numbers["steps"], int), checked("share", numbers["share"], float))
     has_table = basis in ("variance", "interval", "ranks") and uniform is None
     table = _spec(name, details["table"], {}) if has_table else None
     figures = {key: checked(key, details[key], kind) for key, kind in _FIGURES.items() if key in details}
@@ -154,7 +142,7 @@ def _verdict(name: str, details: Mapping[str, Any]) -> Verdict:
 
 
 def read_config(folder: Path) -> Config | None:
-    """None if the folder has no config.json, or one that is about something else."""
+    """Reads a folder's config.json. Gives None if there is none, or if it is about something else."""
     document = read_document(folder / CONFIG)
     if document is None or (document and "golden_outputs" not in document):
         return None

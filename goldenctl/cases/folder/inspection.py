@@ -1,11 +1,11 @@
-"""Looking inside tensors: their statistics, and slices of them."""
+"""Looks inside tensors, for their statistics and for slices of them."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import Box, Shape, runs
 from goldenctl.tensors.views import View
 
@@ -15,11 +15,8 @@ _SHOWN_OF_VECTOR = 16
 
 @dataclass(frozen=True)
 class Statistics:
-    """min, max, mean and std are of the finite elements."""
+    """Sums up a tensor's values. min, max, mean and std are those of the finite elements."""
 
-    name: str
-    tensor: str
-    file: str
     min: float | None
     max: float | None
     mean: float | None
@@ -29,7 +26,7 @@ class Statistics:
     infinities: int
 
 
-def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
+def statistics(view: View) -> Statistics:
     lows, highs = [], []
     count = zeros = nans = 0
     mean = spread = 0.0
@@ -48,11 +45,11 @@ def statistics(view: View, name: str, tensor: str, file: str) -> Statistics:
             mean += step * finite.size / count
     low, high = min(lows, default=None), max(highs, default=None)
     centre, std = (mean, math.sqrt(spread / count)) if count else (None, None)
-    return Statistics(name, tensor, file, low, high, centre, std, zeros, nans, view.size - count - nans)
+    return Statistics(low, high, centre, std, zeros, nans, view.size - count - nans)
 
 
 def _span(part: str, size: int) -> range:
-    """Empty if `part` is neither start:stop nor an index in range."""
+    """Parses start:stop or an index along one axis. The range is empty if `part` is neither, or is out of range."""
     try:
         ends = [int(end) if end.strip() else None for end in part.split(":")]
         if len(ends) == 2:
@@ -64,18 +61,15 @@ def _span(part: str, size: int) -> range:
 
 
 def parse_slice(text: str | None, shape: Shape) -> Box:
-    """`3, 0:4, -8:` as in NumPy, without steps. Axes that are left out show their first few elements."""
+    """Parses `3, 0:4, -8:` as NumPy would, without steps. Axes that are left out show their first few elements."""
     parts = [part.strip() for part in text.strip("[] ").split(",")] if text else []
-    if len(parts) > len(shape):
-        raise GoldenctlError(f"--slice {text} has more axes than the shape {list(shape)}")
+    require(len(parts) <= len(shape), f"--slice {text} has more axes than the shape {list(shape)}")
     shown = [_SHOWN_OF_VECTOR] if len(shape) == 1 else [1] * (len(shape) - 2) + list(_SHOWN)
     box = []
     for axis, size in enumerate(shape):
         part = parts[axis] if axis < len(parts) else f":{shown[axis]}"
         span = _span(part, size)
-        if not span:
-            raise GoldenctlError(
-                f"--slice: {part!r} selects nothing on axis {axis}, of size {size}; write start:stop or an index"
-            )
+        complaint = f"--slice: {part!r} selects nothing on axis {axis}, of size {size}; write start:stop or an index"
+        require(span, complaint)
         box.append(slice(span.start, span.stop))
     return tuple(box)

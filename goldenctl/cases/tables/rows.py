@@ -1,4 +1,4 @@
-"""One row of a table, in the form that PyPTO's JSON files have."""
+"""Parses one row of a table, in the form that PyPTO's JSON files have."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,15 +17,15 @@ _DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")} 
 
 
 def dtype_named(name: str) -> DType:
-    """PyPTO takes any other spelling, even "bfloat16", for float32. That is seldom what the row means."""
+    """Gives the dtype of one of PyPTO's names. It refuses others, even "bfloat16", which PyPTO takes for float32."""
     if name not in _DTYPES:
         raise GoldenctlError(f"the dtype {name!r} is not one of those that can be read here: {', '.join(_DTYPES)}")
     return _DTYPES[name]
 
 
 @dataclass(frozen=True)
-class Described:
-    """One tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
+class RowTensor:
+    """Describes one tensor of a row. `limits` are the ends of its values; either may be a word such as "nan"."""
 
     name: str
     shape: Shape
@@ -35,7 +35,7 @@ class Described:
     limits: tuple[Any, Any] | None
 
     @classmethod
-    def read(cls, given: Mapping[str, Any]) -> "Described":
+    def read(cls, given: Mapping[str, Any]) -> "RowTensor":
         name, ends = str(given["name"]), given.get("data_range")
         return cls(
             name,
@@ -49,13 +49,15 @@ class Described:
 
 @dataclass(frozen=True)
 class Row:
-    inputs: list[Described]
-    outputs: list[Described]
+    """Holds one test's tensors, and its other columns by their names in lower case."""
+
+    inputs: list[RowTensor]
+    outputs: list[RowTensor]
     columns: Mapping[str, Any]
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> "Row":
-        inputs, outputs = ([*map(Described.read, given[side])] for side in ("input_tensors", "output_tensors"))
+        inputs, outputs = ([*map(RowTensor.read, given[side])] for side in ("input_tensors", "output_tensors"))
         columns = {"view_shape": given.get("view_shape"), **(given.get("params") or {})}
         return cls(inputs, outputs, {name.lower(): value for name, value in columns.items()})
 
@@ -65,6 +67,6 @@ class Row:
             raise GoldenctlError(f"the column {column} is missing or empty")
         return default if value is None else value
 
-    def tensor(self, column: str) -> Described | None:
-        """A matmul describes its further inputs among its columns."""
-        return Described.read(given) if (given := self.get(column, None)) else None
+    def tensor(self, column: str) -> RowTensor | None:
+        """Reads a tensor that a column describes, as those of a matmul's further inputs do."""
+        return RowTensor.read(given) if (given := self.get(column, None)) else None

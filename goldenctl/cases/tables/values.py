@@ -1,4 +1,4 @@
-"""The values that a row's ranges and numbers stand for."""
+"""Works out the values that a row's ranges and numbers stand for."""
 
 import math
 from functools import lru_cache
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.cases.tables.rows import Described
+from goldenctl.cases.tables.rows import RowTensor
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parameters import Table, require
 from goldenctl.tensors.codec import convert
@@ -25,7 +25,7 @@ def as_number(given: Any) -> int | float:
 
 @lru_cache(1024, typed=True)
 def held_in(number: int | float, dtype: DType) -> int | float:
-    """As a cast gives it. What no integer can hold becomes an end of its range; NaN the lower one, as on x86."""
+    """Casts a number to a dtype. What no integer can hold becomes an end of its range; NaN the lower one, as on x86."""
     if dtype.kind == "bool":
         return int(number != 0)
     if dtype.is_float:
@@ -36,22 +36,22 @@ def held_in(number: int | float, dtype: DType) -> int | float:
     return (int(number) - int(dtype.min)) % 2**dtype.bits + int(dtype.min)
 
 
-def _limits(tensor: Described) -> tuple[Any, Any]:
+def _limits(tensor: RowTensor) -> tuple[Any, Any]:
     if tensor.limits is None:
         raise GoldenctlError(f"{tensor.name} has no range")
     return tensor.limits
 
 
-def _range(tensor: Described) -> tuple[Any, Any]:
-    """Within the dtype's own."""
+def _range(tensor: RowTensor) -> tuple[Any, Any]:
+    """Gives a tensor's range, clipped to that of its dtype."""
     are_numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in _limits(tensor))
     require(are_numbers, f"the range of {tensor.name} must be two numbers, or the same word twice")
     low, high = (min(max(end, tensor.dtype.min), tensor.dtype.max) for end in sorted(_limits(tensor)))
     return low, high
 
 
-def whole_range(tensor: Described) -> tuple[int, int]:
-    """PyPTO truncates random floats, so it never draws an end but 0. Indices rely on that."""
+def whole_range(tensor: RowTensor) -> tuple[int, int]:
+    """Gives the integers that PyPTO draws. It truncates floats, so it draws no end but 0. Indices rely on that."""
     low, high = _range(tensor)
     if low == high or (low, high) == (-1, 1):  # The latter would give nothing but zeros.
         return int(low), int(high)
@@ -60,8 +60,8 @@ def whole_range(tensor: Described) -> tuple[int, int]:
     return min(first, last), last
 
 
-def source_of(tensor: Described, holds_floats: bool = False) -> Table:
-    """`holds_floats` is for the bits of float32 in an integer tensor."""
+def source_of(tensor: RowTensor, holds_floats: bool = False) -> Table:
+    """Gives the source for a tensor's range. `holds_floats` is for the bits of float32 in an integer tensor."""
     low, high = _limits(tensor)
     if low == high:
         return {"fill": held_in(as_number(low), FLOAT32 if holds_floats else tensor.dtype)}
