@@ -69,7 +69,7 @@ HELD = {
     "model.rules.matmul._USUAL_EXCESS": (MORE, variances.test_a_large_product_takes_the_usual_peak),
     "model.devices.PRODUCTS_PER_TRUNCATION": (LESS, product),
     "model.rules.matmul._MEAN_OF_A_WALK": (MORE, product),
-    "model.rules.matmul._LINED_UP_SHARE": (MORE, equal_terms),
+    "model.rules.matmul._LOSS_OF_EQUAL_TERMS": (MORE, equal_terms),
     "model.rules.matmul._MOST_LOST": (MORE, equal_terms),
     "model.rules.matmul._LEAST_SPREAD": (MORE, equal_terms),
     "model.rules.matmul._SPREADS_PER_STEP": (LESS, equal_terms),

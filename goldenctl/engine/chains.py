@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goldenctl.graph.node import Node, ancestors, new_node
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate, Machine
-from goldenctl.model.rules.primitive import Task, elementwise, evaluate, register
+from goldenctl.model.rules.primitive import Task, elementwise, evaluate, is_elementwise, register
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.fusing import Fused, fused
 
@@ -15,7 +14,7 @@ _LONGEST = 24  # A loop works out again what an earlier one did not keep, so a c
 
 @dataclass(eq=False)
 class Chain:
-    """`steps` has its operands first and its result last. It reads `operands` from outside."""
+    """Element-wise steps that run as one loop. The last of `steps` is the result, and `operands` come from outside."""
 
     steps: list[Node]
     operands: list[Node]
@@ -25,7 +24,7 @@ class Chain:
         self.evaluate = Fused(self._evaluate)
 
     def _evaluate(self, *arrays: Array | None) -> tuple[Array, Array | None]:
-        """Each operand's value is followed by its variance."""
+        """Runs the steps' rules. The arrays are each operand's value and then its variance."""
         pairs = zip(self.operands, arrays[::2], arrays[1::2], strict=True)
         made = {node: Estimate(value, variance) for node, value, variance in pairs if value is not None}
         last_readers = {arg: node for node in self.steps for arg in node.args}
@@ -47,13 +46,12 @@ register("chain", elementwise(_evaluate))
 
 
 def _may_join(node: Node) -> bool:
-    """Checking an index gives its ends as numbers, which no loop can do."""
-    is_elementwise = PRIMITIVES[node.op].kind == "map" or node.op == "retype"
-    return is_elementwise and node.op != "index" and node.size >= fused.SMALLEST
+    """Says whether a step can be in a chain. An index check needs its extremes as numbers, which no loop gives."""
+    return (is_elementwise(node) or node.op == "retype") and node.op != "index" and node.size >= fused.SMALLEST
 
 
 def with_chains(roots: Sequence[Node], machine: Machine) -> dict[Node, Node]:
-    """The new form of each root. A step joins a chain if nothing outside that chain reads it."""
+    """Maps each root to its form with chains. A step joins a chain if nothing outside that chain reads it."""
     nodes, members = ancestors(roots), dict[Node, list[Node]]()
     if not any(map(_may_join, nodes)):
         return {root: root for root in roots}

@@ -5,10 +5,9 @@ import numpy as np
 from goldenctl.engine.merge_writes import with_patches_joined
 from goldenctl.graph import leaves
 from goldenctl.graph.moves import MOVES
-from goldenctl.graph.node import Node, ancestors, make, rewritten
+from goldenctl.graph.node import Node, ancestors, make, remade
 from goldenctl.graph.tags import moved_tags
-from goldenctl.model.rules import PRIMITIVES
-from goldenctl.model.rules.primitive import moved_operands
+from goldenctl.model.rules.primitive import is_elementwise, moved_operands
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import DTYPES, DType
 from goldenctl.tensors.views import InMemory, Recoded
@@ -17,8 +16,9 @@ _CODES = 1 << 16
 
 
 def _codes_of(node: Node) -> Node:
-    """An input as the unsigned integers that its file holds."""
-    return leaves.of_input(node["name"], Recoded(node["view"], DTYPES[f"uint{node.dtype.bits}"]))
+    """Gives an input as the unsigned integers that its file holds."""
+    dtype = DTYPES[f"uint{node.dtype.bits}"]
+    return leaves.of_input(node["name"], Recoded(node["view"], dtype, lambda codes: codes.view(dtype.storage)))
 
 
 def _is_surely_moved(node: Node) -> bool:
@@ -28,15 +28,14 @@ def _is_surely_moved(node: Node) -> bool:
 
 
 def moved_codes(result: Node, dtype: DType) -> Node | None:
-    """For floats that are only moved: the same moves on their codes."""
+    """Gives the same moves on the inputs' codes, if a large output of floats is only moved."""
     if not dtype.is_float or dtype.bits < 8 or result.size < _CODES:
         return None
-    if not all(node.dtype is dtype and _is_surely_moved(node) for node in ancestors([result], moved_operands)):
+    nodes = ancestors([result], moved_operands)
+    if not all(node.dtype is dtype and _is_surely_moved(node) for node in nodes):
         return None
-    codes = DTYPES[f"uint{dtype.bits}"]
-
-    tags: dict[Node, Node | None] = {}
-    for node in ancestors([result], moved_operands):
+    codes, tags = DTYPES[f"uint{dtype.bits}"], dict[Node, Node | None]()
+    for node in nodes:
         if node.op == "constant":
             tags[node] = leaves.constant(encode(node["data"].values, dtype).view(codes.storage), codes)
         else:
@@ -48,12 +47,12 @@ def moved_codes(result: Node, dtype: DType) -> Node | None:
 def _is_pointwise(node: Node, result: Node) -> bool:
     if not node.dtype.is_float and node.op in ("add", "subtract", "multiply"):
         return False  # It would warn of overflows that the real inputs do not cause.
-    is_map = PRIMITIVES[node.op].kind == "map" or node.op in ("input", "retype")
+    is_map = is_elementwise(node) or node.op in ("input", "retype")
     return not node.shape or (node.shape == result.shape and is_map)
 
 
 def over_every_code(result: Node) -> tuple[Node, Node] | None:
-    """A function of one 16-bit input has only 65,536 results. Gives the input's codes, and the function of them all."""
+    """Gives the codes of a function's one 16-bit input, and the function of all 65,536 codes, if it can."""
     nodes = ancestors([result]) if result.size > 2 * _CODES else []
     inputs = [node for node in nodes if node.op == "input"]
     if len(inputs) != 1 or not all(_is_pointwise(node, result) for node in nodes):
@@ -63,11 +62,7 @@ def over_every_code(result: Node) -> tuple[Node, Node] | None:
         return None
     every = leaves.of_input(x["name"], InMemory(np.arange(_CODES, dtype=np.uint16).view(x.dtype.storage), x.dtype))
 
-    def change(node: Node) -> Node:
-        if node is x:
-            return every
-        if not node.shape:
-            return node
-        return make(node.op, node.args, every.shape, node.dtype, **node.params)
+    def remake(node: Node, args: list[Node]) -> Node:
+        return every if node is x else make(node.op, args, every.shape, node.dtype, **node.params)
 
-    return _codes_of(x), rewritten(result, change)
+    return _codes_of(x), remade([result], remake, only={node for node in nodes if node.shape})[0]

@@ -23,6 +23,8 @@ _OVERHEAD = 256  # elements that each counts for beside its own, so that scalars
 
 
 class Concretizer:
+    """Evaluates nodes when it is called, and remembers small results for later calls."""
+
     def __init__(self, arithmetic: Arithmetic, crew: Crew, has_users_code: bool = False) -> None:
         self._kernel, self._crew, self._has_users_code = Kernel(arithmetic), crew, has_users_code
         self._known: dict[Node, Stored] = {}
@@ -51,8 +53,7 @@ class Concretizer:
             if step.size <= BLOCK:
                 made.append((step, box, found))
 
-        wanted = Wanted([root], lambda box, found, _: result.write(box, found[0]))
-        run([wanted], self._kernel.machine, self._crew, self._known, observe)
+        run([Wanted.one(root, result.write)], self._kernel.machine, self._crew, self._known, observe)
         for each in made:
             self._remember(*each)
         return result.read(whole(root.shape))

@@ -18,6 +18,7 @@ from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate
 from goldenctl.model.rules.matmul import float64_error, panel_height
 from goldenctl.model.rules.primitive import aligned, with_axis
+from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
 from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType
@@ -25,25 +26,27 @@ from goldenctl.tensors.rounding import to_odd
 
 Index = tuple[Array, ...]
 _ELEMENTS_AT_ONCE = 4096
-_KEEPING_VALUES = ("may_round", "may_round_exact", "retype")
+_KEEPING_VALUES = CASTS - {"narrow"}
 _EXACT = ("input", "constant", "iota", "index", "narrow", "cast", "scale", "reinterpret", "bitwise_and")
 _REPRODUCIBLE = (*MOVES, *_KEEPING_VALUES, *_EXACT)
 
 
 def _is_reproducible(node: Node) -> bool:
-    """Whether its values are the same on every machine."""
+    """Says whether a node's values are the same on every machine."""
     reached = ancestors([node], lambda each: each.args if each.op in _REPRODUCIBLE else ())
     return all(each.op in _REPRODUCIBLE for each in reached)
 
 
 def _is_short(operand: Node) -> bool:
-    """Whether its values have so few bits that a product of two is exact in float64."""
+    """Says whether an operand's values have so few bits that a product of two is exact in float64."""
     leaves = (each.dtype for each in ancestors([operand]) if each.op in ("input", "constant"))
     return not operand.is_constant and all(dtype.bits <= (32 if dtype.is_float else 16) for dtype in leaves)
 
 
 @dataclass(frozen=True)
 class LoneMatmul:
+    """A matmul of reproducible operands, and the few element-wise steps between it and an output."""
+
     product: Node
     tail: list[tuple[str, Node]]  # add, multiply or maximum, and the other operand
 
@@ -61,8 +64,8 @@ class LoneMatmul:
         is_lone = node.op == "matmul" and node.dtype.is_float and all(map(_is_reproducible, node.args))
         return cls(node, tail) if is_lone else None
 
-    def settled(self, box: Box, values: Array, product: Estimate, dtype: DType, walker: Walker) -> Array:
-        """Values that round to `dtype` as the exact ones do."""
+    def corrected(self, box: Box, values: Array, product: Estimate, dtype: DType, walker: Walker) -> Array:
+        """Corrects the values near a rounding boundary, so that all round to `dtype` as the exact ones do."""
         others = walker.evaluate([(other, aligned(other, box)) for _, other in self.tail])
         tail = [(op, np.broadcast_to(x.value, values.shape)) for (op, _), x in zip(self.tail, others, strict=True)]
         running, slack = product.value, float64_error(self.product, box, product, walker.machine)
@@ -80,14 +83,14 @@ class LoneMatmul:
             index = np.unravel_index(doubtful[first : first + _ELEMENTS_AT_ONCE], values.shape)
             terms = self._terms(box, index, walker)
             for op, other in tail:
-                terms = _extended(terms, op, other[index][:, None])
+                terms = _applied_exactly(terms, op, other[index][:, None])
             nearest, rest = collapse(terms)
             exact = nearest if dtype is FLOAT64 else to_odd(nearest, rest)
             values[index] = np.where(np.isfinite(nearest), exact + 0.0, values[index])
         return values
 
     def _terms(self, box: Box, index: Index, walker: Walker) -> Array:
-        """For each chosen element of the product, a row of numbers that add up to it."""
+        """Gives for each chosen element of the product a row of numbers that add up to it exactly."""
         (a, b), (*batch, rows, columns) = self.product.args, index
         left, right = (each or () for each in PRIMITIVES["matmul"].needs(self.product, box))
         depth = a.shape[-1]
@@ -97,8 +100,8 @@ class LoneMatmul:
         for start in range(0, depth, height):
             walker.machine.checkpoint()
             part = slice(start, min(start + height, depth))
-            of_a = _lines(a, with_axis(left, -1, part), are_columns=False, walker=walker)
-            of_b = _lines(b, with_axis(right, -2, part), are_columns=True, walker=walker)
+            of_a = _fiber_picker(a, with_axis(left, -1, part), are_columns=False, walker=walker)
+            of_b = _fiber_picker(b, with_axis(right, -2, part), are_columns=True, walker=walker)
             for (some,) in runs(rows.shape, max(BLOCK // 4 // height, 1)):
                 within = [each[some] for each in batch]
                 x, y = of_a(within, rows[some]), of_b(within, columns[some])
@@ -109,24 +112,24 @@ class LoneMatmul:
         return distil(terms.reshape(len(rows), -1))
 
 
-def _lines(node: Node, box: Box, are_columns: bool, walker: Walker) -> Callable[[list[Array], Array], Array]:
-    """Picks rows or columns of a stack of matrices that may be broadcast. Of an input, only those are decoded."""
+def _fiber_picker(node: Node, box: Box, are_columns: bool, walker: Walker) -> Callable[[list[Array], Array], Array]:
+    """Makes a function that picks rows or columns of a stack of matrices. Of an input, it decodes only those."""
     source = behind(node, _KEEPING_VALUES)
     view = source["view"] if source.op == "input" else None
     if source.op == "transpose" and source.args[0].op == "input":
         view = source.args[0]["view"].transposed(source["order"])
     held = view.read(box) if view else walker.evaluate([(node, box)])[0].value
 
-    def pick(batch: list[Array], lines: Array) -> Array:
+    def pick(batch: list[Array], fibers: Array) -> Array:
         own_batch = batch[len(batch) - (node.ndim - 2) :]
-        index = (*(place % size for place, size in zip(own_batch, extents(box), strict=False)), lines)
+        index = (*(place % size for place, size in zip(own_batch, extents(box), strict=False)), fibers)
         picked = (held.swapaxes(-1, -2) if are_columns else held)[index]
         return decode(picked, view.dtype).astype(np.float64) if view else picked
 
     return pick
 
 
-def _extended(terms: Array, op: str, other: Array) -> Array:
+def _applied_exactly(terms: Array, op: str, other: Array) -> Array:
     if op == "add":
         return np.column_stack([terms, other])
     if op == "multiply":

@@ -6,14 +6,14 @@ An exact number is held as a row of float64 values that add up to it.
 import numpy as np
 
 from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.rounding import high_part
 
 _MOST_ROUNDS = 80  # Enough to cross float64's whole range; only overflow needs the limit.
 
 
 def split_mantissa(x: Array) -> tuple[Array, Array]:
-    """Two numbers of at most 26 bits that add up to `x`, so that products of the parts are exact."""
-    scaled = x * (2.0**27 + 1)
-    high = scaled - (scaled - x)
+    """Splits `x` into two numbers of at most 26 bits, so that products of such parts are exact."""
+    high = high_part(x, 2.0**-26)
     return high, x - high
 
 
@@ -22,7 +22,7 @@ def exact_products(a: Array, b: Array) -> Array:
 
 
 def distil(terms: Array) -> Array:
-    """Fewer columns with the same exact row sums: each round peels off bits that add without error."""
+    """Gives fewer columns with the same exact row sums. Each round extracts leading bits that add without error."""
     headroom = (terms.shape[1] + 2).bit_length()
     columns: list[Array] = []
     for _ in range(_MOST_ROUNDS):
@@ -37,7 +37,7 @@ def distil(terms: Array) -> Array:
 
 
 def collapse(terms: Array) -> tuple[Array, Array]:
-    """The float64 nearest to each row's sum, and a number with the sign of what it leaves out."""
+    """Gives the float64 nearest to each row's sum, and a number with the sign of what it leaves out."""
     parts = [*distil(terms).T, np.zeros(len(terms)), np.zeros(len(terms))]
     for _ in range(_MOST_ROUNDS):
         before = np.array(parts)

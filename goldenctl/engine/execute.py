@@ -1,7 +1,6 @@
-"""Running a plan: its stages in order, and the tiles of each on as many threads as are idle."""
+"""Running a plan: its sweeps in order, and the tiles of each on as many threads as are idle."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +13,9 @@ from goldenctl.engine.walk import Observer, Walker
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.rules.estimate import Estimate, Machine
 from goldenctl.support.parallel import Crew
-from goldenctl.tensors.boxes import Box, Grid, Shape, whole
+from goldenctl.tensors.boxes import Box, Shape, whole
+
+_Readers = dict[Node, Node | None]
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,20 @@ class Wanted:
     nodes: Sequence[Node]
     take: Callable[[Box, list[Estimate], Walker], None]
 
+    @classmethod
+    def one(cls, node: Node, take: Callable[[Box, Estimate], None]) -> "Wanted":
+        return cls([node], lambda box, results, _: take(box, results[0]))
+
 
 def _deal_out(wanted: Sequence[Wanted], results: list[Estimate]) -> Iterator[tuple[Wanted, list[Estimate]]]:
-    """From the results of all their nodes in a row, each one's own."""
+    """Splits one list of results among the `wanted`, whose nodes they belong to in order."""
     remaining = iter(results)
     for each in wanted:
         yield each, [next(remaining) for _ in each.nodes]
 
 
 def grouped(wanted: list[Wanted]) -> list[Wanted]:
-    """Outputs of one shape are made together, since they often share their work."""
+    """Merges the requests of one shape, since their nodes often share work."""
     groups: dict[Shape, list[Wanted]] = {}
     for each in wanted:
         groups.setdefault(each.nodes[0].shape, []).append(each)
@@ -56,7 +61,7 @@ def run(
     observe: Observer | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> None:
-    """`known` has nodes that were evaluated before. `on_progress` is told each share of the work that is done."""
+    """Evaluates what is wanted. `known` has earlier results, and `on_progress` is told each share that is done."""
     wanted = [each for each in wanted if each.nodes[0].size]
     if observe is None:  # An observer is to see every step.
         chained = with_chains([node for each in wanted for node in each.nodes], machine)
@@ -70,49 +75,36 @@ def run(
             for each, own in _deal_out(wanted, results):
                 each.take(whole(each.nodes[0].shape), own, walker)
         return
-    tiles = sum(map(len, (*found.stages.values(), *found.outputs)))
+    tiles = sum(map(len, (*found.materialised.values(), *found.outputs)))
 
-    def on_tile(stage: Wanted, box: Box) -> None:
+    def on_tile(each: Wanted, box: Box) -> None:
         with np.errstate(all="ignore"):
-            stage.take(box, walker.evaluate([(node, box) for node in stage.nodes]), walker)
+            each.take(box, walker.evaluate([(node, box) for node in each.nodes]), walker)
         on_progress(1 / tiles)
 
-    def run_stage(stage: Wanted, grid: Grid) -> None:
-        crew.map(partial(on_tile, stage), grid)
-
-    turns = [*([node] for node in found.stages), *(each.nodes for each in wanted)]
-    last_readers = _last_readers(turns, found.stages, stored)
+    last_reader = _last_readers(found.materialised, wanted, stored)
+    held: dict[Node, Stored] = {}
     try:
-        for turn, (node, grid) in enumerate(found.stages.items()):
-            result = Stored(node)
-            with ExitStack() as on_failure:
-                on_failure.push(result)
-                run_stage(Wanted([node], partial(_keep, result)), grid)
-                on_failure.pop_all()
-            stored[node] = result
-            for done in last_readers.get(turn, ()):
-                stored.pop(done).close()
+        for node, grid in found.materialised.items():
+            held[node] = Stored(node)
+            crew.map(partial(on_tile, Wanted.one(node, held[node].write)), grid)
+            stored[node] = held[node]
+            for done in [each for each in held if last_reader.get(each) is node]:
+                del stored[done]
+                held.pop(done).close()
         for each, grid in zip(wanted, found.outputs, strict=True):
-            run_stage(each, grid)
+            crew.map(partial(on_tile, each), grid)
     finally:
-        for node in found.stages.keys() & stored.keys():
-            stored[node].close()
+        for result in held.values():
+            result.close()
 
 
-def _keep(stored: Stored, box: Box, results: list[Estimate], _: Walker) -> None:
-    stored.write(box, results[0])
-
-
-def _last_readers(
-    turns: Sequence[Sequence[Node]], stages: Mapping[Node, Grid], known: Mapping[Node, Stored]
-) -> dict[int, list[Node]]:
-    """By turn, the stored nodes that no later turn reads."""
-    last: dict[Node, int] = {}
-    for turn, roots in enumerate(turns):
-        starts = roots if turn >= len(stages) else roots[0].args
-        reached = ancestors(starts, lambda node: () if node in stages or node in known else node.args)
-        last.update((node, turn) for node in reached if node in stages)
-    by_turn: dict[int, list[Node]] = {}
-    for node, turn in last.items():
-        by_turn.setdefault(turn, []).append(node)
-    return by_turn
+def _last_readers(materialised: Collection[Node], wanted: Sequence[Wanted], known: Collection[Node]) -> _Readers:
+    """Maps each materialised node to the last such node that reads it, or to None if an output does."""
+    sweeps: dict[Node | None, Sequence[Node]] = {node: node.args for node in materialised}
+    sweeps[None] = [node for each in wanted for node in each.nodes]
+    last: _Readers = {}
+    for reader, starts in sweeps.items():
+        reached = ancestors(starts, lambda node: () if node in materialised or node in known else node.args)
+        last.update((node, reader) for node in reached if node in materialised)
+    return last

@@ -6,21 +6,21 @@ keys that some row of its tile sees, and so nothing before it works out the othe
 
 import math
 from dataclasses import dataclass
-from functools import cache, partial
-
-import numpy as np
+from functools import cache
 
 from goldenctl.engine.execute import Wanted, run
+from goldenctl.engine.storage import Stored
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.graph.patterns import behind
-from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.model.rules.estimate import Machine
+from goldenctl.model.rules.function_errors import EXPONENTIALS
 from goldenctl.model.rules.primitive import Band
 from goldenctl.model.rules.traits import CASTS, MARKS
 from goldenctl.support.parallel import Crew
-from goldenctl.tensors.boxes import Box
-from goldenctl.tensors.dtypes import BOOL, Array
+from goldenctl.tensors.boxes import whole
+from goldenctl.tensors.dtypes import BOOL
 
 FEWEST_ROWS = 512
 _NEUTRAL = {"max": -math.inf, "sum": 0, "min": True, "matmul": 0}
@@ -28,7 +28,7 @@ _NEUTRAL = {"max": -math.inf, "sum": 0, "min": True, "matmul": 0}
 
 @dataclass(frozen=True)
 class _Hidden:
-    """An array holds `fill` wherever the `where` step `mask` has put its own constant."""
+    """The fact that an array holds `fill` wherever the `where` step `mask` has put its constant."""
 
     mask: Node
     fill: float
@@ -51,7 +51,7 @@ def _is_per_row(node: Node) -> bool:
 
 
 def _hidden_by_choice(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
-    """A `where` step either keeps what an earlier one hid, or is a mask itself."""
+    """Gives what a `where` step hides. It either keeps what an earlier one hid, or is a mask itself."""
     condition, *branches = node.args
     inner = next((known[each] for each in branches if each in known), None)
     if inner and all(known.get(each) == inner or _constant(each) == inner.fill for each in branches):
@@ -67,7 +67,7 @@ def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
     first = known.get(node.args[0]) if node.args else None
     if first is None or node.op in CASTS | MARKS or _keeps_matrices(node):
         return first
-    if first.fill == -math.inf and node.op in ("exp", "exp2"):
+    if first.fill == -math.inf and node.op in EXPONENTIALS:
         return _Hidden(first.mask, 0)
     if first.fill == -math.inf and node.op == "equal" and _constant(node.args[1]) == -math.inf:
         return _Hidden(first.mask, True)
@@ -77,6 +77,7 @@ def _hidden_in(node: Node, known: dict[Node, _Hidden]) -> _Hidden | None:
 
 
 def _band_of(mask: Node, crew: Crew) -> Band:
+    """Evaluates a mask, to find the range of keys that each block of rows sees."""
     condition, hidden_if_true = mask.args[0], _constant(mask.args[1]) == -math.inf
     visible = condition.then("logical_not") if hidden_if_true else condition
     count, keys = visible.shape[-2:]
@@ -85,19 +86,16 @@ def _band_of(mask: Node, crew: Crew) -> Band:
     for rows in blocks:
         part = moves.part(visible, moves.along(visible.shape, visible.ndim - 2, rows))
         seen = steps.reduce("max", part, range(visible.ndim - 1))
-        is_seen = np.empty(keys, bool)
-        run([Wanted([seen], partial(_note, is_seen))], Machine(), crew)
+        result = Stored(seen, in_memory=True)
+        run([Wanted.one(seen, result.write)], Machine(), crew)
+        is_seen = result.read(whole(seen.shape)).value
         first.append(int(is_seen.argmax()))
         last.append(keys - int(is_seen[::-1].argmax()))
     return Band(tuple(first), tuple(last))
 
 
-def _note(array: Array, box: Box, found: list[Estimate], _: object) -> None:
-    array[box] = found[0].value
-
-
 def _with_hidden_values(product: Node) -> Node:
-    """A weight of zero still makes NaN of a value that is not finite."""
+    """Makes a product NaN where a skipped value is not finite, as its weight of zero would have done."""
     values = product.args[1]
     largest = steps.reduce("max", values.then("absolute"), [values.ndim - 2], keepdims=True)
     is_finite = (steps.elementwise("isfinite", each, dtype=BOOL) for each in (largest, product))
@@ -120,13 +118,11 @@ def without_hidden_keys(roots: list[Node], crew: Crew) -> list[Node]:
         if found := _hidden_in(node, hidden):
             hidden[node] = found
     band_of = cache(lambda mask: _band_of(mask, crew))
+    skipping = (node for node in nodes if node.args and node.args[0] in hidden and _skips(node, hidden[node.args[0]]))
+    bands = {node: band_of(hidden[node.args[0]].mask) for node in skipping}
 
     def remake(node: Node, args: list[Node]) -> Node:
-        found = hidden.get(node.args[0]) if args else None
-        band = band_of(found.mask) if found and _skips(node, found) else None
-        if band is None or band.is_whole:
-            return node.rebuilt(args)
-        banded = node.rebuilt(args, band=band)
+        banded = node.rebuilt(args, band=bands[node])
         return _with_hidden_values(banded) if node.op == "matmul" else banded
 
-    return remade(roots, remake)
+    return remade(roots, remake, only={node for node, band in bands.items() if not band.is_whole})

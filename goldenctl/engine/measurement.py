@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from goldenctl.engine.storage import scratch
 from goldenctl.graph.node import Node, ancestors, new_node, remade
 from goldenctl.model.correlation import adds_error, errors_of
 from goldenctl.model.rules.estimate import Estimate, Machine, finite
-from goldenctl.model.rules.perturbation import Spread
-from goldenctl.model.rules.primitive import Primitive, Task, pointwise, register
+from goldenctl.model.rules.perturbation import RunCorrelation
+from goldenctl.model.rules.primitive import Primitive, pointwise, register
 from goldenctl.model.simulation import Simulation
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box, runs
@@ -30,7 +29,7 @@ _RUNS = 16  # An element's margin is then twice that of a known deviation. With 
 _BATCH = 4
 _TINY_GRAPH, _RUNS_OF_TINY = 1 << 16, 64  # elements. So many runs cost little there, and bring the margin down to 7.
 _SMALL_STEP, _SMALL_GRAPH, _MOST_AT_ONCE = 1 << 13, 1 << 20, 1 << 25  # elements. Small steps cost no more in 16 runs.
-_FEWEST_POOLED = 32  # rows and columns
+_FEWEST_POOLED = 32  # rows and columns. Each factor then rests on 128 samples, and is good to an eighth.
 # Over its pooled variance, the variance of n runs has a mean square of 1 + 2 / n if pooling is exact. These limits
 # let the true variances scatter by 70% about the pooled ones, and reach about 4 times them, which the margin covers.
 _MOST_SCATTER, _LARGEST_RATIO = 1.5, 32
@@ -51,23 +50,23 @@ class Measurement:
 
     def __init__(self, node: Node, samples: int, stack: ExitStack) -> None:
         self.samples = samples  # that its variances are worth
-        self._shape, self._spreads = node.shape, list[Spread]()
+        self._shape, self._correlations = node.shape, list[RunCorrelation]()
         self._value, self._sum = (scratch(node.shape, FLOAT64, stack) for _ in range(2))
         self._factors: tuple[Array, Array] | None = None  # of the rows and the columns, once they are pooled
 
     def next_batch(self, measured: Node) -> Node:
-        self._spreads.append(Spread())
-        return measured.rebuilt(measured.args, spread=self._spreads[-1])
+        self._correlations.append(RunCorrelation())
+        return measured.rebuilt(measured.args, correlation=self._correlations[-1])
 
-    def add(self, box: Box, results: list[Estimate], _: object) -> None:
-        self._value.write(box, results[0].value)
-        self._sum.write(box, self._sum.read(box) + results[0].variances())
+    def add(self, box: Box, result: Estimate) -> None:
+        self._value.write(box, result.value)
+        self._sum.write(box, self._sum.read(box) + result.variances())
 
     def independent_errors(self) -> float:
-        return 1 / (float(np.mean([each.squared_correlation() for each in self._spreads])) or math.ulp(0) ** 0.5)
+        return 1 / (float(np.mean([each.squared_correlation() for each in self._correlations])) or math.ulp(0) ** 0.5)
 
     def _own(self, box: Box) -> Array:
-        return self._sum.read(box) / len(self._spreads)
+        return self._sum.read(box) / len(self._correlations)
 
     def _pooled(self, box: Box, factors: tuple[Array, Array]) -> Array:
         return factors[0][box[:-1]][..., None] * factors[1][box[-1]]
@@ -88,7 +87,7 @@ class Measurement:
             ratios = finite(self._own(box) / self._pooled(box, factors)).ravel()
             squares, largest = squares + ratios @ ratios, max(largest, ratios.max())
         count = np.count_nonzero(rows) * np.count_nonzero(columns)
-        by_chance = 2 / (_BATCH * len(self._spreads))
+        by_chance = 2 / (_BATCH * len(self._correlations))
         # With less scatter than chance gives, a row's errors are alike, and pooling them adds no samples.
         is_described = (1 + _LEAST_SCATTER * by_chance) * count <= squares <= _MOST_SCATTER * (1 + by_chance) * count
         self._factors = factors if is_described and largest <= _LARGEST_RATIO else None
@@ -101,11 +100,7 @@ class Measurement:
         return Estimate(self._value.read(box), np.asarray(variance))
 
 
-def _recall(task: Task) -> Estimate:
-    return task.node["measurement"].read(task.box)
-
-
-register("measurement", Primitive("leaf", pointwise, _recall))
+register("measurement", Primitive("leaf", pointwise, lambda task: task.node["measurement"].read(task.box)))
 
 
 def measurements_of(root: Node) -> list[Measurement]:
@@ -141,16 +136,14 @@ def with_measurements(
     for batch in range(max(_RUNS // draws, 1)):
         ruled = Simulation(ancestors(pending), errors, draws, batch).ruled
         measured = with_patches_joined(without_hidden_keys([found[x].next_batch(ruled[x]) for x in pending], crew))
-        run(grouped([Wanted([each], found[x].add) for x, each in zip(pending, measured, strict=True)]), machine, crew)
+        run(grouped([Wanted.one(each, found[x].add) for x, each in zip(pending, measured, strict=True)]), machine, crew)
         with np.errstate(all="ignore"):
             pending = [x for x in pending if (batch + 1) * draws < _RUNS and not found[x].pool()]
         if not pending:
             break
-    return remade(roots, partial(_with_measurement, found), ruled_operands)
 
+    def as_leaf(node: Node, _: object) -> Node:
+        leaf = new_node("measurement", (), node.shape, node.dtype, {"measurement": found[node]}, node.place)
+        return replace(leaf, is_constant=False)
 
-def _with_measurement(found: dict[Node, Measurement], node: Node, args: list[Node]) -> Node:
-    if node not in found:
-        return node.rebuilt(args)
-    leaf = new_node("measurement", (), node.shape, node.dtype, {"measurement": found[node]}, node.place)
-    return replace(leaf, is_constant=False)
+    return remade(roots, as_leaf, ruled_operands, only=found)

@@ -1,7 +1,7 @@
-"""Cutting a large graph into stages, and each stage into tiles.
+"""Cutting a large graph into sweeps, and each sweep into tiles.
 
-A stage runs all its steps on one tile before it goes to the next. A node becomes a stage of its own, and is
-stored, where several tiles or stages would otherwise each compute it again.
+A sweep runs all its steps on one tile before it goes to the next. A node is materialised, by a sweep of its own,
+where several tiles or sweeps would otherwise each compute it again.
 """
 
 import heapq
@@ -23,16 +23,16 @@ _LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many t
 _OF_A_FOLD = 4  # the passes that a fold makes over its terms
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
 _LARGEST_TILE_OF_CODES = 4 * LARGEST_TILE  # Codes that are only moved have neither float64 values nor variances.
-_FEWEST_TILES = 4  # A long stage is cut into at least this many, for the cores.
-_WORTH_SHARING = 64 * TILE  # the cost from which on a stage is long
+_FEWEST_TILES = 4  # A long sweep is cut into at least this many, for the cores.
+_WORTH_SHARING = 64 * TILE  # the cost from which on a sweep is long
 _FOR_THE_CORES = 1.1  # Each such cut is worth this much more work.
 
 
 @dataclass
 class Plan:
-    """`stages` has the tiles of each stored node, and `outputs` those of each group of requested nodes."""
+    """The tiles of each materialised node and of each group of outputs, and the nodes that cost nothing to read."""
 
-    stages: dict[Node, Grid] = field(default_factory=dict)
+    materialised: dict[Node, Grid] = field(default_factory=dict)
     outputs: list[Grid] = field(default_factory=list)
     free: set[Node] = field(default_factory=set)
 
@@ -54,7 +54,7 @@ class _Trial:
 
 
 def _own_passes(node: Node) -> float:
-    """For each element of its result."""
+    """Estimates the cost of a step for each element of its result."""
     kind = PRIMITIVES[node.op].kind
     if node.op == "chain":
         return len(node["chain"].steps)
@@ -85,10 +85,10 @@ def _reading_cost(node: Node, box: Box) -> float:
 
 
 class _Planner:
-    def __init__(self, groups: Sequence[Sequence[Node]], known: Collection[Node]) -> None:
+    def __init__(self, groups: Sequence[Sequence[Node]], nodes: list[Node], known: Collection[Node]) -> None:
         self.plan, self._stored = Plan(), set(known)
         self._requested = {node for group in groups for node in group}
-        self._nodes = ancestors(self._requested, lambda node: () if node in known else node.args)
+        self._nodes = nodes
         self._passes: dict[Node, float] = {}  # to make one element from what is stored
         self._largest: dict[Node, int] = {}  # the largest array that making it whole would hold
         self._demands: dict[Node, dict[object, _Demand]] = {}
@@ -96,7 +96,7 @@ class _Planner:
         self._survey(known)
 
     def _survey(self, known: Collection[Node]) -> None:
-        """A matmul wants tiles of its own, so what it takes and gives is stored if that is small."""
+        """Estimates each node's cost and size. A matmul wants its own tiles, so its small neighbours are stored."""
         products = [node for node in self._nodes if node.op == "matmul"]
         small = {node: LARGEST_TILE for node in products if node not in self._requested}
         for a, b in (pair for node in products for pair in (node.args, node.args[::-1])):
@@ -123,15 +123,14 @@ class _Planner:
             if not demands or not self._passes[node]:
                 self._pass_on(node, demands)
                 continue
-            asked = sum(
-                each.times * volume(box) for each in demands.values() for box in computed_boxes(node, each.boxes)
-            )
+            boxes = ((each.times, box) for each in demands.values() for box in computed_boxes(node, each.boxes))
+            asked = sum(times * volume(box) for times, box in boxes)
             if node in self._stored or self._is_worth_storing(node, asked):
                 self._stored.add(node)
-                self.plan.stages[node] = self._begin([node], node)
+                self.plan.materialised[node] = self._begin([node], node)
                 demands = self._demands.pop(node)
             self._pass_on(node, demands)
-        self.plan.stages = dict(reversed(self.plan.stages.items()))
+        self.plan.materialised = dict(reversed(self.plan.materialised.items()))
         self.plan.free |= self._stored
         return self.plan
 
@@ -140,27 +139,27 @@ class _Planner:
             return False
         return self._passes[node] * (asked / node.size - 1) > _WORTH_STORING
 
-    def _begin(self, roots: Sequence[Node], stage: object) -> Grid:
+    def _begin(self, roots: Sequence[Node], sweep: object) -> Grid:
         grid = Grid(roots[0].shape, self._tile(roots))
         for root in roots:
-            self._demand(root, stage, grid[0], root.size / volume(grid[0]))
+            self._demand(root, sweep, grid[0], root.size / volume(grid[0]))
         return grid
 
-    def _demand(self, node: Node, stage: object, box: Box, times: float) -> None:
-        demand = self._demands.setdefault(node, {}).setdefault(stage, _Demand([], times))
+    def _demand(self, node: Node, sweep: object, box: Box, times: float) -> None:
+        demand = self._demands.setdefault(node, {}).setdefault(sweep, _Demand([], times))
         merge(demand.boxes, box)
 
     def _pass_on(self, node: Node, demands: dict[object, _Demand]) -> None:
         if node in self.plan.free:
             return
-        for stage, demand in demands.items():
+        for sweep, demand in demands.items():
             for box in computed_boxes(node, demand.boxes):
                 for place, need, times, is_apart in self._needs(node, box):
-                    asker = (stage, node, place) if is_apart else stage
+                    asker = (sweep, node, place) if is_apart else sweep
                     self._demand(node.args[place], asker, need, demand.times * times)
 
     def _needs(self, node: Node, box: Box) -> Iterator[tuple[int, Box, float, bool]]:
-        """Typical boxes of the operands, how often each is needed, and whether in an evaluation of its own."""
+        """Gives typical boxes of the operands, how often each is needed, and whether it is evaluated apart."""
         if node.op == "patch" and volume(box) < node.size:  # One tile reaches few of the pieces, and all need a plan.
             for place, arg in enumerate(node.args):
                 need = whole(tuple(map(min, extents(box), arg.shape)))
@@ -183,9 +182,9 @@ class _Planner:
             return shape
         are_codes = all(not self._passes[root] and not root.dtype.is_float and root.dtype.bits <= 32 for root in roots)
         most_held = _LARGEST_TILE_OF_CODES if are_codes else LARGEST_TILE
-        best = self._try(roots, shape)
+        best = self._trial(roots, shape)
         while best.touched > TILE:
-            trials = [trial for tile in _halves(best.tile) if (trial := self._try(roots, tile)).tile]
+            trials = [trial for tile in _halves(best.tile) if (trial := self._trial(roots, tile)).tile]
             least = min((trial.cost for trial in trials), default=0)
             half = next((trial for trial in trials if trial.cost <= least * 1.001), None)  # Outer axes first.
             if half is None or not _is_better(half, best, roots[0].size, most_held):
@@ -193,13 +192,12 @@ class _Planner:
             best = half
         return best.tile
 
-    def _try(self, roots: Sequence[Node], tile: Shape) -> _Trial:
+    def _trial(self, roots: Sequence[Node], tile: Shape) -> _Trial:
+        """Estimates the cost and the memory of sweeping the roots in tiles of one shape."""
         trial, times = _Trial(tile), roots[0].size / math.prod(tile)
         # The last whole tile, since under a causal mask it is the costliest.
-        last = tuple(
-            slice((size // step - 1) * step, size // step * step)
-            for size, step in zip(roots[0].shape, tile, strict=True)
-        )
+        stops = [size // step * step for size, step in zip(roots[0].shape, tile, strict=True)]
+        last = tuple(slice(stop - step, stop) for stop, step in zip(stops, tile, strict=True))
         boxes = {root: [last if self._has_bands else whole(tile)] for root in roots}
         pending = sorted((-root.number, root) for root in boxes)
         while pending:
@@ -208,7 +206,7 @@ class _Planner:
             for box in boxes[node] if is_read else computed_boxes(node, boxes[node]):
                 size = volume(box)
                 if node in roots and size > math.prod(tile):
-                    return _Trial(())  # This node is made in whole lines.
+                    return _Trial(())  # This node is made in whole fibers.
                 if node not in roots and not is_read and self._is_worth_storing(node, times * size):
                     trial.cost += times * size * self._passes[node]
                     continue
@@ -256,8 +254,8 @@ def _first_panel(box: Box, axes: Sequence[int]) -> Box:
 
 
 def plan(groups: Sequence[Sequence[Node]], known: Collection[Node] = ()) -> Plan | None:
-    """The nodes of a group have one shape, and are wanted together. A small graph needs no plan."""
+    """Plans groups of nodes that have one shape and are wanted together. Gives None for a small graph."""
     nodes = ancestors((node for group in groups for node in group), lambda node: () if node in known else node.args)
     if all(node.size <= TILE for node in nodes):
         return None
-    return _Planner(groups, known).choose(groups)
+    return _Planner(groups, nodes, known).choose(groups)

@@ -18,9 +18,9 @@ from goldenctl.tensors.views import Dense, InMemory, View
 _MOST_IN_MEMORY = 32 * BLOCK
 
 
-def scratch(shape: Shape, dtype: DType, stack: ExitStack) -> View:
-    """A tensor of zeros that lives as long as `stack`."""
-    if math.prod(shape) <= _MOST_IN_MEMORY:
+def scratch(shape: Shape, dtype: DType, stack: ExitStack | None) -> View:
+    """Makes a tensor of zeros that lives as long as `stack`. With no stack, it is in memory however large it is."""
+    if stack is None or math.prod(shape) <= _MOST_IN_MEMORY:
         return InMemory(np.zeros(shape, dtype.storage), dtype)
     with tempfile.TemporaryDirectory(prefix="goldenctl-") as folder:  # The open file outlives its name.
         file = FileBuffer(Path(folder, "intermediate"), dtype.nbytes(math.prod(shape)), summed=False)
@@ -28,6 +28,8 @@ def scratch(shape: Shape, dtype: DType, stack: ExitStack) -> View:
 
 
 class Stored(ExitStack):
+    """The values and variances of a materialised node, which are written and read a box at a time."""
+
     def __init__(self, node: Node, in_memory: bool = False) -> None:
         super().__init__()
         self._node, self._in_memory, self._lock = node, in_memory, threading.Lock()
@@ -35,8 +37,7 @@ class Stored(ExitStack):
         self._variance: View | None = None
 
     def _zeros(self, dtype: DType) -> View:
-        shape = self._node.shape
-        return InMemory(np.zeros(shape, dtype.storage), dtype) if self._in_memory else scratch(shape, dtype, self)
+        return scratch(self._node.shape, dtype, None if self._in_memory else self)
 
     def write(self, box: Box, result: Estimate) -> None:
         if volume(box) == self._node.size:

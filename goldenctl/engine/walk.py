@@ -25,7 +25,7 @@ _NEGLIGIBLE = 4096  # elements that take less time than starting a step does
 
 
 def merge(boxes: list[Box], new: Box) -> None:
-    """Two boxes become one where that takes little more than both, so that shared work is done once."""
+    """Adds a box to a list. Two become their hull if that is little more than both, so shared work is done once."""
     for place in range(len(boxes) - 1, max(len(boxes) - _BOXES_COMPARED, 0) - 1, -1):
         if boxes[place] == new:
             return
@@ -37,7 +37,7 @@ def merge(boxes: list[Box], new: Box) -> None:
 
 
 def is_streamed(node: Node, place: int, box: Box, free: Collection[Node]) -> bool:
-    """Whether an operand is left for the rule to read in panels. `free` are those that cost nothing to make."""
+    """Says whether an operand is left for the rule to read in panels. `free` nodes cost nothing to make."""
     streamed = PRIMITIVES[node.op].streamed
     if streamed is None:
         return False
@@ -47,6 +47,8 @@ def is_streamed(node: Node, place: int, box: Box, free: Collection[Node]) -> boo
 
 @dataclass
 class Walker:
+    """Evaluates boxes of nodes on one thread. It reads `stored` nodes back, and computes the others."""
+
     machine: Machine
     stored: Mapping[Node, Stored]
     free: Collection[Node] = ()
@@ -96,7 +98,7 @@ class Walker:
         return self.evaluate([(node, box)])[0]
 
     def _backwards(self, requests: Sequence[Request]) -> tuple[list[_Step], dict[Node, int]]:
-        """The steps, last first, and how many use each node."""
+        """Lists the steps that the requests need, last first, and counts the readers of each node."""
         demands: dict[Node, list[Box]] = {}
         readers: dict[Node, int] = {}
         pending: list[tuple[int, Node]] = []
@@ -129,7 +131,7 @@ class Walker:
 
 
 def demanded_boxes(requests: Sequence[Request]) -> dict[Node, list[Box]]:
-    """Every box of every node that the requests depend on, and perhaps some that they do not."""
+    """Gives every box of every node that the requests depend on, and perhaps some that they do not."""
     demands: dict[Node, list[Box]] = {}
     for node, box in requests:
         demands.setdefault(node, []).append(box)

@@ -14,7 +14,7 @@ Labels = Sequence[Hashable]
 
 
 def power(x: Node, exponent: Node) -> Node:
-    """Kernels multiply out small powers, and so do formulas that spell them differently."""
+    """Gives x to a power. A small one is multiplied out, as kernels do, so that all spellings give one graph."""
     known = scalar_of(exponent) if exponent.ndim <= x.ndim and exponent.size == 1 else None
     if known == 1:
         return x
@@ -32,7 +32,7 @@ def reciprocal(x: Node) -> Node:
 
 
 def whole_division(name: str, a: Node, b: Node) -> Node:
-    """`name` is floor_divide, remainder or fmod."""
+    """Gives the floor_divide, remainder or fmod of a and b, as `name` says."""
     if not a.dtype.is_float:
         return elementwise(f"integer_{name}", a, b)
     whole = elementwise("trunc_quotient" if name == "fmod" else "floor_quotient", a, b, elementwise("divide", a, b))
@@ -63,13 +63,13 @@ def nan_to_num(x: Node, nan: float, highest: float, lowest: float) -> Node:
 
 
 def top(x: Node, axis: int, count: int, descending: bool, stable: bool = False, **marks: bool) -> tuple[Node, Node]:
-    """The first `count` values in order, and their indices."""
+    """Gives the first `count` values in sorted order, and their indices."""
     indices = rank(x, axis, count, descending, stable, **marks)
     return take_along(x, indices, axis), indices
 
 
 def arg_extreme(x: Node, axis: int, largest: bool, **marks: bool) -> Node:
-    """The axis is kept. As in NumPy and PyTorch, NaN wins whichever end is asked for."""
+    """Gives the argmax or the argmin, and keeps the axis. As in NumPy and PyTorch, NaN wins in both."""
     return rank(x, axis, 1, descending=largest, nan_is_largest=largest, **marks)
 
 
@@ -119,6 +119,7 @@ def _arranged(x: Node, labels: Labels, wanted: Labels) -> Node:
 
 
 def _contracted(a: Node, left: Labels, b: Node, right: Labels, wanted: Labels, dtype: DType) -> Node:
+    """Contracts two labelled arrays, as one batched matmul."""
     sizes = dict(zip([*left, *right], a.shape + b.shape, strict=True))
     if any(sizes[label] != size for label, size in zip(left, a.shape, strict=True)):
         raise ValueError(f"shapes {a.shape} and {b.shape} do not agree on the axes that they share")
@@ -141,7 +142,7 @@ def _contracted(a: Node, left: Labels, b: Node, right: Labels, wanted: Labels, d
 
 
 def einsum(terms: Sequence[tuple[Node, Labels]], wanted: Labels, dtype: DType) -> Node:
-    """From left to right. An axis of size 1 broadcasts against a longer one of the same label."""
+    """Contracts labelled arrays from left to right. An axis of size 1 broadcasts against a longer one."""
     longest = {label: size for x, labels in terms for label, size in zip(labels, x.shape, strict=True) if size != 1}
     squeezed = []
     for x, labels in terms:

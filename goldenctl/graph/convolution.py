@@ -13,7 +13,7 @@ from goldenctl.tensors.dtypes import INT32, DType
 
 
 def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
-    """The last axes are padded. A negative width cuts."""
+    """Pads the last axes with `fill`. A negative width crops instead."""
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     padded = moves.padded(x, [(max(before, 0), max(after, 0)) for before, after in widths], fill)
     cuts = zip(widths, padded.shape, strict=True)
@@ -22,7 +22,7 @@ def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
 
 @dataclass(frozen=True)
 class Convolution:
-    """Weights are [output channels, input channels / groups, *window]."""
+    """The settings of a convolution, whose weights are [output channels, input channels / groups, *window]."""
 
     stride: Sequence[int]
     padding: Sequence[int]
@@ -30,14 +30,14 @@ class Convolution:
     groups: int = 1
 
     def windows(self, x: Node, window: Sequence[int]) -> Node:
-        """From a padded array, to [..., *places, *window]."""
+        """Gives the sliding windows of a padded array, as [..., *places, *window]."""
         first = x.ndim - len(window)
         for axis, how in enumerate(zip(window, self.stride, self.dilation, strict=True), first):
             x = indexing.windows(x, axis, *how)
         return x
 
     def _columns(self, x: Node, window: Shape) -> tuple[Node, Shape]:
-        """[batch, groups, terms, places], and the shape of the places."""
+        """Gives the im2col matrices, as [batch, groups, terms, places], and the shape of the places."""
         rank, zero = len(window), constant(0, x.dtype)
         found = self.windows(framed(x, [(each, each) for each in self.padding], zero), window)
         places = found.shape[2 : 2 + rank]
@@ -51,13 +51,13 @@ class Convolution:
         return moves.reshape(product, (x.shape[0], weights.shape[0], *places))
 
     def meets_padding(self, x: Node, marked: Node) -> Node:
-        """For each result, whether one of the `marked` weights falls on the padding."""
+        """Says for each result whether one of the `marked` weights falls on the padding."""
         inside = full(x.shape, 0, INT32)
         is_padding = framed(inside, [(each, each) for each in self.padding], constant(1, INT32))
         return truth(replace(self, padding=[0] * len(self.padding)).forward(is_padding, cast(marked, INT32)))
 
     def transposed(self, y: Node, weights: Node, space: Shape) -> Node:
-        """The gradient of an input whose spatial axes are `space`."""
+        """Gives the transposed convolution, which is the gradient of an input whose spatial shape is `space`."""
         spans = [range(0, (size - 1) * step + 1, step) for size, step in zip(y.shape[2:], self.stride, strict=True)]
         zeros = full((*y.shape[:2], *(span.stop for span in spans)), 0, y.dtype)
         spread = moves.patched(zeros, (*moves.everything(y.shape[:2]), *spans), y)
@@ -71,7 +71,7 @@ class Convolution:
         return plain.forward(framed(spread, widths, constant(0, y.dtype)), swapped)
 
     def of_weights(self, x: Node, y: Node, shape: Shape) -> Node:
-        """The gradient of weights of that shape, where `y` is the output's."""
+        """Gives the gradient of weights of that shape, from the input `x` and the output's gradient `y`."""
         columns, places = self._columns(x, shape[2:])
         y = moves.part(y, (*moves.everything(y.shape[:2]), *map(range, places)))
         rows = moves.reshape(moves.moveaxis(y, 0, 1), (self.groups, shape[0] // self.groups, -1))

@@ -14,7 +14,7 @@ from goldenctl.tensors.dtypes import INT64
 
 
 def _checked(index: Node, size: int) -> Node:
-    """Counted from the start. One that is out of range is an error when it is evaluated."""
+    """Makes negative indices count from the start. One that is out of range is an error when it is evaluated."""
     if index.dtype.kind != "int":
         raise IndexError(f"indices must be integers, not {index.dtype}")
     if index.op == "index" and index["size"] == size:
@@ -30,7 +30,7 @@ def _shape_along(x: Node, index: Node, axis: int, length: int) -> Shape:
 
 
 def take_along(x: Node, index: Node, axis: int) -> Node:
-    """Along the other axes, `x` and `index` broadcast."""
+    """Gathers along one axis, as `take_along_axis` does. Along the other axes, `x` and `index` broadcast."""
     shape = _shape_along(x, index, axis, index.shape[axis])
     if 0 in shape:
         return full(shape, 0, x.dtype)
@@ -38,7 +38,7 @@ def take_along(x: Node, index: Node, axis: int) -> Node:
 
 
 def put_along(x: Node, index: Node, new: Node, axis: int, combine: str = "set") -> Node:
-    """`combine` is sum, prod, max or min; set, where the last write wins; or any, where any one of them may."""
+    """Scatters along one axis. `combine` is sum, prod, max, min, set (the last write wins) or any (any one may)."""
     new = broadcast(new, _shape_along(x, index, axis, index.shape[axis]))
     if not new.size:
         return x
@@ -58,7 +58,7 @@ def take(x: Node, index: Node, axis: int) -> Node:
 
 
 def _joined(x: Node, indices: Sequence[Node], axes: Sequence[int]) -> tuple[Node, Node, list[int]]:
-    """`x` with the indexed axes joined into its first, one index for them all, and the order of its axes."""
+    """Flattens the indexed axes into a first axis. Gives that array, one flat index, and the order of its axes."""
     order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
     moved = transpose(x, order)
     flat = _checked(indices[0], x.shape[axes[0]])
@@ -69,13 +69,13 @@ def _joined(x: Node, indices: Sequence[Node], axes: Sequence[int]) -> tuple[Node
 
 
 def take_points(x: Node, indices: Sequence[Node], axes: Sequence[int]) -> Node:
-    """One index for each of `axes`. They broadcast, and their shape comes first in the result."""
+    """Gathers with one index array for each of `axes`. Their broadcast shape comes first in the result."""
     joined, flat, _ = _joined(x, indices, axes)
     return take(joined, flat, 0)
 
 
 def put_points(x: Node, indices: Sequence[Node], axes: Sequence[int], new: Node, combine: str = "set") -> Node:
-    """`new` broadcasts to what `take_points` would give."""
+    """Scatters `new` to the elements that `take_points` would read."""
     joined, flat, order = _joined(x, indices, axes)
     rows = reshape(broadcast(new, (*flat.shape, *joined.shape[1:])), (flat.size, *joined.shape[1:]))
     written = put_along(joined, _on_axis(flat, 0, joined.ndim), rows, 0, combine)
@@ -83,7 +83,7 @@ def put_points(x: Node, indices: Sequence[Node], axes: Sequence[int], new: Node,
 
 
 def windows(x: Node, axis: int, width: int, stride: int = 1, dilation: int = 1) -> Node:
-    """`axis` counts the windows, and a new last axis runs through each."""
+    """Gives sliding windows: `axis` counts the windows, and a new last axis runs through each."""
     count = (x.shape[axis] - dilation * (width - 1) - 1) // stride + 1
     if count < 1:
         raise ValueError(f"a window of {width} does not fit in an axis of {x.shape[axis]}")
@@ -92,7 +92,7 @@ def windows(x: Node, axis: int, width: int, stride: int = 1, dilation: int = 1) 
 
 
 def diagonal(x: Node, offset: int, first: int, second: int) -> Node:
-    """It becomes the last axis."""
+    """Gives a diagonal of two axes, as the last axis of the result."""
     starts = max(-offset, 0), max(offset, 0)
     count = max(min(x.shape[first] - starts[0], x.shape[second] - starts[1]), 0)
     indices = [elementwise("add", iota(count), constant(start, INT64)) for start in starts]

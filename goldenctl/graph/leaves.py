@@ -33,7 +33,7 @@ def of_input(name: str, view: View) -> Node:
 
 
 def constant(values: Any, dtype: DType | None = None, doubts: Array | None = None) -> Node:
-    """A copy of the values. Floats are not rounded to `dtype`, since 0.1 in a formula means a tenth."""
+    """Makes a node from a copy of the values. Floats are not rounded to `dtype`, since 0.1 means a tenth."""
     dtype = dtype or as_dtype(np.asarray(values).dtype)
     held = np.array(values, carrier(dtype))
     return make("constant", (), held.shape, dtype, data=Data(held, doubts))
@@ -51,12 +51,12 @@ def unwritten(shape: Shape, dtype: DType) -> Node:
 
 
 def iota(size: int, is_lazy: bool = False) -> Node:
-    """What is made from a lazy one is never held whole, as a table would be."""
+    """Makes the integers from 0 to size - 1. What is made from a lazy iota is never held whole as a table."""
     return make("iota", (), (size,), INT64, is_lazy=is_lazy)
 
 
 def scalar_of(node: Node) -> Any:
-    """The one value of a constant scalar, however it was spread out; None for any other node."""
+    """Gives the value of a constant scalar, however it is broadcast, or None for any other node."""
     while node.op in ("broadcast", "reshape", "retype"):
         node = node.args[0]
     return node["data"].values.item() if node.op == "constant" and node.size == 1 else None

@@ -70,7 +70,7 @@ def _are_apart(ones: Spans, others: Spans) -> bool:
 
 
 def _within(spans: Spans, written: Spans) -> Spans | None:
-    """`spans` as indices of the piece that was written, if it holds them all."""
+    """Gives `spans` relative to a piece that was written, or None if they reach outside it."""
     pairs = list(zip(spans, written, strict=True))
     if not all(piece.step == 1 and span[0] in piece and span[-1] in piece for span, piece in pairs):
         return None
@@ -82,7 +82,7 @@ def _is_one_write(x: Node) -> bool:
 
 
 def part(x: Node, spans: Spans) -> Node:
-    """A slice. It looks through earlier writes, so that a loop which fills an array does not hang on all of it."""
+    """Slices an array. It looks through earlier writes, so that it depends only on those that it reads."""
     shape = tuple(map(len, spans))
     if 0 in shape:
         return full(shape, 0, x.dtype)
@@ -100,15 +100,15 @@ def part(x: Node, spans: Spans) -> Node:
     if spans == everything(x.shape):
         return x
     if x.op == "rank" and abs(spans[-1].step) == 1:  # Ties stay free in a part of an order.
-        lines = part(x.args[0], (*spans[:-1], range(x.args[0].shape[-1])))
-        return make("rank", [lines], shape, x.dtype, **x.params | {"ranks": _composed(x["ranks"], spans[-1])})
+        fibers = part(x.args[0], (*spans[:-1], range(x.args[0].shape[-1])))
+        return make("rank", [fibers], shape, x.dtype, **x.params | {"ranks": _composed(x["ranks"], spans[-1])})
     if x.op == "transpose" and x.args[0].op == "rank":
         return transpose(part(x.args[0], tuple(spans[x["order"].index(axis)] for axis in range(x.ndim))), x["order"])
     return make("slice", [x], shape, x.dtype, spans=spans)
 
 
 def patched(x: Node, spans: Spans, new: Node) -> Node:
-    """`x` with `new` written over a part of it."""
+    """Gives `x` with `new` written over a part of it."""
     new = broadcast(new, tuple(map(len, spans)))
     if not new.size:
         return x
@@ -118,14 +118,13 @@ def patched(x: Node, spans: Spans, new: Node) -> Node:
         return new
     # `hull` holds every write since `first`.
     first, earlier = (x["first"], x["hull"]) if _is_one_write(x) else (x, spans)
-    hull = tuple(
-        range(min(one[0], other[0]), max(one[-1], other[-1]) + 1) for one, other in zip(spans, earlier, strict=True)
-    )
+    ends = zip(map(_ends, spans), map(_ends, earlier), strict=True)
+    hull = tuple(range(min(one[0], other[0]), max(one[1], other[1]) + 1) for one, other in ends)
     return make("patch", [x, new], x.shape, x.dtype, places=(spans,), first=first, hull=hull)
 
 
 def concatenate(pieces: Sequence[Node], axis: int) -> Node:
-    """The pieces have one dtype."""
+    """Joins pieces of one dtype along an axis."""
     if len({(piece.ndim, piece.shape[:axis], piece.shape[axis + 1 :]) for piece in pieces}) != 1:
         raise ValueError(f"the shapes {[piece.shape for piece in pieces]} differ along other axes than {axis}")
     shape = (*pieces[0].shape[:axis], sum(piece.shape[axis] for piece in pieces), *pieces[0].shape[axis + 1 :])
@@ -156,7 +155,7 @@ def rolled(x: Node, shift: int, axis: int) -> Node:
 
 
 def repeated(x: Node, count: int, axis: int, whole: bool = False) -> Node:
-    """Each element `count` times along an axis; or, if `whole`, the whole axis."""
+    """Repeats each element `count` times along an axis, or tiles the axis if `whole`."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     apart, spread = ((1, size), (count, size)) if whole else ((size, 1), (size, count))
     copies = broadcast(reshape(x, (*before, *apart, *after)), (*before, *spread, *after))

@@ -3,10 +3,11 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from goldenctl.graph.source_locations import Locator, Place
@@ -18,7 +19,7 @@ _NUMBERS = itertools.count()
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """One step. It is never changed, and its number is higher than its operands'."""
+    """One step of a formula. It is never changed, and its number is higher than its operands'."""
 
     op: str
     args: tuple["Node", ...]
@@ -41,20 +42,24 @@ class Node:
         return f"{self.op}#{self.number}({', '.join(f'#{arg.number}' for arg in self.args)}) {self.dtype}{self.shape}"
 
     def rebuilt(self, args: Iterable["Node"], **params: Any) -> "Node":
-        """The same step on other operands of the same shapes, perhaps with other parameters."""
+        """Gives the same step on other operands of the same shapes, perhaps with other parameters."""
         args = tuple(args)
         if args == self.args and not params:
             return self
-        return _shared(self.op, args, self.shape, self.dtype, self.params | params, self.place)
+        return _interned(self.op, args, self.shape, self.dtype, self.params | params, self.place)
 
     def then(self, op: str, *others: "Node", **params: Any) -> "Node":
-        """A further step that keeps this one's shape, dtype and place."""
-        return _shared(op, (self, *others), self.shape, self.dtype, params, self.place)
+        """Makes a further step on this one, with the same shape, dtype and place."""
+        return _interned(op, (self, *others), self.shape, self.dtype, params, self.place)
+
+
+class Code:
+    """The base of a parameter that holds code to run, which cannot be stored with a graph."""
 
 
 @dataclass
 class Graph:
-    """While it is open, equal steps on equal operands are one node, however often a formula spells them."""
+    """The state of one recording. While it is open, equal steps on equal operands are one node."""
 
     locator: Locator | None = None  # None for a built-in operator, whose lines are nothing to the user
     nodes: dict[object, Node] = field(default_factory=dict)
@@ -77,11 +82,14 @@ class Graph:
 
 
 Follow = Callable[[Node], Iterable[Node]]  # the operands that a walk goes on to
+Remake = Callable[[Node, list[Node]], Node]  # from a node as it was and its new operands, to the new node
+Chosen = Collection[Node] | None  # None for every node
+_ALL: Follow = attrgetter("args")
 _OPEN: ContextVar[Graph | None] = ContextVar("graph", default=None)
 
 
 def next_number() -> int:
-    """A number above that of every node so far."""
+    """Gives a number above that of every node so far."""
     return next(_NUMBERS)
 
 
@@ -98,7 +106,7 @@ def current_place() -> Place | None:
 
 @contextmanager
 def placed(place: Place | None) -> Iterator[None]:
-    """For steps that are recorded later than the code that they stand for has run."""
+    """Gives new steps this place in the source. It is for steps that are recorded after their code has run."""
     graph = _OPEN.get() or Graph()
     before, graph.place = graph.place, place or graph.place
     try:
@@ -114,7 +122,7 @@ def new_node(
     return Node(op, args, shape, dtype, params, place, math.prod(shape), is_constant)
 
 
-def _shared(
+def _interned(
     op: str, args: tuple[Node, ...], shape: Shape, dtype: DType, params: dict[str, Any], place: Place | None
 ) -> Node:
     graph, key = _OPEN.get(), (op, args, shape, dtype, *params.items())
@@ -127,11 +135,11 @@ def _shared(
 
 
 def make(op: str, args: Iterable[Node], shape: Iterable[int], dtype: DType, **params: Any) -> Node:
-    return _shared(op, tuple(args), tuple(shape), dtype, params, current_place())
+    return _interned(op, tuple(args), tuple(shape), dtype, params, current_place())
 
 
-def ancestors(roots: Iterable[Node], follow: Follow = lambda node: node.args) -> list[Node]:
-    """The roots and all that they reach, operands first. A formula may be far deeper than Python's stack."""
+def ancestors(roots: Iterable[Node], follow: Follow = _ALL) -> list[Node]:
+    """Lists the roots and all that they reach, operands first. It uses no recursion, since graphs may be deep."""
     seen = set(roots)
     pending = list(seen)
     while pending:
@@ -142,26 +150,27 @@ def ancestors(roots: Iterable[Node], follow: Follow = lambda node: node.args) ->
     return sorted(seen, key=lambda node: node.number)
 
 
-def remade(
-    roots: Sequence[Node], remake: Callable[[Node, list[Node]], Node], follow: Follow = lambda node: node.args
-) -> list[Node]:
-    """`remake` gets each node that `follow` reaches as it was, and its new operands."""
+def remade(roots: Sequence[Node], remake: Remake, follow: Follow = _ALL, only: Chosen = None) -> list[Node]:
+    """Gives the roots after `remake` has replaced the chosen nodes. The steps that read those are rebuilt."""
+    if only is not None and not only:
+        return list(roots)
     new: dict[Node, Node] = {}
     for node in ancestors(roots, follow):
         followed = set(follow(node))
-        new[node] = remake(node, [new[arg] if arg in followed else arg for arg in node.args])
+        args = [new[arg] if arg in followed else arg for arg in node.args]
+        new[node] = remake(node, args) if only is None or node in only else node.rebuilt(args)
     return [new[root] for root in roots]
 
 
-def rewritten(root: Node, change: Callable[[Node], Node], follow: Follow = lambda node: node.args) -> Node:
-    """`change` gets each node that `follow` reaches, with its operands already changed."""
+def rewritten(root: Node, change: Callable[[Node], Node], follow: Follow = _ALL) -> Node:
+    """Applies `change` to each node that `follow` reaches, after its operands have been changed."""
     return remade([root], lambda node, args: change(node.rebuilt(args)), follow)[0]
 
 
 def substituted(root: Node, old: Node, new: Node) -> Node:
     """Gives the graph of `root` with `new` in place of `old`."""
-    return rewritten(
-        root,
-        lambda node: new if node is old else node,
-        lambda node: [arg for arg in node.args if arg.number >= old.number and node is not old],
-    )
+
+    def may_reach_old(node: Node) -> list[Node]:
+        return [arg for arg in node.args if arg.number >= old.number and node is not old]
+
+    return remade([root], lambda *_: new, may_reach_old, only=[old])[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.leaves import Data
-from goldenctl.graph.node import Node, ancestors, new_node
+from goldenctl.graph.node import Code, Node, ancestors, new_node
 from goldenctl.graph.source_locations import Listing, Place, Spot
 from goldenctl.tensors.dtypes import Array, DType, as_dtype, carrier
 from goldenctl.tensors.views import View
@@ -34,7 +34,7 @@ def _encoded(value: Any) -> Any:
 
 
 def _places_as_json(nodes: list[Node]) -> tuple[dict[Place | None, int | None], dict[str, Any]]:
-    """Files are named without their folders, so that the text is the same on every machine."""
+    """Numbers the nodes' places, and lists their source. Folders are left out, so all machines write the same."""
     places = dict.fromkeys(each for node in nodes if node.place for each in reversed(node.place.chain()))
     numbers: dict[Place | None, int | None] = {None: None, **{each: number for number, each in enumerate(places)}}
     listings = list(dict.fromkeys(each.spot.listing for each in places))
@@ -58,25 +58,19 @@ def _places_from_json(document: Mapping[str, Any]) -> dict[int | None, Place | N
 
 
 def to_json(results: Mapping[str, Node], is_needed: bool = False) -> str | None:
-    """The graph as text. One that calls a library gives None. So do very many constants, unless the verdict needs them."""
+    """Writes a graph as text. Gives None if it holds code, or very many constants and is not needed."""
     nodes = ancestors(results.values())
-    if any(node.op == "opaque" for node in nodes):
+    if any(isinstance(value, Code) for node in nodes for value in node.params.values()):
         return None
     if not is_needed and sum(node.size for node in nodes if node.op == "constant") > _MOST_CONSTANTS:
         return None
     numbers = {node: number for number, node in enumerate(nodes)}
     places, sources = _places_as_json(nodes)
-    steps = [
-        [
-            node.op,
-            [numbers[arg] for arg in node.args],
-            node.shape,
-            node.dtype.name,
-            {key: value for key, value in node.params.items() if key not in _FOR_BUILDING},
-            places[node.place],
-        ]
-        for node in nodes
-    ]
+    steps = []
+    for node in nodes:
+        params = {key: value for key, value in node.params.items() if key not in _FOR_BUILDING}
+        operands = [numbers[arg] for arg in node.args]
+        steps.append([node.op, operands, node.shape, node.dtype.name, params, places[node.place]])
     document = {"steps": steps, "results": {name: numbers[node] for name, node in results.items()}, **sources}
     return json.dumps(document, default=_encoded) + "\n"
 
@@ -95,7 +89,7 @@ def _decoded(value: Any, shape: tuple[int, ...], dtype: DType) -> Any:
 
 
 def from_json(text: bytes, view_of: Callable[[str], View], known: Container[str]) -> dict[str, Node]:
-    """`known` has the names of the primitives."""
+    """Reads the results of a graph from text. `known` has the names of the primitives."""
     nodes: list[Node] = []
     try:
         document = json.loads(text)

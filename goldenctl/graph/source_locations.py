@@ -53,7 +53,7 @@ class Place:
     is_gradient: bool = False  # whether autograd made the step, as the derivative of what stands there
 
     def chain(self) -> list["Place"]:
-        """From this place outwards."""
+        """Lists this place and its callers, from the innermost outwards."""
         places = [self]
         while caller := places[-1].caller:
             places.append(caller)
@@ -61,7 +61,7 @@ class Place:
 
 
 def _position(code: CodeType, offset: int) -> tuple[Any, ...]:
-    """First line, last line, first column and end column. Python 3.10 has only the instruction's offset.
+    """Gives an instruction's first line, last line, first column and end column, or in Python 3.10 its offset.
 
     Python 3.11 moves a call to another instruction once it is hot, but keeps its position.
     """

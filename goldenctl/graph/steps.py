@@ -14,14 +14,14 @@ from goldenctl.tensors.rounding import Mode, cast_mode, nearest_mode
 
 
 def elementwise(op: str, *args: Node, dtype: DType | None = None, **params: Any) -> Node:
-    """The operands broadcast. The result has the first one's dtype, unless another is given."""
+    """Makes an element-wise step on operands that broadcast. Its dtype is the first one's, unless given."""
     shapes = {arg.shape for arg in args} - {()}
     shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     return make(op, args, shape, dtype or args[0].dtype, **params)
 
 
 def retyped(x: Node, dtype: DType) -> Node:
-    """The same values under another dtype. If that is a narrower float, a kernel may round them."""
+    """Gives the same values under another dtype. If that is a narrower float, a kernel may round them."""
     if x.dtype is dtype:
         return x
     if not dtype.is_float:
@@ -36,7 +36,7 @@ def truth(x: Node) -> Node:
 
 
 def cast(x: Node, dtype: DType, mode: Mode | None = None, saturate: bool = False, skippable: bool = False) -> Node:
-    """The values are rounded. A kernel may leave out a skippable cast, and be right too."""
+    """Rounds values to another dtype. A kernel may leave out a `skippable` cast, and be right too."""
     if dtype is BOOL:
         return truth(x)
     mode = mode or cast_mode(x.dtype, dtype)
@@ -66,7 +66,7 @@ def matmul(a: Node, b: Node, dtype: DType) -> Node:
 
 
 def reduce(op: str, x: Node, axes: Sequence[int], keepdims: bool = False) -> Node:
-    """`op` is sum, prod, max or min."""
+    """Reduces some axes. `op` is sum, prod, max or min."""
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     shape = kept if keepdims else tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     count = math.prod(x.shape[axis] for axis in axes)
@@ -78,22 +78,22 @@ def reduce(op: str, x: Node, axes: Sequence[int], keepdims: bool = False) -> Nod
 
 
 def scan(op: str, x: Node, axis: int) -> Node:
-    """`op` is cumsum, cumprod, cummax or cummin."""
-    lines = moveaxis(x, axis, -1)
-    return moveaxis(make(op, [lines], lines.shape, x.dtype), -1, axis)
+    """Accumulates along an axis. `op` is cumsum, cumprod, cummax or cummin."""
+    fibers = moveaxis(x, axis, -1)
+    return moveaxis(make(op, [fibers], fibers.shape, x.dtype), -1, axis)
 
 
 def rank(
     x: Node, axis: int, count: int, descending: bool, stable: bool = False, nan_is_largest: bool = True, **marks: bool
 ) -> Node:
-    """The indices of the first `count` elements in order. Unless the order is stable, ties may come in any.
+    """Gives the indices of the first `count` elements of a sort. Unless it is stable, ties may come in any order.
 
     is_undone: ties may come in any order, but only an output of the indices themselves would show it.
     is_unordered: the chosen ones may come in any order.
     """
-    lines = moveaxis(x, axis, -1)
-    if not 0 <= count <= lines.shape[-1]:
-        raise ValueError(f"an axis of {lines.shape[-1]} elements has no first {count}")
+    fibers = moveaxis(x, axis, -1)
+    if not 0 <= count <= fibers.shape[-1]:
+        raise ValueError(f"an axis of {fibers.shape[-1]} elements has no first {count}")
     how = {"descending": descending, "stable": stable, "nan_is_largest": nan_is_largest, **marks}
-    indices = make("rank", [lines], (*lines.shape[:-1], count), INT64, ranks=range(count), **how)
+    indices = make("rank", [fibers], (*fibers.shape[:-1], count), INT64, ranks=range(count), **how)
     return moveaxis(graph.decide(indices) if (graph := open_graph()) else indices, -1, axis)

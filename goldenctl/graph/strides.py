@@ -14,7 +14,7 @@ from goldenctl.tensors.dtypes import INT64
 
 
 class Layout(NamedTuple):
-    """In elements of a row-major array. No stride is negative."""
+    """A strided view of a row-major array, counted in elements. No stride is negative."""
 
     shape: Shape
     strides: tuple[int, ...]
@@ -25,17 +25,17 @@ class Layout(NamedTuple):
         return cls(shape, strides_of(tuple(max(size, 1) for size in shape)))
 
     def extent(self) -> int:
-        """The size of the least array that it fits in."""
+        """Gives the size of the smallest array that holds this view."""
         return 0 if 0 in self.shape else self.offset + sum((size - 1) * stride for size, stride in self.moving()) + 1
 
     def order(self) -> list[int]:
-        """The axes from the outermost to the innermost. Those of size 1 stay in their places."""
+        """Lists the axes from the largest stride to the smallest. Those of size 1 stay in their places."""
         long = [axis for axis, size in enumerate(self.shape) if size != 1]
         by_stride = iter(sorted(long, key=lambda axis: -self.strides[axis]))
         return [next(by_stride) if size != 1 else axis for axis, size in enumerate(self.shape)]
 
     def moving(self) -> list[tuple[int, int]]:
-        """The size and stride of each axis along which the place changes, outermost first."""
+        """Lists the size and stride of each axis that is neither of size 1 nor broadcast, outermost first."""
         pairs = ((self.shape[axis], self.strides[axis]) for axis in self.order())
         return [(size, stride) for size, stride in pairs if size != 1 and stride]
 
@@ -49,14 +49,14 @@ class Layout(NamedTuple):
 
     @lru_cache(1024)  # noqa: B019
     def is_dense(self) -> bool:
-        """Whether it covers an array of its own size, in some order."""
+        """Says whether the view covers an array of its own size exactly, in some order of axes."""
         sizes = tuple(size for size, _ in self.moving())
         has_no_gaps = [stride for _, stride in self.moving()] == list(strides_of(sizes))
         return has_no_gaps and not self.offset and math.prod(sizes) == math.prod(self.shape)
 
 
 def _spans_in(shape: Shape, layout: Layout) -> moves.Spans | None:
-    """The layout as a slice of an array of that shape, if it is one."""
+    """Gives the layout as a slice of an array of that shape, or None if it is not one."""
     spans, left = [], layout.moving()
     for size, unit in zip(shape, strides_of(shape), strict=True):
         start, count, step = layout.offset // unit % size, 1, 1
@@ -70,7 +70,7 @@ def _spans_in(shape: Shape, layout: Layout) -> moves.Spans | None:
 
 
 def _as_slice(base: Node, layout: Layout) -> tuple[Node, moves.Spans] | None:
-    """The base keeps its shape if it can, so that a slice can look through earlier writes."""
+    """Finds a reshape of `base` of which the layout is a slice. Its own shape comes first, to see through writes."""
     if (spans := _spans_in(base.shape, layout)) is not None:
         return base, spans
     sizes, outer = [], base.size
@@ -83,7 +83,7 @@ def _as_slice(base: Node, layout: Layout) -> tuple[Node, moves.Spans] | None:
     return None if spans is None else (moves.reshape(base, shape), spans)
 
 
-def _places(layout: Layout) -> Node:
+def _flat_indices(layout: Layout) -> Node:
     places = constant(layout.offset, INT64)
     for size, stride in layout.moving():
         steps = elementwise("multiply", iota(size), constant(stride, INT64))
@@ -95,14 +95,14 @@ def read(base: Node, layout: Layout) -> Node:
     if 0 in layout.shape:
         return full(layout.shape, 0, base.dtype)
     found = _as_slice(base, layout)
-    elements = moves.part(*found) if found else indexing.take(moves.reshape(base, (-1,)), _places(layout), 0)
+    elements = moves.part(*found) if found else indexing.take(moves.reshape(base, (-1,)), _flat_indices(layout), 0)
     order = layout.order()
     held = moves.reshape(elements, [layout.shape[axis] if layout.strides[axis] else 1 for axis in order])
     return moves.broadcast(moves.transpose(held, [order.index(axis) for axis in range(len(order))]), layout.shape)
 
 
 def written(base: Node, layout: Layout, new: Node) -> Node:
-    """`new` has the layout's shape."""
+    """Gives `base` with `new` written through a layout, whose shape `new` has."""
     if not new.size:
         return base
     if layout.may_overlap():
@@ -111,6 +111,6 @@ def written(base: Node, layout: Layout, new: Node) -> Node:
     if found := _as_slice(base, layout):
         result = moves.patched(*found, moves.reshape(new, list(map(len, found[1]))))
     else:
-        places = _places(layout)
+        places = _flat_indices(layout)
         result = indexing.put_points(moves.reshape(base, (-1,)), [places], [0], moves.reshape(new, places.shape))
     return moves.reshape(result, base.shape)

@@ -14,6 +14,8 @@ from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType
 
 @dataclass(frozen=True)
 class Arithmetic:
+    """The formats in which a right kernel may do its steps and its sums, by one route."""
+
     steps: DType  # of element-wise steps
     base: DType  # float32, or float64 for a formula that is float64 throughout
     accumulate: DType
@@ -22,8 +24,11 @@ class Arithmetic:
     follows_dtypes: bool = True  # whether a step may be as narrow as the formula's own dtype for it
     route: Route = OTHER_ROUTE
 
+    def is_narrow(self, dtype: DType) -> bool:
+        return dtype.fraction < self.base.fraction
+
     def step_of(self, node: Node) -> DType:
-        """The narrowest format that a kernel may do this step in."""
+        """Gives the narrowest format that a kernel may do this step in."""
         is_inner = self.route != OTHER_ROUTE and node.params.get("is_inner")
         if is_inner or not self.follows_dtypes or not node.dtype.is_float or node.dtype.bits < 16:
             return self.steps
@@ -46,7 +51,7 @@ def arithmetic_for(
     route: Route = OTHER_ROUTE,
     is_builtin: bool = False,
 ) -> Arithmetic:
-    """`nodes` is the whole graph, and `outputs` has the dtype that each result is stored in."""
+    """Fills in the defaults for the graph `nodes`. `outputs` has the dtype that each result is stored in."""
     inputs = [node.dtype for node in nodes if node.op == "input"]
     wide_outputs = [dtype for dtype in outputs if dtype.is_float and dtype.bits > 8]
     computed = (node.dtype for node in nodes if node.dtype.is_float and node.args and not node.is_constant)
@@ -55,11 +60,8 @@ def arithmetic_for(
     narrow = half_floats(wide_outputs or inputs) if route == OTHER_ROUTE else []
     steps = declared.compute or coarsest([usual, *narrow])
     # A formula that returns 16 bits for a wider output was written for any dtype, and says nothing of precision.
-    is_widened = any(
-        result.dtype.is_float and result.dtype.bits < dtype.bits
-        for result, dtype in zip(results, outputs, strict=False)
-        if dtype.is_float
-    )
+    pairs = zip((result.dtype for result in results), outputs, strict=False)
+    is_widened = any(own.is_float and stored.is_float and own.bits < stored.bits for own, stored in pairs)
     is_default = declared.compute is None
     # So was a built-in operator, which is also one operator however many steps it has.
     follows_dtypes = is_default and not is_widened and (not is_builtin or bool(narrow))

@@ -15,19 +15,22 @@ import numpy as np
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.patterns import SQUARE, step, through
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.facts import facts_of
+from goldenctl.model.rules.function_errors import EXPONENTIALS
+from goldenctl.model.rules.primitive import is_elementwise
 from goldenctl.model.rules.traits import ACCUMULATIONS, CASTS, KINKS, MARKS, MEASURED, ROUNDED, ROUNDINGS, SMOOTH
 from goldenctl.tensors.dtypes import FLOAT32
 from goldenctl.tensors.rounding import round_to
 
-_OF_ONE_SIGN = through(CASTS | MARKS, step(("exp", "exp2")) | SQUARE)
+_OF_ONE_SIGN = through(CASTS | MARKS, step(EXPONENTIALS) | SQUARE)  # The rule for a sum lets such terms err alike.
 _DEEPEST = 3  # sums on one path, as in attention: the scores, their total and the weighted values
 _MOST_REJOINS = 8  # on one path, of two operands that have one source. A GELU has five.
 _ROOM_WHEN_DROWNED = 2  # times those limits. A rounding to 16 bits is 8,000 times one to float32, or more.
 
 
 class Sharing(IntEnum):
+    """What the errors of a node's elements may have in common."""
+
     NONE = 0
     FACTOR = 1  # as a norm's scale, which moves a sum in proportion
     ANY = 2
@@ -47,7 +50,7 @@ class Errors:
 
 
 def is_continuous(node: Node) -> bool:
-    """Whether the step takes slightly other floats to a slightly other result, so that it can simply be run on them."""
+    """Says whether slightly other floats give a slightly other result, so that a simulation can run the step."""
     is_settled = node.op == "where" and "decision" in node.params
     is_of_floats = node.dtype.is_float and (node.op == "where" or all(x.dtype.is_float for x in node.args[:1]))
     return is_of_floats and not is_settled and (node.op in SMOOTH or node.op in KINKS) and not is_certain(node)
@@ -63,24 +66,24 @@ def adds_error(node: Node) -> bool:
     return node.op in ROUNDINGS or (node.op in ROUNDED and (node.op in SMOOTH or node.op in MEASURED))
 
 
-def _is_coarse(constant: Node) -> bool:
-    """Whether it is a number that loses digits in 16 bits. Its rounding in float32 is lost in that of any sum."""
+def _is_rounded_constant(constant: Node) -> bool:
+    """Says whether a node is a constant number that loses digits when it is rounded to 16 bits."""
     value = scalar_of(constant.args[0]) if constant.op == "may_round_exact" and constant["format"].bits == 16 else None
     return bool(value and math.isfinite(value) and round_to(np.array(value), constant["format"]) != value)
 
 
 def _is_narrow_rounding(node: Node) -> bool:
-    if node.op not in ROUNDINGS or (node.is_constant and not _is_coarse(node)):
+    if node.op not in ROUNDINGS or (node.is_constant and not _is_rounded_constant(node)):
         return False
     return node.params.get("format", node.dtype).fraction < FLOAT32.fraction
 
 
-def _spread(node: Node, arg: Node, errors: Errors) -> Errors:
+def _as_broadcast(node: Node, arg: Node, errors: Errors) -> Errors:
     """Gives an operand's errors as the step meets them, which is many times each if it broadcasts."""
-    if PRIMITIVES[node.op].kind != "map" and node.op != "broadcast":
+    if not is_elementwise(node) and node.op != "broadcast":
         keeps_axes = node.op in ACCUMULATIONS or node.op == "retype" or not errors.sharing
         return errors if keeps_axes else replace(errors, axes=None)
-    is_rounded_constant = node.op in ("add", "subtract") and _is_coarse(arg)
+    is_rounded_constant = node.op in ("add", "subtract") and _is_rounded_constant(arg)
     if arg.size == node.size or not arg.dtype.is_float or (arg.is_constant and not is_rounded_constant):
         return errors
     sharing = Sharing.FACTOR if node.op in ("multiply", "divide") else Sharing.ANY
@@ -89,16 +92,11 @@ def _spread(node: Node, arg: Node, errors: Errors) -> Errors:
     return replace(errors, sharing=max(errors.sharing, sharing), axes=axes, sources=0 if errors.sharing else arg.size)
 
 
-def _has_one_sign(terms: Node) -> bool:
-    """The rule for a sum lets such terms err alike."""
-    return bool(_OF_ONE_SIGN.match(terms))
-
-
 def _adds_shared_errors(fold: Node, errors: Errors) -> bool:
     if errors.sharing is not Sharing.ANY or fold.op != "sum":
         return errors.sharing is Sharing.ANY
     summed = {axis - fold.args[0].ndim for axis in fold["axes"]}
-    return (errors.axes is None or not summed.isdisjoint(errors.axes)) and not _has_one_sign(fold.args[0])
+    return (errors.axes is None or not summed.isdisjoint(errors.axes)) and not _OF_ONE_SIGN.match(fold.args[0])
 
 
 def _joined(operands: list[Errors]) -> Errors:
@@ -128,6 +126,7 @@ def _after_fold(fold: Node, errors: Errors, is_drowned: bool) -> Errors:
 
 
 def _after_step(node: Node, errors: Errors, is_drowned: bool, has_exact_condition: bool) -> Errors:
+    """Describes the errors after a continuous step, and decides whether they must be simulated."""
     if node.op in ACCUMULATIONS and adds_error(node):
         return _after_fold(node, errors, is_drowned)
     if _is_narrow_rounding(node) and not errors.is_narrow:
@@ -152,7 +151,7 @@ def errors_of(nodes: Sequence[Node], unrounded: Iterable[Node]) -> dict[Node, Er
     found: dict[Node, Errors] = {}
     # The rounding of a folded scale is left to its matmul's rule, so that a plain attention needs no runs.
     for node in (node for node in nodes if node.args and not is_certain(node) and not facts_of(node).is_folded):
-        operands = [_spread(node, arg, found[arg]) for arg in node.args if arg in found]
+        operands = [_as_broadcast(node, arg, found[arg]) for arg in node.args if arg in found]
         if operands and is_continuous(node):
             errors, has_exact_condition = _joined(operands), node.op == "where" and node.args[0] not in found
             found[node] = _after_step(node, errors, not (errors.is_narrow or node in exposed), has_exact_condition)

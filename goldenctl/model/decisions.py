@@ -11,7 +11,7 @@ from goldenctl.graph.leaves import constant
 from goldenctl.graph.moves import MOVES
 from goldenctl.graph.node import Node, ancestors, new_node, remade
 from goldenctl.graph.patterns import behind
-from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.primitive import is_computed
 from goldenctl.model.rules.traits import SUMS
 from goldenctl.tensors.dtypes import BOOL
 
@@ -23,19 +23,18 @@ def _is_sum(node: Node) -> bool:
 
 
 def _condition_of(node: Node) -> Node | None:
-    """The truths by which a step picks one of two numbers."""
+    """Gives the truths by which a step picks one of two numbers, or None for another step."""
     is_number = node.op == "retype" and node.args[0].dtype is BOOL
     return behind(node.args[0], MOVES) if is_number or (node.op == "where" and node.dtype is not BOOL) else None
 
 
 def _branches(nodes: Sequence[Node]) -> dict[Node, Node]:
-    """The steps that branch on a computed float, with their conditions. A sum makes noise of many branches."""
+    """Finds the steps that branch on a computed float, with their conditions. Those under a sum are mere noise."""
     if not any(map(_condition_of, nodes)):
         return {}
     inexact = set[Node]()
     for node in nodes:
-        is_computed = node.dtype.is_float and PRIMITIVES[node.op].values is not None
-        if not node.is_constant and (is_computed or not inexact.isdisjoint(node.args)):
+        if not node.is_constant and (is_computed(node) or not inexact.isdisjoint(node.args)):
             inexact.add(node)
     summed = set(ancestors(filter(_is_sum, nodes)))
     conditions = ((node, _condition_of(node)) for node in nodes if node not in summed)
@@ -54,22 +53,18 @@ def has_decisions(nodes: Sequence[Node]) -> bool:
     return any(_has_free_order(node) or _has_doubts(node) for node in nodes) or bool(_branches(nodes))
 
 
-def settled(results: Sequence[Node], choices: Choices, has_alternatives: bool) -> list[Node]:
-    """The results, with each decision told which way to fall. A decision is known by the number of a node.
+def with_choices(results: Sequence[Node], choices: Choices, has_alternatives: bool) -> list[Node]:
+    """Gives the results with each decision told which way to fall. A decision is known by the number of a node.
 
     What steered the recording is settled only if the formula was also recorded for its alternatives.
     """
     nodes = ancestors(results)
     decisions = _branches(nodes) | {node: node for node in nodes if _has_free_order(node)}
-    drops_doubts = has_alternatives and choices is not None
-    if not (decisions or drops_doubts):
-        return list(results)
+    dropped = set(filter(_has_doubts, nodes)) if has_alternatives and choices is not None else set()
 
     def remake(node: Node, args: list[Node]) -> Node:
-        if drops_doubts and _has_doubts(node):
+        if node in dropped:
             return args[0] if args else node.rebuilt((), data=replace(node["data"], doubts=None))
-        if node not in decisions:
-            return node.rebuilt(args)
         number = decisions[node].number
         how = {"decision": number, "choice": None if choices is None else choices.get(number, 0)}
         if node.op == "retype":
@@ -77,4 +72,4 @@ def settled(results: Sequence[Node], choices: Choices, has_alternatives: bool) -
             return new_node("where", (args[0], *numbers), node.shape, node.dtype, how, node.place)
         return node.rebuilt(args, **how)
 
-    return remade(results, remake)
+    return remade(results, remake, only={*decisions, *dropped})

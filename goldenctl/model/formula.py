@@ -17,6 +17,8 @@ _MOST_ALTERNATIVES = 8  # Each costs one more run of the user's function.
 
 @dataclass(frozen=True)
 class Formula:
+    """The graph of each output and stage, and the settings from which their verdicts are derived."""
+
     results: Mapping[str, Node]
     declared: Declared
     ulps: int
@@ -33,38 +35,29 @@ class Formula:
 
     @classmethod
     def recorded(cls, results: Mapping[str, Node], graph: Graph, declared: Declared, ulps: int = 0) -> "Formula":
-        gradients, forward = graph.gradients, dict[str, Node]()
-        if gradients:
-            for name, result in results.items():
-                (marked,) = remade([result], lambda node, args: gradients.get(node) or node.rebuilt(args))
-                if marked is not result:
-                    forward[name] = marked
+        forward = {}
+        for name, result in results.items():
+            (marked,) = remade([result], lambda node, _: graph.gradients[node], only=graph.gradients)
+            if marked is not result:
+                forward[name] = marked
         groups = [results, graph.stages, forward]
         if graph.locator:  # A built-in operator is written for any dtype.
             real = iter(with_real_casts([node for group in groups for node in group.values()]))
             groups = [{name: next(real) for name in group} for group in groups]
         dtypes = {name: node.dtype for name, node in results.items()}
         asked = frozenset(node["name"] for node in ancestors(graph.asked) if node.op == "input")
-        return cls(
-            groups[0],
-            declared,
-            ulps,
-            dtypes,
-            groups[1],
-            forward=groups[2],
-            asked=asked,
-            has_met_ties=graph.has_met_ties,
-        )
+        formula = cls(groups[0], declared, ulps, dtypes, stages=groups[1], forward=groups[2])
+        return replace(formula, asked=asked, has_met_ties=graph.has_met_ties)
 
     def nodes_by_name(self) -> dict[str, Node]:
-        """All that is kept beside the golden. No tensor's name has a slash."""
+        """Names all the nodes that are kept beside the golden. Slashes are free, since no tensor's name has one."""
         nodes = {**self.results, **self.stages, **{f"{name}/forward": node for name, node in self.forward.items()}}
         for choice, results in enumerate(self.alternatives, 1):
             nodes |= {f"{name}/{choice}": node for name, node in results.items()}
         return nodes
 
     def with_kept(self, nodes: Mapping[str, Node]) -> "Formula":
-        """With the forward passes and the alternatives that `nodes_by_name` gave."""
+        """Restores the forward passes and the alternatives from what `nodes_by_name` gave."""
 
         def group(suffix: object) -> dict[str, Node]:
             return {name: node for name in self.results if (node := nodes.get(f"{name}/{suffix}"))}
@@ -77,14 +70,14 @@ class Formula:
             require(name not in self.results, f"the stage {name!r} has the name of an output")
 
     def tensor(self, name: str) -> Node:
-        """An output or a stage. Only a wide float may have been rounded on its way to a stage's dump."""
+        """Gives the node of an output or a stage. Only a stage of 16-bit or wider floats may have been rounded."""
         if name in self.results:
             return self.results[name]
         mark = self.stages[name]
         return mark if mark.dtype.is_float and mark.dtype.bits >= 16 else mark.args[0]
 
     def arithmetic(self, route: Route | None = None) -> Arithmetic:
-        """That of the formula's route, or of the given one. A lone function may run natively in either."""
+        """Gives the arithmetic of the formula's route, or of another. A lone function may run natively in either."""
         results, dtypes = list(self.results.values()), [self.dtypes[name] for name in self.results]
         route = OTHER_ROUTE if all(map(final_rounding.lone_function, results)) else route or self.route
         return arithmetic_for(self.declared, ancestors(results), results, dtypes, route, bool(self.builtin))
@@ -99,4 +92,4 @@ def with_alternatives(record: Callable[[int], Formula]) -> Formula:
         if not other.has_met_ties or shapes[0] != shapes[1]:
             break
         alternatives.append(other.results)
-    return replace(formula, alternatives=tuple(alternatives)) if alternatives else formula
+    return replace(formula, alternatives=tuple(alternatives))

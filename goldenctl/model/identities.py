@@ -4,12 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from goldenctl.graph.moves import MOVES, VIEWS
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.graph.patterns import ANY, behind, step
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules.traits import CASTS, MEASURED, SUMS
 
 _CASTS_AND_STAGES = CASTS | {"stage"}
-_START = ANY.named("start")
-_INTERPOLATION = step("add", _START, step("multiply", step("subtract", ANY, _START), commutes=True), commutes=True)
 _FEWEST_ADDITIONS = 8  # More than an element-wise formula has: these are the passes of a recurrence.
 
 
@@ -18,14 +16,14 @@ def _full_operands(node: Node) -> list[Node]:
 
 
 def _before_a_scale(node: Node) -> Iterable[Node]:
-    """The operands that a scale can be moved to, past views, casts and a bias."""
+    """Gives the operands that a scale can be moved to, past views, casts and a bias."""
     if node.op in (*VIEWS, *_CASTS_AND_STAGES):
         return node.args[:1]
     return _full_operands(node) if node.op in ("add", "subtract") and len(_full_operands(node)) == 1 else ()
 
 
 def scaled_products(results: Sequence[Node]) -> set[Node]:
-    """The matmuls whose result is scaled, as by a batch norm. A kernel may scale an operand instead, and round that."""
+    """Finds the matmuls whose result is scaled. A kernel may scale an operand instead, and round that."""
     scales = (node for node in ancestors(results) if node.op in ("multiply", "divide") and node.dtype.is_float)
     scaled = [full[0] for node in scales if len(full := _full_operands(node)) == 1]
     return {node for node in ancestors(scaled, _before_a_scale) if node.op == "matmul"}
@@ -40,7 +38,7 @@ def _factors_and_terms(node: Node) -> Iterable[Node]:
 
 
 def is_sum_of_computed_terms(result: Node) -> bool:
-    """Whether a kernel may reach the result through an identity, whose terms cancel where the formula's are small."""
+    """Says whether a kernel may reach the result by an identity, whose terms cancel where the formula's are small."""
     reached = [node for node in ancestors([result], _factors_and_terms) if node.dtype.is_float]
     if sum(node.op in ("add", "subtract") for node in reached) >= _FEWEST_ADDITIONS:
         return True
@@ -49,9 +47,3 @@ def is_sum_of_computed_terms(result: Node) -> bool:
     sums = (node for node in reached if node.op in SUMS)
     terms = (behind(arg, (*MOVES, *_CASTS_AND_STAGES)) for node in sums for arg in node.args)
     return any(term.op != "input" and not term.is_constant for term in terms)
-
-
-def start_of_interpolation(total: Node) -> Node | None:
-    """Gives a in `a + (b - a) * w`, which a kernel may work out as `a * (1 - w) + b * w`."""
-    found = _INTERPOLATION.match(total)
-    return found["start"] if found else None

@@ -1,4 +1,4 @@
-"""Which elements of a result its formula has marked as nobody's concern."""
+"""Finds the elements of a result that its formula has marked as ignored."""
 
 from functools import reduce
 
@@ -10,7 +10,7 @@ from goldenctl.tensors.dtypes import BOOL
 
 
 def _mask_of(node: Node, masks: dict[Node, Node]) -> Node | None:
-    """A mark follows its element through moves and element-wise steps. What a sum makes of it is merely unjudged."""
+    """Gives the ignored elements of a step. A mark follows moves and element-wise steps, but not a sum."""
     if moved := moved_tags(node, masks, BOOL):
         return moved
     if PRIMITIVES[node.op].kind == "fold":
@@ -22,6 +22,7 @@ def _mask_of(node: Node, masks: dict[Node, Node]) -> Node | None:
 
 
 def ignored_in(result: Node) -> Node | None:
+    """Gives a node of truths for the elements of a result that are ignored, or None if none is."""
     masks: dict[Node, Node] = {}
     for node in ancestors([result]):
         is_reached = node.params.get("is_ignored") or (masks and not masks.keys().isdisjoint(node.args))

@@ -10,9 +10,9 @@ from goldenctl.tensors.dtypes import DTYPES
 
 
 def table_of_ranks(result: Node) -> tuple[Node, int | None] | None:
-    """For an output of indices from an order: each candidate's places, and the output's axis of ranks.
+    """Gives a node for the places that each candidate of a sort may take, and the output's axis of ranks.
 
-    That axis is None where only one rank is asked for. Only steps that keep each line together are followed.
+    That axis is None where only one rank is asked for. Only steps that keep each fiber together are followed.
     """
     chain = []
     while result.op in ("transpose", "reshape", "slice") or (result.op == "cast" and result.dtype.kind == "int"):
@@ -21,29 +21,29 @@ def table_of_ranks(result: Node) -> tuple[Node, int | None] | None:
     if result.op != "rank":
         return None
     count, candidates = result.shape[-1], result.args[0].shape[-1]
-    lines, axis = result.args[0], result.ndim - 1  # `lines` has the output's other axes, and then the candidates
+    fibers, axis = result.args[0], result.ndim - 1  # `fibers` has the output's other axes, and then the candidates
     for step in reversed(chain):
         if step.op == "cast":
             continue
-        if count == 1:  # The output has an element for each line.
-            lines = _moved_with_last(moves.reshape(lines, (*step.args[0].shape, candidates)), step)
+        if count == 1:  # The output has an element for each fiber.
+            fibers = _moved_with_last(moves.reshape(fibers, (*step.args[0].shape, candidates)), step)
             continue
         moved = _new_axis(step, axis)
         if moved is None and step.op == "reshape" and step is next(each for each in chain if each.op != "cast"):
             break  # The dump is read in the shape that it had before.
         if moved is None:
             return None
-        spread = _moved_with_axis(moves.moveaxis(lines, -1, axis), step, axis, moved)
-        lines, axis = moves.moveaxis(spread, moved, -1), moved
+        spread = _moved_with_axis(moves.moveaxis(fibers, -1, axis), step, axis, moved)
+        fibers, axis = moves.moveaxis(spread, moved, -1), moved
     shape = chain[0].shape if chain else result.shape
-    lines = moves.reshape(lines, (*shape, candidates)) if count == 1 else lines
+    fibers = moves.reshape(fibers, (*shape, candidates)) if count == 1 else fibers
     dtype = next(DTYPES[name] for name in ("uint8", "uint16", "uint32", "uint64") if count <= DTYPES[name].max)
-    places = make("places", [lines], (*lines.shape, 2), dtype, **result.params)
+    places = make("places", [fibers], (*fibers.shape, 2), dtype, **result.params)
     return places, (None if count == 1 else axis)
 
 
 def unordered(results: Mapping[str, Node]) -> dict[str, str]:
-    """For each output of a top-k that may come in any order, the output that has its indices."""
+    """Maps each output of a top-k that may come in any order to the output that has its indices."""
     found: dict[str, str] = {}
     for indices, result in results.items():
         rank = behind(result, ("transpose", "reshape", "cast"))
@@ -53,31 +53,28 @@ def unordered(results: Mapping[str, Node]) -> dict[str, str]:
     return found
 
 
-def _moved_with_last(lines: Node, step: Node) -> Node:
+def _moved_with_last(fibers: Node, step: Node) -> Node:
     if step.op == "transpose":
-        return moves.transpose(lines, (*step["order"], step.ndim))
+        return moves.transpose(fibers, (*step["order"], step.ndim))
     if step.op == "slice":
-        return moves.part(lines, (*step["spans"], range(lines.shape[-1])))
-    return lines
+        return moves.part(fibers, (*step["spans"], range(fibers.shape[-1])))
+    return fibers
 
 
 def _new_axis(step: Node, axis: int) -> int | None:
-    """Where a step puts an axis, if it keeps it whole."""
+    """Gives the axis to which a step moves `axis`, or None if it does not keep it whole."""
     before = step.args[0].shape
     if step.op == "transpose":
         return step["order"].index(axis)
     if step.op == "slice":
         return axis if step["spans"][axis] == range(before[axis]) else None
-    fitting = (
-        each
-        for each, size in enumerate(step.shape)
-        if size == before[axis] and math.prod(step.shape[:each]) == math.prod(before[:axis])
-    )
-    return next(fitting, None)
+    outer = math.prod(before[:axis])
+    as_long = (each for each, size in enumerate(step.shape) if size == before[axis])
+    return next((each for each in as_long if math.prod(step.shape[:each]) == outer), None)
 
 
 def _moved_with_axis(x: Node, step: Node, axis: int, moved: int) -> Node:
-    """The step, done to an array that is longer along `axis`."""
+    """Applies a step's move to an array that is longer along `axis`."""
     if step.op == "transpose":
         return moves.transpose(x, step["order"])
     if step.op == "slice":

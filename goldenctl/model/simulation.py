@@ -15,9 +15,9 @@ from typing import Any
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.model.correlation import Errors, adds_error, is_continuous
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.accumulation import COMMON_SHARE
 from goldenctl.model.rules.facts import facts_of
+from goldenctl.model.rules.primitive import is_elementwise
 from goldenctl.model.rules.traits import MARKS, ROUNDINGS
 
 # A value near a tie may round the other way, which is too rare for the runs to show. That changes it by twice what
@@ -25,8 +25,8 @@ from goldenctl.model.rules.traits import MARKS, ROUNDINGS
 _SHARE_OF_FLIPS = 0.5
 
 
-def _shifted_params(node: Node, count: int) -> dict[str, Any]:
-    """The parameters of the same step, on arrays with one more axis in front."""
+def _batched_params(node: Node, count: int) -> dict[str, Any]:
+    """Gives the parameters of the same step on arrays with one more axis in front."""
     params = dict(node.params)
     if "axis" in params:
         params["axis"] += 1
@@ -68,7 +68,7 @@ class Simulation:
         elif not node.dtype.is_float:
             self._exact[node] = self.ruled[node]
         elif is_continuous(node):
-            self._add_continuous(node, seed)
+            self._add_to_runs(node, seed)
         else:
             self._add_draws(node, self.ruled[node], None, seed)
         if errors and errors.is_simulated:
@@ -76,11 +76,11 @@ class Simulation:
             self.ruled[node] = new_node("measured", args, node.shape, node.dtype, {}, node.place)
 
     def _add_draws(self, node: Node, own: Node, before: Node | None, seed: int, **params: Any) -> None:
-        """`own` has the step's own variance, and `before` what the runs hold without that error."""
+        """Draws a step's error in every run. `own` has its variance, and `before` has the runs without that error."""
         self._exact[node] = own.then("unbounded")
         self._runs[node] = self._batched(node, "run", [own, before] if before else [own], seed=seed, **params)
 
-    def _add_continuous(self, node: Node, seed: int) -> None:
+    def _add_to_runs(self, node: Node, seed: int) -> None:
         own, x = node.rebuilt(self._exact[arg] for arg in node.args), node.args[0]
         if node.op == "narrow":
             uncast = self._in_runs(x, x.ndim, is_whole=True)
@@ -102,7 +102,7 @@ class Simulation:
         return self._batched(exact, "broadcast", [exact])
 
     def _add_rounding(self, node: Node, own: Node, seed: int) -> None:
-        """A step and its rounding share one draw."""
+        """Adds a rounding. It shares one draw with the step that it rounds."""
         (x,) = node.args
         before, is_change = self._runs.get(x), False
         if before and before.op == "run" and "format" not in before.params:
@@ -114,26 +114,26 @@ class Simulation:
         self._add_draws(node, own, before, seed, is_change=is_change, format=node["format"], mode=mode)
 
     def _in_runs(self, node: Node, rank: int, is_whole: bool = False) -> Node:
-        """An operand for a step on the runs, which has `rank` axes after theirs. It broadcasts, unless `is_whole`."""
+        """Gives an operand with the runs' axis and `rank` more. The first axis may broadcast, unless `is_whole`."""
         found = self._runs.get(node) or self._exact[node]
         shape = (self._count if node in self._runs else 1, *[1] * (rank - node.ndim), *node.shape)
         aligned = found if found.shape == shape else new_node("reshape", (found,), shape, node.dtype, {}, node.place)
         return moves.broadcast(aligned, (self._count, *shape[1:])) if is_whole else aligned
 
     def _same_step(self, node: Node) -> Node | None:
-        """The step on every run. None if no operand differs between them."""
+        """Applies a step to every run. Gives None if no operand differs between the runs."""
         if not any(arg in self._runs for arg in node.args):
             return None
         if node.op in ("patch", "scatter"):
             args = [self._in_runs(arg, arg.ndim, is_whole=arg.dtype.is_float) for arg in node.args]
-        elif PRIMITIVES[node.op].kind == "map":
+        elif is_elementwise(node):
             args = [self._in_runs(arg, node.ndim) if arg in self._runs else self._exact[arg] for arg in node.args]
         else:
             args = [self._in_runs(arg, arg.ndim if node.op == "reshape" else node.ndim) for arg in node.args]
-        return self._batched(node, node.op, args, **_shifted_params(node, self._count))
+        return self._batched(node, node.op, args, **_batched_params(node, self._count))
 
     def _change_of_product(self, node: Node) -> Node | None:
-        """(a + da)(b + db) - ab, as da b + (a + da) db. Being small already, it can be worked out in float32."""
+        """Gives (a + da)(b + db) - ab as da b + (a + da) db. That is small, so float32 is precise enough."""
         (a, b), rank, parts = node.args, node.ndim, []
 
         def change(x: Node) -> Node:

@@ -18,7 +18,7 @@ _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")
 
 
 def relative_path(what: str, text: object) -> str:
-    """`text`, if it is a path that stays below the folder that it starts from."""
+    """Checks that `text` is a path that stays below the folder that it starts from, and gives it."""
     if not isinstance(text, str) or _UNUSABLE.search(text):
         raise RefusedError(f"{what} {text!r} must be text without backslashes or control characters")
     parts = text.split("/")
@@ -37,7 +37,7 @@ def case_name(text: object) -> str:
 
 
 def family_of(name: str) -> str:
-    """The registered name of a parameterised case such as `Add/OpTest.Add/10`; otherwise the name itself."""
+    """Gives the registered name of a parameterised case such as `Add/OpTest.Add/10`, or else the name itself."""
     parent, _, index = name.rpartition("/")
     return parent if parent and not index.strip("0123456789") else name
 
@@ -53,6 +53,6 @@ def numbered(path: Path) -> Iterator[Path]:
 
 
 def allowance_files(golden_file: str) -> tuple[str, str]:
-    """The names of a golden's allowances: as written, and by the other route."""
+    """Gives the file names of a golden's allowances: as written, and by the other route."""
     stem = golden_file.removesuffix(".bin")
     return f"{stem}.allow", f"{stem}.other.allow"

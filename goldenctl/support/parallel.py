@@ -26,7 +26,7 @@ def default_jobs() -> int:
 
 
 class Progress:
-    """Work done, in any unit, for whoever cares to watch from another thread."""
+    """Counts the work that is done, in any unit, so that another thread can show it."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -39,7 +39,7 @@ class Progress:
             self._started[task] = self._started.get(task, 0) + amount
 
     def finish(self, task: str, amount: int) -> None:
-        """`amount` is the task's whole work, and replaces what it has reported so far."""
+        """Ends a task. `amount` is its whole work, and replaces what it has reported so far."""
         with self._lock:
             self._started.pop(task, None)
             self._finished += amount
@@ -51,7 +51,7 @@ class Progress:
 
 
 class Crew:
-    """At most `jobs` running threads. A loop runs on its caller's thread and recruits idle ones."""
+    """Runs loops on at most `jobs` threads. A loop runs on its caller's thread, and recruits idle ones."""
 
     def __init__(self, jobs: int = 1, progress: Progress | None = None) -> None:
         self.jobs, self.progress = jobs, progress or Progress()
@@ -63,6 +63,7 @@ class Crew:
             raise Stopped
 
     def map(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Gives the results of `work` on each item, in order. It raises the first error that any thread meets."""
         results: dict[int, Result] = {}
         errors: list[BaseException] = []
         helpers: list[threading.Thread] = []
@@ -109,7 +110,7 @@ class Crew:
 
 @cache
 def _blas() -> Any:
-    """Finding the loaded libraries takes milliseconds, so it is done once."""
+    """Gives the controller of the loaded BLAS libraries. Finding them takes milliseconds, so it is done once."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -117,14 +118,13 @@ def _blas() -> Any:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and faults them in again, until it has seen a larger one
-    freed. This untouched block saves that on every temporary array."""
+    """Frees one large block. glibc then keeps smaller ones, and does not fault each temporary array in again."""
     bytes(30 << 20)
 
 
 @contextmanager
 def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew]:
-    """A crew, with BLAS held to one thread so that the two do not compete for cores."""
+    """Makes a crew, and holds BLAS to one thread so that the two do not compete for cores."""
     _keep_freed_memory()
     with ExitStack() as stack:
         if not ONE_BLAS_THREAD.items() <= os.environ.items():

@@ -23,31 +23,22 @@ Table = Mapping[str, Any]  # keys and values, as a catalog has them
 Converter = Callable[[Any], Any]  # It raises TypeError if a value is not of its kind.
 REQUIRED = inspect.Parameter.empty
 
-_WORDS = {
-    Size: "a whole number of at least 1",
-    Length: "a whole number from 0 up",
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    str: "text",
-    dict: "a table",
-    DType: "a dtype",
-}
-
 
 @dataclass(frozen=True)
 class Parameter:
+    """The annotation and the default of one parameter."""
+
     kind: Any
     default: Any = REQUIRED
 
 
 def parameters_of(function: Callable[..., Any]) -> dict[str, Parameter]:
-    """Without an annotation, a parameter is of its default's kind."""
+    """Lists a function's parameters. One without an annotation is of its default's kind."""
     found = {}
     for name, given in inspect.signature(function, eval_str=True).parameters.items():
         if given.kind not in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
             kind = type(given.default) if given.annotation is REQUIRED else given.annotation
-            is_known = kind in _WORDS or typing.get_origin(kind) in (tuple, Literal, types.UnionType, typing.Union)
+            is_known = kind in _KINDS or typing.get_origin(kind) in (tuple, Literal, types.UnionType, typing.Union)
             found[name] = Parameter(kind if is_known else Any, given.default)
     return found
 
@@ -59,7 +50,7 @@ def choices_of(kind: Any) -> list[Any]:
 
 
 def is_size(kind: Any) -> bool:
-    """Whether a parameter is a size, or holds sizes."""
+    """Says whether a parameter is a size, or holds sizes."""
     return kind in (Size, Length) or any(map(is_size, typing.get_args(kind)))
 
 
@@ -71,7 +62,7 @@ def describe(kind: Any) -> str:
         elif typing.get_origin(each) is Literal:
             words.append(" or ".join(map(repr, typing.get_args(each))))
         else:
-            words.append(_WORDS.get(each, "any value"))
+            words.append(_KINDS.get(each, _KINDS[Any])[0])
     return " or ".join(words)
 
 
@@ -110,16 +101,17 @@ def _items(convert: Converter, value: Any) -> tuple[Any, ...]:
     return tuple(map(convert, value if isinstance(value, list | tuple) else [value]))
 
 
-_CONVERTERS: dict[Any, Converter] = {
-    Size: partial(_whole, 1),
-    Length: partial(_whole, 0),
-    int: partial(_whole, -math.inf),
-    float: _number,
-    bool: _truth,
-    str: partial(_instance, str),
-    dict: partial(_instance, dict),
-    DType: as_dtype,
-    Any: lambda value: value,
+# For each simple kind of parameter: its description in messages, and its converter.
+_KINDS: dict[Any, tuple[str, Converter]] = {
+    Size: ("a whole number of at least 1", partial(_whole, 1)),
+    Length: ("a whole number from 0 up", partial(_whole, 0)),
+    int: ("a whole number", partial(_whole, -math.inf)),
+    float: ("a number", _number),
+    bool: ("true or false", _truth),
+    str: ("text", partial(_instance, str)),
+    dict: ("a table", partial(_instance, dict)),
+    DType: ("a dtype", as_dtype),
+    Any: ("any value", lambda value: value),
 }
 
 
@@ -127,10 +119,11 @@ _CONVERTERS: dict[Any, Converter] = {
 def _converter(kind: Any) -> Converter:
     if typing.get_origin(kind) is tuple:
         return partial(_items, _converter(typing.get_args(kind)[0]))
-    return _CONVERTERS.get(kind) or partial(_word, typing.get_args(kind))
+    return _KINDS[kind][1] if kind in _KINDS else partial(_word, typing.get_args(kind))
 
 
 def checked(key: str, value: Any, kind: Any) -> Any:
+    """Converts a value to a kind of parameter, or raises an error that names its key."""
     for each in choices_of(kind):
         try:
             return _converter(each)(value)
@@ -167,7 +160,7 @@ def require_broadcast(name: str, shape: tuple[int, ...], target: tuple[int, ...]
 
 
 def check_value(key: str, value: Any, dtype: DType) -> Any:
-    """`value`, if `dtype` can hold it or round it."""
+    """Checks that `dtype` can hold or round a value, and gives the value."""
     if type(value) is (float if dtype.is_float else int) and dtype.min <= value <= dtype.max:
         return value
     require(isinstance(value, numbers.Real), f"{key} must hold numbers, not {str(value)[:80]!r}")

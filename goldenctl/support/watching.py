@@ -38,7 +38,7 @@ def _is_asked_by_user(frame: FrameType | None) -> bool:
 
 
 def _source_of(path: str) -> str:
-    """Importing a module may open only its bytecode."""
+    """Gives the source of a bytecode file, which may be all that an import opens, or else the path itself."""
     with suppress(ValueError):
         return source_from_cache(path)
     return path
@@ -60,7 +60,7 @@ def _note_file(listener: Listener, given: object, event: Event) -> None:
 
 
 def install(current: Callable[[], Listener | None]) -> None:
-    """From now on, what is read is told to the listener that `current` gives. Python cannot undo this."""
+    """Reports from now on what is read to the listener that `current` gives. Python cannot undo this."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event in ("open", "os.rename", "os.link", "os.listdir", "os.scandir") and (listener := current()):
@@ -95,7 +95,7 @@ def _value_of(name: str, environment: Mapping[str, str]) -> object:
 
 
 def digests(names: Iterable[str], environment: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """Variables may hold secrets, so only digests are kept. `folder` is where the code that read them lies."""
+    """Gives a digest of each variable, since values may be secret. `folder` holds the code that read them."""
     found = {}
     watched = set(names)
     if EVERY_VARIABLE in watched:
@@ -109,12 +109,12 @@ def digests(names: Iterable[str], environment: Mapping[str, str], folder: Path) 
 
 
 def secret_of(recorded: Iterable[str], environment: Mapping[str, str]) -> str:
-    """The values of the recorded variables as one text, which is empty if there are none. It is never stored."""
+    """Joins the values of the recorded variables into one text, which must never be stored."""
     return "".join(ascii(_value_of(name, environment)) for name in sorted(recorded) if name != WORKING_FOLDER)
 
 
 def first_changed(recorded: Mapping[str, str], environment: Mapping[str, str], folder: Path) -> str | None:
-    """In words, the first of the recorded variables that is not what it was."""
+    """Describes the first of the recorded variables that has changed, or gives None."""
     now = digests(recorded, environment, folder)
     name = next((name for name in now if now[name] != recorded[name]), None)
     if not name:

@@ -27,12 +27,12 @@ def float_type(golden: DType) -> type[np.floating]:
 
 
 def _layout(golden: DType) -> tuple[type[np.unsignedinteger], int]:
-    """The integer as wide as the reach's float, and how far a word is shifted in it. The sign is not stored."""
+    """Gives the integer type as wide as the reach's float, and how far a word is shifted in it."""
     return (np.uint64, 47) if golden is FLOAT64 else (np.uint32, 15)
 
 
 def words_of(reach: Array, golden: DType) -> Array:
-    """From reaches that are not negative, with no further step on either side."""
+    """Encodes reaches that are not negative as words, with no further step on either side."""
     whole, shift = _layout(golden)
     bits = as_array(reach).astype(float_type(golden), copy=False).view(whole) + whole((4 << shift) - 1)
     bits >>= whole(shift)
@@ -52,21 +52,16 @@ def with_steps(words: Array, goes_down: Array, goes_up: Array) -> Array:
     return words | goes_down | goes_up * _UP
 
 
-def further_step(values: Array, reach: Array, golden: DType) -> Array:
-    """The format's step at the far end of the reach."""
-    return spacing(np.abs(values) + reach, golden)
-
-
 def _distance(words: Array, steps: Any, values: Array, golden: DType) -> Array:
     reach = reach_of(words, golden)
-    distance = further_step(values, reach, golden)
+    distance = spacing(np.abs(values) + reach, golden)  # the format's step at the far end of the reach
     distance *= (words & steps) != 0
     distance += reach
     return np.fmin(distance, np.inf, out=distance)
 
 
 def toward(words: Array, is_below: Array, values: Array, golden: DType) -> Array:
-    """The distance allowed on the side of the golden's `values` where each element lies."""
+    """Gives the distance that is allowed on the side of the golden's `values` where each element lies."""
     return _distance(words, _UP - is_below, values, golden)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import overload
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]  # one slice per axis, each with a start and a stop
@@ -45,15 +44,8 @@ class Grid(Sequence[Box]):
     def __len__(self) -> int:
         return math.prod(self.counts)
 
-    @overload
-    def __getitem__(self, index: int) -> Box: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Box]: ...
-    def __getitem__(self, index: int | slice) -> Box | list[Box]:
-        number = range(len(self))[index]
-        if isinstance(number, range):
-            return [self[each] for each in number]
-        sides = []
+    def __getitem__(self, index: int) -> Box:  # type: ignore[override]
+        number, sides = range(len(self))[index], []
         for size, step, count in zip(self.shape[::-1], self.tile[::-1], self.counts[::-1], strict=True):
             number, place = divmod(number, count)
             sides.append(slice(place * step, min((place + 1) * step, size)))
@@ -61,7 +53,7 @@ class Grid(Sequence[Box]):
 
 
 def runs(shape: Shape, most: int = BLOCK) -> Grid:
-    """Tiles of at most `most` elements, each of them consecutive in row-major order."""
+    """Cuts a shape into tiles of at most `most` elements, each of them consecutive in row-major order."""
     tile = []
     for size in reversed(shape):
         tile.append(max(min(size, most), 1))
@@ -70,7 +62,7 @@ def runs(shape: Shape, most: int = BLOCK) -> Grid:
 
 
 def squares(shape: Shape, most: int = 8 * BLOCK) -> Grid:
-    """Tiles of at most `most` elements that are quick to read in any order of axes."""
+    """Cuts a shape into tiles of at most `most` elements that are quick to read in any order of axes."""
     tile = [max(size, 1) for size in shape]
     while math.prod(tile) > most:
         longest = tile.index(max(tile))
@@ -79,7 +71,7 @@ def squares(shape: Shape, most: int = 8 * BLOCK) -> Grid:
 
 
 def box_around(shape: Shape, place: int, most: int, width: int | None = None) -> Box:
-    """A box of at most `most` elements that holds a flat place: that wide, or as square as the tensor allows."""
+    """Gives a box of at most `most` elements around a flat index. It has that width, or is as square as can be."""
     tile = [1] * (len(shape) - 2) + [*squares(shape[-2:], most).tile]
     if width and len(shape) > 1:
         columns = min(shape[-1], width)
@@ -107,7 +99,7 @@ def relative_to(outer: Box, inner: Box) -> Box:
 
 
 def placed_in(outer: Box, inner: Box) -> Box:
-    """The reverse of `relative_to`."""
+    """Turns a box that is relative to `outer` into one of the whole tensor."""
     return tuple(slice(own.start + side.start, own.start + side.stop) for own, side in zip(outer, inner, strict=True))
 
 

@@ -17,6 +17,8 @@ CHUNK = 1 << 17
 
 
 class Buffer(Protocol):
+    """Bytes that can be read and written at any offset."""
+
     nbytes: int
 
     def get(self, start: int, count: int) -> Array: ...
@@ -24,6 +26,8 @@ class Buffer(Protocol):
 
 
 class MemoryBuffer:
+    """The bytes of an array."""
+
     def __init__(self, data: Array) -> None:
         self._bytes = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
         self.nbytes = self._bytes.size
@@ -56,7 +60,7 @@ def pack_nibbles(nibbles: Array) -> Array:
 
 
 class FileBuffer:
-    """An open file. Given a size it is created, and must not exist."""
+    """The bytes of an open file. If a size is given, the file is created, and must not exist."""
 
     def __init__(self, path: Path, size: int | None = None, *, summed: bool = True) -> None:
         self.path = path
@@ -118,7 +122,7 @@ class FileBuffer:
                 self._digests[chunk] = xxhash.xxh3_128_digest(data[offset : offset + CHUNK].data)
 
     def checksum(self) -> str:
-        """Reads whatever has not passed through yet. A new file gets its full length here."""
+        """Gives the checksum, and reads for it whatever has not passed through. A new file gets its full length."""
         assert self._digests is not None
         if self._is_new and os.fstat(self._fd).st_size < self.nbytes:
             os.ftruncate(self._fd, self.nbytes)
@@ -140,7 +144,7 @@ def file_checksum(path: Path) -> str:
 
 
 def path_checksum(path: Path) -> str | None:
-    """Of a file, or of the names in a folder. None if there is neither."""
+    """Gives the checksum of a file, or of the names in a folder. Gives None if there is neither."""
     if path.is_dir():
         names = sorted(name for name in os.listdir(path) if name != "__pycache__")
         return xxhash.xxh3_128_hexdigest(os.fsencode("/".join(names)))

@@ -27,7 +27,7 @@ def _value_table(dtype: DType) -> Array:
 
 
 def decode(codes: Array, dtype: DType) -> Array:
-    """The exact values of `codes`: float32 for the narrow floats, otherwise the codes themselves."""
+    """Gives the exact values of `codes`: float32 for the narrow floats, and otherwise the codes themselves."""
     if dtype.is_native:
         return codes
     if dtype is BFLOAT16:
@@ -48,7 +48,7 @@ def decode(codes: Array, dtype: DType) -> Array:
 
 
 def encode(values: Array, dtype: DType) -> Array:
-    """The codes of `values`, rounded once to nearest.
+    """Rounds values once to nearest, and gives their codes.
 
     Floats overflow to infinity, to NaN where the format has none, and to its largest value where it has
     neither. Integers wrap.
@@ -74,7 +74,7 @@ def encode(values: Array, dtype: DType) -> Array:
 
 
 def _encode_binary(values: Array, dtype: DType) -> Array:
-    """Adds a number whose ulp is the format's, so that the FPU rounds and the sum's low bits are the code."""
+    """Encodes floats by adding a number with the format's ulp. The FPU rounds, and the low bits are the code."""
     overflows = dtype.nan is not None
     magnitude = np.abs(values)
     magnitude.clip(0, dtype.beyond if overflows else dtype.max, out=magnitude)
@@ -104,7 +104,7 @@ def _encode_tabled(values: Array, dtype: DType) -> Array:
 
 
 def _wrap(values: Array, dtype: DType) -> Array:
-    """The low bits of each value. Infinities clamp, and NaN becomes 0."""
+    """Converts to an integer type by keeping the low bits. Infinities clamp, and NaN becomes 0."""
     if values.dtype.kind == "f":
         whole = np.rint(values.astype(np.float64, copy=False))
         if not (whole.max(initial=0) < 2.0**63 and whole.min(initial=0) > -(2.0**63)):
@@ -126,12 +126,12 @@ def _clamp(codes: Array, too_low: Array, too_high: Array, dtype: DType) -> Array
 
 
 def convert(values: Array, dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Array:
-    """The values that a cast to `dtype` gives."""
+    """Gives the values after a cast to `dtype`."""
     return decode(cast_codes(values, dtype, mode, saturate), dtype)
 
 
 def cast_codes(values: Array, dtype: DType, mode: Mode | None = None, saturate: bool = False) -> Array:
-    """As `encode`, in any mode. Saturating clamps overflow and turns NaN into 0."""
+    """Encodes values in any rounding mode. Saturating clamps overflow, and turns NaN into 0."""
     if dtype.kind == "bool" or not (mode or saturate):
         return encode(values, dtype)
     is_float = values.dtype.kind == "f"
@@ -164,7 +164,7 @@ def bit_patterns(codes: Array) -> Array:
 
 
 def ordinals(codes: Array, dtype: DType) -> Array:
-    """Each float's place among its format's values, counted from zero, so that neighbours differ by 1."""
+    """Numbers each float by its place among its format's values, from zero, so that neighbours differ by 1."""
     if dtype.table:
         values = decode(codes, dtype)
         return np.searchsorted(ladder(dtype)[0], np.abs(values)) * np.where(values < 0, -1, 1)

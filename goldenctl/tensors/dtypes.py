@@ -14,6 +14,8 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class DType:
+    """A number format: its names, its range and precision, and how its codes are stored."""
+
     name: str
     tag: str  # PyPTO's name, as config.json holds it
     kind: Literal["float", "int", "bool"]
@@ -34,7 +36,7 @@ class DType:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The nearest NumPy type, so that `np.zeros(shape, x.dtype)` and `np.finfo(x.dtype)` work in formulas."""
+        """Gives the nearest NumPy type, so that `np.zeros(shape, x.dtype)` and `np.finfo` work in formulas."""
         if self.is_native:
             return np.dtype(bool if self.kind == "bool" else self.storage)
         return np.dtype(np.float16 if self.name == "float16" else np.float32)
@@ -45,12 +47,12 @@ class DType:
 
     @property
     def is_native(self) -> bool:
-        """Whether codes are already values that NumPy computes with."""
+        """Says whether the codes are already values that NumPy computes with."""
         return not self.is_float or self.bits >= 32
 
     @property
     def roundoff(self) -> float:
-        """The largest relative error of rounding to nearest."""
+        """Gives the unit roundoff, which is the largest relative error of rounding to nearest."""
         return 2.0 ** -(self.fraction + 1)
 
     @property
@@ -63,13 +65,13 @@ class DType:
 
     @property
     def beyond(self) -> float:
-        """The value that would follow `max`: where infinity lies when distances are measured."""
+        """Gives the value that would follow `max`. Infinity counts as this when distances are measured."""
         if self.bits == 64:
             return self.max
         return self.max + 2.0 ** (math.frexp(self.max)[1] - 1 - self.fraction)
 
     def holds(self, other: "DType") -> bool:
-        """Whether every value of `other` is one of this format's."""
+        """Says whether every value of `other` is one of this format's."""
         if other is self:
             return True
         if self.table or other.min < self.min or other.max > self.max:
@@ -159,7 +161,7 @@ _BY_SPELLING = {
 
 
 def as_dtype(spelling: object) -> DType:
-    """The format meant by a name in any usual spelling, or by a NumPy, ml_dtypes or PyTorch type."""
+    """Gives the format that is meant by a name in any usual spelling, or by a NumPy, ml_dtypes or PyTorch type."""
     if isinstance(spelling, DType):
         return spelling
     name = np.dtype(spelling).name if isinstance(spelling, type | np.dtype) else str(spelling)
@@ -169,7 +171,7 @@ def as_dtype(spelling: object) -> DType:
 
 
 def carrier(dtype: DType) -> np.dtype[Any]:
-    """The NumPy type that holds a format's values while a formula is evaluated."""
+    """Gives the NumPy type that holds a format's values while a formula is evaluated."""
     return np.dtype(np.float64) if dtype.is_float else dtype.dtype
 
 
@@ -180,7 +182,7 @@ def needs_ml_dtypes(dtype: DType) -> bool:
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """NumPy's type, or else ml_dtypes'. float32 stands in for HF32 and HiFloat8, which neither has."""
+    """Gives NumPy's type, or else ml_dtypes'. float32 stands in for HF32 and HiFloat8, which neither has."""
     if not needs_ml_dtypes(dtype):
         return dtype.dtype
     import ml_dtypes  # slow to import, and most calls do without it

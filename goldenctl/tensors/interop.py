@@ -14,7 +14,7 @@ from goldenctl.tensors.views import InMemory, View
 
 
 def from_result(array: Any) -> InMemory:
-    """As `from_array`, but complex numbers become a last axis of their real and imaginary parts."""
+    """Converts as `from_array` does, but complex numbers become a last axis of their real and imaginary parts."""
     if isinstance(array, np.ndarray | np.generic | complex) and np.iscomplexobj(array):
         return from_array(np.stack([np.real(array), np.imag(array)], -1))
     if is_array(array) and not isinstance(array, np.ndarray) and array.is_complex():
@@ -41,7 +41,7 @@ def from_array(array: Any) -> InMemory:
 
 
 def to_numpy(view: View) -> Array:
-    """In ml_dtypes' types where NumPy has none. HiFloat8, which neither has, comes as float32."""
+    """Copies a tensor to an array, in ml_dtypes' type if NumPy has none. HiFloat8 comes as float32."""
     box, dtype = whole(view.shape), view.dtype
     if not needs_ml_dtypes(dtype):
         return np.array(exportable(view, box))

@@ -6,19 +6,15 @@ downwards, each as the top 16 bits of a float. Infinity both ways marks an eleme
 
 import numpy as np
 
-from goldenctl.tensors.dtypes import Array, DType
-
-
-def _float_type(golden: DType) -> type[np.floating]:
-    return np.float64 if golden.bits == 64 and golden.is_float else np.float32
+from goldenctl.tensors.dtypes import FLOAT64, Array, DType
 
 
 def toward(words: Array, is_below: Array, golden: DType) -> Array:
-    """The distance allowed on the side where each element lies."""
+    """Gives the distance that is allowed on the side where each element lies."""
     half = np.array(is_below, np.uint32)
     half <<= np.uint32(4)
     np.left_shift(words, half, out=half)
     half &= np.uint32(0xFFFF0000)
-    if _float_type(golden) is np.float64:
+    if golden is FLOAT64:
         return (half.astype(np.uint64) << np.uint64(32)).view(np.float64)
     return half.view(np.float32)

@@ -20,7 +20,7 @@ def default_c0(dtype: DType) -> int:
 
 @dataclass(frozen=True)
 class Strips:
-    """`order` is that of the stored axes. `cut` is the axis that counts strips, and `tall` one that is padded to 16."""
+    """A layout in strips. `order` is that of the stored axes, `cut` counts strips, and `tall` is padded to 16."""
 
     order: Shape
     cut: int
@@ -36,7 +36,7 @@ class Strips:
         return cls((*range(rank - 2), rank - 1, rank - 2), rank - 1, rank - 2, c0)
 
     def padded(self, shape: Shape) -> Shape:
-        """The ND shape that a tensor has when its padding is counted."""
+        """Gives the ND shape that a tensor has when its padding is counted."""
         steps = {self.cut: self.c0, self.tall: NZ_ROWS}
         return tuple(ceil_div(size, steps.get(axis, 1)) * steps.get(axis, 1) for axis, size in enumerate(shape))
 
@@ -47,6 +47,8 @@ class Strips:
 
 
 class InStrips(View):
+    """A tensor that is stored in strips, seen in its ND shape."""
+
     def __init__(self, stored: Dense, shape: Shape, strips: Strips) -> None:
         self.dtype, self.shape, self._strips = stored.dtype, shape, strips
         self._stored = stored.reshaped(strips.stored(shape))
@@ -56,7 +58,7 @@ class InStrips(View):
         self._to_own.insert(strips.cut + 1, len(shape))
 
     def _cover(self, box: Box) -> tuple[Box, Array, Box]:
-        """The stored box that holds `box`, its codes in the tensor's own order, and the place of `box` among those."""
+        """Gives the stored box that holds `box`, its codes in ND order, and the place of `box` among those."""
         cut, c0 = self._strips.cut, self._strips.c0
         counted = slice(box[cut].start // c0, ceil_div(box[cut].stop, c0))
         stored = (*(counted if axis == cut else box[axis] for axis in self._strips.order), slice(0, c0))

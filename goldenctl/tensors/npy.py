@@ -39,7 +39,7 @@ class Contents:
 
     @property
     def is_whole(self) -> bool:
-        """Whether there are just as many bytes as the stated shape needs."""
+        """Says whether there are just as many bytes as the stated shape needs."""
         return self.nbytes == self.dtype.nbytes(self.count if self.shape is None else math.prod(self.shape))
 
     def flat(self, dtype: DType | None = None) -> Dense:
@@ -59,7 +59,7 @@ def is_npy(path: Path) -> bool:
 
 
 def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
-    """What a file holds. `expected` is the dtype of a raw file, and of a `.npy` that NumPy could not name."""
+    """Describes what a file holds. `expected` is the dtype of a raw file, and of a `.npy` that does not name one."""
     if not is_npy(file.path) or (expected and not file.nbytes):
         if expected is None:
             raise GoldenctlError(f"{file.path} is raw data that no config.json names as an output: give --dtype")
@@ -100,7 +100,7 @@ def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: Pa
 
 
 def exportable(view: View, box: Box) -> Array:
-    """Values in a type that any NumPy can load: float32 stands in for the formats that it lacks."""
+    """Gives values in a type that any NumPy can load. float32 stands in for the formats that it lacks."""
     if view.dtype is FLOAT16:
         return view.read(box).view(np.float16)
     values = view.values(box)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from goldenctl.tensors.dtypes import HIFLOAT8, Array, DType
+from goldenctl.tensors.dtypes import FLOAT64, HIFLOAT8, Array, DType
 from goldenctl.tensors.fusing import as_array
 
 Mode = Literal["rint", "round", "floor", "ceil", "trunc", "odd"]
@@ -37,13 +37,13 @@ def nearest_mode(dtype: DType) -> Mode:
 
 
 def cast_mode(source: DType, target: DType) -> Mode:
-    """Of a cast that names none. PyPTO, NumPy, PyTorch and C all truncate a float to an integer."""
+    """Gives the mode of a cast that names none. PyPTO, NumPy, PyTorch and C all truncate a float to an integer."""
     return "trunc" if source.is_float and target.kind == "int" else nearest_mode(target)
 
 
 @cache
 def ladder(dtype: DType) -> tuple[Array, Array]:
-    """A tabled format's finite magnitudes in rising order, and their codes."""
+    """Gives a tabled format's finite magnitudes in rising order, and their codes."""
     values = np.array(dtype.table)
     codes = np.flatnonzero(np.isfinite(values) & (values >= 0))
     codes = codes[np.argsort(values[codes])]
@@ -51,7 +51,7 @@ def ladder(dtype: DType) -> tuple[Array, Array]:
 
 
 def spacing(x: Array, dtype: DType) -> Array:
-    """One ulp of `dtype` at each of `x`. Beyond the format's range it stays that of the top binade."""
+    """Gives one ulp of `dtype` at each of `x`. Beyond the format's range it stays that of the top binade."""
     if not dtype.is_float:
         return np.ones(np.shape(x))
     if dtype.table:
@@ -74,7 +74,7 @@ def _top_binade(dtype: DType) -> float:
 
 
 def round_to(x: Array, dtype: DType, mode: Mode | None = None) -> Array:
-    """Floats rounded to the precision of `dtype`, to nearest by default. Overflow is left to the caller."""
+    """Rounds floats to the precision of `dtype`, to nearest by default. Overflow is left to the caller."""
     whole = MODES[mode or nearest_mode(dtype)]
     if not dtype.is_float:
         return whole(x)
@@ -84,17 +84,23 @@ def round_to(x: Array, dtype: DType, mode: Mode | None = None) -> Array:
     return steps
 
 
-def to_odd(nearest: Array, remainder: Array) -> Array:
-    """The float64 that stands for `nearest + remainder`, a number between two float64 values.
+def high_part(x: Array, roundoff: float) -> Array:
+    """Rounds float64 values to the precision that has this unit roundoff, by Veltkamp's splitting."""
+    scaled = x * (roundoff / FLOAT64.roundoff + 1)
+    return scaled - (scaled - x)
 
-    Of the two it is the odd one, so rounding it to any narrower format is the same as rounding once.
+
+def to_odd(nearest: Array, remainder: Array) -> Array:
+    """Rounds `nearest + remainder`, a number between two float64 values, to the odd one of the two.
+
+    Rounding that to any narrower format is the same as rounding once.
     """
     is_even = (nearest.view(np.int64) & 1) == 0
     return np.where(is_even & (remainder != 0), np.nextafter(nearest, np.copysign(np.inf, remainder)), nearest)
 
 
 def integers_as_floats(x: Array) -> Array:
-    """Integers as float64 values that round to every narrower format as the integers themselves do."""
+    """Converts integers to float64 values that round to every narrower format as the integers do."""
     if x.itemsize < 8:
         return x.astype(np.float64)
     low = x & x.dtype.type(0xFFFFFFFF)

@@ -12,6 +12,8 @@ from goldenctl.tensors.views import Dense, View
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """A tensor's name, shape and dtype, and the file and layout that it is stored in."""
+
     name: str
     shape: Shape
     dtype: DType
@@ -39,7 +41,7 @@ class TensorSpec:
         return math.prod(self.stored_shape(shape))
 
     def arrange(self, elements: Dense, shape: Shape) -> View:
-        """`elements`, read in this tensor's layout."""
+        """Reads `elements` in this tensor's layout, as a tensor of that shape."""
         return InStrips(elements, shape, self.strips) if self.strips else elements.reshaped(shape)
 
     def view(self, buffer: Buffer) -> View:

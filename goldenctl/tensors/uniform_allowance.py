@@ -5,19 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldenctl.tensors import allowance
-from goldenctl.tensors.boxes import Box, Shape
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.rounding import spacing
-from goldenctl.tensors.views import View
+from goldenctl.tensors.views import Recoded, View
 
 _NEARLY = 16  # between two words: four stored steps of the reach, which are at most 6% of it
 
 
 @dataclass(frozen=True)
 class Uniform:
-    """Either `steps` of the golden's format, or a `share` of its size."""
+    """An allowance of either some `steps` of the golden's format, or a `share` of the golden's size."""
 
     steps: int = 0
     share: float = 0
@@ -37,7 +36,7 @@ class Uniform:
         return allowance.with_steps(words, rounds_up, rounds_up)
 
     def in_place_of(self, words: Array, golden: Array, dtype: DType) -> tuple[Array, Array]:
-        """Its own words wherever they serve for those given, and where that is."""
+        """Replaces `words` by its own wherever those are nearly the same, and says where that is."""
         own = self.words(golden, dtype)
         widest = own | allowance.FURTHER_STEPS
         serves = own == words if self.steps else (widest >= words) & (widest - words < _NEARLY)
@@ -51,19 +50,12 @@ def _words(uniform: Uniform, codes: Array, dtype: DType) -> Array:
     return uniform.words(decode(codes, dtype), dtype)
 
 
-class UniformWords(View):
+class UniformWords(Recoded):
+    """The words of a uniform allowance, which are worked out from the golden as they are read."""
+
     def __init__(self, uniform: Uniform, golden: View) -> None:
-        self._uniform, self._golden = uniform, golden
-        self.dtype, self.shape = allowance.WORD, golden.shape
+        def words_of(codes: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return _words(uniform, codes.ravel(), golden.dtype).reshape(codes.shape)
 
-    def read(self, box: Box) -> Array:
-        return self.beside(self._golden.read(box))
-
-    def beside(self, codes: Array) -> Array:
-        """For a caller that has read the golden already."""
-        with np.errstate(all="ignore"):
-            return _words(self._uniform, codes.ravel(), self._golden.dtype).reshape(codes.shape)
-
-    def reshaped(self, shape: Shape) -> View | None:
-        golden = self._golden.reshaped(shape)
-        return golden and UniformWords(self._uniform, golden)
+        super().__init__(golden, allowance.WORD, words_of)

@@ -1,11 +1,12 @@
 """Tensors that are read and written a box at a time, whatever their layout."""
 
+import copy
 import itertools
 import math
 import operator
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -20,12 +21,14 @@ _LONGEST_RUN = 1 << 21  # bytes read at once where not all of them are wanted
 
 
 class View(ABC):
+    """A tensor whose codes can be read, and perhaps written, a box at a time."""
+
     dtype: DType
     shape: Shape
 
     @abstractmethod
     def read(self, box: Box) -> Array:
-        """The codes in `box`. The array may be shared: do not change it."""
+        """Gives the codes in `box`. The array may be shared, so do not change it."""
 
     def write(self, box: Box, codes: Array) -> None:
         raise TypeError(f"{type(self).__name__} is read-only")
@@ -38,7 +41,7 @@ class View(ABC):
         return decode(self.read(whole(self.shape) if box is None else box), self.dtype)
 
     def reshaped(self, shape: Shape) -> "View | None":
-        """The same elements in another shape, if they lie in row-major order."""
+        """Gives the same elements in another shape, or None if they do not lie in row-major order."""
         return self if shape == self.shape else None
 
     def window(self, box: Box) -> "View":
@@ -83,7 +86,7 @@ class Dense(View):
                 self._put(start, run.reshape(-1))
 
     def _span(self, sizes: Shape) -> int:
-        """Elements from the first of a box to its last. `sizes` are those of the trailing axes."""
+        """Counts the elements from the first of a box to its last. `sizes` are those of the trailing axes."""
         return 1 + sum((size - 1) * step for size, step in zip(sizes[::-1], self._strides[::-1], strict=False))
 
     def _pick(self, run: Array, shape: Shape) -> Array:
@@ -92,7 +95,7 @@ class Dense(View):
         return as_strided(run, shape, [step * run.itemsize for step in self._strides[-len(shape) :]])
 
     def _runs(self, box: Box) -> Iterator[tuple[tuple[int | slice, ...], int, Shape, int]]:
-        """Stretches that cover a box: each one's place in the box, first element, shape and length."""
+        """Gives stretches that cover a box: each one's place in the box, first element, shape and length."""
         sizes, width = extents(box), self._storage.itemsize
         axis = len(sizes) - 1
         while axis > 0:
@@ -171,7 +174,7 @@ class InMemory(View):
         return InMemory(self.codes.reshape(shape), self.dtype)
 
     def dense(self) -> Dense:
-        """These elements as a file would hold them."""
+        """Gives these elements as a file would hold them."""
         if self.dtype.bits > 4:
             return Dense(MemoryBuffer(self.codes), self.dtype, self.shape)
         packed = Dense(MemoryBuffer(np.zeros(self.dtype.nbytes(self.size), np.uint8)), self.dtype, self.shape)
@@ -180,10 +183,17 @@ class InMemory(View):
 
 
 class Recoded(View):
-    """Another view's codes, as a dtype of the same width."""
+    """Another view with a function applied to each of its codes, which gives codes of `dtype`."""
 
-    def __init__(self, base: View, dtype: DType) -> None:
-        self.base, self.dtype, self.shape = base, dtype, base.shape
+    def __init__(self, base: View, dtype: DType, recode: Callable[[Array], Array]) -> None:
+        self.base, self.dtype, self.shape, self.recode = base, dtype, base.shape, recode
 
     def read(self, box: Box) -> Array:
-        return self.base.read(box).view(self.dtype.storage)
+        return self.recode(self.base.read(box))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        if not (base := self.base.reshaped(shape)):
+            return None
+        result = copy.copy(self)
+        result.base, result.shape = base, shape
+        return result

@@ -31,13 +31,12 @@ class Targets:
         self._others: dict[str, Target] | None = {} if formula.route == OTHER_ROUTE else None
 
     def by_name(self) -> dict[str, Target]:
-        return {name: self._target(each) for name, each in self._found.items()}
+        return {
+            name: Target(x.spec, x.golden, x.verdict, x.table, formula=self._intact, other=partial(self._other, name))
+            for name, x in self._found.items()
+        }
 
-    def _target(self, found: Derived) -> Target:
-        other = partial(self._other, found.spec.name)
-        return Target(found.spec, found.golden, found.verdict, found.table, formula=self._intact_formula, other=other)
-
-    def _intact_formula(self) -> Formula | None:
+    def _intact(self) -> Formula | None:
         return self._formula if self._is_intact() else None
 
     def _other(self, name: str, crew: Crew) -> Target | None:

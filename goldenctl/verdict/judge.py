@@ -18,7 +18,7 @@ from goldenctl.verdict.scan import Comparison, Tally, scan
 from goldenctl.verdict.standards.criterion import Criterion, Subject
 from goldenctl.verdict.standards.selection import Choice
 from goldenctl.verdict.target import Target
-from goldenctl.verdict.unordered import InRankOrder
+from goldenctl.verdict.unordered import in_golden_order
 from goldenctl.verdict.vacuous import allowance_width, cannot_be_judged, why_unjudgeable, zeros_would_pass
 
 _WIDE = 0.5  # of the output's size. It only adds a note.
@@ -28,7 +28,7 @@ DTYPE_RULE_NOTE = "no formula stands behind this golden, so it is judged by a ru
 
 
 def arrange(dump: Contents, target: Target) -> View | None:
-    """The dump in the golden's shape; None if its size or shape is wrong."""
+    """Gives the dump in the golden's shape, or None if its size or shape is wrong."""
     spec = target.spec
     if not dump.is_whole:
         return None
@@ -52,17 +52,12 @@ def arrange(dump: Contents, target: Target) -> View | None:
 def subject_of(dump: Contents, target: Target) -> Subject:
     golden = target.golden.dtype
     if dump.dtype.is_float != golden.is_float:
-        raise GoldenctlError(
-            f"the dump is {dump.dtype} but the golden is {golden}: floats and integers are not compared"
-        )
+        cause = "floats and integers are not compared"
+        raise GoldenctlError(f"the dump is {dump.dtype} but the golden is {golden}: {cause}")
     # A bare golden may be a wide reference for a narrow result.
     is_narrower = target.is_bare and golden.is_float and dump.dtype.fraction < golden.fraction
-    return Subject(
-        target.golden,
-        dump.dtype if is_narrower else golden,
-        target.verdict,
-        target.parameters.get("hf32") is True,
-    )
+    dtype = dump.dtype if is_narrower else golden
+    return Subject(target.golden, dtype, target.verdict, target.parameters.get("hf32") is True)
 
 
 def _wrong_size(dump: Contents, target: Target) -> str:
@@ -87,14 +82,16 @@ def _record(result: OutputResult, tally: Tally, criterion: Criterion, target: Ta
 
 
 def in_rank_order(dump: Contents, target: Target, indices: Contents, of_indices: Target) -> Contents:
-    """For an output that may come in any order. Where a dump has the wrong size, judging it will say so."""
+    """Sorts a dump that may come in any order as its golden is sorted. One of the wrong size is left as it is."""
     actual, places, axis = arrange(dump, target), arrange(indices, of_indices), of_indices.verdict.rank_axis
     if not (actual and places and of_indices.table) or axis is None or places.dtype.is_float:
         return dump
     ordered = InMemory(np.empty(actual.shape, actual.dtype.storage), actual.dtype)
-    view = InRankOrder(actual, places, of_indices.golden, of_indices.table.shape[-2], axis)
-    for box in runs(actual.shape, max(BLOCK * actual.shape[axis] // of_indices.table.shape[-2], 1)):
-        ordered.write(box, view.read(box))
+    candidates, others = of_indices.table.shape[-2], (*actual.shape[:axis], 1, *actual.shape[axis + 1 :])
+    for box in runs(others, max(BLOCK // candidates, 1)):
+        fibers = (*box[:axis], slice(0, actual.shape[axis]), *box[axis + 1 :])
+        values, chosen, own = (np.moveaxis(x.read(fibers), axis, -1) for x in (actual, places, of_indices.golden))
+        ordered.write(fibers, np.moveaxis(in_golden_order(values, chosen, own, candidates), -1, axis))
     return Contents(ordered.dense().buffer, dump.dtype, actual.shape)
 
 
@@ -109,6 +106,12 @@ class Judged:
     criterion: Criterion
     actual: View | None  # None for a dump of the wrong size
     tally: Tally | None
+
+    def as_error(self, cause: str, advice: str) -> "Judged":
+        """Changes the result to an error, for a dump that cannot be judged."""
+        self.result.status, self.result.route = "error", None
+        self.result.message = f"cannot be judged: {cause}. {advice}"
+        return self
 
 
 def judge_against(dump: Contents, target: Target, choice: Choice, crew: Crew) -> Judged:
@@ -137,7 +140,7 @@ def judge_against(dump: Contents, target: Target, choice: Choice, crew: Crew) ->
 
 
 def _before_values(dump: Contents, spec: TensorSpec, standard: str, criterion: Criterion) -> OutputResult:
-    """It fails until it is shown to pass."""
+    """Starts an output's result, which is a failure until the values are shown to pass."""
     result = OutputResult(spec.name, "fail", standard, criterion.description, shape=spec.shape, elements=spec.size)
     result.dtype, result.dump_dtype = spec.dtype.name, dump.dtype.name
     if dump.dtype.tag != spec.dtype.tag:
@@ -148,7 +151,7 @@ def _before_values(dump: Contents, spec: TensorSpec, standard: str, criterion: C
 def _judge_values(
     result: OutputResult, comparison: Comparison, target: Target, criterion: Criterion, crew: Crew
 ) -> Tally:
-    """Leaves the result without a message only if the values pass."""
+    """Scans the values, and fills in the result. It is left without a message only if they pass."""
     tally = scan(comparison, criterion, crew)
     _record(result, tally, criterion, target)
     result.message = tally.objection(criterion, result.elements) or ""
@@ -173,6 +176,6 @@ def _note_looseness(result: OutputResult, comparison: Comparison, target: Target
     dtype = target.spec.dtype
     is_wide = (result.allowance_width or 0) > _WIDE and dtype.is_float and dtype.bits > 8
     if is_wide and not result.message:
-        result.notes.append(WIDE_NOTE + _WIDE_ADVICE * target.verdict.has_narrow_steps)
+        result.notes.append(WIDE_NOTE + (_WIDE_ADVICE if target.verdict.has_narrow_steps else ""))
     if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, criterion):
         result.notes.append(f"an all-zero dump would pass too: {result.standard} is too loose for this golden")

@@ -4,7 +4,7 @@ An ill-conditioned head or row may have an allowance wider than its values. A du
 is right all the same. One that is not cannot be told from zeros or garbage, and must not pass.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,13 @@ from goldenctl.verdict.target import Target, values_in
 _LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.
 SMALL = 0.125  # of the typical size. Less than this may be what is left where terms cancel.
 _NOISE = 2.0**-12  # of the mean size. Beside a few large values, as in a spectrum, the others may be only their noise.
-_WINDOW = 8  # elements in a line. Poles are rare and scattered, so most of a window is never lost by chance.
-_SHORTEST_RUN = 3
-_MOST_LOST = 0.25  # of the output's norm, in scattered elements
+_WINDOW = 8  # elements of a fiber. Poles are rare and scattered, so most of a window is never lost by chance.
+_SHORTEST_RUN = 3  # Along a short axis, two poles may be neighbours by chance.
+_MOST_LOST = 0.25  # of the output's norm, in scattered elements. It is chosen, not derived.
 
 
 def typical_size(values: Array) -> float:
-    """The mean magnitude, but that a few huge rows must not make all the others small."""
+    """Gives the mean magnitude, but no more than the 90th percentile, so that a few huge rows do not decide it."""
     sizes = np.abs(values[np.isfinite(values)], dtype=float)
     if not (nonzero := sizes[sizes > 0]).size:
         return 0.0
@@ -39,12 +39,12 @@ def typical_size(values: Array) -> float:
 
 
 def typical_size_of(golden: View) -> float:
-    """From a sample of the tensor."""
+    """Gives the typical size of a sample of the tensor."""
     return typical_size(values_in(golden, sample_of(golden)))
 
 
 def _first_run(is_lost: Array) -> tuple[int, ...] | None:
-    """The index of a lost element in a window along some axis, of which most are lost."""
+    """Finds a window along some axis in which most elements are lost, and gives the index of the first of them."""
     for axis, length in enumerate(is_lost.shape):
         window = min(length, _WINDOW)
         running = np.moveaxis(is_lost, axis, -1).cumsum(-1)
@@ -57,11 +57,10 @@ def _first_run(is_lost: Array) -> tuple[int, ...] | None:
     return None
 
 
-@dataclass
-class _Losses:
-    run: tuple[int, ...] | None
+class _Losses(NamedTuple):
     squares: float  # of the golden
     lost_squares: float = 0  # of the errors of lost elements that have an allowance
+    run: tuple[int, ...] | None = None  # where a run of lost elements starts
 
 
 def _losses_in(box: Box, target: Target, actual: View, least: float) -> _Losses:
@@ -70,34 +69,31 @@ def _losses_in(box: Box, target: Target, actual: View, least: float) -> _Losses:
     golden = golden if dtype.is_float else golden.astype(float)
     error, flat = np.abs(actual.values(box) - golden), golden.ravel()
     squares = float(np.dot(flat, flat))
-    losses = _Losses(
-        None, squares if 0 < squares < np.inf else float(np.square(flat[np.isfinite(flat)], dtype=float).sum())
-    )
+    if not 0 < squares < np.inf:
+        squares = float(np.square(flat[np.isfinite(flat)], dtype=float).sum())
     is_lost = ~(error <= np.maximum(np.abs(golden) * _LOST, least))
     if not is_lost.any():
-        return losses
+        return _Losses(squares)
     words = target.table.read(box)
     room = widest(verdict, words, golden, dtype)
     is_lost &= np.isfinite(golden) & ~(error <= spacing(golden, dtype)) & ~(error > room)
     if verdict.basis == "variance" and (verdict.has_marks or verdict.route is None):
         # The formula itself may allow any value, or any in place of a zero.
         is_lost &= ~np.isnan(allowance.reach_of(words, dtype)) & (golden != 0)
-    losses.lost_squares = float(np.square(error[is_lost & (room < np.inf) & (error < np.inf)], dtype=float).sum())
-    if run := _first_run(is_lost):
-        losses.run = tuple(side.start + place for side, place in zip(box, run, strict=True))
-    return losses
+    lost_squares = float(np.square(error[is_lost & (room < np.inf) & (error < np.inf)], dtype=float).sum())
+    run = _first_run(is_lost)
+    return _Losses(squares, lost_squares, run and tuple(side.start + at for side, at in zip(box, run, strict=True)))
 
 
 def lost_part(target: Target, actual: View, tally: Tally, criterion: Criterion, crew: Crew) -> str | None:
-    """For a dump that is within its allowance: in words, the part of it that is lost."""
+    """Describes the part of a dump that is lost although it is within its allowance. Gives None if none is."""
     golden = target.golden
     if not (target.table and golden.shape) or target.verdict.basis == "ranks" or golden.dtype.kind == "bool":
         return None
-    if not tally.max_error or tally.max_error <= SMALL * min(
-        typical_size(golden.values(box)) for box in sample_of(golden)
-    ):
+    sample = sample_of(golden) if tally.max_error else []
+    if not sample or tally.max_error <= SMALL * min(typical_size(golden.values(box)) for box in sample):
         return None
-    values = values_in(golden, sample_of(golden))
+    values = values_in(golden, sample)
     if not (typical := typical_size(values)):  # Where all terms cancel, nothing is left to lose.
         return None
     noise = _NOISE * np.abs(values[np.isfinite(values) & (values > MASK_BELOW)]).sum() / values.size

@@ -47,7 +47,7 @@ def _other_formulas(formula: Formula, counts: Mapping[int, int], is_last_route: 
 
 
 class _Nearest:
-    """For each element, the golden and the allowance of the choice that lies nearest to the dump."""
+    """Holds for each element the golden and the allowance of the choice that lies nearest to the dump."""
 
     def __init__(self, own: Target, actual: View, stack: ExitStack) -> None:
         self._actual, shape = actual, own.spec.shape
@@ -60,7 +60,7 @@ class _Nearest:
             self._table.write(box, _words(own, box))
 
     def _distance(self, target: Target, box: Box) -> Array:
-        """From the dump to the golden, as a share of the allowance."""
+        """Gives the distance from the dump to the golden, as a share of the allowance."""
         golden, actual = values_in(target.golden, [box]), values_in(self._actual, [box])
         is_same, room = (golden == actual) | (np.isnan(golden) & np.isnan(actual)), target.room([box], golden)
         distance = np.where(room < np.inf, np.abs(actual - golden) / room, 1)
@@ -79,7 +79,7 @@ def _words(target: Target, box: Box) -> Array:
 
 
 def _decisions_in(result: Node) -> int:
-    """Counts the lines of the largest order that a result depends on, or the elements of the largest branch."""
+    """Counts the fibers of the largest order that a result depends on, or the elements of the largest branch."""
     nodes = ancestors([result])
     orders = [node.size // max(node.shape[-1], 1) for node in nodes if node.op == "rank"]
     return max(orders or [node.size for node in nodes if node.op == "where"], default=0)
@@ -103,8 +103,7 @@ def unless_mostly_other(passed: Judged, own: Target, has_true_ties: Callable[[],
     assert passed.actual
     if decisions >= _FEWEST_DECISIONS and _is_mostly_other(passed.actual, own) and not has_true_ties():
         cause = "much of the dump takes other choices than the golden, as both 16-bit steps and a wrong choice can do"
-        passed.result.status, passed.result.route = "error", None
-        passed.result.message = f"cannot be judged: {cause}. Use inputs with fewer near ties"
+        return passed.as_error(cause, "Use inputs with fewer near ties")
     return passed
 
 
@@ -122,14 +121,15 @@ def by_other_choices(
         return judged is not None and judged.result.status == "pass"
 
     judged = _by_nearest_choices(target, is_last_route, judge, crew, stack)
-    return (
-        unless_mostly_other(judged, target, passes_in_float32) if judged and judged.result.status == "pass" else judged
-    )
+    if judged and judged.result.status == "pass":
+        return unless_mostly_other(judged, target, passes_in_float32)
+    return judged
 
 
 def _by_nearest_choices(
     target: Target, is_last_route: bool, judge: Callable[[Target], Judged], crew: Crew, stack: ExitStack
 ) -> Judged | None:
+    """Judges a dump against ever more choices, until each element fits one or they are used up."""
     formula, spec = target.formula(), target.spec
     if formula is None or spec.name not in (*formula.results, *formula.stages):
         return None
@@ -146,7 +146,7 @@ def _by_nearest_choices(
         return widest
     choices = _other_formulas(formula, machine.choices, is_last_route)
     others = [*itertools.islice((x for x in choices if spec.name in {*x.results, *x.stages}), _MOST_CHOICES)]
-    nearest = _Nearest(target, widest.actual, stack)
+    nearest, judged = _Nearest(target, widest.actual, stack), None
     for other in others:
         with rederived(other, spec, crew) as derived:
             nearest.add(as_route(derived))
@@ -157,9 +157,9 @@ def _by_nearest_choices(
             return judged
     if is_wrong_elsewhere:
         return widest
-    judged = judge(nearest.target)
+    judged = judged or judge(nearest.target)
     is_one_decision = len(machine.choices) <= 1 and len(others) < _MOST_CHOICES
     if not is_one_decision or formula.forward or is_mostly_unjudged(widest.target):
         cause = "near ties allow more results than can be listed, and the dump is none of the likeliest"
-        judged.result.status, judged.result.message = "error", f"cannot be judged: {cause}. Use inputs with fewer ties"
+        return judged.as_error(cause, "Use inputs with fewer ties")
     return judged

@@ -12,6 +12,8 @@ _SEVERITY: tuple[Status, ...] = ("pass", "missing", "fail", "error")
 
 @dataclass(frozen=True)
 class Sample:
+    """One element of a dump, beside its golden and its allowance."""
+
     index: tuple[int, ...]
     actual: float
     expected: float
@@ -21,6 +23,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Finding:
+    """One explanation of why a dump failed."""
+
     kind: str
     message: str
     # For one that points at a step of the formula:
@@ -43,6 +47,8 @@ class ErrorMap:
 
 @dataclass
 class OutputResult:
+    """The verdict on one output or stage, with its statistics and findings."""
+
     name: str
     status: Status = "error"
     standard: str = "auto"
@@ -82,13 +88,15 @@ class OutputResult:
 
 @dataclass
 class CaseResult:
+    """The verdicts on all outputs of one case."""
+
     name: str
     outputs: list[OutputResult]
     seconds: float = 0
 
     @property
     def compared(self) -> list[OutputResult]:
-        """All outputs but those that the kernel does not make."""
+        """Lists all outputs but those that the kernel does not make."""
         return [output for output in self.outputs if output.status != "skipped"]
 
     @property

@@ -5,10 +5,9 @@ from contextlib import ExitStack
 import numpy as np
 
 from goldenctl.support.parallel import Crew
-from goldenctl.tensors.boxes import BLOCK, runs
+from goldenctl.tensors.boxes import BLOCK
 from goldenctl.tensors.npy import Contents
 from goldenctl.verdict.judge import Judged, arrange, judge_against, subject_of
-from goldenctl.verdict.scan import tally_block
 from goldenctl.verdict.standards.selection import Choice
 from goldenctl.verdict.target import Target
 
@@ -16,14 +15,11 @@ _GLANCE = 4096  # elements
 
 
 def _fails_at_a_glance(dump: Contents, target: Target, choice: Choice) -> bool:
-    """Whether the first elements of a large dump already fail, which saves a scan if the other route then passes it."""
+    """Says whether the first elements of a large dump fail. That saves a scan if the other route passes it."""
     if target.spec.size <= BLOCK or not target.verdict.other or not (actual := arrange(dump, target)):
         return False
-    criterion, (walked, _) = (
-        choice.criterion(subject_of(dump, target)),
-        target.against(target.concerning(actual)).blocks(),
-    )
-    glance = tally_block(criterion, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+    criterion = choice.criterion(subject_of(dump, target))
+    glance = target.against(target.concerning(actual)).glance(criterion, _GLANCE)
     return glance.mismatches > max(criterion.forgiven, _GLANCE // 256)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Comparison:
-    """`table` is the allowance, or for indices the ranks that each candidate may take."""
+    """A dump and its golden. `table` is the allowance, or for indices the ranks that each candidate may take."""
 
     actual: View
     golden: View
@@ -41,15 +41,15 @@ class Comparison:
         return None if self.has_ranks or None in views else Comparison(*views)  # type: ignore[arg-type]
 
     def blocks(self) -> tuple["Comparison", Sequence[Box]]:
-        """The quickest way through: flat where every layout allows it, else in tiles."""
+        """Gives the comparison to scan and its boxes. It is flat if every layout allows that, which is quickest."""
         if self._flat:
             return self._flat, runs(self._flat.shape, 2 * BLOCK)
         if not (self.has_ranks and self.table):
             return self, squares(self.shape, 2 * BLOCK)
-        lines = runs(self.table.shape[:-2], max(BLOCK // self.table.shape[-2], 1))
+        fibers = runs(self.table.shape[:-2], max(BLOCK // self.table.shape[-2], 1))
         if (axis := self.rank_axis) is None:
-            return self, lines
-        return self, [(*box[:axis], slice(0, self.shape[axis]), *box[axis:]) for box in lines]
+            return self, fibers
+        return self, [(*box[:axis], slice(0, self.shape[axis]), *box[axis:]) for box in fibers]
 
     def pair(self, box: Box) -> Pair:
         actual, golden = self.actual.read(box), self.golden.read(box)
@@ -57,18 +57,18 @@ class Comparison:
         @cache
         def stored() -> Array:
             assert self.table
-            if isinstance(self.table, UniformWords):
-                return self.table.beside(golden).ravel()
+            if isinstance(self.table, UniformWords):  # These follow from the golden, which is not read again.
+                return self.table.recode(golden).ravel()
             return (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
 
         return Pair(actual.ravel(), self.actual.dtype, golden.ravel(), self.golden.dtype, stored)
 
     def _misplaced(self, box: Box, indices: Array) -> Array:
-        """Indices that are out of range, repeated, or at a rank that their candidate cannot take."""
+        """Marks the indices that are out of range, repeated, or at a rank that their candidate cannot take."""
         assert self.table
         axis, candidates = self.rank_axis, self.table.shape[-2]
-        lines = tuple(side for each, side in enumerate(box) if each != axis)
-        table = self.table.read((*lines, slice(0, candidates), slice(0, 2)))
+        fibers = tuple(side for each, side in enumerate(box) if each != axis)
+        table = self.table.read((*fibers, slice(0, candidates), slice(0, 2)))
         chosen = indices[..., None] if axis is None else np.moveaxis(indices, axis, -1)
         is_outside = (chosen < 0) | (chosen.astype(np.uint64) >= candidates)
         chosen = np.where(is_outside, 0, chosen).astype(np.intp)
@@ -83,7 +83,7 @@ class Comparison:
         return wrong[..., 0] if axis is None else np.moveaxis(wrong, -1, axis)
 
     def flat_places(self, box: Box, within: Array) -> Array:
-        """From places within a box to places in the whole tensor, both row-major."""
+        """Turns row-major indices within a box into those in the whole tensor."""
         if len(box) <= 1:
             return within + (box[0].start if box else 0)
         coordinates = np.unravel_index(within, extents(box))
@@ -91,7 +91,7 @@ class Comparison:
         return np.ravel_multi_index(shifted, self.shape)
 
     def each_block(self, crew: Crew, work: Callable[[Pair, Callable[[Array], Array]], Result]) -> list[Result]:
-        """`work` gets each pair, and a function from places in it to places in the tensor."""
+        """Calls `work` with each block's pair, and a function from indices in it to indices in the tensor."""
         walked, boxes = self.blocks()
 
         def on_block(box: Box) -> Result:
@@ -99,6 +99,11 @@ class Comparison:
                 return work(walked.pair(box), lambda within: walked.flat_places(box, within))
 
         return crew.map(on_block, boxes)
+
+    def glance(self, criterion: Criterion, count: int) -> "Tally":
+        """Judges only the first `count` elements."""
+        walked, _ = self.blocks()
+        return tally_block(criterion, walked.pair(runs(walked.shape, count)[0]))
 
     def sample(self, place: int, criterion: Criterion) -> Sample:
         index = tuple(map(int, np.unravel_index(place, self.shape)))
@@ -109,7 +114,7 @@ class Comparison:
 
 @dataclass
 class Tally:
-    """Of a block, or of the whole tensor."""
+    """The counts and extremes of the errors in a block, or in the whole tensor."""
 
     is_identical: bool = True
     mismatches: int = 0
@@ -126,7 +131,7 @@ class Tally:
         return Totals(size, self.max_error, self.golden_at_max_error, self.counted)
 
     def objection(self, criterion: Criterion, size: int) -> str | None:
-        """Why the tensor fails, if it does."""
+        """Says why the tensor fails, or gives None if it passes."""
         verb = "differs" if self.mismatches == 1 else "differ"
         if self.mismatches > criterion.forgiven:
             return f"{self.mismatches:,} of {size:,} elements {verb}"
@@ -135,7 +140,7 @@ class Tally:
         return criterion.objection(self.totals(size))
 
 
-def tally_block(criterion: Criterion, pair: Pair, places: Callable[[Array], Array]) -> Tally:
+def tally_block(criterion: Criterion, pair: Pair, places: Callable[[Array], Array] = lambda within: within) -> Tally:
     if pair.is_identical():
         return Tally()
     usage, most, fatal = criterion.judge(pair.decode())
@@ -177,4 +182,4 @@ def _nan_largest(error: float) -> tuple[bool, float]:
 
 
 def scan(comparison: Comparison, criterion: Criterion, crew: Crew) -> Tally:
-    return merge(comparison.each_block(crew, lambda pair, places: tally_block(criterion, pair, places)))
+    return merge(comparison.each_block(crew, partial(tally_block, criterion)))

@@ -13,16 +13,16 @@ import numpy as np
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors import allowance
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, box_around
+from goldenctl.tensors.boxes import BLOCK, box_around
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.samples import sample_of
-from goldenctl.tensors.views import View
+from goldenctl.tensors.views import Recoded
 from goldenctl.verdict.judge import Judged, judge_against
 from goldenctl.verdict.lost_parts import typical_size_of
 from goldenctl.verdict.standards.selection import Choice
-from goldenctl.verdict.target import Target, values_in
+from goldenctl.verdict.target import Target, codes_in, values_in
 
 _MOST_BLIND = 0.5  # Beyond this share of the squares that need the other route, it says nothing of most of them.
 _NEARLY_ALL = 0.9  # A kernel with 16-bit steps would need the other route in well-conditioned elements too.
@@ -30,32 +30,20 @@ _INTACT = 1 / 16  # of its size. A result that errs less has not been destroyed,
 # An error that is typically this many allowances stays within one with odds of a fifth, so hardly ever in seven of eight.
 _FAR_BEYOND, _RARE = 4, 1 / 8
 _FEW_STEPS = 2  # A coarse format's own steps are no blindness.
+_DESTROYED = "it errs only where a 16-bit step would destroy the result, and must not use one there"
 _TOO_WIDE = "A kernel with 16-bit steps may err this much here, but so may one that writes zeros"
 
 
-class _Floored(View):
-    """The words of an allowance, none of them below one floor."""
-
-    def __init__(self, words: View, floor: int) -> None:
-        self._words, self._floor, self.dtype, self.shape = words, floor, words.dtype, words.shape
-
-    def read(self, box: Box) -> Array:
-        words = self._words.read(box)
-        return np.where(words < self._floor, np.uint16(self._floor) | allowance.FURTHER_STEPS, words)
-
-    def reshaped(self, shape: Shape) -> View | None:
-        words = self._words.reshaped(shape)
-        return words and _Floored(words, self._floor)
-
-
 def with_floor(target: Target) -> Target:
-    """The target with no allowance below its median one, if a kernel may reach it through an identity."""
+    """Raises a target's allowances to their median, if a kernel may reach the output through an identity."""
     if not (target.verdict.has_floor and target.table):
         return target
-    words = np.concatenate([target.table.read(box).ravel() for box in sample_of(target.golden)])
+    words = codes_in(target.table, sample_of(target.golden))
     judged = np.sort(words[~allowance.is_unjudged(words, target.spec.dtype)] & ~allowance.FURTHER_STEPS)
     floor = int(judged[judged.size // 2]) if judged.size else 0
-    return replace(target, table=_Floored(target.table, floor), verdict=replace(target.verdict, route=OTHER_ROUTE))
+    least = np.uint16(floor) | allowance.FURTHER_STEPS
+    table = Recoded(target.table, allowance.WORD, lambda words: np.where(words < floor, least, words))
+    return replace(target, table=table, verdict=replace(target.verdict, route=OTHER_ROUTE))
 
 
 @dataclass(frozen=True)
@@ -94,6 +82,8 @@ class _Errors:
 
 @dataclass
 class SecondChance:
+    """Judges one dump that fails as written, by the other route and by other choices."""
+
     dump: Contents
     target: Target  # as written
     choice: Choice
@@ -107,9 +97,10 @@ class SecondChance:
         return judge_against(self.dump, target, self.choice, self.crew)
 
     def _failure(self, note: str = "") -> Judged:
-        """The dump's failure as written."""
+        """Gives the dump's failure as written, perhaps with a note on why the other route was refused."""
         self._written = self._written or self._against(self.target)
-        self._written.result.notes += [note] * bool(note)
+        if note:
+            self._written.result.notes.append(note)
         return self._written
 
     def judge(self) -> Judged:
@@ -129,9 +120,8 @@ class SecondChance:
         if second and (narrow or second.result.status == "error"):
             return second
         # An edit that explains the failure may bring in steps that a kernel does in 16 bits.
-        lenient = replace(
-            self.target, formula=lambda: (each := self.target.formula()) and replace(each, route=OTHER_ROUTE)
-        )
+        own = self.target.formula
+        lenient = replace(self.target, formula=lambda: (formula := own()) and replace(formula, route=OTHER_ROUTE))
         return replace(self._failure(), target=lenient)
 
     def _by_other_choices(self, routes: list[Target], last: Target) -> Judged | None:
@@ -145,7 +135,7 @@ class SecondChance:
         return None
 
     def _unless_refused(self, second: Judged, has_roundings: bool) -> Judged:
-        """For a dump that is within the other route's allowance."""
+        """Keeps a pass by the other route, unless its allowance says too little or the errors are no roundings."""
         assert second.actual
         if self.target.verdict.basis == "ranks":
             from goldenctl.verdict.other_choices import unless_mostly_other
@@ -155,9 +145,7 @@ class SecondChance:
         blind_count, blind_squares = errors.blind_shares()
         is_blind = second.result.status == "error" or blind_squares > _MOST_BLIND
         if is_blind and blind_count > _NEARLY_ALL:
-            return self._failure(
-                "it errs only where a 16-bit step would destroy the result, and must not use one there"
-            )
+            return self._failure(_DESTROYED)
         if errors.are_isolated():
             return self._failure("16-bit steps could err this much, but would do so in many more elements")
         if has_roundings and (formula := self.target.formula()):
@@ -169,13 +157,12 @@ class SecondChance:
                 where = f" at {os.path.basename(str(edit.place.spot))}" if edit.place else ""
                 return self._failure(f"16-bit steps could err this much, but these errors follow one change{where}")
         if is_blind:
-            advice = "If the kernel has such steps, use milder inputs"
-            second.result.status, second.result.route = "error", None
-            second.result.message = f"cannot be judged: it fails the formula as written. {_TOO_WIDE}. {advice}"
+            cause = f"it fails the formula as written. {_TOO_WIDE}"
+            return second.as_error(cause, "If the kernel has such steps, use milder inputs")
         return second
 
     def _worst(self) -> int:
-        """The flat place of the element that fails most as written, or of the first."""
+        """Gives the flat index of the element that fails most as written, or 0 if that is not known."""
         return max(self._written.tally.worst, 0) if self._written and self._written.tally else 0
 
     def _errors(self, second: Judged) -> _Errors:

@@ -14,19 +14,17 @@ from goldenctl.verdict.routes import judge_output
 
 
 def raw_dtype(formula: Formula, name: str, nbytes: int) -> DType:
-    """A kernel may hold a stage wider or narrower than the formula does, which the size of a raw dump shows."""
+    """Infers the dtype of a stage's raw dump from its size. A kernel may hold it in another than the formula."""
     node = formula.stages[name]
-    usual = (
-        [*formula.dtypes.values(), formula.arithmetic(OTHER_ROUTE).steps, FLOAT32]
-        if node.dtype.is_float
-        else [INT32, INT64]
-    )
+    usual = [INT32, INT64]
+    if node.dtype.is_float:
+        usual = [*formula.dtypes.values(), formula.arithmetic(OTHER_ROUTE).steps, FLOAT32]
     alike = (each for each in (node.dtype, *usual) if each.is_float == node.dtype.is_float)
     return next((each for each in alike if each.nbytes(node.size) == nbytes), node.dtype)
 
 
 def judge_stage(formula: Formula, name: str, dump: Contents, crew: Crew, stack: ExitStack) -> Judged:
-    """Always by the derived verdict, since a tolerance that was chosen for the outputs says nothing of a stage."""
+    """Judges a stage by its derived verdict, since a tolerance that was chosen for the outputs says nothing of it."""
     node = formula.stages[name]
     dtype = dump.dtype if dump.dtype.is_float or not node.dtype.is_float else node.dtype
     target = stack.enter_context(rederived(formula, TensorSpec(name, node.shape, dtype), crew))
@@ -36,7 +34,7 @@ def judge_stage(formula: Formula, name: str, dump: Contents, crew: Crew, stack: 
 
 
 def without_unjudgeable(stages: list[Judged], outputs: list[Judged]) -> list[Judged]:
-    """A stage is there to help. One that the verdict cannot tell anything of must not spoil the case."""
+    """Drops the stages that cannot be judged, with a note on the first output, so that they do not spoil the case."""
     for result in (each.result for each in stages):
         if result.status == "error" and outputs:
             outputs[0].result.notes.append(f"the stage {result.name} {result.message.partition('. ')[0]}")

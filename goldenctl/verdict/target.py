@@ -10,7 +10,7 @@ import numpy as np
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.allowance import IGNORED
 from goldenctl.tensors.boxes import Box, Shape, whole
-from goldenctl.tensors.codec import encode
+from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.views import InMemory, View
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Target:
+    """A golden, with its allowance and the ways to get its formula and its other route."""
+
     spec: TensorSpec
     golden: View
     verdict: Verdict = field(default_factory=Verdict)
@@ -38,35 +40,42 @@ class Target:
     other: Callable[[Crew], "Target | None"] = lambda _: None  # the allowance of the other route, if that differs
 
     def concerning(self, view: View, instead: View | None = None) -> View:
-        """With the golden's values, or those of `instead`, in the elements that are nobody's concern."""
-        return _Concerning(view, instead or self.golden, self.table) if self.table and self.verdict.ignored else view
+        """Gives a view that has the golden's values, or those of `instead`, in the ignored elements."""
+        return (
+            _WithIgnoredReplaced(view, instead or self.golden, self.table)
+            if self.table and self.verdict.ignored
+            else view
+        )
 
     def room(self, boxes: Sequence[Box], values: Array) -> Array:
-        """The allowance in some boxes, on its wider side, given the golden's `values_in` them."""
+        """Gives the allowance on its wider side in some boxes, in which the golden has these `values`."""
         if not self.table:
             return np.zeros(values.shape)
-        words = np.concatenate([self.table.read(box).ravel() for box in boxes])
-        return widest(self.verdict, words, values, self.golden.dtype)
+        return widest(self.verdict, codes_in(self.table, boxes), values, self.golden.dtype)
 
     def against(self, actual: View) -> Comparison:
         golden, axis = self.golden, self.verdict.rank_axis
         if self.table and axis is not None:
-            lines = self.table.shape[:-2]
-            shape = (*lines[:axis], golden.size // math.prod(lines), *lines[axis:])
-            actual, golden = (each if each.shape == shape else _reshaped(each, shape) for each in (actual, golden))
+            fibers = self.table.shape[:-2]
+            shape = (*fibers[:axis], golden.size // math.prod(fibers), *fibers[axis:])
+            actual, golden = _reshaped(actual, shape), _reshaped(golden, shape)
         return Comparison(actual, golden, self.table, self.verdict.basis == "ranks", axis)
 
 
+def codes_in(view: View, boxes: Sequence[Box]) -> Array:
+    return np.concatenate([view.read(box).ravel() for box in boxes])
+
+
 def values_in(view: View, boxes: Sequence[Box]) -> Array:
-    """The values in some boxes, as one line of float64."""
-    return np.concatenate([view.values(box).ravel() for box in boxes], dtype=float)
+    """Gives the values in some boxes as one flat array of float64."""
+    return decode(codes_in(view, boxes), view.dtype).astype(float, copy=False)
 
 
 def _reshaped(view: View, shape: Shape) -> View:
     return view.reshaped(shape) or InMemory(view.read(whole(view.shape)).reshape(shape), view.dtype)
 
 
-class _Concerning(View):
+class _WithIgnoredReplaced(View):
     def __init__(self, base: View, instead: View, words: View) -> None:
         self._base, self._instead, self._words = base, instead, words
         self.dtype, self.shape = base.dtype, base.shape

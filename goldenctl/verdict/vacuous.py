@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs
-from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.boxes import BLOCK, Shape, runs
+from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.samples import sample_of
-from goldenctl.tensors.views import View
+from goldenctl.tensors.views import InMemory, View
 from goldenctl.verdict.scan import Comparison, merge, tally_block
 from goldenctl.verdict.standards.auto import auto
 from goldenctl.verdict.standards.criterion import Criterion, Subject
@@ -21,19 +21,15 @@ _TOO_FORGIVING = "with this atol and max_bad, a dump of zeros would pass"
 _MOST_UNJUDGED = 0.5  # Beyond this share, a pass would say nothing of most of the output.
 
 
-class Zeros(View):
+class Zeros(InMemory):
+    """A tensor of zeros that takes no memory."""
+
     def __init__(self, dtype: DType, shape: Shape) -> None:
-        self.dtype, self.shape = dtype, shape
-
-    def read(self, box: Box) -> Array:
-        return np.zeros(extents(box), self.dtype.storage)
-
-    def reshaped(self, shape: Shape) -> View:
-        return Zeros(self.dtype, shape)
+        super().__init__(np.broadcast_to(np.zeros((), dtype.storage), shape), dtype)
 
 
 def allowance_width(target: Target) -> float | None:
-    """The mean allowance over the mean size of the output, on the judged elements of a sample that are not zero."""
+    """Gives the mean allowance over the mean size of the output, on a sample's judged elements that are not zero."""
     golden, verdict = target.golden, target.verdict
     if not target.table or verdict.basis == "ranks":
         return None
@@ -47,24 +43,25 @@ def allowance_width(target: Target) -> float | None:
 
 
 def is_all_zeros(golden: View) -> bool:
-    """A short first run nearly always settles it."""
+    """Says whether a tensor holds only zeros. It first reads a short run, which nearly always settles that."""
     boxes = itertools.chain(itertools.islice(runs(golden.shape, _GLANCE), 1), runs(golden.shape, BLOCK))
     return not any(golden.values(box).any() for box in boxes)
 
 
 def zeros_would_pass(comparison: Comparison, criterion: Criterion) -> bool:
-    """Stops at the first sign that they would not, which is nearly always in the first few elements."""
+    """Says whether a dump of zeros would pass. It stops at the first sign that it would not."""
     golden = comparison.golden
     if golden.dtype.min > 0:
         return False
-    walked, boxes = replace(comparison, actual=Zeros(golden.dtype, golden.shape)).blocks()
+    zeros = replace(comparison, actual=Zeros(golden.dtype, golden.shape))
     if not comparison.has_ranks:
-        glance = tally_block(criterion, walked.pair(runs(walked.shape, _GLANCE)[0]), lambda within: within)
+        glance = zeros.glance(criterion, _GLANCE)
         if glance.fatal or glance.mismatches > criterion.forgiven:
             return False
+    walked, boxes = zeros.blocks()
     parts, wrong = [], 0
     for box in boxes:
-        parts.append(tally_block(criterion, walked.pair(box), lambda within: within))
+        parts.append(tally_block(criterion, walked.pair(box)))
         wrong += parts[-1].mismatches
         if parts[-1].fatal or wrong > criterion.forgiven:
             return False
@@ -76,6 +73,7 @@ def is_mostly_unjudged(target: Target) -> bool:
 
 
 def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str | None:
+    """Says why a pass would mean too little for this target, or gives None."""
     golden, verdict = target.golden, target.verdict
     size = golden.size - verdict.ignored
     if golden.size and not size:
@@ -96,12 +94,12 @@ def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str |
 
 
 def cannot_be_judged(cause: str, verdict: Verdict) -> str:
-    """The rest of a sentence that starts with the output's name."""
+    """Words the cause and some advice, as the rest of a sentence that starts with the output's name."""
     if cause == _TOO_FORGIVING:
         return f"cannot be judged: {cause}. Forgive less"
     if verdict.basis == "interval":
         return f"cannot be judged: {cause}. Run gen again, which derives a narrower allowance"
-    narrow = ', or set compute = "float32" if the kernel works in that' * verdict.has_narrow_steps
+    narrow = ', or set compute = "float32" if the kernel works in that' if verdict.has_narrow_steps else ""
     if verdict.grew_at:
         return f"cannot be judged: {cause}. The allowance grew most at {verdict.grew_at}; use milder inputs, split the formula{narrow}"
     return f"cannot be judged: {cause}. Use other inputs{narrow}"

@@ -12,7 +12,8 @@ from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade
 from goldenctl.model.rules.facts import Facts
-from goldenctl.model.rules.nonsmooth import COMPARISONS
+from goldenctl.model.rules.function_errors import EXPONENTIALS
+from goldenctl.model.rules.nonsmooth import CLASSIFICATIONS, COMPARISONS
 from goldenctl.model.rules.traits import CASTS
 
 _BASES = {"exp": 1.0, "exp2": math.log(2), "log": 1.0, "log2": math.log(2)}
@@ -26,19 +27,17 @@ class _Response:
     multiples: dict[Node, float] = field(default_factory=dict)  # by maximum
 
     def times(self, factor: float, is_factor: bool | None = None) -> "_Response":
-        multiples = {shift: multiple * factor for shift, multiple in self.multiples.items()}
+        multiples = {maximum: multiple * factor for maximum, multiple in self.multiples.items()}
         return _Response(self.is_factor if is_factor is None else is_factor, multiples)
 
     def plus(self, other: "_Response", sign: int = 1) -> "_Response":
-        sums = {
-            shift: self.multiples.get(shift, 0) + sign * other.multiples.get(shift, 0)
-            for shift in (*self.multiples, *other.multiples)
-        }
+        own, others = self.multiples, other.multiples
+        sums = {maximum: own.get(maximum, 0) + sign * others.get(maximum, 0) for maximum in own | others}
         is_factor = self.is_factor if self.multiples else other.is_factor
-        return _Response(is_factor, {shift: each for shift, each in sums.items() if abs(each) > _CANCELLED})
+        return _Response(is_factor, {maximum: each for maximum, each in sums.items() if abs(each) > _CANCELLED})
 
 
-def _of_two(node: Node, a: _Response, b: _Response) -> _Response | None:
+def _response_of_binary(node: Node, a: _Response, b: _Response) -> _Response | None:
     are_factors = {each.is_factor for each in (a, b) if each.multiples}
     sign = -1 if node.op in ("subtract", "divide") else 1
     left, right = map(scalar_of, node.args)
@@ -51,73 +50,72 @@ def _of_two(node: Node, a: _Response, b: _Response) -> _Response | None:
     if node.op in ("add", "subtract") and are_factors == {False}:
         return a.plus(b, sign)
     if node.op in ("add", "subtract") and are_factors == {True}:
-        if not a.plus(b, -1).multiples or _is_nothing(node.args[1]):
+        if not a.plus(b, -1).multiples or _is_zero(node.args[1]):
             return a
-        return b if _is_nothing(node.args[0]) else None
+        return b if _is_zero(node.args[0]) else None
     return None
 
 
-def _is_nothing(term: Node) -> bool:
-    """A running sum starts from zeros, which are rescaled like any other value."""
+def _is_zero(term: Node) -> bool:
+    """Says whether a term is zeros, perhaps rescaled, as at the start of a running sum."""
     return any(scalar_of(each) == 0 for each in (term, *(term.args if term.op == "multiply" else ())))
 
 
 def _response(node: Node, operands: list[_Response]) -> _Response | None:
-    """None where a step does not keep the form."""
+    """Gives a step's response from those of its operands, or None if it is neither an offset nor a factor."""
     x = operands[0]
     if node.op in _KEEPING or (node.op == "sum" and x.is_factor):
         return x
     if node.op == "negative":
         return x if x.is_factor else x.times(-1)
-    if node.op in ("exp", "exp2") and not x.is_factor:
+    if node.op in EXPONENTIALS and not x.is_factor:
         return x.times(_BASES[node.op], is_factor=True)
     if node.op in ("log", "log2") and x.is_factor:
         return x.times(1 / _BASES[node.op], is_factor=False)
     if node.op == "where" and not x.multiples:  # A mask puts a constant in some places.
         varying = [each for arg, each in zip(node.args[1:], operands[1:], strict=True) if not arg.is_constant]
         return varying[0] if len(varying) == 1 else None
-    return _of_two(node, *operands) if len(operands) == 2 else None
+    return _response_of_binary(node, *operands) if len(operands) == 2 else None
 
 
-def _is_untouched(node: Node) -> bool:
-    """Whether a small error in its operand makes no difference, as in a test for infinity."""
+def _ignores_errors(node: Node) -> bool:
+    """Says whether a small error in the operand makes no difference, as in a test for infinity."""
     is_limit = any(abs(scalar_of(arg) or 0) == math.inf for arg in node.args)
-    return node.op in ("isinf", "isnan", "isfinite") or (node.op in COMPARISONS and is_limit)
+    return node.op in CLASSIFICATIONS or (node.op in COMPARISONS and is_limit)
 
 
 def _cancelling(nodes: list[Node], results: Sequence[Node]) -> set[Node]:
+    """Finds the maxima whose error reaches no result."""
     responses: dict[Node, _Response] = {}
-    shifts: dict[Node, set[Node]] = {}  # with the earlier ones that each is the maximum of
+    maxima: dict[Node, set[Node]] = {}  # with the earlier ones that each is the maximum of
     leaked, none = set[Node](), _Response()
     for node in nodes:
         operands = [responses.get(arg, none) for arg in node.args]
         reaching = set[Node]().union(*(each.multiples for each in operands))
         is_running = node.op == "maximum" and reaching and not any(each.is_factor for each in operands)
         if node.op == "max" or is_running:
-            shifts[node], responses[node] = reaching, _Response(False, {node: 1.0})
+            maxima[node], responses[node] = reaching, _Response(False, {node: 1.0})
             if not is_running:
                 leaked |= reaching
         elif reaching and (found := _response(node, operands)):
             responses[node] = found
-        elif not _is_untouched(node):
+        elif not _ignores_errors(node):
             leaked |= reaching
     leaked.update(*(responses.get(result, none).multiples for result in results))
-    for shift in reversed(shifts):
-        if shift in leaked:
-            leaked |= shifts[shift]
-    return shifts.keys() - leaked
+    for maximum in reversed(maxima):
+        if maximum in leaked:
+            leaked |= maxima[maximum]
+    return maxima.keys() - leaked
 
 
-def without_errors_of_shifts(results: Sequence[Node]) -> list[Node]:
+def with_certain_maxima(results: Sequence[Node]) -> list[Node]:
+    """Marks as free of error each maximum whose error cancels before it reaches a result."""
     nodes = ancestors(results)
-    shifts = _cancelling(nodes, results) if any(node.op in ("exp", "exp2") for node in nodes) else set()
-    if not shifts:
-        return list(results)
+    maxima = _cancelling(nodes, results) if any(node.op in EXPONENTIALS for node in nodes) else set()
 
     def remake(node: Node, args: list[Node]) -> Node:
-        if node in shifts and node.op == "max":
+        if node.op == "max":
             return node.rebuilt(args, facts=Facts(is_certain=True))  # Its variance then need not be worked out at all.
-        rebuilt = node.rebuilt(args)
-        return rebuilt.then("certain") if node in shifts else rebuilt
+        return node.rebuilt(args).then("certain")
 
-    return remade(results, remake)
+    return remade(results, remake, only=maxima)

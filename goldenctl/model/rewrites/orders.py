@@ -7,9 +7,9 @@ from goldenctl.graph.leaves import constant, scalar_of
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade, substituted
 from goldenctl.graph.patterns import ANY, as_transposed, behind, step, through
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import DEVIATIONS
 from goldenctl.model.rules.facts import Facts
+from goldenctl.model.rules.primitive import is_elementwise
 from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.tensors.dtypes import BOOL, INT64
 
@@ -20,7 +20,7 @@ _BY_ROW_AND_RANK = step("gather", through({"reshape"}, ANY.named("x")), _FLAT_IN
 
 
 def _source(node: Node) -> tuple[Node, tuple[int, ...]]:
-    """Sign and type aside."""
+    """Gives the array behind transposes and changes of sign or type, and the order in which `node` has its axes."""
     return as_transposed(node, ("retype", "negative", "index", "cast"))
 
 
@@ -36,7 +36,7 @@ def _ranks_rows_of(gather: Node) -> bool:
 
 
 def reads_own_order(node: Node) -> bool:
-    """Whether elements are fetched by their own ranks. Any order of ties then gives the same values."""
+    """Says whether a step gathers elements by their own ranks. Any order of ties then gives the same values."""
     if node.op != "gather":
         return False
     (rank, of_rank), (x, of_x) = _source(node.args[1]), _source(node.args[0])
@@ -48,7 +48,7 @@ def reads_own_order(node: Node) -> bool:
 
 
 def sorted_values(node: Node) -> Node:
-    """Floats keep their own variances. An integer in doubt may move far, and shifts those that it passes."""
+    """Rewrites a gather by own ranks so that ties add no doubt. Integers are bounded by sorting their ends."""
     result = node.rebuilt([node.args[0], node.args[1].then("certain")])
     x = _source(behind(node.args[0], ("reshape",)))[0]
     if x.dtype.is_float or x.op == "input":
@@ -79,19 +79,19 @@ def against_own_statistic(node: Node) -> Node | None:
 
 
 def _forgets_order(node: Node, count: int) -> bool:
-    """Whether a step gives the same for any order of the `count` chosen ones."""
+    """Says whether a step gives the same for any order of the `count` chosen elements."""
     if node.op in ("sum", "max", "min"):
         return any(node.args[0].shape[axis] == count for axis in node["axes"])
     return node.op == "scatter" or reads_own_order(node) or (node.op == "matmul" and node.args[0].shape[-1] == count)
 
 
 def _pairs_by_rank(rank: Node, nodes: Sequence[Node]) -> bool:
-    """Whether the chosen ones meet values that go by their rank, as when given values are scattered through them."""
+    """Says whether the chosen elements meet other values rank by rank, as when those are scattered by them."""
     count, reached = rank.shape[-1], {rank}
     for node in nodes:
         if reached.isdisjoint(node.args):
             continue
-        is_pairing = PRIMITIVES[node.op].kind == "map" or node.op == "matmul"
+        is_pairing = is_elementwise(node) or node.op == "matmul"
         paired = node.args[2:] if node.op == "scatter" else node.args if is_pairing else ()
         if any(x not in reached and count in x.shape and scalar_of(x) is None for x in paired):
             return True
@@ -109,7 +109,4 @@ def with_chosen_sets(results: Sequence[Node], is_forgotten: bool = False) -> lis
         ordered = ancestors(results, lambda node: () if _forgets_order(node, count) else node.args)  # noqa: B023
         sets -= {node for node in ordered if node.op == "rank" and node.shape[-1] == count}
     sets = {node for node in sets if is_forgotten or not _pairs_by_rank(node, nodes)}
-    if not sets:
-        return list(results)
-    as_set = Facts(as_set=True)
-    return remade(results, lambda node, args: node.rebuilt(args, facts=as_set) if node in sets else node.rebuilt(args))
+    return remade(results, lambda node, args: node.rebuilt(args, facts=Facts(as_set=True)), only=sets)

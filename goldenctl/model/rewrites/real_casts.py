@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from goldenctl.graph.leaves import scalar_of
 from goldenctl.graph.node import Node, ancestors, new_node, remade
-from goldenctl.model.rules import PRIMITIVES
-from goldenctl.model.rules.nonsmooth import COMPARISONS
+from goldenctl.model.rules.nonsmooth import CLASSIFICATIONS, COMPARISONS
+from goldenctl.model.rules.primitive import is_computed
 from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.tensors.dtypes import FLOAT16
 
@@ -20,7 +20,7 @@ _LONGEST_RESIDUE = 16  # steps. Knuth's TwoSum, the longest in use, has six and 
 
 
 def _cancelling_steps(residue: Node) -> list[Node]:
-    """The steps of a sum that is zero but for their roundings, as `x - x.half()` is. There are none for another sum."""
+    """Lists the steps of a sum that is zero but for their roundings, as `x - x.half()` is. Another sum has none."""
     terms, steps = Counter({residue: 1}), list[Node]()
     while terms:
         last = max(terms, key=lambda node: node.number)
@@ -52,17 +52,17 @@ def _really_rounded(node: Node) -> Node:
 def tests_for_overflow(node: Node) -> bool:
     if node.op in COMPARISONS:
         return any(scalar_of(arg) == math.inf for arg in node.args)
-    return node.op in ("isinf", "isfinite", "isnan")
+    return node.op in CLASSIFICATIONS
 
 
 def _may_overflow(node: Node) -> bool:
     if not node.dtype.is_float or node.is_constant or node.params.get("is_inner") or node.dtype.bits not in (16, 32):
         return False
-    return _is_narrowing(node) or (node.op not in CONVERSIONS and PRIMITIVES[node.op].values is not None)
+    return _is_narrowing(node) or (node.op not in CONVERSIONS and is_computed(node))
 
 
 def _overflowing_steps(nodes: Sequence[Node]) -> set[Node]:
-    """The steps whose overflow a test among `nodes` would see: any in float16, and the last one in a wider range."""
+    """Finds the steps whose overflow a test would see: any in float16, and the last one in a wider range."""
     tested = [arg for node in nodes if tests_for_overflow(node) for arg in node.args]
     last = ancestors(tested, lambda node: () if _may_overflow(node) else node.args)
     in_float16 = (node for node in ancestors(tested) if node.dtype is FLOAT16)
@@ -70,29 +70,20 @@ def _overflowing_steps(nodes: Sequence[Node]) -> set[Node]:
 
 
 def with_real_casts(roots: Sequence[Node]) -> list[Node]:
-    """The same formula, in which each rounding and overflow that a result depends on takes place."""
+    """Gives the same formula, in which each rounding and overflow that a result depends on takes place."""
     nodes = ancestors(roots)
     sums = (node for node in nodes if node.op in ("add", "subtract") and not node.is_constant)
     rounded = {step for node in sums for step in _cancelling_steps(node)}
-    overflowing = _overflowing_steps(nodes) - rounded
-    if not (rounded or overflowing):
-        return list(roots)
+    overflowing = _overflowing_steps(nodes)
 
     def remake(node: Node, args: list[Node]) -> Node:
-        if node in overflowing:
-            return node.rebuilt(args, overflows=True)
-        return _really_rounded(node.rebuilt(args)) if node in rounded else node.rebuilt(args)
+        return _really_rounded(node.rebuilt(args)) if node in rounded else node.rebuilt(args, overflows=True)
 
-    return remade(roots, remake)
+    return remade(roots, remake, only=rounded | overflowing)
 
 
 def with_overflows(roots: Sequence[Node]) -> list[Node]:
     """Gives the same formula, in which a step that is beyond the range of its dtype may give anything."""
-
-    def remake(node: Node, args: list[Node]) -> Node:
-        is_step = (
-            node.dtype.is_float and node.args and (node.op in CONVERSIONS or PRIMITIVES[node.op].values is not None)
-        )
-        return node.rebuilt(args, may_overflow=True) if is_step and node.dtype.bits in (16, 32) else node.rebuilt(args)
-
-    return remade(roots, remake)
+    floats = (node for node in ancestors(roots) if node.dtype.is_float and node.dtype.bits in (16, 32))
+    steps = {node for node in floats if node.op in CONVERSIONS or is_computed(node)}
+    return remade(roots, lambda node, args: node.rebuilt(args, may_overflow=True), only=steps)

@@ -16,7 +16,7 @@ STEP_REWRITES: list[tuple[Pattern, Callable[..., Node | None]]] = [
 ]
 # These must follow a step all the way to the results, so they take the whole graph.
 GRAPH_REWRITES: list[Callable[[Sequence[Node]], list[Node]]] = [
-    max_subtraction.without_errors_of_shifts,
+    max_subtraction.with_certain_maxima,
     orders.with_chosen_sets,
 ]
 

@@ -1,6 +1,7 @@
 """The primitives: for each, how it gives values and the variances of a right kernel's errors."""
 
-from goldenctl.model.rules import (
+# The modules are imported for the primitives that they register.
+from goldenctl.model.rules import (  # noqa: F401
     casts,
     data_movement,
     gather_scatter,
@@ -17,20 +18,4 @@ from goldenctl.model.rules import (
 )
 from goldenctl.model.rules.primitive import PRIMITIVES
 
-# The modules are imported for the primitives that they register.
-__all__ = [
-    "PRIMITIVES",
-    "casts",
-    "data_movement",
-    "gather_scatter",
-    "marks",
-    "matmul",
-    "nonsmooth",
-    "opaque",
-    "ordering",
-    "perturbation",
-    "products",
-    "scans",
-    "smooth",
-    "sums",
-]
+__all__ = ["PRIMITIVES"]

@@ -3,19 +3,9 @@
 import numpy as np
 
 from goldenctl.graph.node import Node
-from goldenctl.model.rules.estimate import (
-    ANYTHING,
-    LARGEST_VARIANCE,
-    UNJUDGED,
-    Estimate,
-    estimate,
-    finite,
-    is_bounded,
-    of_bias,
-    rounding,
-    total,
-)
-from goldenctl.model.rules.nonsmooth import stepped
+from goldenctl.model.rules.doubts import ANYTHING, LARGEST_VARIANCE, UNJUDGED, where_in_doubt
+from goldenctl.model.rules.estimate import Estimate, estimate, finite, is_bounded, of_bias, rounding, total
+from goldenctl.model.rules.nonsmooth import variance_on_grid
 from goldenctl.model.rules.primitive import Primitive, Task, elementwise, pointwise, register
 from goldenctl.model.rules.smooth import underflow
 from goldenctl.model.rules.traits import CASTS, CONVERSIONS, JUMPS, MARKS, ROUNDINGS, SMOOTH
@@ -33,7 +23,7 @@ def _retype(task: Task) -> Estimate:
 
 
 def _may_round(task: Task) -> Estimate:
-    """The value is kept. This grants the format's precision, but not its range."""
+    """Keeps the value, and adds the variance of rounding it. That grants the format's precision, but not its range."""
     x, dtype = task.operand(), task.node["format"]
     added = x.square * (rounding(dtype) * (_OF_TRUNCATION if task.facts.truncates else 1))
     if not is_bounded(added):
@@ -44,7 +34,7 @@ def _may_round(task: Task) -> Estimate:
 
 
 def _may_round_exact(task: Task) -> Estimate:
-    """The rounding of an exact value is known, and is the same wherever it is used."""
+    """Keeps the value. Where that is exact, its rounding error is known, and is added as a bias."""
     x, dtype = task.operand(), task.node["format"]
     if x.variance is not None and x.variance.all():
         return _may_round(task)
@@ -60,7 +50,7 @@ def _converted(task: Task, values: Array) -> Array:
 
 
 def _narrow(task: Task) -> Estimate:
-    """A cast to 16 bits or more. A kernel that skips it is right too, and differs by just what it changed."""
+    """Casts to a float of 16 bits or more. A kernel may skip the cast, so what it changes counts as an error."""
     x, dtype = task.operand(), task.node.dtype
     result = Estimate(_converted(task, x.value))
     variance = np.square(finite(x.value - result.value))
@@ -80,12 +70,12 @@ def _narrow(task: Task) -> Estimate:
 
 
 def _overflow_from(dtype: DType) -> float:
-    """The least magnitude that rounds to infinity."""
+    """Gives the least magnitude that rounds to infinity."""
     return (dtype.max + dtype.beyond) / 2
 
 
 def _overflow(task: Task) -> Estimate:
-    """The operand, or infinity where it is beyond the range of its dtype. If that is optional, it may be anything."""
+    """Makes infinite each value beyond the range of its dtype. If the overflow is optional, it may be anything."""
     x, limit = task.operand(), _overflow_from(task.node.dtype)
     excess = np.abs(x.value) - limit
     if task.facts.is_optional:
@@ -99,31 +89,29 @@ def _overflow(task: Task) -> Estimate:
 
 
 def _cast(task: Task) -> Estimate:
-    """A cast that is part of the result: to an integer, to 8 bits or fewer, or in a stated mode."""
+    """Makes a cast that no kernel may skip: to an integer, to 8 bits or fewer, or in a stated mode."""
     x, dtype = task.operand(), task.node.dtype
     value = _converted(task, x.value)
     if x.variance is None:
         return Estimate(value)
+    variance = x.variance
     if x.value.dtype.kind == "f":
         step = spacing(x.value, dtype)
         from_grid = np.abs(x.value - round_to(x.value, dtype))
         is_nearest = task.node["mode"] in ("rint", "round")
-        result = stepped(x, value, step / 2 - from_grid if is_nearest else from_grid, step)
-    else:
-        result = Estimate(value, x.variance)
+        variance = variance_on_grid(x, step / 2 - from_grid if is_nearest else from_grid, step)
     if task.node["saturate"]:
-        return result
+        return estimate(value, variance)
     # Outside the range an integer wraps, and a float is infinite or NaN, so any doubt there is large.
     is_outside = ~np.isfinite(value) if dtype.is_float else (x.value <= dtype.min - 1.0) | (x.value >= dtype.max + 1.0)
-    return estimate(value, np.where(is_outside & (result.variances() > 0), UNJUDGED, result.variances()))
+    return estimate(value, np.where(is_outside & (variance > 0), UNJUDGED, variance))
 
 
 def _reinterpret(task: Task) -> Estimate:
-    """The same bits, read as another dtype of the same width."""
+    """Reads the same bits as another dtype of the same width."""
     x, source, target = task.operand(), task.node.args[0].dtype, task.node.dtype
     codes = as_array(encode(x.value, source)).view(target.storage)
-    doubt = None if x.variance is None else np.where(x.variance != 0, ANYTHING, 0.0)
-    return estimate(decode(codes, target).astype(carrier(target)), doubt)
+    return estimate(decode(codes, target).astype(carrier(target)), where_in_doubt(x.variance, ANYTHING))
 
 
 def _is_widening(node: Node) -> bool:

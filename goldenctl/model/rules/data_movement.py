@@ -58,7 +58,7 @@ def _slice(task: Task) -> Estimate:
 
 @lru_cache(1024)
 def axis_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
-    """The shortest runs of old and of new axes that hold the same elements."""
+    """Pairs the shortest runs of axes before and after a reshape that hold the same elements."""
     groups, old_start, new_start, old_stop, new_stop = [], 0, 0, 0, 0
     while old_stop < len(old) or new_stop < len(new):
         old_size, new_size = math.prod(old[old_start:old_stop]), math.prod(new[new_start:new_stop])
@@ -73,7 +73,7 @@ def axis_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
 
 
 def _covering(first: int, last: int, shape: Shape) -> list[slice]:
-    """The least box that holds the flat places from `first` to `last`."""
+    """Gives the smallest box that holds the flat indices from `first` to `last`."""
     sides: list[slice] = []
     for axis in range(len(shape)):
         stride = math.prod(shape[axis + 1 :])
@@ -84,18 +84,14 @@ def _covering(first: int, last: int, shape: Shape) -> list[slice]:
     return sides
 
 
-def _flat_ends(box: Box, shape: Shape) -> tuple[int, int]:
-    return flat_start(box, shape), flat_start(tuple(slice(side.stop - 1, side.stop) for side in box), shape)
-
-
 def _reshape_needs(node: Node, box: Box) -> list[Box]:
     old = node.args[0].shape
     if extents(box) == node.shape:
         return [whole(old)]
     sides = []
     for was, now in axis_groups(old, node.shape):
-        first, last = _flat_ends(box[now], node.shape[now])
-        sides += _covering(first, last, old[was])
+        corner = tuple(slice(side.stop - 1, side.stop) for side in box[now])
+        sides += _covering(flat_start(box[now], node.shape[now]), flat_start(corner, node.shape[now]), old[was])
     return [tuple(sides)]
 
 
@@ -119,7 +115,7 @@ def _reshape(task: Task) -> Estimate:
 
 
 def _piece_in(box: Box, spans: tuple[range, ...]) -> Box | None:
-    """The part of a written piece that lies in `box`."""
+    """Gives the part of a written piece that lies in `box`, or None."""
     sides = []
     for side, span in zip(box, spans, strict=True):
         start, stop = ceil_div(side.start - span.start, span.step), ceil_div(side.stop - span.start, span.step)

@@ -1,10 +1,6 @@
-"""What every rule takes and gives: exact values, and the variance of a right kernel's error in each.
+"""What every rule takes and gives: exact values, and the variance of a right kernel's error in each."""
 
-Two variances are special. Infinity means that only this is known: a kernel's value is finite if ours is.
-NaN means that right kernels may hold anything at all, as after an overflow that depends on their order of work.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,12 +18,12 @@ DEVIATIONS = 6.0
 BIAS_DEVIATIONS = 1.5
 # Stands for the reach of an unjudged value, which is finite.
 _FAR = 1e300
-LARGEST_VARIANCE = 1e300  # A huge value, such as a mask of -1e308, is still known though its square overflows.
-UNJUDGED, ANYTHING = np.inf, np.nan
 
 
 @dataclass(slots=True)
 class Estimate:
+    """The exact values of a step, and the variance of a right kernel's error in each."""
+
     value: Array
     variance: Array | None = None  # of the same shape; None if the value is exact
     _square: Array | None = None
@@ -45,12 +41,13 @@ class Estimate:
         return np.broadcast_to(0.0, self.value.shape) if self.variance is None else self.variance
 
     def reach(self, deviations: float = DEVIATIONS) -> Array:
+        """Gives the largest error that a right kernel may have in each value."""
         reach = as_array(np.sqrt(self.variances()))
         reach *= deviations
         return reach if is_bounded(reach) else as_array(np.fmin(reach, _FAR))
 
     def ends(self, deviations: float = DEVIATIONS) -> tuple[Array, Array]:
-        """The least and the greatest value that a right kernel may hold."""
+        """Gives the least and the greatest value that a right kernel may hold."""
         if self.variance is None:
             return self.value, self.value
         reach = self.reach(deviations)
@@ -69,7 +66,7 @@ def _whole_ends(value: Array, reach: Array) -> tuple[Array, Array]:
 
 
 def estimate(value: Any, variance: Any = None) -> Estimate:
-    """From NumPy's results, which may be scalars, and a variance that may need broadcasting."""
+    """Makes an estimate from NumPy's results, which may be scalars. It broadcasts the variance to the values."""
     value = as_array(value)
     if variance is not None and (not value.shape or np.shape(variance) != value.shape):
         variance = np.broadcast_to(variance, value.shape)
@@ -92,16 +89,17 @@ class Machine:
 
 
 def unit(dtype: DType) -> float:
-    """The unit roundoff. In float64 our own evaluation errs as much as the kernel does."""
+    """Gives the unit roundoff. That of float64 is doubled, since our own evaluation errs as much as the kernel."""
     return dtype.roundoff * (2 if dtype.bits == 64 else 1)
 
 
 def rounding(dtype: DType) -> float:
-    """The variance of one rounding, as a share of the value's square: it is uniform within the roundoff."""
+    """Gives the relative variance of one rounding, whose error is uniform within the unit roundoff."""
     return unit(dtype) ** 2 / 3
 
 
 def of_bias(bias: Any) -> Any:
+    """Gives the variance that covers a systematic error of this size."""
     return np.square(bias / BIAS_DEVIATIONS)
 
 
@@ -110,15 +108,9 @@ def is_bounded(variance: Array) -> bool:
 
 
 def total(*terms: Any) -> Any:
-    """The sum of the terms that are not None; None if none is."""
+    """Adds the terms that are not None. Gives None if all are."""
     present = [term for term in terms if term is not None]
     return sum(present[1:], present[0]) if present else None
-
-
-def inherited_doubt(operands: Sequence[Estimate]) -> Any:
-    """ANYTHING or UNJUDGED where some operand is, and 0 elsewhere."""
-    unbounded = (x.variance for x in operands if x.variance is not None and not is_bounded(x.variance))
-    return total(0.0, *(np.where(each < np.inf, 0.0, each) for each in unbounded))
 
 
 def finite(values: Array) -> Array:

@@ -7,14 +7,16 @@ from goldenctl.tensors.dtypes import DType
 
 
 class Facts(NamedTuple):
+    """The facts about one step. A node holds them as its parameter `facts`."""
+
     step: DType | None = None  # the narrow format in which a kernel may do the step's inner arithmetic
     flushes: DType | None = None  # the format whose subnormal values the step may take for zero
     is_correlated: bool = False  # Its two operands inherit an error from one source.
     has_positive_divisor: bool = False  # No error can take its divisor to zero.
     may_be_whole: bool = False  # Its operands may be small whole numbers, on which arithmetic is exact.
-    is_share: bool | None = None  # It divides terms by their own sum. None if nobody has looked yet.
+    is_normalised: bool | None = None  # It divides terms by their own sum. None if nobody has looked yet.
     normalises: bool = False  # It is the sum by which those terms are divided.
-    has_shares: bool = False  # It is a matmul whose left operand is such a quotient.
+    has_normalised_rows: bool = False  # It is a matmul whose left operand is such a quotient.
     in_float16: tuple[bool, ...] = (False, False)  # for each operand, whether a kernel has rounded it to float16
     starts: tuple[float, ...] = (0, 0)  # for each addend, its variance per square if it starts a matmul's accumulator
     is_certain: bool = False  # It is a maximum whose error cancels before it reaches a result.

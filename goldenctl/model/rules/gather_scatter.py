@@ -7,25 +7,10 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.graph.node import Node
-from goldenctl.model.rules.estimate import (
-    ANYTHING,
-    LARGEST_VARIANCE,
-    UNJUDGED,
-    Estimate,
-    estimate,
-    finite,
-    rounding,
-    total,
-)
+from goldenctl.model.rules.doubts import ANYTHING, LARGEST_VARIANCE, UNJUDGED, where_in_doubt
+from goldenctl.model.rules.estimate import Estimate, estimate, finite, rounding, total
 from goldenctl.model.rules.ordering import INDEX_DEVIATIONS
-from goldenctl.model.rules.primitive import (
-    Primitive,
-    Task,
-    aligned,
-    elementwise,
-    register,
-    with_axis,
-)
+from goldenctl.model.rules.primitive import Primitive, Task, aligned, elementwise, register, with_axis
 from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH
 from goldenctl.tensors.boxes import BLOCK, Box, extents, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
@@ -58,7 +43,7 @@ def _fetch(x: Estimate, places: Array, axis: int) -> Estimate:
 
 
 def _stretches(places: Array, width: int) -> Iterator[slice]:
-    """Ranges that hold all the places, where each place has `width` elements."""
+    """Gives ranges along the axis that cover all the places, and are cheap to read. A place has `width` elements."""
     longest, least, most = max(_LONGEST_READ // width, 1), int(places.min()), int(places.max())
     if (most - least + 1) * width <= _WIDEST_GAP + 2 * places.size * width and most - least < longest:
         yield slice(least, most + 1)
@@ -70,14 +55,14 @@ def _stretches(places: Array, width: int) -> Iterator[slice]:
 
 
 def _gather(task: Task) -> Estimate:
-    axis, index, lines = task.node["axis"], task.operand(1), task.needs[0]
-    assert lines is not None
+    axis, index, fibers = task.node["axis"], task.operand(1), task.needs[0]
+    assert fibers is not None
     places, sizes = index.value, extents(task.box)
     result = None
-    for stretch in _stretches(places, volume(with_axis(lines, axis, slice(0, 1)))):
-        if stretch.start < 0 or stretch.stop > lines[axis].stop:  # An edit may change an index after its check.
+    for stretch in _stretches(places, volume(with_axis(fibers, axis, slice(0, 1)))):
+        if stretch.start < 0 or stretch.stop > fibers[axis].stop:  # An edit may change an index after its check.
             raise IndexError(stretch)
-        x = task.read(0, with_axis(lines, axis, stretch))
+        x = task.read(0, with_axis(fibers, axis, stretch))
         is_here = (places >= stretch.start) & (places < stretch.stop)
         if result is None and is_here.all():
             result = _fetch(x, places - stretch.start, axis)
@@ -86,7 +71,7 @@ def _gather(task: Task) -> Estimate:
         _fill(result, x, places - stretch.start, is_here, axis)
     assert result is not None
     if index.variance is not None and index.variance.any():
-        return estimate(result.value, result.variances() + np.where(index.variance != 0, UNJUDGED, 0.0))
+        return estimate(result.value, result.variances() + where_in_doubt(index.variance))
     return result
 
 
@@ -107,15 +92,20 @@ def _scatter_needs(node: Node, box: Box) -> list[Box]:
     return [box, *(with_axis(aligned(arg, box), axis, slice(0, arg.shape[axis])) for arg in node.args[1:])]
 
 
-def _of_sums(written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType, base: DType) -> Array:
+def _variance_of_sums(
+    written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType, base: DType
+) -> Array:
+    """Gives the variance of the roundings of a scatter that adds, in any order, in the format `held`."""
     count, squares = written(np.zeros(x.value.shape), np.ones(()), np.add), written(x.square, new.square, np.add)
     own = count * (result.square + squares) * rounding(held)
     may_overflow = (count > 0) & (np.sqrt((count + 1) * squares) > base.max) & (squares < np.inf)
     return np.where(may_overflow, ANYTHING, np.where(np.isfinite(result.value), own, 0.0))
 
 
-def _of_products(written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType | None) -> Array | None:
-    """`held` is None for integers."""
+def _variance_of_products(
+    written: Written, result: Estimate, x: Estimate, new: Estimate, held: DType | None
+) -> Array | None:
+    """Gives the whole variance of a scatter that multiplies in the format `held`, which is None for integers."""
     of_old, of_new = (np.nan_to_num(each.variances() / each.square, posinf=np.inf) for each in (x, new))
     if held is None:
         return None if x.variance is None and new.variance is None else written(of_old, of_new, np.add) * result.square
@@ -132,10 +122,10 @@ def _of_products(written: Written, result: Estimate, x: Estimate, new: Estimate,
 
 
 def _earlier_writes(places: Array, axis: int) -> Array:
-    """For each write, how many before it go to the same place."""
-    lines = np.moveaxis(places, axis, -1)
-    order, turns = np.argsort(lines, kind="stable"), np.arange(lines.shape[-1])
-    in_order = np.take_along_axis(lines, order, -1)
+    """Counts for each write how many before it go to the same place."""
+    fibers = np.moveaxis(places, axis, -1)
+    order, turns = np.argsort(fibers, kind="stable"), np.arange(fibers.shape[-1])
+    in_order = np.take_along_axis(fibers, order, -1)
     is_first = np.diff(in_order, prepend=in_order[..., :1] - 1) != 0
     earlier = np.empty_like(order)
     np.put_along_axis(earlier, order, turns - np.maximum.accumulate(turns * is_first, -1), -1)
@@ -143,6 +133,7 @@ def _earlier_writes(places: Array, axis: int) -> Array:
 
 
 def _scatter(task: Task) -> Estimate:
+    """Writes or combines updates along an axis. Updates that are combined may come in any order."""
     (x, index, new), axis, combine = task.operands(), task.node["axis"], task.node["combine"]
     length = x.value.shape[axis]
     places, is_contested = index.value - task.box[axis].start, None
@@ -153,8 +144,8 @@ def _scatter(task: Task) -> Estimate:
     # What lands outside the box goes to one more place, which is then cut off.
     target: list[Array] = list(np.indices(new.value.shape, sparse=True))
     target[axis] = np.where((places >= 0) & (places < length), places, length)
-    before, is_one_line = (slice(None),) * axis, places.size == places.shape[axis]
-    at = (*before, target[axis].ravel()) if is_one_line else tuple(target)
+    before, is_one_fiber = (slice(None),) * axis, places.size == places.shape[axis]
+    at = (*before, target[axis].ravel()) if is_one_fiber else tuple(target)
     spare = [(0, int(each == axis)) for each in range(x.value.ndim)]
 
     def written(old: Array, values: Array, function: np.ufunc | None) -> Array:
@@ -169,15 +160,14 @@ def _scatter(task: Task) -> Estimate:
     # Atomic updates come in any order, and each rounds a partial result in the array's own format.
     held = max(task.facts.step or task.machine.accumulate, task.machine.accumulate, key=rounding)
     if combine == "prod":
-        result.variance = _of_products(written, result, x, new, held if task.node.dtype.is_float else None)
+        result.variance = _variance_of_products(written, result, x, new, held if task.node.dtype.is_float else None)
     elif x.variance is not None or new.variance is not None:
         result.variance = written(x.variances(), new.variances(), {"set": None, "sum": np.add}.get(combine, np.maximum))
     if combine == "sum" and task.node.dtype.is_float:
-        result.variance = total(result.variance, _of_sums(written, result, x, new, held, task.machine.base))
+        result.variance = total(result.variance, _variance_of_sums(written, result, x, new, held, task.machine.base))
     if is_contested is not None:
-        result.variance = result.variances() + written(
-            np.zeros(x.value.shape), np.where(is_contested, UNJUDGED, 0), None
-        )
+        contested = written(np.zeros(x.value.shape), np.where(is_contested, UNJUDGED, 0), None)
+        result.variance = result.variances() + contested
     if index.variance is not None and index.variance.any():
         may_be_written = _within_reach(places, index.variance, axis, length)
         result.variance = result.variances() + np.where(may_be_written, UNJUDGED, 0.0)
@@ -185,7 +175,7 @@ def _scatter(task: Task) -> Estimate:
 
 
 def _within_reach(places: Array, variance: Array, axis: int, length: int) -> Array:
-    """The places along the axis that an index in doubt may mean."""
+    """Marks the places along the axis that an index in doubt may write to."""
     reach = np.rint(np.fmin(INDEX_DEVIATIONS * np.sqrt(variance), _BEYOND_ANY_AXIS)).astype(np.int64)
     changes = np.zeros((*places.shape[:axis], length + 1, *places.shape[axis + 1 :]), np.int64)
     at: list[Array] = list(np.indices(places.shape, sparse=True))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, estimate, inherited_doubt, is_bounded
-from goldenctl.model.rules.nonsmooth import by_ends
+from goldenctl.model.rules.doubts import ANYTHING, inherited_doubt, where_in_doubt
+from goldenctl.model.rules.estimate import Estimate, estimate, is_bounded, total
+from goldenctl.model.rules.nonsmooth import from_interval
 from goldenctl.model.rules.primitive import Primitive, Task, elementwise, pointwise, register
 from goldenctl.model.rules.traits import MARKS, SMOOTH
 
@@ -18,24 +19,22 @@ def _unjudged(task: Task) -> Estimate:
 
 
 def _doubted(task: Task) -> Estimate:
-    """`x`, unjudged where the second operand is in doubt."""
+    """Gives the first operand, and makes it unjudged where the second is in doubt."""
     x, other = task.operands()
-    if other.variance is None:
-        return x
-    return estimate(x.value, x.variances() + np.where(other.variance != 0, UNJUDGED, 0.0))
+    return estimate(x.value, total(x.variance, where_in_doubt(other.variance)))
 
 
 def _between(task: Task) -> Estimate:
-    """The first operand, which a kernel may have anywhere between the other two."""
+    """Gives the first operand, with an allowance that reaches to the other two."""
     x, *ends = task.operands()
     values = [end.value for end in ends]
     if task.node.params.get("is_free"):
         task.machine.marks.add(task.node)
-    return by_ends(x.value, np.minimum(*values), np.maximum(*values), 0.0)
+    return from_interval(x.value, np.minimum(*values), np.maximum(*values), 0.0)
 
 
 def _unbounded(task: Task) -> Estimate:
-    """The operand, certain wherever its error has a bound."""
+    """Gives the operand with only its special variances, so that it is exact wherever its error has a bound."""
     x = task.operand()
     if x.variance is None or is_bounded(x.variance):
         return Estimate(x.value)

@@ -3,29 +3,31 @@
 Each run moves the operands by their own errors and by a few roundings, and calls the function in float32.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from goldenctl.graph.node import Node
-from goldenctl.model.rules.estimate import ANYTHING, UNJUDGED, Estimate, estimate, finite, is_bounded, rounding
+from goldenctl.graph.node import Code, Node
+from goldenctl.model.rules.doubts import ANYTHING, UNJUDGED
+from goldenctl.model.rules.estimate import Estimate, estimate, finite, is_bounded, rounding
 from goldenctl.model.rules.perturbation import draws_by_value
 from goldenctl.model.rules.primitive import Primitive, Task, register
 from goldenctl.model.rules.traits import MEASURED, ROUNDED
-from goldenctl.tensors.boxes import Box, whole
+from goldenctl.tensors.boxes import whole
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType, carrier
 
-RUNS = 16
+RUNS = 16  # Student's margin is then twice that of a known deviation, as in a simulation.
 # A stable algorithm gives the exact result for operands that are off by a few roundings. Another kernel may use
 # another algorithm than the library does, so this many are added to the library's own error.
 _BACKWARD_ROUNDINGS = 4
+_NO_VALUE = {"f": np.nan}  # stands for an unjudged float, to find the results that depend on it
 _OF_THE_FORMAT = ("nextafter", "spacing")  # These mean something else in float64.
 
 
 @dataclass(frozen=True, eq=False)
-class Opaque:
-    """`run` gives all the function's results. It takes the operands' values, and their format or None for their own."""
+class Opaque(Code):
+    """A library's function. `run` gives all its results, from operands and their format, or None for their own."""
 
     name: str
     run: Callable[[Sequence[Array], DType | None], Sequence[Array]]
@@ -37,9 +39,8 @@ class Opaque:
         return self.run(operands, self.widest if precision is FLOAT64 else precision)
 
 
-def _values(task: Task) -> Array:
-    node = task.node
-    found = node["call"].results([x.value for x in task.operands()], FLOAT64)[node["output"]]
+def _values(node: Node, operands: Iterable[Estimate]) -> Array:
+    found = node["call"].results([x.value for x in operands], FLOAT64)[node["output"]]
     if found.shape != node.shape:
         raise ValueError(f"{node['call'].name} gave another shape than before")
     return found.astype(carrier(node.dtype))
@@ -58,7 +59,7 @@ def _squared_errors(task: Task, operands: Sequence[Array], exact: Array, is_nati
     return np.where(is_same, 0, np.where(errors < np.inf, errors, UNJUDGED))
 
 
-def _moved(x: Estimate, roundings: float, run: int) -> Array:
+def _perturbed(x: Estimate, roundings: float, run: int) -> Array:
     if x.value.dtype.kind != "f":
         return x.ends()[run % 2] if x.variance is not None and is_bounded(x.variance) else x.value
     deviation = np.sqrt(finite(x.variances() + roundings * x.square))
@@ -66,7 +67,9 @@ def _moved(x: Estimate, roundings: float, run: int) -> Array:
 
 
 def _opaque(task: Task) -> Estimate:
-    node, operands, exact = task.node, list(task.operands()), _values(task)
+    """Gives the library's float64 values, with the mean squared error of its runs on perturbed operands."""
+    node, operands = task.node, list(task.operands())
+    exact = _values(node, operands)
     step = task.facts.step  # With 16-bit steps, a kernel may err as the library does in 16 bits.
     plain = _squared_errors(task, [x.value for x in operands], exact, is_native=bool(step))
     has_floats, is_exact = any(x.dtype.is_float for x in node.args), not any(x.variances().any() for x in operands)
@@ -75,19 +78,19 @@ def _opaque(task: Task) -> Estimate:
         return Estimate(exact)  # It only picks or counts.
     own = _BACKWARD_ROUNDINGS**2 * rounding(task.machine.base)
     roundings = own + (rounding(step) if step else 0)
-    runs = (_squared_errors(task, [_moved(x, roundings, run) for x in operands], exact) for run in range(RUNS))
+    runs = (_squared_errors(task, [_perturbed(x, roundings, run) for x in operands], exact) for run in range(RUNS))
     variance = np.maximum(sum(runs) / RUNS, plain) + (own * finite(exact) ** 2 if node.dtype.is_float else 0)
     if not all(is_bounded(x.variances()) for x in operands):
-        unknown = [
-            np.where(x.variances() < np.inf, x.value, np.nan if x.value.dtype.kind == "f" else 0) for x in operands
-        ]
+        unknown = [np.where(x.variances() < np.inf, x.value, _NO_VALUE.get(x.value.dtype.kind, 0)) for x in operands]
         variance = np.where(_squared_errors(task, unknown, exact) > plain, ANYTHING, variance)
     return estimate(exact, variance)
 
 
-def _whole_operands(node: Node, _: Box) -> list[Box | None]:
-    return [whole(arg.shape) for arg in node.args]
-
-
-_OPAQUE = Primitive("fold", _whole_operands, _opaque, widened=lambda node, _: whole(node.shape), values=_values)
+_OPAQUE = Primitive(
+    "fold",
+    lambda node, _: [whole(arg.shape) for arg in node.args],
+    _opaque,
+    widened=lambda node, _: whole(node.shape),
+    values=lambda task: _values(task.node, task.operands()),
+)
 register("opaque", _OPAQUE, MEASURED, ROUNDED)

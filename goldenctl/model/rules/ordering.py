@@ -1,34 +1,31 @@
 """Extremes and orders. Where candidates tie, or nearly do, every order that fits is right."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from goldenctl.graph.node import Node
-from goldenctl.model.rules.estimate import Estimate, estimate, inherited_doubt, total
-from goldenctl.model.rules.nonsmooth import by_ends, without_negative_zero
+from goldenctl.model.rules.doubts import inherited_doubt
+from goldenctl.model.rules.estimate import Estimate, estimate, total
+from goldenctl.model.rules.nonsmooth import from_interval, without_negative_zero
 from goldenctl.model.rules.panels import Panels, reduction
-from goldenctl.model.rules.primitive import (
-    Primitive,
-    Task,
-    fibers_of_operand,
-    register,
-    whole_fibers,
-)
+from goldenctl.model.rules.primitive import Primitive, Task, along_fibers, register, whole_fibers
 from goldenctl.model.rules.topk_ties import OtherOrders, OtherSets
 from goldenctl.model.rules.traits import KINKS
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import Array, carrier
 from goldenctl.tensors.fusing import Fused
 
-# An index in doubt has the variance at which its furthest rival lies this many deviations away.
+# An index in doubt has its furthest rival this many deviations away, which is the variance of an even choice of two.
 INDEX_DEVIATIONS = 2
-_MOST_RIVALS = 8  # Where an index has more, any of the line may be one.
+_MOST_RIVALS = 8  # Each costs a pass. Where an index has more, any element of the fiber may be one.
 _INT64 = np.iinfo(np.int64)
 
 
 def _extreme(function: np.ufunc, task: Task) -> Estimate:
+    """Gives a max or a min, whose error reaches to that of the ends of the elements' intervals."""
     found, doubt = None, None
     for panel in Panels(task):
         x = Estimate(panel.value) if task.facts.is_certain else panel
@@ -39,7 +36,7 @@ def _extreme(function: np.ufunc, task: Task) -> Estimate:
             doubt = total(doubt, np.broadcast_to(inherited_doubt([x]), x.value.shape).max(-1))
     assert found
     value = without_negative_zero(np.asarray(found[0]))
-    return estimate(value) if doubt is None else by_ends(value, found[1], found[2], doubt)
+    return estimate(value) if doubt is None else from_interval(value, found[1], found[2], doubt)
 
 
 def _running_extreme(function: np.ufunc, task: Task) -> Estimate:
@@ -48,11 +45,12 @@ def _running_extreme(function: np.ufunc, task: Task) -> Estimate:
     if x.variance is None:
         return Estimate(value)
     low, high = (function.accumulate(end, -1) for end in x.ends())
-    return by_ends(value, low, high, np.broadcast_to(inherited_doubt([x]), value.shape).cumsum(-1))
+    return from_interval(value, low, high, np.broadcast_to(inherited_doubt([x]), value.shape).cumsum(-1))
 
 
 @Fused
-def _ordered_bits(values: Array, descending: bool, nan_is_largest: bool) -> Array:
+def _sort_keys(values: Array, descending: bool, nan_is_largest: bool) -> Array:
+    """Gives int64 keys that rise from the first candidate of a sort to the last."""
     if values.dtype.kind == "f":
         bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)
         keys = bits ^ ((bits >> 63) & _INT64.max)
@@ -62,13 +60,8 @@ def _ordered_bits(values: Array, descending: bool, nan_is_largest: bool) -> Arra
     return ~keys if descending else keys
 
 
-def _keys(values: Array, node: Node) -> Array:
-    """int64 keys that rise from the first candidate to the last."""
-    return _ordered_bits(values, node["descending"], node["nan_is_largest"])
-
-
-def _true_ones(truths: Array) -> Array:
-    """The places of each row's true elements, and then of false ones, to make the rows equally long."""
+def _places_of_true(truths: Array) -> Array:
+    """Lists the places of each row's true elements, padded with those of false ones to equal length."""
     rows, places = np.divmod(np.flatnonzero(truths), truths.shape[1])
     counts = np.bincount(rows, minlength=len(truths))
     is_true = np.arange(counts.max()) < counts[:, None]
@@ -79,9 +72,8 @@ def _true_ones(truths: Array) -> Array:
     return found
 
 
-@dataclass
-class _Order:
-    """Of each line: the candidates that may come among the wanted ranks or before them, in order."""
+class _Order(NamedTuple):
+    """For each fiber, the sorted candidates that may come among the wanted ranks or before them."""
 
     candidates: Array
     first: Array  # the first and the last rank that each may take
@@ -89,16 +81,18 @@ class _Order:
 
 
 def _order(x: Estimate, node: Node) -> _Order:
+    """Sorts each fiber as far as it is wanted, and finds the ranks that overlapping allowances leave open."""
     rows = x.moved(lambda array: array.reshape(-1, array.shape[-1]))
     count = max(node["ranks"][0], node["ranks"][-1]) + 1
-    keys = best = worst = _keys(rows.value, node)
+    how = node["descending"], node["nan_is_largest"]
+    keys = best = worst = _sort_keys(rows.value, *how)
     if rows.variance is not None:
-        ends = [_keys(end, node) for end in rows.ends()]
+        ends = [_sort_keys(end, *how) for end in rows.ends()]
         best, worst = np.minimum(*ends), np.maximum(*ends)
         if (may_be_anything := np.isnan(rows.variance)).any():  # even a value that is infinite here
             best[may_be_anything], worst[may_be_anything] = _INT64.min, _INT64.max
     last_place = worst.min(-1) if count == 1 else np.partition(worst, count - 1)[:, count - 1]
-    near = _true_ones(best <= last_place[:, None])
+    near = _places_of_true(best <= last_place[:, None])
     candidates = np.take_along_axis(near, np.argsort(np.take_along_axis(keys, near, -1), kind="stable"), -1)
     best, worst = np.take_along_axis(best, candidates, -1), np.take_along_axis(worst, candidates, -1)
     first, last = np.tile(np.arange(candidates.shape[1]), (2, len(candidates), 1))
@@ -112,6 +106,7 @@ def _order(x: Estimate, node: Node) -> _Order:
 
 
 def _rank(task: Task) -> Estimate:
+    """Gives the indices at the wanted ranks. Where a tie leaves one open, its variance reaches its furthest rival."""
     x, ranks = task.operand(), np.array(task.node["ranks"])
     order, shape = _order(x, task.node), (*x.value.shape[:-1], len(ranks))
     chosen, first, last = order.candidates[:, ranks], order.first[:, ranks], order.last[:, ranks]
@@ -144,7 +139,7 @@ def _whole_table(node: Node, box: Box) -> Box:
 
 
 def _places(task: Task) -> Estimate:
-    """For each candidate, the first and the last place in the result that it may take; one past the end if none."""
+    """Gives the first and the last place in the result that each candidate may take, or one past the end if none."""
     x, ranks = task.operand(), task.node["ranks"]
     order, count = _order(x, task.node), len(ranks)
     ends = [(end - ranks.start) * ranks.step for end in (order.first, order.last)[:: ranks.step]]
@@ -156,8 +151,7 @@ def _places(task: Task) -> Estimate:
 
 
 for _name, _function in (("max", np.maximum), ("min", np.minimum)):
-    _running = Primitive("fold", fibers_of_operand, partial(_running_extreme, _function), widened=whole_fibers)
     register(_name, replace(reduction(partial(_extreme, _function)), carries=(0,)), KINKS)
-    register(f"cum{_name}", replace(_running, carries=(0,)), KINKS)
-register("rank", Primitive("fold", fibers_of_operand, _rank, widened=whole_fibers))
+    register(f"cum{_name}", replace(along_fibers(partial(_running_extreme, _function)), carries=(0,)), KINKS)
+register("rank", along_fibers(_rank))
 register("places", Primitive("fold", _places_needs, _places, widened=_whole_table))

@@ -22,7 +22,7 @@ def reduction(rule: Callable[[Task], Estimate], values: Callable[[Task], Array] 
 
 
 class Panels:
-    """A reduction's operand as [kept axes..., terms], handed out a panel of terms at a time."""
+    """Hands out a reduction's operand as [kept axes..., terms], a panel of terms at a time."""
 
     def __init__(self, task: Task) -> None:
         self._task, self._axes, self.shape = task, task.node["axes"], extents(task.box)

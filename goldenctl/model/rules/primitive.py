@@ -19,7 +19,7 @@ Read = Callable[[int, Box], Estimate]  # any part of what is needed of the opera
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One box of one node."""
+    """The work of evaluating one box of one node, with a way to read its operands."""
 
     node: Node
     box: Box
@@ -51,7 +51,9 @@ class Task:
 
 @dataclass(frozen=True)
 class Primitive:
-    """kind: a `move` costs next to nothing, a `map` one pass, and a `fold` gathers many elements into each.
+    """How one kind of step is evaluated.
+
+    kind: a `move` costs next to nothing, a `map` one pass, and a `fold` gathers many elements into each.
     streamed: the operands that the rule reads a panel at a time, which need not fit in memory, with the axes cut.
     widened: the box that must be computed to get a given one, where that is more.
     values: gives the values alone, for a rule that would work out a variance even from exact operands.
@@ -83,6 +85,20 @@ def elementwise(rule: Callable[[Task], Estimate], carries: tuple[int, ...] = ())
     return Primitive("map", pointwise, rule, carries=carries)
 
 
+def along_fibers(rule: Callable[[Task], Estimate], values: Callable[[Task], Array] | None = None) -> Primitive:
+    """Makes a primitive that works on whole fibers along the last axis, as a scan or a sort does."""
+    return Primitive("fold", lambda node, box: [whole_fibers(node.args[0], box)], rule, None, whole_fibers, values)
+
+
+def is_elementwise(node: Node) -> bool:
+    return PRIMITIVES[node.op].kind == "map"
+
+
+def is_computed(node: Node) -> bool:
+    """Says whether a step gives floats by a rule that adds an error even where its operands have none."""
+    return node.dtype.is_float and PRIMITIVES[node.op].values is not None
+
+
 def carried(node: Node) -> tuple[int, ...]:
     """Gives the places of the operands whose own values make up the node's result."""
     carries = PRIMITIVES[node.op].carries
@@ -104,7 +120,7 @@ def evaluate(task: Task) -> Estimate:
 
 
 def aligned(operand: Node, box: Box) -> Box:
-    """The box of an operand that broadcasts."""
+    """Gives the box of an operand that broadcasts to `box`."""
     own = box[len(box) - operand.ndim :]
     if 1 not in operand.shape:
         return own
@@ -123,10 +139,6 @@ def with_axis(box: Box, axis: int, side: slice) -> Box:
 
 def whole_fibers(node: Node, box: Box) -> Box:
     return with_axis(box, -1, slice(0, node.shape[-1]))
-
-
-def fibers_of_operand(node: Node, box: Box) -> list[Box]:
-    return [whole_fibers(node.args[0], box)]
 
 
 @dataclass(frozen=True)

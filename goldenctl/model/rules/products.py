@@ -5,25 +5,10 @@ import math
 import numpy as np
 
 from goldenctl.model.rules import accumulation
-from goldenctl.model.rules.estimate import (
-    ANYTHING,
-    LARGEST_VARIANCE,
-    UNJUDGED,
-    Estimate,
-    Machine,
-    estimate,
-    finite,
-    rounding,
-    total,
-)
+from goldenctl.model.rules.doubts import ANYTHING, LARGEST_VARIANCE, UNJUDGED
+from goldenctl.model.rules.estimate import Estimate, Machine, estimate, finite, rounding, total
 from goldenctl.model.rules.panels import Panels, reduction
-from goldenctl.model.rules.primitive import (
-    Primitive,
-    Task,
-    fibers_of_operand,
-    register,
-    whole_fibers,
-)
+from goldenctl.model.rules.primitive import Task, along_fibers, register
 from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH
 from goldenctl.tensors.codec import encode
 
@@ -37,11 +22,11 @@ class _Product:
         self._power = self._low = self._high = self._doubt = np.zeros(1)
 
     def extend(self, x: Estimate) -> Estimate:
-        """The product up to each factor."""
+        """Gives the product up to each factor, with its variance from roundings, inherited errors and range."""
         self._value = value = self._value[..., -1:] * x.value.cumprod(-1)
         count = self._count + np.arange(1, x.value.shape[-1] + 1)
         self._count = int(count[-1])
-        # Equal factors round the same way each time, so the roundings of a long product may line up.
+        # Equal factors round the same way each time, so the roundings of a long product may be correlated.
         variance = np.minimum(value * value * (count * (1 + count / 4) * rounding(self._dtype)), LARGEST_VARIANCE)
         if x.variance is not None:
             relative = np.where(x.variance == 0, 0, np.sqrt(x.variance / x.square))
@@ -83,6 +68,4 @@ def _cumprod(task: Task) -> Estimate:
 
 
 register("prod", reduction(_prod), ACCUMULATIONS, ROUNDED, SMOOTH)
-register(
-    "cumprod", Primitive("fold", fibers_of_operand, _cumprod, widened=whole_fibers), ACCUMULATIONS, ROUNDED, SMOOTH
-)
+register("cumprod", along_fibers(_cumprod), ACCUMULATIONS, ROUNDED, SMOOTH)

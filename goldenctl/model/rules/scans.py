@@ -4,14 +4,8 @@ import numpy as np
 
 from goldenctl.model.rules import accumulation
 from goldenctl.model.rules.estimate import Estimate, Machine, finite, of_bias, total
-from goldenctl.model.rules.primitive import (
-    Primitive,
-    Task,
-    fibers_of_operand,
-    register,
-    whole_fibers,
-)
-from goldenctl.model.rules.sums import losses_of, split_doubt
+from goldenctl.model.rules.primitive import Task, along_fibers, register
+from goldenctl.model.rules.sums import losses_of
 from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH, SUMS
 from goldenctl.tensors.codec import encode
 from goldenctl.tensors.dtypes import FLOAT32, Array
@@ -29,7 +23,7 @@ def _largest(values: Array) -> Array:
 
 @FusedScans
 def _running(terms: Array, machine: Machine) -> tuple[Array, Array, Array, Array | None]:
-    """Up to each term: the sum, the sum of squares, the peak, and how far the accumulator has drifted."""
+    """Gives up to each term the sum, the sum of squares, the peak, and how far the accumulator has drifted."""
     running, drift = _summed(terms), None
     if machine.accumulate is FLOAT32:
         drift = _largest(_summed(terms.astype(np.float32)) - running)
@@ -40,7 +34,7 @@ def _running(terms: Array, machine: Machine) -> tuple[Array, Array, Array, Array
 
 
 @Fused
-def _of_running_sums(
+def _variance(
     value: Array,
     running: Array,
     count: Array,
@@ -51,7 +45,7 @@ def _of_running_sums(
     doubt: Array | None,
     machine: Machine,
 ) -> Array:
-    """`running` is `value` without the terms that are not finite."""
+    """Gives the variance of each running sum. `running` is `value` without the terms that are not finite."""
     rss = np.sqrt(squares)
     variance = total(
         accumulation.random_walk(peak, rss, count, machine),
@@ -60,7 +54,7 @@ def _of_running_sums(
         None if inherited is None else inherited * accumulation.correlation_factor(running, squares),
     )
     reach = np.minimum(peak + 2 * rss, np.sqrt(count * squares))
-    return accumulation.guarded(value, variance, doubt, reach, machine.base)
+    return accumulation.with_special_values(value, variance, doubt, reach, machine.base)
 
 
 def _cumsum(task: Task) -> Estimate:
@@ -72,13 +66,9 @@ def _cumsum(task: Task) -> Estimate:
     value, count = running, np.arange(1.0, running.shape[-1] + 1)
     if not np.isfinite(value[..., -1]).all():
         running, squares, peak, drift = _running(finite(x.value), machine)
-    inherited, doubt = (None if part is None else _summed(part) for part in split_doubt(x, machine))
-    return Estimate(value, _of_running_sums(value, running, count, squares, peak, drift, inherited, doubt, machine))
+    inherited, doubt = (None if part is None else _summed(part) for part in accumulation.split_variance(x, machine))
+    return Estimate(value, _variance(value, running, count, squares, peak, drift, inherited, doubt, machine))
 
 
-def _values(task: Task) -> Array:
-    return task.operand().value.cumsum(-1, float)
-
-
-_CUMSUM = Primitive("fold", fibers_of_operand, _cumsum, widened=whole_fibers, values=_values)
+_CUMSUM = along_fibers(_cumsum, values=lambda task: task.operand().value.cumsum(-1, float))
 register("cumsum", _CUMSUM, ACCUMULATIONS, ROUNDED, SMOOTH, SUMS)

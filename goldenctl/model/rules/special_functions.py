@@ -15,13 +15,13 @@ _LAST_KNOT: dict[object, int] = {math.erf: 6, math.erfc: 28}  # From there on, t
 
 @cache
 def _knots(function: Callable[[float], float]) -> tuple[Array, Array]:
-    """The function's heights, and the slopes of erf."""
+    """Tabulates the function, and the slope of erf, at evenly spaced knots."""
     knots = np.arange(_LAST_KNOT[function] * _KNOTS_PER_UNIT + 1) / _KNOTS_PER_UNIT
     return np.array([*map(function, knots.tolist())]), np.exp(-knots * knots) * (2 / math.sqrt(math.pi))
 
 
 def _near_knot(function: Callable[[float], float], x: Array) -> tuple[Array, Array]:
-    """The function at the knot nearest to |x|, and the rise of erf from there, by four terms of its Taylor series."""
+    """Gives the function at the knot nearest to |x|, and the rise of erf from there by four Taylor terms."""
     heights, slopes = _knots(function)
     magnitude = np.minimum(np.abs(x), _LAST_KNOT[function])
     nearest = np.rint(np.fmax(magnitude, 0) * _KNOTS_PER_UNIT)

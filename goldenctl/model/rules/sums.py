@@ -12,19 +12,19 @@ from goldenctl.model.rules.primitive import Task, register
 from goldenctl.model.rules.traits import ACCUMULATIONS, ROUNDED, SMOOTH, SUMS
 from goldenctl.tensors.boxes import ceil_div, extents
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import FLOAT16, FLOAT64, Array, DType
+from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 from goldenctl.tensors.fusing import Fused
-from goldenctl.tensors.rounding import round_to, spacing
+from goldenctl.tensors.rounding import high_part, round_to, spacing
 
 _LANES = 8
-_BINADES = 4  # A partial sum spends nearly all its time in its top few binades.
-_DRIFTING = 64  # Up to this many terms, a random walk's margin covers errors that line up.
-_SHORT = 16  # Up to this many terms, partial sums are simply taken to be as large as they can be.
+_BINADES = 4  # A sum that grows evenly makes 15 of 16 additions in its top four binades.
+_DRIFTING = 64  # Up to this many terms K, the random walk's 4 √K roundoffs cover a drift of K / 2.
+_SHORT = 16  # Up to this many terms, taking each partial sum as √K rss allows about what the random walk would.
 _SHORTEST_SEGMENT = 32
 
 
 def losses_of(terms: Array, step: Array) -> Array:
-    """What each term loses when it is added to an accumulator whose ulp is `step`, in steps.
+    """Gives what each term loses, in steps, when it is added to an accumulator whose ulp is `step`.
 
     The accumulator is a multiple of its ulp, so the loss does not depend on the order of the terms.
     """
@@ -35,7 +35,7 @@ def losses_of(terms: Array, step: Array) -> Array:
 
 @Fused
 def _losses_by_binade(terms: Array, step: Array) -> tuple[Array, ...]:
-    """Each is for a step half as large as the one before."""
+    """Gives the terms' losses in each of the sum's top binades, whose step halves from one to the next."""
     losses = [losses_of(terms, step)]
     while len(losses) < _BINADES:
         doubled = losses[-1] + losses[-1]
@@ -48,7 +48,7 @@ def _segment_sums(terms: Array, length: int) -> list[Array]:
 
 
 def _lane_sums(terms: Array) -> Array:
-    """What each lane of a vector unit would hold, less a ragged end. Wide folds first, since they are quicker."""
+    """Gives what each lane of a vector unit would sum, less a ragged end. It sums many lanes first, for speed."""
     rows = terms.shape[:-1]
     for lanes in (32 * _LANES, _LANES):
         if even := terms.shape[-1] // lanes * lanes:
@@ -58,7 +58,7 @@ def _lane_sums(terms: Array) -> Array:
 
 
 def _drift(panels: Panels, largest: Array, length: int, is_finite: bool, dtype: DType) -> Array:
-    """How far losses add up when they line up, as they do for repeated values, or small ones after a huge one.
+    """Gives the bias from losses that do not cancel, as for repeated values, or small ones after a huge one.
 
     The worst of the top binades stands for all.
     """
@@ -78,21 +78,14 @@ def _drift(panels: Panels, largest: Array, length: int, is_finite: bool, dtype: 
     return step * drifts.max(axis=0)
 
 
-def split_doubt(x: Estimate, machine: Machine) -> tuple[Array | None, Array | None]:
-    """The terms' bounded variances, and their UNJUDGED and ANYTHING."""
-    if x.variance is None or (variance := accumulation.overflowed(x.value, x.variance, machine.base)) is None:
-        return x.variance, None
-    return finite(variance), np.where(variance < np.inf, 0.0, variance)
-
-
 def _summed_variances(x: Estimate, squares: Array, machine: Machine) -> tuple[Array | None, Array | None]:
-    """As `split_doubt`. The sums nearly always show that there is nothing to split."""
+    """Sums the terms' bounded variances, and their special ones. It splits them only if the sum shows a need."""
     if x.variance is None:
         return None, None
     summed = np.einsum("...k->...", x.variance)
     if is_bounded(summed) and np.sqrt(squares.max()) <= machine.base.max:
         return summed, None
-    bounded, unbounded = (None if part is None else part.sum(-1) for part in split_doubt(x, machine))
+    bounded, unbounded = (None if part is None else part.sum(-1) for part in accumulation.split_variance(x, machine))
     return bounded, unbounded
 
 
@@ -106,6 +99,7 @@ def _integer_sum(task: Task, panels: Panels) -> Estimate:
 
 
 def _sum(task: Task) -> Estimate:
+    """Gives a sum. Its variance is a random walk of roundings, drift, underflow, and what the terms hand on."""
     panels, machine = Panels(task), task.machine
     if not task.node.dtype.is_float:
         return _integer_sum(task, panels)
@@ -145,11 +139,11 @@ def _sum(task: Task) -> Estimate:
         variance = variance + inherited * factor
     variance = total(variance, None if lost is None else of_bias(lost[..., 0]))
     reach = np.minimum(peak + 2 * rss, math.sqrt(count) * rss)
-    return estimate(value, accumulation.guarded(value, np.asarray(variance), doubt, reach, machine.base))
+    return estimate(value, accumulation.with_special_values(value, np.asarray(variance), doubt, reach, machine.base))
 
 
 def _values(task: Task) -> Array:
-    """With an `accumulator`, which only an edit sets, the terms are added one by one in that format."""
+    """Gives only the values. With an `accumulator`, which only an edit sets, it adds one by one in that format."""
     if not (accumulator := task.node.params.get("accumulator")):
         return total(*(x.value.sum(-1, dtype=float) for x in Panels(task)))
     running = np.zeros(extents(task.box))
@@ -163,9 +157,7 @@ def _running_sum(running: Array, terms: Array, dtype: DType) -> Array:
         return np.concatenate([running[..., None], terms], -1).astype(np.float16).cumsum(-1)[..., -1].astype(float)
     # NumPy has no bfloat16, and importing one takes longer than most checks.
     for term in np.moveaxis(round_to(terms, dtype), -1, 0):
-        running = running + term
-        shifted = running * (dtype.roundoff / FLOAT64.roundoff + 1)
-        running = shifted - (shifted - running)  # Veltkamp's splitting
+        running = high_part(running + term, dtype.roundoff)
     return running
 
 

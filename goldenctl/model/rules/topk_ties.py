@@ -1,6 +1,6 @@
 """The other results that near ties allow an order, numbered from 1 with the likeliest first.
 
-Each row holds one line's candidates in the formula's own order, with the first and the last rank that each may take.
+Each row holds one fiber's candidates in the formula's own order, with the first and the last rank that each may take.
 A result is given as places in that order.
 """
 
@@ -16,7 +16,7 @@ _WINDOW = 4  # candidates on each side of a top-k's edge that may be exchanged, 
 
 
 class OtherOrders:
-    """Each choice exchanges rivals that lie one distance apart. Together they put every candidate at every rank that it may take."""
+    """The other orders of tied candidates. Each exchanges rivals at one distance, and together they cover all ranks."""
 
     def __init__(self, first: Array, last: Array, ranks: Array) -> None:
         self._last, self._ranks = last, ranks
@@ -32,7 +32,7 @@ class OtherOrders:
 
 
 class OtherSets:
-    """For a top-k whose order does not matter, each choice takes in some candidates in place of others."""
+    """The other sets that a top-k may choose. Each takes in some candidates in place of others."""
 
     def __init__(self, last: Array, values: Array, size: int) -> None:
         self._last, self._values, self._size = last, values, size
@@ -48,7 +48,7 @@ class OtherSets:
 
     @cached_property
     def _costs(self) -> Array:
-        """For each line and exchange, how much the chosen values lose by it. It is infinite where no tie allows it."""
+        """Gives for each fiber and exchange how much the chosen values lose, or infinity if no tie allows it."""
         costs = []
         for leaving, entering in self._exchanges:
             loss = np.abs(self._values[:, leaving].sum(1, dtype=float) - self._values[:, entering].sum(1, dtype=float))

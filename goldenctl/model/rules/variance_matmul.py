@@ -22,7 +22,7 @@ def _scaled(values: Array, scale: Array) -> Array | None:
 
 
 def _narrowed(values: Array) -> tuple[Array, float] | None:
-    """With the factor that undoes its scale; None if its range is too wide."""
+    """Scales values into float32, and gives the factor that undoes the scale. Gives None if their range is too wide."""
     if values.strides[-1] > values.strides[-2] > 0:
         found = _narrowed(values.swapaxes(-1, -2))
         return found and (found[0].swapaxes(-1, -2), found[1])
@@ -34,12 +34,8 @@ def _narrowed(values: Array) -> tuple[Array, float] | None:
     return None if narrow is None else (narrow, 1 / scale)
 
 
-def _is_large(left: Array, right: Array) -> bool:
-    return min(left.shape[-2], right.shape[-1]) >= LARGE
-
-
 def _product(left: Array, right: Array) -> Array:
-    """Of numbers that are not negative."""
+    """Multiplies matrices of numbers that are not negative, in float32 where that pays."""
     is_worth_it = min(left.shape[-2], right.shape[-1]) >= _WORTH_NARROWING
     of_left = _narrowed(left) if is_worth_it else None
     of_right = _narrowed(right) if of_left else None
@@ -50,7 +46,7 @@ def _product(left: Array, right: Array) -> Array:
 
 
 def rough_product(left: Array, right: Array) -> Array:
-    """A matrix product with float32's precision. It is made in float64 if it comes near the ends of float32's range."""
+    """Multiplies matrices with float32's precision. It uses float64 near the ends of float32's range."""
     if min(left.shape[-1], right.shape[-1]) < _WORTH_NARROWING:
         return left @ right
     a, b = left.astype(np.float32), right.astype(np.float32)
@@ -65,9 +61,9 @@ def _with_own(squares: Array, variances: Array, own: Array) -> Array:
 
 
 def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
-    """The two parts of the variance are summed together, and then parted in the proportion that the whole row has.
+    """Gets the sums of squares and of variances from one matmul, by splitting it in the proportion of the whole row.
 
-    Their total is unchanged. Their proportion only decides how much is added for errors that line up.
+    Their total is unchanged. Their proportion only decides how much is added for correlated errors.
     """
     weights = b.sum(-1, keepdims=True)
     of_squares, inherited = a @ weights, of_a @ weights
@@ -77,14 +73,13 @@ def _as_one(a: Array, of_a: Array, b: Array, own: float) -> tuple[Array, Array]:
     return squares, np.multiply(both, np.maximum(1 - own * share, 0), out=both)
 
 
-def spread_products(
+def squares_and_variances(
     a: Array, of_a: Array | None, b: Array, of_b: Array | None, own: float
 ) -> tuple[Array | None, Array | None]:
-    """From two operands' squares and variances: the sums of the terms' squares, if `own`, and of their variances."""
+    """Gives the sums of the terms' squares, if `own`, and of their variances, from those of two operands."""
     from_b = None if of_b is None else _product(a, of_b)
-    if own and of_a is not None and _is_large(a, b):
-        of_terms, from_a = _as_one(a, of_a, b, own)
-        return of_terms, total(from_a, from_b)
-    squares = _product(a, b) if own else None
+    if own and of_a is not None and min(a.shape[-2], b.shape[-1]) >= LARGE:
+        squares, from_a = _as_one(a, of_a, b, own)
+        return squares, total(from_a, from_b)
     inherited = total(None if of_a is None else _product(of_a, b), from_b)
-    return squares, inherited
+    return _product(a, b) if own else None, inherited

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Answers = tuple[bool, ...]  # to a trace's guards, in order
 
 SMALLEST = 1 << 15  # elements. For fewer, NumPy is as quick as finding the loop.
 # These are in passes over one element, of which NumPy makes two or three in a nanosecond.
@@ -26,7 +27,7 @@ _SPENT: Counter[int] = Counter()  # by program. Cases that differ only in their 
 
 @dataclass
 class _Variant:
-    """`form` is the function's result, with each array replaced by its place among the program's results."""
+    """One compiled trace. `form` is the function's result, with each array replaced by its `_Place`."""
 
     program: "Program"
     form: Any
@@ -50,7 +51,7 @@ def _mapped(result: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _varies(argument: object) -> bool:
-    """An array with no axes counts as a constant."""
+    """Says whether an argument is an array with axes. Any other counts as a constant."""
     return isinstance(argument, np.ndarray) and argument.ndim > 0
 
 
@@ -61,7 +62,7 @@ def _kind_of(argument: Any) -> tuple[Any, Any]:
 
 
 class Fused(Generic[Arguments, Result]):
-    """For a function whose every element depends only on the same element of its arrays, which may broadcast.
+    """Compiles a function whose every element depends only on the same element of its arrays, which may broadcast.
 
     Its other arguments must be hashable. It returns arrays of the whole shape and constants, perhaps in tuples.
     """
@@ -75,10 +76,10 @@ class Fused(Generic[Arguments, Result]):
     def __call__(self, *args: Arguments.args, **_: Arguments.kwargs) -> Result:
         for each in args:
             if type(each) is np.ndarray and each.size >= SMALLEST and each.ndim:
-                return self._on_large(args)
+                return self._call_on_large_arrays(args)
         return self._function(*args)
 
-    def _on_large(self, args: Sequence[Any]) -> Result:
+    def _call_on_large_arrays(self, args: Sequence[Any]) -> Result:
         from goldenctl.tensors.fusing.program import Geometry  # Small cases never load this.
 
         arrays = [each for each in args if _varies(each)]
@@ -89,10 +90,10 @@ class Fused(Generic[Arguments, Result]):
         if len(self._kinds) > _MOST_KINDS:
             self._kinds = {}
         kind = self._kinds.setdefault((per_row, *map(_kind_of, args)), _Kind())
-        known: tuple[bool, ...] = ()  # what these arrays answer to the first guards
-        while (variant := self._variant(kind, known, args, per_row)) and (
-            ran := _run(variant.program, arrays, geometry)
-        ):
+        known: Answers = ()  # what these arrays answer to the first guards
+        while variant := self._variant(kind, known, args, per_row):
+            if not (ran := _run(variant.program, arrays, geometry)):
+                break
             results, answers = ran
             if answers == variant.program.answers:
                 kind.variants = [variant, *(each for each in kind.variants if each is not variant)]
@@ -101,9 +102,7 @@ class Fused(Generic[Arguments, Result]):
             known = answers[: first_other + 1]
         return self._function(*args)
 
-    def _variant(
-        self, kind: _Kind, known: tuple[bool, ...], args: Sequence[Any], per_row: Sequence[int]
-    ) -> _Variant | None:
+    def _variant(self, kind: _Kind, known: Answers, args: Sequence[Any], per_row: Sequence[int]) -> _Variant | None:
         for variant in kind.variants:
             if variant.program.answers[: len(known)] == known:
                 return variant
@@ -118,15 +117,14 @@ class Fused(Generic[Arguments, Result]):
         kind.variants.append(variant)
         return variant
 
-    def _traced(self, known: tuple[bool, ...], args: Sequence[Any], per_row: Sequence[int]) -> _Variant:
+    def _traced(self, known: Answers, args: Sequence[Any], per_row: Sequence[int]) -> _Variant:
         from goldenctl.tensors.fusing.program import Program
 
         trace, given, samples, results = Trace(known), [], list[Any](), list[int]()
         for each in args:
             if _varies(each):
-                sample = np.array(
-                    each[(*[slice(-_SAMPLED_ROWS, None)] * (each.ndim - 1), slice(-_SAMPLED_COLUMNS, None))]
-                )
+                rows = [slice(-_SAMPLED_ROWS, None)] * (each.ndim - 1)
+                sample = np.array(each[(*rows, slice(-_SAMPLED_COLUMNS, None))])
                 sample.flags.writeable = False
                 each = Traced(trace, sample, trace.add("array", (), each.dtype, len(samples)))
                 samples.append(sample)
@@ -147,13 +145,13 @@ class Fused(Generic[Arguments, Result]):
 
 
 class FusedScans(Fused[Arguments, Result]):
-    """The function may also take running sums and maxima along its last axis. NumPy holds the interpreter lock for those."""
+    """Also compiles running sums and maxima along the last axis, for which NumPy holds the interpreter lock."""
 
     scans = True
 
 
 def _run(program: "Program", arrays: "Arrays", geometry: "Geometry") -> Any:
-    """None while the program is not worth compiling."""
+    """Runs a program as machine code. Gives None while it has not yet cost enough to be worth compiling."""
     from goldenctl.tensors.fusing.loops import is_loaded
 
     _SPENT[program.key] += math.prod(geometry.shape) * program.passes

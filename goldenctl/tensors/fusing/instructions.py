@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.tensors.fusing.tracing import BOOL, SCANS, Step
+from goldenctl.tensors.fusing.tracing import BOOL, COMPARISONS, SCANS, TESTS, Step
 
 _ON_FLOATS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}
 _ON_BITS = {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
@@ -13,40 +13,35 @@ _ON_INTEGERS = {"add": "add", "subtract": "sub", "multiply": "mul", **_ON_BITS}
 _ON_TRUTHS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", **_ON_BITS}
 _INSTRUCTIONS = {"f": _ON_FLOATS, "i": _ON_INTEGERS, "u": _ON_INTEGERS, "b": _ON_TRUTHS}
 _INTRINSICS = {"absolute": "fabs", **{name: name for name in ("sqrt", "rint", "floor", "ceil", "trunc", "copysign")}}
-_PREDICATES = {
-    "less": "lt",
-    "less_equal": "le",
-    "greater": "gt",
-    "greater_equal": "ge",
-    "equal": "eq",
-    "not_equal": "ne",
-}
+_PREDICATES = dict(zip(COMPARISONS, ("lt", "le", "gt", "ge", "eq", "ne"), strict=True))
 _CHOOSING = {"maximum": "greater", "fmax": "greater", "minimum": "less", "fmin": "less"}
 _OF_ANY = {"array", "constant", "convert", "bits", "where", *_PREDICATES}
-_OF_FLOATS = {*_INTRINSICS, *_CHOOSING, *SCANS, "square", "negative", "isnan", "isinf", "isfinite", "signbit"}
+_OF_FLOATS = {*_INTRINSICS, *_CHOOSING, *SCANS, "square", "negative", *TESTS}
 _OF_INTEGERS = {*_CHOOSING, "square", "negative", "absolute", "invert", "left_shift", "right_shift"}
 _OTHERS = {"f": _OF_FLOATS, "i": _OF_INTEGERS, "u": _OF_INTEGERS, "b": {"invert"}}
 
 
 def has_instructions(op: str, operands: np.dtype[Any]) -> bool:
-    """The others, such as exp, are left to NumPy, whose last bits they must keep."""
+    """Says whether a loop can do a step. Others, such as exp, are left to NumPy, whose last bits they must keep."""
     return op in _OF_ANY or op in _INSTRUCTIONS[operands.kind] or op in _OTHERS[operands.kind]
 
 
 def element_type(dtype: np.dtype[Any]) -> str:
-    """A truth takes a byte in memory."""
+    """Gives LLVM's type for an element in memory, where a truth takes a byte."""
     return {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
 
 
 @dataclass(frozen=True)
 class Value:
+    """An LLVM value that holds a vector of elements."""
+
     name: str
     dtype: np.dtype[Any]
 
 
 @dataclass
 class Writer:
-    """Appends to `lines`, which the caller points at one block or another."""
+    """Writes LLVM instructions to `lines`, which the caller points at one block or another."""
 
     width: int
     lines: list[str] = field(default_factory=list)
@@ -116,26 +111,23 @@ class Writer:
         return self.select(self.compare("not_equal", tested, tested), a, chosen)
 
     def _shifted(self, op: str, x: Value, count: Value) -> Value:
-        """A count beyond the width shifts every bit out."""
+        """Writes a shift. As in NumPy, a count beyond the width shifts every bit out."""
         last = self.constant(8 * x.dtype.itemsize - 1, x.dtype)
         is_inside = Value(self.binary("icmp ule", count, last).name, BOOL)
         if op == "right_shift" and x.dtype.kind == "i":
             return self.binary("ashr", x, self.select(is_inside, count, last))
-        return self.select(
-            is_inside, self.binary("shl" if op == "left_shift" else "lshr", x, count), self.constant(0, x.dtype)
-        )
+        shifted = self.binary("shl" if op == "left_shift" else "lshr", x, count)
+        return self.select(is_inside, shifted, self.constant(0, x.dtype))
 
     def _unary(self, op: str, x: Value) -> Value:
         zero = self.constant(0, x.dtype)
         match op:
             case "square":
                 return self.binary(_INSTRUCTIONS[x.dtype.kind]["multiply"], x, x)
+            case "negative" if x.dtype.kind == "f":
+                return Value(self.line(f"fneg {self.typed(x)}"), x.dtype)
             case "negative":
-                return (
-                    Value(self.line(f"fneg {self.typed(x)}"), x.dtype)
-                    if x.dtype.kind == "f"
-                    else self.binary("sub", zero, x)
-                )
+                return self.binary("sub", zero, x)
             case "absolute":
                 return self.select(self.compare("less", x, zero), self._unary("negative", x), x)
             case "invert":
@@ -151,7 +143,7 @@ class Writer:
     def step(self, step: Step, args: list[Value]) -> Value:
         op = step.op
         if op == "constant":
-            return self.constant(np.frombuffer(step.detail, step.dtype)[0], step.dtype)
+            return self.constant(step.constant, step.dtype)
         if op == "convert":
             return self.convert(args[0], step.dtype)
         if op == "bits":

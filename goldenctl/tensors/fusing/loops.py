@@ -90,12 +90,12 @@ class _LoopWriter(Writer):
 
     def store(self, array: int, x: Value) -> None:
         pointer = self._elements_of(array, x.dtype)
-        self.lines.append(
-            f"store {self.typed(self.convert(x, _BYTES) if x.dtype == BOOL else x)}, ptr {pointer}, align 1"
-        )
+        stored = self.convert(x, _BYTES) if x.dtype == BOOL else x
+        self.lines.append(f"store {self.typed(stored)}, ptr {pointer}, align 1")
 
     def scan(self, step: Step, x: Value) -> Value:
-        """It starts from the value that changes nothing. That of a sum is -0, since 0 + -0 is 0."""
+        """Writes a running sum or maximum, which starts from its identity. That of a sum is -0, since 0 + -0 is 0."""
+        self.lines = self.blocks["body"]
         op, carried = SCANS[step.op], self.blocks["carried"]
         start, before = self.constant(-0.0 if op == "add" else -np.inf, x.dtype), f"%before{len(carried)}"
         after = self.step(step._replace(op=op), [Value(before, x.dtype), x])
@@ -108,9 +108,8 @@ class _LoopWriter(Writer):
             flags = self.select(truths, flags, self.binary("or", flags, self.constant(1 << bit, _FLAGS)))
         self.lines.append(f"%new_flags = or {self.typed(flags)}, zeroinitializer")
         blocks = {name: "\n".join(lines) for name, lines in self.blocks.items()}
-        return _FRAME.format(
-            declarations="\n".join(sorted(self.declarations)), width=self.width, flags=self.type(_FLAGS), **blocks
-        )
+        declarations = "\n".join(sorted(self.declarations))
+        return _FRAME.format(declarations=declarations, width=self.width, flags=self.type(_FLAGS), **blocks)
 
 
 def loop_text(
@@ -120,7 +119,7 @@ def loop_text(
     writes: Sequence[int],
     guards: Sequence[int],
 ) -> str:
-    """All are places of steps. `per_row` are the arrays that do not change along a row, nor does what is made of them."""
+    """Writes a loop in LLVM's text. Steps are given by their places, and those in `per_row` are constant in a row."""
     is_narrow = all(step.dtype.itemsize <= 4 for step in steps.values())
     has_scans = any(step.op in SCANS for step in steps.values())
     writer = _LoopWriter(1 if has_scans else WIDTH if is_narrow else WIDTH // 2)
@@ -128,15 +127,13 @@ def loop_text(
     for place, step in steps.items():
         if place in reads:
             values[place] = writer.load(reads.index(place), step.dtype, place in per_row)
-            continue
-        if step.op in SCANS:
-            writer.lines = writer.blocks["body"]
+        elif step.op in SCANS:
             values[place] = writer.scan(step, values[step.args[0]])
-            continue
-        if of_rows.issuperset(step.args):
-            of_rows.add(place)
-        writer.lines = writer.blocks["row" if place in of_rows else "body"]
-        values[place] = writer.step(step, [values[arg] for arg in step.args])
+        else:
+            if of_rows.issuperset(step.args):
+                of_rows.add(place)
+            writer.lines = writer.blocks["row" if place in of_rows else "body"]
+            values[place] = writer.step(step, [values[arg] for arg in step.args])
     for array, place in enumerate(writes, len(reads)):
         writer.store(array, values[place])
     return writer.text([values[place] for place in guards])
@@ -144,7 +141,7 @@ def loop_text(
 
 @cache
 def _llvm() -> Any:
-    """None on a system that has no llvmlite, or that forbids a program to make machine code."""
+    """Loads LLVM. Gives None on a system that has no llvmlite, or that forbids a program to make machine code."""
     try:
         from llvmlite import binding
 
@@ -168,9 +165,8 @@ def _compiled(text: str) -> Callable[[bytes], int] | None:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot tell on every system.
         features = ""
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), features, opt=2, jit=True
-    )
+    target = llvm.Target.from_default_triple()
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), machine)
     engine.finalize_object()
     function: Any = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_char_p)(engine.get_function_address("loop"))

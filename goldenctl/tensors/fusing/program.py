@@ -26,7 +26,7 @@ class Geometry:
 
     @classmethod
     def of(cls, arrays: Arrays, keeps_rows: bool) -> "Geometry | None":
-        """None unless rows are long, and every array is in row-major order. Only then are NumPy's results so too."""
+        """Describes arrays that have long rows and are row-major, as NumPy's results then are. Others give None."""
         shape = np.broadcast(*arrays).shape
         if 0 in shape:
             return None
@@ -65,15 +65,15 @@ class _Phase:
 
 
 class Program:
+    """A trace as a series of phases. `per_row` are the arrays that do not change along a row."""
+
     def __init__(self, trace: Trace, results: Sequence[int], per_row: Collection[int]) -> None:
-        """`per_row` are the arrays that do not change along a row."""
         self._steps, self._results = list(trace.steps), results
         self.answers = tuple(trace.guards.values())
         if len(trace.guards) > loops.MOST_GUARDS:
             raise NotTraceable
-        self._per_row = {
-            place for place, step in enumerate(self._steps) if step.op == "array" and step.detail in per_row
-        }
+        self._given = {place: step.detail for place, step in enumerate(self._steps) if step.op == "array"}
+        self._per_row = {place for place, array in self._given.items() if array in per_row}
         used = self._needed([*results, *trace.guards], lambda _: False)
         self.passes, calls_before = len(used), dict[int, int]()
         for place, step in used.items():
@@ -90,7 +90,7 @@ class Program:
         return bool(step.args) and not has_instructions(step.op, self._steps[step.args[0]].dtype)
 
     def _is_held(self, place: int) -> bool:
-        return self._steps[place].op == "array" or self._is_call(place)
+        return place in self._given or self._is_call(place)
 
     def _needed(self, wanted: Sequence[int], is_given: Callable[[int], bool]) -> dict[int, Step]:
         found = set(wanted)
@@ -103,9 +103,8 @@ class Program:
         writes = [place for place in dict.fromkeys(wanted) if not self._is_held(place)]
         steps = self._needed([*writes, *guards], self._is_held)
         reads = [place for place in steps if self._is_held(place)]
-        return _Phase(
-            loops.loop_text(steps, reads, self._per_row, writes, guards) if steps else None, reads, writes, calls
-        )
+        text = loops.loop_text(steps, reads, self._per_row, writes, guards) if steps else None
+        return _Phase(text, reads, writes, calls)
 
     @cached_property
     def key(self) -> int:
@@ -113,7 +112,7 @@ class Program:
 
     @cached_property
     def lengths(self) -> list[int]:
-        """Of its loops, in instructions."""
+        """Counts the instructions of each loop."""
         return [phase.text.count("\n") for phase in self._phases if phase.text]
 
     @cached_property
@@ -121,31 +120,24 @@ class Program:
         return [loops.compiled(phase.text) if phase.text else lambda _: 0 for phase in self._phases]
 
     def _call(self, step: Step, held: dict[int, NDArray[Any]], shape: tuple[int, ...]) -> NDArray[Any]:
-        given = ((arg, self._steps[arg]) for arg in step.args)
-        args = [
-            np.broadcast_to(held[arg], shape) if arg in held else np.frombuffer(own.detail, own.dtype)[0]
-            for arg, own in given
-        ]
+        args = [np.broadcast_to(held[arg], shape) if arg in held else self._steps[arg].constant for arg in step.args]
         return np.ascontiguousarray((step.detail or getattr(np, step.op))(*args), step.dtype)
 
     def run(self, arrays: Arrays, geometry: Geometry) -> tuple[list[NDArray[Any]], tuple[bool, ...]] | None:
-        """The results, and the answer that the arrays give to each guard. None if no machine code can be had."""
-        given = {place: step.detail for place, step in enumerate(self._steps) if step.op == "array"}
+        """Gives the results, and the arrays' answer to each guard. Gives None if no machine code can be had."""
+        given, shape = self._given, geometry.shape
         held, broken = {place: arrays[array] for place, array in given.items()}, 0
         for phase, loop in zip(self._phases, self._loops, strict=True):
             if loop is None:
                 return None
-            held |= {place: np.empty(geometry.shape, self._steps[place].dtype) for place in phase.writes}
+            held |= {place: np.empty(shape, self._steps[place].dtype) for place in phase.writes}
             table = list(geometry.sizes)
             for place in (*phase.reads, *phase.writes):
-                strides = (
-                    geometry.strides[given[place]] if place in given else geometry.dense_strides(held[place].itemsize)
-                )
+                dense = geometry.dense_strides(held[place].itemsize)
+                strides = geometry.strides[given[place]] if place in given else dense
                 table += held[place].ctypes.data, *strides[:2]
             broken = loop(struct.pack(f"{len(table)}q", *table))
             for place in phase.calls:
-                held[place] = self._call(self._steps[place], held, geometry.shape)
-        results = [
-            np.broadcast_to(held[place], geometry.shape) if place in given else held[place] for place in self._results
-        ]
+                held[place] = self._call(self._steps[place], held, shape)
+        results = [np.broadcast_to(held[place], shape) if place in given else held[place] for place in self._results]
         return results, tuple(not broken >> bit & 1 for bit in range(len(self.answers)))

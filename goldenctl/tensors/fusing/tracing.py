@@ -7,8 +7,8 @@ and the trace holds for just those arrays that would give the same answers.
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, partialmethod
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -22,21 +22,25 @@ BOOL = np.dtype(bool)
 
 
 class NotTraceable(Exception):
-    pass
+    """The function does something that a trace cannot record, so it runs in NumPy."""
 
 
 class Step(NamedTuple):
-    """`args` are the places of earlier steps. `op` is a ufunc's name, a scan's, or array, constant, convert, bits, where or call."""
+    """One traced operation on the earlier steps at the places `args`."""
 
-    op: str
+    op: str  # a ufunc's name, a scan's, or array, constant, convert, bits, where or call
     args: tuple[int, ...]
     dtype: np.dtype[Any]
     detail: Any = None  # an array's place, a constant's bytes, or the function that NumPy is to run
 
+    @property
+    def constant(self) -> Any:
+        return np.frombuffer(self.detail, self.dtype)[0]
+
 
 @dataclass
 class Trace:
-    """`forced` has the answers for the first guards. The sample answers the others."""
+    """The steps and guards of one run. `forced` answers the first guards, and the sample answers the others."""
 
     forced: Sequence[bool]
     steps: dict[Step, int] = field(default_factory=dict)
@@ -51,7 +55,7 @@ class Trace:
         return self.guards.setdefault(self.place(truths, BOOL), answer)
 
     def place(self, value: Any, dtype: np.dtype[Any]) -> int:
-        """Of the step that gives a traced array, or a constant, in `dtype`."""
+        """Gives the place of the step that has a traced array, or a constant, in `dtype`."""
         if isinstance(value, Traced):
             own = value.place()
             return own if value.dtype == dtype else self.add("convert", [own], dtype)
@@ -72,11 +76,17 @@ class _Memory:
     dtype: np.dtype[Any]
 
 
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise NotTraceable
+
+
 def _sample(value: Any) -> Any:
     return value.sample if isinstance(value, Traced) else value
 
 
 class Traced(NDArrayOperatorsMixin):
+    """Stands in for an array, and adds each operation on it to a trace."""
+
     def __init__(self, trace: Trace, sample: NDArray[Any], place: int | _Memory) -> None:
         self._trace, self.sample = trace, sample
         self._memory = place if isinstance(place, _Memory) else _Memory(place, sample.dtype)
@@ -108,11 +118,7 @@ class Traced(NDArrayOperatorsMixin):
 
     # What follows is NumPy's interface.
 
-    def __array__(self, *_: object, **__: object) -> NDArray[Any]:
-        raise NotTraceable
-
-    def __bool__(self) -> bool:
-        raise NotTraceable
+    __array__ = __bool__ = _refuse
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
         if method == "accumulate" and f"running_{ufunc.__name__}" in SCANS and options == {"axis": -1}:
@@ -144,12 +150,9 @@ class Traced(NDArrayOperatorsMixin):
     def _made_finite(self, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Any:
         x: Any = self
         top = np.finfo(self.dtype).max
-        x = np.where(
-            x == np.inf,
-            top if posinf is None else posinf,
-            np.where(x == -np.inf, -top if neginf is None else neginf, x),
-        )
-        return np.where(np.isnan(self), nan, x).astype(self.dtype)
+        result = np.where(x == -np.inf, -top if neginf is None else neginf, x)
+        result = np.where(x == np.inf, top if posinf is None else posinf, result)
+        return np.where(np.isnan(x), nan, result).astype(self.dtype)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Traced":
         if not copy and dtype == self.dtype:
@@ -186,7 +189,7 @@ class Traced(NDArrayOperatorsMixin):
 
 @dataclass(eq=False)
 class _Extreme:
-    """It can only be compared with a number. `bounding` are the comparisons that it meets if every element does."""
+    """A traced maximum or minimum, which can only be compared. It meets a `bounding` test if every element does."""
 
     x: Traced
     bounding: tuple[Callable[[Any, Any], Any], ...]
@@ -198,30 +201,18 @@ class _Extreme:
             return (self.initial is None or comparison(self.initial, limit)) and comparison(self.x, limit).all()
         return not self._meets(opposite, comparison, limit) and not np.isnan(self.x).any()
 
-    def __lt__(self, limit: float) -> bool:
-        return self._meets(operator.lt, operator.ge, limit)
-
-    def __le__(self, limit: float) -> bool:
-        return self._meets(operator.le, operator.gt, limit)
-
-    def __gt__(self, limit: float) -> bool:
-        return self._meets(operator.gt, operator.le, limit)
-
-    def __ge__(self, limit: float) -> bool:
-        return self._meets(operator.ge, operator.lt, limit)
-
-    def __eq__(self, other: object) -> bool:
-        raise NotTraceable
-
-    def __bool__(self) -> bool:
-        raise NotTraceable
+    __lt__ = partialmethod(_meets, operator.lt, operator.ge)
+    __le__ = partialmethod(_meets, operator.le, operator.gt)
+    __gt__ = partialmethod(_meets, operator.gt, operator.le)
+    __ge__ = partialmethod(_meets, operator.ge, operator.lt)
+    __eq__ = __bool__ = _refuse
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """`np.asarray`, for code that may be traced. NumPy gives scalars where arrays have no axes."""
+    """Does `np.asarray` in code that may be traced. NumPy gives scalars where arrays have no axes."""
     return value if type(value) is Traced else np.asarray(value)  # type: ignore[return-value]
 
 
 def looked_up(table: NDArray[Any], index: Any) -> NDArray[Any]:
-    """`table[index]`, for code that may be traced."""
+    """Gives `table[index]` in code that may be traced."""
     return index.looked_up(table) if type(index) is Traced else table.take(index, mode="wrap")  # type: ignore[return-value]

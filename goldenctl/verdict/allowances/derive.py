@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from goldenctl.engine.execute import Wanted, run
+from goldenctl.engine.storage import scratch
 from goldenctl.graph.node import Graph, Node, ancestors
 from goldenctl.model import final_rounding, rank_tables
 from goldenctl.model.arithmetic import Arithmetic, half_floats
-from goldenctl.model.decisions import settled
+from goldenctl.model.decisions import with_choices
 from goldenctl.model.declared import AS_WRITTEN, OTHER_ROUTE
 from goldenctl.model.devices import FLUSHING
 from goldenctl.model.formula import Formula
@@ -25,7 +26,7 @@ from goldenctl.tensors.boxes import Box, Shape, volume
 from goldenctl.tensors.dtypes import FLOAT16, Array, DType
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.tensors.uniform_allowance import UniformWords
-from goldenctl.tensors.views import InMemory, View
+from goldenctl.tensors.views import View
 from goldenctl.verdict.allowances.growth import Widths
 from goldenctl.verdict.allowances.outputs import Output, evaluate_outputs
 from goldenctl.verdict.allowances.rms_limit import independent_errors, rms_limit
@@ -36,10 +37,9 @@ Create = Callable[[TensorSpec], View]  # makes a tensor of zeros
 
 
 class Derived:
-    """An output's golden and, once a tile turns out to need one, its allowance or ranks."""
+    """An output's golden, which is given if it exists already, and its allowance or ranks once a tile needs them."""
 
     def __init__(self, spec: TensorSpec, create: Create, verdict: Verdict, golden: View | None = None) -> None:
-        """`golden` is given if it has been written already."""
         self.spec, self._create, self.golden = spec, create, golden or create(spec)
         self._writes_golden = golden is None
         self.verdict = verdict
@@ -50,27 +50,23 @@ class Derived:
     def write(self, box: Box, result: Outcome) -> None:
         if self._writes_golden:
             self.golden.write(box, result.codes)
-        if result.words is None:
-            return
-        estimated = int(np.count_nonzero(result.words))
-        if not estimated:
+        if result.words is None or not (estimated := int(np.count_nonzero(result.words))):
             return
         is_uniform = result.is_uniform is not None and result.is_uniform.all()
         has_unjudged = not is_uniform and allowance.is_unjudged(result.words.max(keepdims=True), self.spec.dtype).any()
         unjudged = int(np.count_nonzero(allowance.is_unjudged(result.words, self.spec.dtype))) if has_unjudged else 0
         with self._lock:
             verdict = replace(self.verdict, basis="variance", uniform=result.uniform)
-            self.verdict = replace(
-                verdict, unjudged=verdict.unjudged + unjudged, estimated=verdict.estimated + estimated - unjudged
-            )
+            judged = verdict.estimated + estimated - unjudged
+            self.verdict = replace(verdict, unjudged=verdict.unjudged + unjudged, estimated=judged)
             if is_uniform:
                 self._uniform_tiles.append(box)
                 return
-            table = self.table or self._add_allowance()
+            table = self._allowance()
         table.write(box, result.words)
 
     def finish(self, crew: Crew) -> None:
-        """If one number has not served everywhere, the tiles where it did are written out too."""
+        """Completes the allowance. If a uniform one has not served everywhere, it writes the tiles where it did."""
         uniform, tiles = self.verdict.uniform, self._uniform_tiles
         if uniform is None:
             return
@@ -78,16 +74,16 @@ class Derived:
         if sum(map(volume, tiles)) == self.spec.size:
             self.table = words
             return
-        table = self.table or self._add_allowance()
+        table = self._allowance()
         crew.map(lambda box: table.write(box, words.read(box)), tiles)
         self.verdict = replace(self.verdict, uniform=None)
 
-    def ignore(self, box: Box, masks: list[Estimate], _: object) -> None:
-        """The marked elements were written as unjudged."""
-        if self.table is None or not masks[0].value.any():
+    def ignore(self, box: Box, mask: Estimate) -> None:
+        """Changes the marked elements from unjudged to ignored."""
+        if self.table is None or not mask.value.any():
             return
         words = self.table.read(box)
-        is_marked = masks[0].value & allowance.is_unjudged(words, self.spec.dtype)
+        is_marked = mask.value & allowance.is_unjudged(words, self.spec.dtype)
         self.table.write(box, np.where(is_marked, np.uint16(allowance.IGNORED), words))
         with self._lock:
             verdict, count = self.verdict, int(np.count_nonzero(is_marked))
@@ -97,8 +93,8 @@ class Derived:
         self.verdict = replace(self.verdict, basis="ranks", rank_axis=axis)
         return self._add_table(places.shape, places.dtype).write
 
-    def _add_allowance(self) -> View:
-        return self._add_table(self.spec.shape, allowance.WORD)
+    def _allowance(self) -> View:
+        return self.table or self._add_table(self.spec.shape, allowance.WORD)
 
     def _add_table(self, shape: Shape, dtype: DType) -> View:
         file = allowance_files(self.spec.file)[self.verdict.route == OTHER_ROUTE]
@@ -108,23 +104,14 @@ class Derived:
 
 
 def in_memory(spec: TensorSpec) -> View:
-    return InMemory(np.zeros(spec.shape, spec.dtype.storage), spec.dtype)
+    return scratch(spec.shape, spec.dtype, None)
 
 
 def _tensors(formula: Formula, names: Sequence[str]) -> list[Node]:
     """Gives the named tensors with their decisions settled. A table of ranks lists all choices, so it keeps them open."""
     tensors = [*map(formula.tensor, names)]
-    chosen = settled(tensors, formula.choices, bool(formula.alternatives))
+    chosen = with_choices(tensors, formula.choices, bool(formula.alternatives))
     return [x if rank_tables.table_of_ranks(x) else y for x, y in zip(tensors, chosen, strict=True)]
-
-
-def _outputs(formula: Formula, found: Mapping[str, Derived]) -> list[Output]:
-    """A lone function may run natively in the output's dtype, where devices promise 1 ulp at best."""
-    outputs = []
-    for node, each in zip(_tensors(formula, list(found)), found.values(), strict=True):
-        ulps = formula.ulps or (1 if final_rounding.lone_function(node) else 0)
-        outputs.append(Output(node, each.spec.dtype, each.write, each.write_ranks, ulps))
-    return outputs
 
 
 def derive(
@@ -135,18 +122,23 @@ def derive(
     on_progress: Callable[[float], None] = lambda _: None,
     goldens: Mapping[str, View] | None = None,
 ) -> tuple[dict[str, Derived], Machine]:
-    """Returns the outputs by name, and what the rules have reported. `goldens` has those that exist already."""
+    """Derives each output, and gives the machine with the rules' reports too. `goldens` has those that exist."""
     start = Verdict("equal", route=formula.route)
     found = {name: Derived(spec, create, start, goldens[name] if goldens else None) for name, spec in specs.items()}
-    outputs, arithmetic = _outputs(formula, found), formula.arithmetic()
+    outputs, arithmetic = [], formula.arithmetic()
+    for node, each in zip(_tensors(formula, list(found)), found.values(), strict=True):
+        # A lone function may run natively in the output's dtype, where devices promise 1 ulp at best.
+        ulps = formula.ulps or (1 if final_rounding.lone_function(node) else 0)
+        outputs.append(Output(node, each.spec.dtype, each.write, each.write_ranks, ulps))
     machine = evaluate_outputs(outputs, arithmetic, crew, on_progress=on_progress)
     for output, each in zip(outputs, found.values(), strict=True):
         each.finish(crew)
         if each.verdict.unjudged and (mask := ignored_in(output.result)):
-            run([Wanted([mask], each.ignore)], Machine(), crew)
+            run([Wanted.one(mask, each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":
-            each.verdict = _completed(each, output, formula, arithmetic, machine)
-        if each.verdict.basis != "ranks" and _has_choices(formula, output.result, machine):
+            each.verdict = _completed_verdict(each, output, formula, arithmetic, machine)
+        has_ties = machine.choices and any(node.params.get("decision") in machine.choices for node in output.nodes)
+        if each.verdict.basis != "ranks" and (formula.alternatives or has_ties):
             each.verdict = replace(each.verdict, has_choices=True)
     for name, indices in rank_tables.unordered({name: formula.tensor(name) for name in found}).items():
         if found[indices].verdict.basis == "ranks":
@@ -154,16 +146,13 @@ def derive(
     return found, machine
 
 
-def _has_choices(formula: Formula, result: Node, machine: Machine) -> bool:
-    decisions = (node.params.get("decision") for node in ancestors([result])) if machine.choices else ()
-    return bool(formula.alternatives) or any(each in machine.choices for each in decisions)
-
-
-def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Arithmetic, machine: Machine) -> Verdict:
+def _completed_verdict(
+    found: Derived, output: Output, formula: Formula, arithmetic: Arithmetic, machine: Machine
+) -> Verdict:
     is_native = bool(formula.ulps) or final_rounding.lone_function(output.result) in FLUSHING
     # A jump that is larger than the output's own step is no noise, and has no deviation.
     has_large_jumps = output.has_jumps and output.dtype.is_float and output.dtype.bits > 8
-    steps = (node for node in ancestors([output.result]) if node.args and node.dtype.is_float)
+    steps = (node for node in output.nodes if node.args and node.dtype.is_float)
     independent = independent_errors(output, found.golden, found.verdict.estimated)
     return replace(
         found.verdict,
@@ -172,14 +161,14 @@ def _completed(found: Derived, output: Output, formula: Formula, arithmetic: Ari
         rms_limit=rms_limit(output, independent),
         flushes=is_native and arithmetic.is_default and output.dtype is FLOAT16,
         estimated=0 if has_large_jumps else found.verdict.estimated,
-        has_narrow_steps=any(arithmetic.step_of(node).fraction < arithmetic.base.fraction for node in steps),
+        has_narrow_steps=any(arithmetic.is_narrow(arithmetic.step_of(node)) for node in steps),
         has_floor=not formula.builtin and is_sum_of_computed_terms(output.result),
         has_marks=bool(machine.marks),
     )
 
 
 def outputs_with_other_route(formula: Formula, dtypes: Mapping[str, DType]) -> list[str]:
-    """The names of the outputs for which the other route allows a rounding that the formula as written does not."""
+    """Names the outputs for which the other route allows a rounding that the formula as written does not."""
     results = [*map(formula.tensor, dtypes)]
     written, other = formula.arithmetic(AS_WRITTEN), formula.arithmetic(OTHER_ROUTE)
     if not half_floats([other.steps, *(node.dtype for node in ancestors(results))]):
@@ -190,7 +179,7 @@ def outputs_with_other_route(formula: Formula, dtypes: Mapping[str, DType]) -> l
 
 
 def step_that_grew(formula: Formula, name: str, crew: Crew) -> str:
-    """Evaluates one output again, and watches."""
+    """Evaluates one output again, and describes the step at which its allowance grew most."""
     widths, (result,) = Widths(), _tensors(formula, [name])
     output = Output(result, formula.dtypes[name], lambda *_: None, lambda *_: lambda *_: None)
     evaluate_outputs([output], formula.arithmetic(), crew, widths.observe)

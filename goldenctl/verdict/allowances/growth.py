@@ -19,7 +19,7 @@ _LEAST_GROWTH = 0.01
 
 
 class Widths:
-    """Of each node: how wide its allowance is against its values, counting an unjudged element as wholly wide."""
+    """Records how wide each node's allowance is against its values. An unjudged element counts as wholly wide."""
 
     def __init__(self) -> None:
         self._widths: dict[Node, float] = {}
@@ -37,7 +37,7 @@ class Widths:
             self._widths[node] = max(width, self._widths.get(node, 0))
 
     def steepest(self) -> str:
-        """The step that widened it most, in words; nothing if none did."""
+        """Describes the step that widened the allowance most. Gives "" if none did."""
 
         def growth(node: Node) -> tuple[float, int]:
             return self._widths[node] - max((self._widths.get(arg, 0) for arg in node.args), default=0), -node.number

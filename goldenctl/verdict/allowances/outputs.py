@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,7 +32,7 @@ _ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the
 
 
 def deviations_for(size: int) -> float:
-    """Among more elements the worst error is further out. Up to ten million, the usual margin covers that."""
+    """Gives the margin in deviations for a tensor of that size. It grows above ten million elements."""
     return max(DEVIATIONS, round(math.sqrt(2 * math.log(max(size, 1) / _ODDS_OF_A_FALSE_ALARM)), 1))
 
 
@@ -49,6 +49,10 @@ class Output:
     measured_errors: float | None = field(default=None, init=False)  # if it is simulated: how many are independent
     samples: int = field(default=0, init=False)  # if it is simulated: how many runs its deviations rest on
 
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return ancestors([self.result])
+
     @property
     def deviations(self) -> float:
         known = deviations_for(self.result.size)
@@ -62,7 +66,7 @@ def evaluate_outputs(
     observe: Observer | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Machine:
-    """Returns the machine, with what the rules have reported to it."""
+    """Evaluates and writes the outputs. Gives the machine, with what the rules have reported to it."""
     kernel = Kernel(arithmetic)
     wanted, computed = [], []
     for output in outputs:
@@ -83,7 +87,7 @@ def evaluate_outputs(
             if measured := measurements_of(centre):
                 output.measured_errors = min(each.independent_errors() for each in measured)
                 output.samples = measured[0].samples
-            if any(node.op in MEASURED for node in ancestors([output.result])):
+            if any(node.op in MEASURED for node in output.nodes):
                 output.samples = opaque.RUNS
             if place in tables:
                 wanted += _as_ranks(output, centre, places[place], tables[place][1])
@@ -99,7 +103,7 @@ def _drowns_errors(output: Output, arithmetic: Arithmetic) -> bool:
 
 
 def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
-    uniform = uniform_for(output.result, centre, output.dtype, output.ulps, output.deviations, kernel.machine)
+    uniform = uniform_for(output.nodes, centre, output.dtype, output.ulps, output.deviations, kernel.machine)
     margin = Margin(output.deviations, output.ulps, uniform)
 
     def write(box: Box, x: Estimate, ends: Ends | None = None) -> None:
@@ -109,16 +113,16 @@ def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
         x, low, high = results
         write(box, Estimate(x.value, x.variances()), (low.ends()[0], high.ends()[1]))
 
-    def take_settled(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> None:
+    def take_corrected(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> None:
         x, product = results
-        write(box, Estimate(lone.settled(box, x.value, product, output.dtype, walker), x.variance))
+        write(box, Estimate(lone.corrected(box, x.value, product, output.dtype, walker), x.variance))
 
     if with_ends := final_rounding.ends_after_jumps(centre, output.deviations):
         output.has_jumps = True
         return Wanted(with_ends, take_ends)
     if lone := LoneMatmul.of(centre):
-        return Wanted([centre, lone.product], partial(take_settled, lone))
-    return Wanted([centre], lambda box, results, _: write(box, results[0]))
+        return Wanted([centre, lone.product], partial(take_corrected, lone))
+    return Wanted.one(centre, write)
 
 
 def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
@@ -127,27 +131,18 @@ def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
 
 def _as_ranks(output: Output, centre: Node, places: Node, axis: int | None) -> list[Wanted]:
     write_table = output.write_ranks(places, axis)
-
-    def take_indices(box: Box, results: list[Estimate], _: Walker) -> None:
-        output.write(box, outcome(Estimate(results[0].value), output.dtype, Margin()))
-
-    def take_places(box: Box, results: list[Estimate], _: Walker) -> None:
-        write_table(box, results[0].value)
-
-    return [Wanted([centre], take_indices), Wanted([places], take_places)]
+    indices = Wanted.one(centre, lambda box, x: output.write(box, outcome(Estimate(x.value), output.dtype, Margin())))
+    return [indices, Wanted.one(places, lambda box, x: write_table(box, x.value))]
 
 
 def _as_moved_codes(output: Output) -> Wanted | None:
-    if not (root := code_shortcuts.moved_codes(output.result, output.dtype)):
-        return None
-
-    def take(box: Box, results: list[Estimate], _: Walker) -> None:
-        output.write(box, Outcome(results[0].value.view(output.dtype.storage)))
-
-    return Wanted([root], take)
+    root = code_shortcuts.moved_codes(output.result, output.dtype)
+    storage = output.dtype.storage
+    return Wanted.one(root, lambda box, x: output.write(box, Outcome(x.value.view(storage)))) if root else None
 
 
 def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
+    """Derives a function of one 16-bit input once for every code, and then looks each element up."""
     if not (found := code_shortcuts.over_every_code(output.result)):
         return None
     codes, of_every_code = found
@@ -158,8 +153,8 @@ def _as_lookups(output: Output, kernel: Kernel, crew: Crew) -> Wanted | None:
     (table,) = tables
     output.has_jumps = small.has_jumps
 
-    def take(box: Box, results: list[Estimate], _: Walker) -> None:
-        places = results[0].value.astype(np.intp)
+    def take(box: Box, x: Estimate) -> None:
+        places = x.value.astype(np.intp)
         output.write(box, table.moved(lambda each: each.take(places, mode="wrap")))
 
-    return Wanted([codes], take)
+    return Wanted.one(codes, take)

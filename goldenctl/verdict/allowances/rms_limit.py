@@ -6,9 +6,9 @@ import numpy as np
 
 from goldenctl.engine.measurement import student
 from goldenctl.graph.moves import MOVES
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node
 from goldenctl.graph.patterns import behind
-from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.primitive import is_elementwise
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.samples import sample_of
 from goldenctl.tensors.views import View
@@ -26,16 +26,10 @@ _ERRORS_PER_SHARED = 8
 _SAMPLE = 256
 
 
-def _fewest_shared(result: Node) -> int | None:
-    """The size of the smallest computed array that is spread over a larger one, such as a norm's scales."""
-    nodes = ancestors([result])
-    spread = (
-        arg
-        for node in nodes
-        if PRIMITIVES[node.op].kind == "map" or node.op == "broadcast"
-        for arg in node.args
-        if arg.size < node.size
-    )
+def _fewest_shared(nodes: list[Node]) -> int | None:
+    """Gives the size of the smallest computed array that is broadcast over a larger one, such as a norm's scales."""
+    broadcasting = (node for node in nodes if is_elementwise(node) or node.op == "broadcast")
+    spread = (arg for node in broadcasting for arg in node.args if arg.size < node.size)
     computed = (arg for arg in spread if not arg.is_constant and behind(arg, (*MOVES, "retype")).op != "input")
     return min((arg.size for arg in computed), default=None)
 
@@ -44,16 +38,12 @@ def _distinct(golden: View, box: Box) -> int:
     return len(set(golden.read(box).ravel().tolist()))
 
 
-def _most_distinct(golden: View) -> int:
-    return min(max(_distinct(golden, box) for box in sample_of(golden)), _SAMPLE)
-
-
 def independent_errors(output: Output, golden: View, estimated: int) -> int:
     """Estimates how many independent errors an output has. There are few in a small one, in equal values, or in few rows."""
-    count = min(estimated, _most_distinct(golden))
+    count = min(estimated, max(_distinct(golden, box) for box in sample_of(golden)), _SAMPLE)
     if output.measured_errors is not None:
         return min(count, int(output.measured_errors))
-    if (shared := _fewest_shared(output.result)) is None:
+    if (shared := _fewest_shared(output.nodes)) is None:
         return count
     if max(golden.shape[:-1], default=1) > 1:  # Equal rows share their errors too.
         axis = int(np.argmax(golden.shape[:-1]))

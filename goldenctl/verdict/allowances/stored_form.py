@@ -18,6 +18,8 @@ Ends = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Outcome:
+    """What is stored for one tile of an output."""
+
     codes: Array
     words: Array | None = None  # the allowance; None where only the golden's own value is right
     uniform: Uniform | None = None
@@ -30,7 +32,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Margin:
-    """Any value from round(v - zs) to round(v + zs) passes, and any within `ulps` steps of the golden."""
+    """The width of an allowance: from round(v - zs) to round(v + zs), and at least `ulps` steps from the golden."""
 
     deviations: float = 0  # z
     ulps: int = 0
@@ -38,16 +40,16 @@ class Margin:
 
 
 def outcome(x: Estimate, dtype: DType, margin: Margin, ends: Ends | None = None) -> Outcome:
-    """`ends` replace v - zs and v + zs where they are known better."""
+    """Rounds an estimate into codes and an allowance. `ends` replace v - zs and v + zs, if they are known."""
     if not x.value.ndim:
-        return outcome(x.moved(np.atleast_1d), dtype, margin, ends).moved(lambda line: line.reshape(()))
+        return outcome(x.moved(np.atleast_1d), dtype, margin, ends).moved(lambda array: array.reshape(()))
     low, high = ends or (None, None)
-    codes, words, is_uniform = _stored(x.value, x.variance, low, high, dtype, margin)
+    codes, words, is_uniform = _codes_and_words(x.value, x.variance, low, high, dtype, margin)
     return Outcome(codes, words, margin.uniform, is_uniform)
 
 
 @Fused
-def _stored(
+def _codes_and_words(
     value: Array, variance: Array | None, low: Array | None, high: Array | None, dtype: DType, margin: Margin
 ) -> tuple[Array, Array | None, Array | None]:
     codes = encode(value, dtype)
@@ -103,7 +105,7 @@ def _float_distances(golden: Array, low: Array, high: Array, dtype: DType) -> En
 
 
 def _integer_distances(value: Array, low: Array, high: Array, dtype: DType) -> Ends:
-    """A value that wraps on its way into `dtype` keeps the room that it had."""
+    """Gives the room below and above an integer. One that wraps on its way into `dtype` keeps the room it had."""
     if dtype.kind == "bool":
         may_flip = ((low <= 0) & (high >= 0) & (low != high)) if value.dtype != bool else low != high
         return may_flip * (value != 0) * 1.0, may_flip * (value == 0) * 1.0

@@ -6,7 +6,7 @@ import numpy as np
 
 from goldenctl.engine.walk import Walker
 from goldenctl.graph.moves import VIEWS
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.node import Node
 from goldenctl.model.rules.estimate import Machine
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.uniform_allowance import Uniform
@@ -18,14 +18,14 @@ _GRID = 256  # A share keeps 8 bits.
 
 
 def uniform_for(
-    result: Node, centre: Node, dtype: DType, ulps: int, deviations: float, machine: Machine
+    nodes: list[Node], centre: Node, dtype: DType, ulps: int, deviations: float, machine: Machine
 ) -> Uniform | None:
-    """`centre` is `result` as a kernel has it. Each element still shows for itself whether the number serves."""
-    if not (dtype.is_float and dtype.bits >= 16 and result.size and result.ndim):
+    """Proposes a uniform allowance for the graph `nodes`, which a kernel has as `centre`. Each tile checks it."""
+    if not (dtype.is_float and dtype.bits >= 16 and centre.size and centre.ndim):
         return None
     if ulps and dtype.bits == 16:
         return Uniform(steps=ulps)
-    if any(node.op not in _KEEPING_SHARES for node in ancestors([result])):
+    if any(node.op not in _KEEPING_SHARES for node in nodes):
         return None
     corner = (*[slice(0, 1)] * (centre.ndim - 1), slice(0, min(centre.shape[-1], _SAMPLE)))
     with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from goldenctl.verdict.standards.pair import Pair
 
 
 def auto(subject: Subject, atol: float = 0, max_bad: float = 0) -> Criterion:
-    """`atol` is taken off every error, and `max_bad` elements may fail. Neither applies to indices."""
+    """Makes the default criterion. Except for indices, `atol` is taken off each error, and `max_bad` may fail."""
     criterion, atol = _unforgiving(subject), atol + subject.verdict.residue
     if subject.basis == "ranks" or not (atol or max_bad):
         return criterion
@@ -22,14 +22,14 @@ def auto(subject: Subject, atol: float = 0, max_bad: float = 0) -> Criterion:
         return np.where(error <= atol, 0, criterion.usage(pair) * (1 - atol / error))
 
     def counts(pair: Pair, usage: Array) -> float:
-        """What is forgiven must not fail the tensor as a whole."""
+        """Leaves out the forgiven elements, so that they do not fail the tensor as a whole."""
         return criterion.counts(pair, np.where(usage > 1, 0, usage)) if criterion.counts else 0
 
     forgiven = subject.count_of(max_bad)
-    extras = [f"atol {atol:g}"] * bool(atol) + [f"{forgiven:,} forgiven"] * bool(forgiven)
+    parts = [criterion.description, f"atol {atol:g}" if atol else "", f"{forgiven:,} forgiven" if forgiven else ""]
     return replace(
         criterion,
-        description=", ".join([criterion.description, *extras]),
+        description=", ".join(filter(None, parts)),
         allowed=lambda pair: criterion.allowed(pair) + atol,
         measure=measure,
         counts=counts,

@@ -5,7 +5,7 @@ import numpy as np
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, FLOAT64, Array, DType
 from goldenctl.tensors.views import View
-from goldenctl.verdict.standards.criterion import TIMES_THE_ALLOWANCE, Criterion, Knob, Subject
+from goldenctl.verdict.standards.criterion import Criterion, Subject
 from goldenctl.verdict.standards.pair import Pair
 
 # A sum of K terms of mixed sign, taken in order, has a deviation of at most √(K / 6) roundoffs of its typical size.
@@ -14,17 +14,17 @@ _ROUNDOFFS_OF_A_LONG_SUM = {FLOAT32: 2**11, FLOAT64: 2**13}
 _RUNS_SAMPLED, _RUN = 64, 256
 MASK_BELOW = -1000.0  # Attention masks are -65504, -1e4, -1e9 and the like.
 _GAP = 256  # Sizes this many times the next smaller one start a group of their own,
-_ONE_IN = 500  # unless fewer than one value in this many lies below them.
+_ONE_IN = 500  # unless fewer than one value in this many lies below them. Both are chosen, not derived.
 _GOLDEN_RATIO = 0.6180339887498949  # Its multiples spread evenly, and fall in with no period of the tensor.
 
 
 def relative_allowance(dtype: DType) -> float:
-    """Two ulps for the 16-bit formats and one below that. Wider ones leave room for long sums."""
+    """Gives two ulps for a 16-bit format, one for a narrower one, and room for long sums for a wider one."""
     return dtype.roundoff * _ROUNDOFFS_OF_A_LONG_SUM.get(dtype, 4 if dtype.bits > 8 else 2)
 
 
 def typical_magnitude(golden: View) -> float:
-    """The median size of the golden's values, from a fixed sample.
+    """Gives the median size of the golden's values, from a fixed sample.
 
     Masks, and any group far above the rest, are left out: they would excuse errors in everything else.
     """
@@ -54,6 +54,4 @@ def by_dtype(subject: Subject) -> Criterion:
         room += room.dtype.type(floor)
         return room
 
-    criterion = Criterion("auto", f"the {dtype} rule: {relative:.3g} * |golden| + {floor:.3g}", allowed)
-    criterion.knobs.append(Knob(TIMES_THE_ALLOWANCE, criterion.usage))
-    return criterion
+    return Criterion("auto", f"the {dtype} rule: {relative:.3g} * |golden| + {floor:.3g}", allowed).with_factor_knob()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from goldenctl.tensors.views import View
 from goldenctl.verdict.standards.derived_facts import Basis, Verdict
 from goldenctl.verdict.standards.pair import Pair
 
-TIMES_THE_ALLOWANCE = "times the allowance"
 _MARGIN = 2.0**-10  # Ratios this near 1 are worked out again in float64.
 _LARGEST_USAGE = 1e30  # of finite values. It fits float32, where infinity stands for a mismatch.
 
@@ -32,17 +31,19 @@ class Subject:
 
     @property
     def size(self) -> int:
-        """Ignored elements always match, and must not add to the share that a standard forgives."""
+        """Counts the elements that are not ignored. Those always match, and must not add to what is forgiven."""
         return self.golden.size - self.verdict.ignored
 
     def count_of(self, max_bad: float) -> int:
-        """The number of elements that a count, or a share below 1, stands for."""
+        """Gives the number of elements that a count, or a share below 1, stands for."""
         # A share that stands for a whole count must not lose an element to the rounding of the product.
         return int(max_bad) if max_bad >= 1 else math.floor(max_bad * self.size * (1 + 2.0**-50))
 
 
 @dataclass(frozen=True)
 class Totals:
+    """What a criterion needs to know of the tensor as a whole."""
+
     size: int
     max_error: float
     golden_at_max_error: float
@@ -62,6 +63,8 @@ class Knob:
 
 @dataclass(frozen=True)
 class Criterion:
+    """The tests that each element, and the tensor as a whole, must pass."""
+
     standard: str
     description: str
     allowed: Callable[[Pair], Any]
@@ -77,15 +80,21 @@ class Criterion:
     is_bitwise: bool = False
     is_published: bool = False  # Its thresholds are someone else's, so they must hold to the last bit.
 
+    def with_factor_knob(self, name: str = "times the allowance", **how: Any) -> "Criterion":
+        """Adds the knob that multiplies every element's allowance by one factor."""
+        return replace(self, knobs=[Knob(name, self.usage, **how)])
+
     def usage(self, pair: Pair) -> Array:
-        """Above 1 where an element fails. NaN where it has no room and needs none."""
+        """Gives the share of its allowance that each element uses. It fails above 1, and 0 / 0 gives NaN."""
         if self.measure:
             return self.measure(pair)
         return pair.float_error() / self.allowed(pair)
 
     def judge(self, pair: Pair) -> tuple[Array, float, int]:
-        """Each element's usage, infinite where NaN or infinity does not match; the largest; and how many
-        are such mismatches. Afterwards `pair.error` is 0 wherever two non-finite values match."""
+        """Gives each element's usage, the largest, and the count of mismatches of NaN or infinity.
+
+        Such a mismatch has infinite usage. Where two such values match, `pair.error` is set to 0.
+        """
         usage, fatal = self.usage(pair), 0
         if pair.golden_dtype.is_float and not pair.error.max() < np.inf:
             index = np.flatnonzero(~(pair.error < np.inf))

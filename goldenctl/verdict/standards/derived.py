@@ -10,7 +10,7 @@ import numpy as np
 from goldenctl.tensors import allowance, interval_allowance
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
-from goldenctl.verdict.standards.criterion import TIMES_THE_ALLOWANCE, Criterion, Knob, Totals
+from goldenctl.verdict.standards.criterion import Criterion, Totals
 from goldenctl.verdict.standards.derived_facts import Verdict
 from goldenctl.verdict.standards.pair import Pair
 
@@ -21,7 +21,7 @@ _JUST_FAILING = 1.001  # the least usage of an element beyond its room, where th
 
 
 def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[Pair], Array], pair: Pair) -> Array:
-    """An allowance may itself reach overflow. An unjudged element must be finite if its golden is."""
+    """Marks the non-finite mismatches that pass: the allowance reaches overflow, or the element may be anything."""
     distance = np.abs(pair.actual.clip(-dtype.beyond, dtype.beyond) - pair.golden.clip(-dtype.beyond, dtype.beyond))
     room = allowed(pair)
     is_beyond = np.isfinite(pair.actual) & (np.abs(pair.actual) > dtype.max)  # which only a wider dump can be
@@ -30,15 +30,13 @@ def _excuses(dtype: DType, allowed: Callable[[Pair], Array], is_open: Callable[[
 
 
 def by_interval(dtype: DType) -> Criterion:
-    """Of folder format 1."""
+    """Makes the criterion for an allowance of folder format 1."""
 
     def allowed(pair: Pair) -> Array:
         return interval_allowance.toward(pair.stored(), pair.actual < pair.golden, dtype)
 
     excuses = partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
-    criterion = Criterion("auto", "derived per element", allowed, excuses=excuses)
-    criterion.knobs.append(Knob(TIMES_THE_ALLOWANCE, criterion.usage))
-    return criterion
+    return Criterion("auto", "derived per element", allowed, excuses=excuses).with_factor_knob()
 
 
 def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
@@ -58,7 +56,7 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         return reach
 
     def measure(pair: Pair) -> Array:
-        """An element that passes uses its error's share of `deviations` deviations; one that fails, of its room."""
+        """Gives the usage: the error over the margin in deviations if it passes, and over its room if it fails."""
         reach, error = reach_of(pair), pair.float_error()
         scale = spacing(pair.golden, dtype)
         scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
@@ -98,14 +96,11 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
     criterion = Criterion(
         "auto", "derived per element", allowed, measure, counts=squares, objection=objection, excuses=excuses, rms=rms
     )
-    criterion.knobs.append(
-        Knob(TIMES_THE_ALLOWANCE, criterion.usage, floor=lambda totals: rms(totals) / verdict.rms_limit)
-    )
-    return criterion
+    return criterion.with_factor_knob(floor=lambda totals: rms(totals) / verdict.rms_limit)
 
 
 def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:
-    """The distance allowed on the wider side of each element."""
+    """Gives the distance that is allowed on the wider side of each element."""
     if verdict.basis == "variance":
         return allowance.either_way(words, golden, dtype)
     return np.maximum(*(interval_allowance.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))

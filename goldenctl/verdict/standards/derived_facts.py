@@ -13,6 +13,8 @@ Basis = Literal["equal", "variance", "interval", "ranks", "dtype"]
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one output is to be judged by one route, apart from the allowance of each element."""
+
     basis: Basis = "dtype"
     table: TensorSpec | None = None  # the allowance or the ranks
     uniform: Uniform | None = None  # in place of a table

@@ -10,7 +10,7 @@ from goldenctl.tensors.dtypes import Array, DType
 
 
 def integer_distance(a: Array, b: Array) -> Array:
-    """|a - b|, exactly, for any two integer types."""
+    """Gives |a - b| exactly, for any two integer types."""
     common = np.result_type(a, b)
     if common.kind == "f":  # int64 against uint64
         return np.abs(a.astype(object) - b.astype(object))
@@ -19,20 +19,20 @@ def integer_distance(a: Array, b: Array) -> Array:
 
 @dataclass
 class Pair:
-    """Flat arrays of codes. Values are float32 where that holds them, unless `sharp` asks for float64."""
+    """Flat arrays of a dump's and a golden's codes. They decode to float32 if that holds them, unless `in_float64`."""
 
     actual_codes: Array
     actual_dtype: DType
     golden_codes: Array
     golden_dtype: DType
     stored: Callable[[], Array]  # what gen stored for these elements; read only if a criterion asks
-    sharp: bool = False
+    in_float64: bool = False
 
     def decode(self) -> "Pair":
         self.actual = decode(self.actual_codes, self.actual_dtype)
         self.golden = decode(self.golden_codes, self.golden_dtype)
         if self.golden_dtype.is_float:
-            if self.sharp:
+            if self.in_float64:
                 self.actual, self.golden = self.actual.astype(np.float64), self.golden.astype(np.float64)
             self.error = self.actual - self.golden
             np.abs(self.error, out=self.error)
@@ -62,6 +62,6 @@ class Pair:
         return np.abs(self.float_golden())
 
     def at(self, index: Array) -> "Pair":
-        """Some of the elements, in float64."""
+        """Picks some of the elements, and decodes them to float64."""
         actual, golden = self.actual_codes[index], self.golden_codes[index]
         return Pair(actual, self.actual_dtype, golden, self.golden_dtype, lambda: self.stored()[index], True).decode()

@@ -9,7 +9,6 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.codec import encode, ordinals
 from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
-from goldenctl.verdict.standards.auto import auto
 from goldenctl.verdict.standards.criterion import Criterion, Knob, Subject, Totals
 from goldenctl.verdict.standards.pair import Pair, integer_distance
 
@@ -54,19 +53,14 @@ def exact(subject: Subject) -> Criterion:
 
 
 def ulp(subject: Subject, ulp: int = 1) -> Criterion:
-    if not subject.dtype.is_float:
-        return auto(subject)
     dtype = subject.dtype
 
     def steps(pair: Pair) -> Array:
-        sides = (
-            (pair.actual_codes, pair.actual_dtype, pair.actual),
-            (pair.golden_codes, pair.golden_dtype, pair.golden),
-        )
-        places = (ordinals(codes if own is dtype else encode(values, dtype), dtype) for codes, own, values in sides)
+        actual = pair.actual_codes if pair.actual_dtype is dtype else encode(pair.actual, dtype)
+        golden = pair.golden_codes if pair.golden_dtype is dtype else encode(pair.golden, dtype)
         larger = np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float)
         is_outside = larger >= dtype.beyond  # Encoded, these would land a step away.
-        distance = integer_distance(*places).astype(np.float64)
+        distance = integer_distance(ordinals(actual, dtype), ordinals(golden, dtype)).astype(np.float64)
         return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
 
     return Criterion(
@@ -78,13 +72,12 @@ def ulp(subject: Subject, ulp: int = 1) -> Criterion:
     )
 
 
-def _linear(rtol: float, atol: float) -> Any:
-    return lambda pair: atol + rtol * pair.magnitude()
+def _linear(standard: str, description: str, rtol: float, atol: float, **more: Any) -> Criterion:
+    """Makes a published criterion that allows atol + rtol * |golden|."""
+    return Criterion(standard, description, lambda pair: atol + rtol * pair.magnitude(), is_published=True, **more)
 
 
 def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, max_bad: float = 0) -> Criterion:
-    if subject.basis == "ranks":
-        return auto(subject)
     usual = _ALLCLOSE_RTOL if subject.dtype.is_float else 0.0
     relative = usual if rtol is None else rtol
     forgiven = subject.count_of(max_bad)
@@ -93,15 +86,11 @@ def allclose(subject: Subject, rtol: float | None = None, atol: float = 1e-8, ma
         Knob("rtol", lambda pair: (pair.float_error() - atol) / pair.magnitude(), lambda _: forgiven),
     ]
     description = f"{atol:g} + {relative:g} * |golden|" + (f", {forgiven:,} forgiven" if forgiven else "")
-    return Criterion(
-        "allclose", description, _linear(relative, atol), forgiven=forgiven, knobs=knobs, is_published=True
-    )
+    return _linear("allclose", description, relative, atol, forgiven=forgiven, knobs=knobs)
 
 
 def pypto(subject: Subject, eps: float = 1e-3) -> Criterion:
-    """PyPTO's resultCmp, which works in float32."""
-    if subject.basis == "ranks":
-        return auto(subject)
+    """Makes the criterion of PyPTO's resultCmp, which works in float32."""
     size = np.float32(subject.size)
     precision: Any = np.float64 if subject.golden.dtype is FLOAT64 else np.float32  # or it could overflow into a pass
 
@@ -150,18 +139,12 @@ def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) 
         return None
 
     description = f"{atol:.3g} + {rtol:.3g} * |golden| for 99%, and a cap"
-    criterion = Criterion(
-        standard, description, _linear(rtol, atol), forgiven=forgiven, objection=objection, is_published=True
-    )
-    criterion.knobs.append(
-        Knob("times the tolerances and cap", criterion.usage, lambda _: forgiven, lambda t: t.max_error / cap(t))
-    )
-    return criterion
+    criterion = _linear(standard, description, rtol, atol, forgiven=forgiven, objection=objection)
+    name = "times the tolerances and cap"
+    return criterion.with_factor_knob(name, forgiven=lambda _: forgiven, floor=lambda t: t.max_error / cap(t))
 
 
 def mixed(subject: Subject) -> Criterion:
-    if not subject.dtype.is_float:
-        return auto(subject)
     limits = _limits(subject, "mixed")
 
     def cap(totals: Totals) -> float:
@@ -172,24 +155,23 @@ def mixed(subject: Subject) -> Criterion:
 
 
 def mixed_ttk(subject: Subject) -> Criterion:
-    if not subject.dtype.is_float:
-        return auto(subject)
     limits = _limits(subject, "mixed-ttk")
     return _mixed("mixed-ttk", subject, limits.ttk_rtol, limits.ttk_atol, lambda _: limits.ttk_cap)
 
 
 def mere(subject: Subject) -> Criterion:
-    """Mean and maximum relative error. Both limits are strict."""
-    if not subject.dtype.is_float:
-        return auto(subject)
+    """Limits the mean and the maximum relative error. Both limits are strict."""
     threshold = _limits(subject, "mere").mere_threshold
     most = _MERE_MOST * threshold
 
     def relative(pair: Pair) -> Array:
         return pair.error / (pair.magnitude() + _MERE_GUARD)
 
+    def mean_of(totals: Totals) -> float:
+        return totals.counted / max(subject.size, 1)
+
     def objection(totals: Totals) -> str | None:
-        mean = totals.counted / max(subject.size, 1)
+        mean = mean_of(totals)
         return None if mean < threshold else f"the mean relative error, {mean:.6g}, is not below {threshold:.6g}"
 
     return Criterion(
@@ -199,12 +181,6 @@ def mere(subject: Subject) -> Criterion:
         measure=lambda pair: relative(pair) / math.nextafter(most, 0),
         counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
-        knobs=[
-            Knob(
-                "T",
-                lambda pair: relative(pair) / _MERE_MOST,
-                floor=lambda totals: totals.counted / max(subject.size, 1),
-            )
-        ],
+        knobs=[Knob("T", lambda pair: relative(pair) / _MERE_MOST, floor=mean_of)],
         is_published=True,
     )

@@ -23,6 +23,7 @@ STANDARDS: dict[str, Callable[..., Criterion]] = {
     "mixed-ttk": published.mixed_ttk,
     "mere": published.mere,
 }
+_FOR_FLOATS = ("ulp", "mixed", "mixed-ttk", "mere")
 _SETTINGS = {name: list(inspect.signature(build).parameters)[1:] for name, build in STANDARDS.items()}
 _OWNERS = {key: name for name, keys in _SETTINGS.items() for key in keys if name != "auto"}  # what a setting implies
 
@@ -35,12 +36,14 @@ def _check_setting(key: str, value: Any) -> None:
 
 @dataclass(frozen=True)
 class Choice:
+    """The name of a standard, and the settings that were given for it."""
+
     standard: str = "auto"
     settings: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Choice | None":
-        """From `standard` and settings, of which None means not given. A setting implies its standard."""
+        """Reads `standard` and its settings, of which None means not given. A setting implies its standard."""
         settings = {key.replace("-", "_"): value for key, value in given.items() if value is not None}
         name = settings.pop("standard", None)
         for key, value in settings.items():
@@ -49,9 +52,7 @@ class Choice:
             _check_setting(key, value)
         if name is None and not settings:
             return None
-        if name is None:
-            name = _OWNERS[next(iter(settings))]
-        name = str(name).lower().replace("_", "-")
+        name = _OWNERS[next(iter(settings))] if name is None else str(name).lower().replace("_", "-")
         if name not in STANDARDS:
             raise unknown("standard", name, STANDARDS)
         for key in settings:
@@ -60,7 +61,7 @@ class Choice:
         return cls(name, settings)
 
     def over(self, default: "Choice | None") -> "Choice":
-        """A case's own settings still count when its own standard is asked for."""
+        """Adds a case's own settings to these, if it is the case's own standard that is asked for."""
         if default and default.standard == self.standard:
             return Choice(self.standard, {**default.settings, **self.settings})
         return self
@@ -69,4 +70,8 @@ class Choice:
         return {"standard": self.standard, **self.settings}
 
     def criterion(self, subject: Subject) -> Criterion:
+        """Applies the standard to one tensor. Where it says nothing of integers or of ties, `auto` stands in."""
+        is_tolerance = self.standard not in ("auto", "exact")
+        if (is_tolerance and subject.basis == "ranks") or (self.standard in _FOR_FLOATS and not subject.dtype.is_float):
+            return auto(subject)
         return STANDARDS[self.standard](subject, **self.settings)
