@@ -79,7 +79,7 @@ def test_variances_are_pooled_only_where_rows_and_columns_describe_them():
         with ExitStack() as stack:
             measurement = Measurement(node, 16, stack)
             measurement.next_batch(node)
-            measurement.add(whole(node.shape), [Estimate(0 * variances, variances)], None)
+            measurement.add(whole(node.shape), Estimate(0 * variances, variances))
             return measurement.pool()
 
     rng = np.random.default_rng(0)
