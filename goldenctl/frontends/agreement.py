@@ -11,7 +11,7 @@ import numpy as np
 
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.functions import CHANGED
-from goldenctl.frontends.real_run import Computed, digest
+from goldenctl.frontends.real_run import RealResults, digest
 from goldenctl.graph.node import ancestors
 from goldenctl.model.arithmetic import coarsest, half_floats
 from goldenctl.model.declared import OTHER_ROUTE, Declared
@@ -39,7 +39,7 @@ def _disagreement(difference: str) -> GoldenctlError:
     )
 
 
-def _real_results(formula: Formula, real: Computed) -> dict[str, InMemory]:
+def _real_results(formula: Formula, real: RealResults) -> dict[str, InMemory]:
     """Gives the real value of each of the formula's results."""
     found = {}
     for name, node in formula.results.items():
@@ -88,7 +88,7 @@ def _as_the_library_runs_it(formula: Formula) -> Formula:
     )
 
 
-def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: Computed, crew: Crew) -> list[str]:
+def hold_to_real_run(formula: Formula, targets: Mapping[str, Target], real: RealResults, crew: Crew) -> list[str]:
     """Raises an error if the real run disagrees with the recording. Warns if the function is itself no right kernel."""
     warnings = []
     for name, value in _real_results(formula, real).items():

@@ -97,7 +97,7 @@ class Invocation:
 
 
 @dataclass(frozen=True)
-class Computed:
+class RealResults:
     """The results of a real run, and the state in which it left the arguments."""
 
     returned: dict[str, InMemory]
@@ -127,7 +127,7 @@ def digest(view: InMemory) -> tuple[object, ...]:
     return view.dtype, view.shape, xxhash.xxh3_128_intdigest(np.ascontiguousarray(view.codes).data)
 
 
-def run_for_real(given: Invocation) -> Computed:
+def run_for_real(given: Invocation) -> RealResults:
     """Runs the function and undoes its side effects. What it raises is raised again, with the user's line."""
     had_pytorch, has_tensors = "torch" in sys.modules, given.has_tensors()
     if has_tensors:
@@ -148,4 +148,4 @@ def run_for_real(given: Invocation) -> Computed:
         changed = [name for name, view in after.items() if digest(view) != before.get(name)]
         arguments = originals | {name: InMemory(after[name].codes.copy(), after[name].dtype) for name in changed}
     uses_pytorch = torch_run.is_used if torch_run else not had_pytorch and "torch" in sys.modules
-    return Computed(returned, arguments, changed, has_tensors or uses_pytorch)
+    return RealResults(returned, arguments, changed, has_tensors or uses_pytorch)

@@ -12,7 +12,7 @@ from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import INT32, DType
 
 
-def framed(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
+def padded_or_cropped(x: Node, widths: Sequence[tuple[int, int]], fill: Node) -> Node:
     """Pads the last axes with `fill`. A negative width crops instead."""
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     padded = moves.padded(x, [(max(before, 0), max(after, 0)) for before, after in widths], fill)
@@ -39,7 +39,7 @@ class Convolution:
     def _columns(self, x: Node, window: Shape) -> tuple[Node, Shape]:
         """Gives the im2col matrices, as [batch, groups, terms, places], and the shape of the places."""
         rank, zero = len(window), constant(0, x.dtype)
-        found = self.windows(framed(x, [(each, each) for each in self.padding], zero), window)
+        found = self.windows(padded_or_cropped(x, [(each, each) for each in self.padding], zero), window)
         places = found.shape[2 : 2 + rank]
         ordered = moves.transpose(found, (0, 1, *range(2 + rank, found.ndim), *range(2, 2 + rank)))
         terms = x.shape[1] // self.groups * math.prod(window)
@@ -53,7 +53,7 @@ class Convolution:
     def meets_padding(self, x: Node, marked: Node) -> Node:
         """Says for each result whether one of the `marked` weights falls on the padding."""
         inside = full(x.shape, 0, INT32)
-        is_padding = framed(inside, [(each, each) for each in self.padding], constant(1, INT32))
+        is_padding = padded_or_cropped(inside, [(each, each) for each in self.padding], constant(1, INT32))
         return truth(replace(self, padding=[0] * len(self.padding)).forward(is_padding, cast(marked, INT32)))
 
     def transposed(self, y: Node, weights: Node, space: Shape) -> Node:
@@ -68,7 +68,7 @@ class Convolution:
         grouped = moves.reshape(moves.part(weights, backwards), (self.groups, -1, *weights.shape[1:]))
         swapped = moves.reshape(moves.moveaxis(grouped, 1, 2), (self.groups * weights.shape[1], -1, *window))
         plain = replace(self, stride=[1] * len(space), padding=[0] * len(space))
-        return plain.forward(framed(spread, widths, constant(0, y.dtype)), swapped)
+        return plain.forward(padded_or_cropped(spread, widths, constant(0, y.dtype)), swapped)
 
     def of_weights(self, x: Node, y: Node, shape: Shape) -> Node:
         """Gives the gradient of weights of that shape, from the input `x` and the output's gradient `y`."""

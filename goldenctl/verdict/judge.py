@@ -131,7 +131,7 @@ def judge_against(dump: Contents, target: Target, choice: Choice, crew: Crew) ->
     if actual is None:
         result.message = _wrong_size(dump, target)
     elif target.spec.size:
-        actual = target.concerning(actual)
+        actual = target.without_ignored(actual)
         tally = _judge_values(result, target.against(actual), target, criterion, crew)
     if not result.message:
         result.status = "pass"

@@ -19,7 +19,7 @@ def _fails_at_a_glance(dump: Contents, target: Target, choice: Choice) -> bool:
     if target.spec.size <= BLOCK or not target.verdict.other or not (actual := arrange(dump, target)):
         return False
     criterion = choice.criterion(subject_of(dump, target))
-    glance = target.against(target.concerning(actual)).glance(criterion, _GLANCE)
+    glance = target.against(target.without_ignored(actual)).glance(criterion, _GLANCE)
     return glance.mismatches > max(criterion.forgiven, _GLANCE // 256)
 
 

@@ -39,7 +39,7 @@ class Target:
     formula: Callable[[], "Formula | None"] = lambda: None
     other: Callable[[Crew], "Target | None"] = lambda _: None  # the allowance of the other route, if that differs
 
-    def concerning(self, view: View, instead: View | None = None) -> View:
+    def without_ignored(self, view: View, instead: View | None = None) -> View:
         """Gives a view that has the golden's values, or those of `instead`, in the ignored elements."""
         return (
             _WithIgnoredReplaced(view, instead or self.golden, self.table)

@@ -88,7 +88,7 @@ def why_unjudgeable(target: Target, criterion: Criterion | None = None) -> str |
     with np.errstate(all="ignore"):
         criterion = criterion or auto(Subject(golden, golden.dtype, verdict))
         would_pass = zeros_would_pass(target.against(golden), criterion)
-    if would_pass and not is_all_zeros(target.concerning(golden, Zeros(golden.dtype, golden.shape))):
+    if would_pass and not is_all_zeros(target.without_ignored(golden, Zeros(golden.dtype, golden.shape))):
         return _TOO_FORGIVING if is_forgiving else "its allowance is so wide that a dump of zeros would pass"
     return None
 

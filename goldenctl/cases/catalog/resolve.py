@@ -9,7 +9,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.tensor_keys import SIDES, input_of, output_of, own_shape
 from goldenctl.errors import Mistakes, unknown
 from goldenctl.frontends.operators.declare import Operator
-from goldenctl.frontends.operators.plugins import blamed
+from goldenctl.frontends.operators.plugins import as_operators_code
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.inputs.sources import MIXED, ORDINARY, Input, regime_named
 from goldenctl.model.declared import Declared
@@ -46,7 +46,7 @@ def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType 
 def _signature(op: Operator, settings: Table, inputs: Mapping[str, Table]) -> Signature:
     shapes = {name: own_shape(f"inputs.{name}", keys) for name, keys in inputs.items()}
     supplied = {**settings, "shapes": {name: shape for name, shape in shapes.items() if shape is not None}}
-    with blamed(op):
+    with as_operators_code(op):
         signature = op.signature(**{key: supplied[key] for key in op.signature_arguments if key in supplied})
     require(isinstance(signature, Signature) and signature.outputs, f"{op.name} must declare at least one output")
     for argument in op.input_names:

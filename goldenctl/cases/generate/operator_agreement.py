@@ -10,7 +10,7 @@ from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.generate.goldens import derive_targets
 from goldenctl.cases.generate.recording import record, record_call
 from goldenctl.frontends.agreement import hold_to_real_run
-from goldenctl.frontends.real_run import Computed
+from goldenctl.frontends.real_run import RealResults
 from goldenctl.frontends.torch import require_supported
 from goldenctl.inputs.streams import stream_key
 from goldenctl.support.parallel import Crew
@@ -34,4 +34,4 @@ def hold_case_to_real_run(case: Case, inputs: Mapping[str, View], crew: Crew) ->
     formula = replace(formula, dtypes={name: node.dtype for name, node in formula.results.items()})
     with ExitStack() as stack:
         targets, _ = derive_targets(formula, in_scratch(stack), crew)
-        hold_to_real_run(formula, targets, Computed(real, {}, [], uses_pytorch=True), crew)
+        hold_to_real_run(formula, targets, RealResults(real, {}, [], uses_pytorch=True), crew)

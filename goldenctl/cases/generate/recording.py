@@ -13,7 +13,7 @@ from goldenctl.frontends.functions import node_of, torch_call
 from goldenctl.frontends.numpy.array import lift
 from goldenctl.frontends.numpy.calling import Call, NumpyCall
 from goldenctl.frontends.numpy.session import recording
-from goldenctl.frontends.operators.plugins import blamed
+from goldenctl.frontends.operators.plugins import as_operators_code
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import Node
 from goldenctl.inputs.sampling import scalar_view
@@ -39,7 +39,7 @@ def call_formula(
     if call:
         inputs = {name: call.argument(node) for name, node in originals.items()}
         arguments |= {name: call.dtype(each) for name, each in arguments.items() if name in dtypes and each}
-    with blamed(op):
+    with as_operators_code(op):
         with call.running() if call and not op.family else nullcontext():
             returned = op.formula(**{**arguments, **inputs})
         if returned is None and call:  # It may have written to its arguments instead.

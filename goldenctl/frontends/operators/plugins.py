@@ -33,7 +33,7 @@ def as_users_code(dependencies: Dependencies | None = None) -> Iterator[None]:
         raise _with_line(error) from error
 
 
-def blamed(op: Operator) -> AbstractContextManager[None]:
+def as_operators_code(op: Operator) -> AbstractContextManager[None]:
     """Runs an operator's code. If it is a user's, its errors name their line, and what it reads is noted."""
     return nullcontext() if op.family else as_users_code(op.dependencies)
 

@@ -12,7 +12,7 @@ from goldenctl.frontends.torch.meta_results import MetaResult
 from goldenctl.frontends.torch.pointwise import filling
 from goldenctl.frontends.torch.tensor import RecordedTensor
 from goldenctl.graph import composites, indexing, moves, steps
-from goldenctl.graph.convolution import framed
+from goldenctl.graph.convolution import padded_or_cropped
 from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import BOOL, UINT8, DType
@@ -100,7 +100,7 @@ def cat(out: MetaResult, pieces: list[Node], dim: int = 0) -> Node:
 
 @lowering("constant_pad_nd")
 def pad(out: MetaResult, x: Node, widths: list[int], value: Any = 0) -> Node:
-    return framed(x, list(zip(widths[::2], widths[1::2], strict=True))[::-1], filling(value, x.dtype))
+    return padded_or_cropped(x, list(zip(widths[::2], widths[1::2], strict=True))[::-1], filling(value, x.dtype))
 
 
 LOWERINGS.update(
