@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verdicts deviations lines hunts pretrained docs
+.PHONY: demo test lint bench verdicts deviations lines hunts pretrained audits docs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -49,6 +49,9 @@ hunts: .venv/installed-dev
 
 pretrained: .venv/installed-pretrained
 	$(BIN)/python -m benchmarks.pretrained $(ARGS)
+
+audits: .venv/installed-pretrained
+	$(BIN)/python -m benchmarks.audits $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python docs/operator_table.py

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from goldenctl.api.arrays import Reference, reference
+    from goldenctl.api.auditing import audit
     from goldenctl.api.checking import check
     from goldenctl.api.folders import clean, gen, list_cases
     from goldenctl.api.hunting import hunt
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "api.arrays": ("Reference", "reference"),
+    "api.auditing": ("audit",),
     "api.judging": ("assert_matches", "judge"),
     "frontends.torch.supplied": ("formula_for",),
     "frontends.torch.with_gradients": ("with_gradients",),
@@ -46,6 +48,7 @@ __all__ = [
     "Signature",
     "Tensor",
     "assert_matches",
+    "audit",
     "cast",
     "check",
     "clean",

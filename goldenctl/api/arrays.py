@@ -19,7 +19,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.agreement import hold_to_real_run
 from goldenctl.frontends.functions import record_function
 from goldenctl.frontends.operators.declare import Operator
-from goldenctl.frontends.real_run import Invocation, run_for_real
+from goldenctl.frontends.real_run import Invocation, RealResults, run_for_real
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.inputs.sampling import converted
 from goldenctl.model.arithmetic import half_floats
@@ -172,9 +172,15 @@ def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict
     compute, accumulate, out_dtype, jobs = (None if key in taken else keys.pop(key, None) for key in _OUR_KEYWORDS)
     declared, given = Declared.parse(compute, accumulate), Invocation.of(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
-    real = run_for_real(given)
+    return reference_of_call(given, run_for_real(given), declared, out_dtype, jobs)
+
+
+def reference_of_call(
+    given: Invocation, real: RealResults | None, declared: Declared, out_dtype: DType | None, jobs: int | None
+) -> Reference:
+    """Records a call, and holds it to its `real` run. One ATen operator needs none, since it bypasses nothing."""
     with crew_of(jobs) as crew:
-        recorded = record_function(given, real.uses_pytorch, declared, crew)
+        recorded = record_function(given, real is None or real.uses_pytorch, declared, crew)
     nodes = ancestors(recorded.nodes_by_name().values())
     inputs = Borrowed((node["view"] for node in nodes if node.op == "input"), _is_read_again(recorded))
 
@@ -191,9 +197,9 @@ def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict
     }
     found = evaluated(own)
     with crew_of(jobs) as crew:
-        warnings = hold_to_real_run(replace(recorded, dtypes=own), found.targets, real, crew)
+        warnings = hold_to_real_run(replace(recorded, dtypes=own), found.targets, real, crew) if real else []
     return Reference(
-        name=_name_of(function),
+        name=_name_of(given.function),
         targets=found.targets,
         warnings=found.warnings + warnings,
         inputs=inputs,

@@ -22,7 +22,7 @@ from goldenctl.verdict.judge import in_rank_order
 from goldenctl.verdict.lost_parts import typical_size_of
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
 from goldenctl.verdict.routes import judge_output
-from goldenctl.verdict.stages import judge_stage, without_unjudgeable
+from goldenctl.verdict.stages import with_stages
 from goldenctl.verdict.standards.selection import Choice
 from goldenctl.verdict.target import Target
 
@@ -133,8 +133,7 @@ def judge(
         formula = next(iter(targets.values())).formula() if stages or is_explained else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")
         if formula and stages:
-            judged = [judge_stage(formula, each, dump, crew, stack) for each, dump in stages.items()]
-            outputs = [*without_unjudgeable(judged, outputs), *outputs]
+            outputs = with_stages(formula, stages, outputs, choice, crew, stack)
         if explain and any(each.result.status == "fail" for each in outputs):
             from goldenctl.diagnose.case_findings import explain_case  # Passing runs do not load the diagnosis.
 

@@ -12,45 +12,21 @@ from goldenctl.diagnose.explain import explain, surveyed
 from goldenctl.diagnose.rederived import edited, is_affordable, passes
 from goldenctl.edits.edit import Edit
 from goldenctl.errors import GoldenctlError
-from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.patterns import behind
 from goldenctl.model.formula import Formula
 from goldenctl.support.parallel import Crew
-from goldenctl.tensors.boxes import Box
-from goldenctl.tensors.dtypes import FLOAT32, Array
-from goldenctl.tensors.views import View
 from goldenctl.verdict.derived_targets import rederived
 from goldenctl.verdict.judge import Judged
 from goldenctl.verdict.routes import judge_output
-
-_SAME_VALUES = ("stage", "reshape", "retype", "narrow")
-
-
-class _Widened(View):
-    def __init__(self, base: View) -> None:
-        self._base, self.dtype, self.shape = base, FLOAT32, base.shape
-
-    def read(self, box: Box) -> Array:
-        return self._base.values(box).astype(np.float32, copy=False)
+from goldenctl.verdict.stages import SAME_VALUES, as_dumped
 
 
 def _core(formula: Formula, judged: Judged) -> Node:
     """The step that computes a tensor, which later steps may read in another shape or format."""
-    node = behind(formula.tensor(judged.result.name), _SAME_VALUES)
+    node = behind(formula.tensor(judged.result.name), SAME_VALUES)
     varying = [arg for arg in node.args[1:] if not arg.is_constant] if node.op == "where" else []
-    return behind(varying[0], _SAME_VALUES) if len(varying) == 1 and varying[0].size == node.size else node
-
-
-def _as_dumped(judged: Judged, core: Node) -> Node:
-    """A kernel may have gone on with more digits than it has dumped."""
-    assert judged.actual
-    name, dtype = judged.result.name, judged.actual.dtype
-    if dtype.is_float and dtype.bits == 16:
-        dumped = leaves.of_input(name, _Widened(judged.actual)).then("may_round", format=dtype)
-    else:
-        dumped = leaves.of_input(name, judged.actual)
-    return moves.reshape(steps.retyped(dumped, core.dtype), core.shape)
+    return behind(varying[0], SAME_VALUES) if len(varying) == 1 and varying[0].size == node.size else node
 
 
 def _from_dumps(formula: Formula, judged: Judged, wrong: Sequence[Judged]) -> tuple[Formula, list[Judged]]:
@@ -58,7 +34,7 @@ def _from_dumps(formula: Formula, judged: Judged, wrong: Sequence[Judged]) -> tu
     own = _core(formula, judged)
     reached = set(ancestors([own])) - {own}
     cores = {core: each for each in wrong if each.actual and (core := _core(formula, each)) in reached and core.args}
-    changes = {core: partial(_as_dumped, each) for core, each in cores.items()}
+    changes = {core: partial(as_dumped, each) for core, each in cores.items()}
     return edited(formula, Edit("", changes, None)), list(cores.values())
 
 

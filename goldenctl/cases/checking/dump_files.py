@@ -120,16 +120,18 @@ class OpenDumps:
 
         if not (formula := self._formula):
             raise GoldenctlError("stages cannot be judged here, since the formula has too many constants to be kept")
-        judged = []
+        dumps = {}
         for name, path in paths.items():
             file = self._open(name, path)
-            dtype = self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.nbytes)
-            stage = stages.judge_stage(formula, name, read_contents(file, dtype), self._crew, self._stack)
-            if stage.result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(path):
-                note = f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise"
-                stage.result.notes.append(note)
-            judged.append(stage)
-        return stages.without_unjudgeable(judged, outputs)
+            dumps[name] = read_contents(
+                file, self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.nbytes)
+            )
+        judged = stages.with_stages(formula, dumps, outputs, self._options.choice, self._crew, self._stack)
+        for name, result in ((each.result.name, each.result) for each in judged if each.result.is_stage):
+            dtype = dumps[name].dtype
+            if result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(paths[name]):
+                result.notes.append(f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise")
+        return judged
 
     def _settled(self, result: OutputResult) -> OutputResult:
         if not (file := self._dumps.get(result.name)):
@@ -150,10 +152,10 @@ class OpenDumps:
                     results.append(judged[-1].result)
                 except EXPECTED as error:
                     results.append(unjudged(name, error, self._options))
-            marked = self._stages(stages, judged) if stages else []
-            if self._options.explains and any(each.result.status == "fail" for each in (*marked, *judged)):
-                self._explain([*marked, *judged])
-            return [self._settled(each) for each in [stage.result for stage in marked] + results]
+            judged = self._stages(stages, judged) if stages else judged
+            if self._options.explains and any(each.result.status == "fail" for each in judged):
+                self._explain(judged)
+            return [self._settled(each) for each in [each.result for each in judged if each.result.is_stage] + results]
 
     def _explain(self, judged: list[Judged]) -> None:
         from goldenctl.diagnose.case_findings import explain_case  # Passing runs do not load the diagnosis.

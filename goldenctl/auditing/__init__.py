@@ -1,0 +1,1 @@
+"""Judges each operator or module of a running PyTorch model, on its own real inputs."""

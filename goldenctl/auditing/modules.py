@@ -1,0 +1,180 @@
+"""Judges each module of a port against the original's module of the same name."""
+
+import linecache
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial
+from goldenctl.auditing.copies import Copies
+from goldenctl.auditing.replay import HANDED, Arguments, ModuleCall, Moment, Replay, intercepted, random_state
+from goldenctl.auditing.results import Site
+from goldenctl.auditing.sites import calling_line, names_of
+from goldenctl.auditing.twins import Twin, paired
+from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.torch.eager import unrecorded
+from goldenctl.model.declared import Declared
+from goldenctl.tensors import trees
+
+_NO_TWIN = "the original has no module of this name, so it is judged only as a part of its caller"
+_PLAINLY = 4  # A difference that is this many times as wide as an allowance would not stay within it.
+
+
+@dataclass
+class _Open:
+    """Collects what happens inside a module that is running."""
+
+    classes: list[str]
+    inner: list[ModuleCall] = field(default_factory=list)
+    has_failure: bool = False
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open: list[_Open] = []
+        self.is_judging = False  # The original may share modules with the port.
+
+
+def _would_show(whole: Trial, own: Trial) -> bool:
+    """Says whether the verdict on a whole module is so tight that it would show the differences inside it."""
+    width = max(each.allowance_width or 0 for each in whole.case.outputs)
+    for output in (each for each in own.case.outputs if each.status == "fail"):
+        size = np.abs(own.reference.targets[output.name].golden.values().astype(float)).mean()
+        if output.mean_abs_error is not None and output.mean_abs_error < _PLAINLY * width * size:
+            return False
+    return True
+
+
+def _as_on_the_device() -> Any:
+    """Turns autocast on for the CPU, where the original runs, if it is on for the accelerator."""
+    device = torch._C._get_accelerator().type
+    if device == "cpu" or not torch.is_autocast_enabled(device):
+        return torch.autocast(
+            "cpu", torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu"), cache_enabled=False
+        )
+    return torch.autocast("cpu", torch.get_autocast_dtype(device), cache_enabled=False)
+
+
+class _Modules:
+    """Stands between a port's modules and their callers."""
+
+    def __init__(self, auditor: Auditor, twins: list[Twin]) -> None:
+        self._auditor, self._thread = auditor, _Thread()
+        self._copies = Copies({id(each.port): each.original for each in twins})
+        by_port = {id(each.port): each for each in twins}
+        self._within = {twin: [by_port[id(x)] for x in twin.port.modules() if id(x) in by_port] for twin in twins}
+
+    def _moment(self, twin: Twin, arguments: Arguments) -> Moment:
+        twins = self._within[twin]
+        states = self._copies.of([each.state() for each in twins])
+        return Moment(self._copies.of(arguments), dict(zip(twins, states, strict=True)), random_state())
+
+    @contextmanager
+    def _aside(self, site: Site) -> Iterator[None]:
+        self._thread.is_judging = True
+        try:
+            with self._auditor.aside(site):
+                yield
+        finally:
+            self._thread.is_judging = False
+
+    def call_without_twin(self, name: str, module: Any, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if not self._thread.is_judging:
+            self._auditor.skip(Site(name, type(module).__name__, None, *calling_line()), _NO_TWIN)
+        return run(*args, **kwargs)
+
+    def call(self, twin: Twin, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._thread.is_judging:
+            return run(*args, **kwargs)
+        callers, before = self._thread.open, None
+        site = Site(twin.name, type(twin.port).__name__, None, *_definition(twin.port))
+        outer = callers[-1] if callers else _Open([])
+        own = _Open([*outer.classes, type(twin.port).__name__])
+        with self._aside(site):
+            before = self._moment(twin, (args, kwargs))
+        callers.append(own)
+        try:
+            result = run(*args, **kwargs)
+        finally:
+            callers.pop()
+        answers = own.inner  # Unless this call can be judged, its caller runs it again.
+        if before:
+            with self._aside(site):
+                call = ModuleCall(twin, before, self._moment(twin, (args, kwargs)), self._copies.of(result), own.inner)
+                self._judge(site, call, own)
+                call.inner, answers = [], [call]
+        outer.inner += answers
+        outer.has_failure |= own.has_failure
+        if not callers:
+            self._copies.clear()
+        return result
+
+    def _judge(self, site: Site, call: ModuleCall, own: _Open) -> None:
+        auditor = self._auditor
+        declared = auditor.selection.declared(names_of(site, own.classes))
+        if declared is None:
+            return auditor.skip(site, LEFT_OUT)
+        with _as_on_the_device():
+            replay, trial = self._tried(call, declared, own.has_failure)
+        if trial is None:
+            return auditor.skip(
+                site, "a module inside it is wrong, and the port calls that otherwise than the original"
+            )
+        if trial.has_failed and replay.has_other_draws:
+            return auditor.skip(site, DRAWS)
+        if replay.unmade:
+            auditor.skip(site, f"the port does not return {', '.join(replay.unmade)}; its other results are judged")
+        call.has_passed = trial.case.passed
+        own.has_failure |= trial.has_failed
+        return auditor.enter(site, trial)
+
+    def _tried(self, call: ModuleCall, declared: Declared, has_failure_inside: bool) -> tuple[Replay, Trial | None]:
+        """Judges a module's own code. If the port shares the work out otherwise, the module is judged as a whole."""
+        verdicts, twins = self._auditor.verdicts, self._within[call.twin]
+        replay, whole = Replay(call, call.inner, twins), Replay(call, [], twins)
+        if not call.inner:
+            return whole, whole.judged(verdicts, declared)
+        try:
+            trial = replay.judged(verdicts, declared)
+        except GoldenctlError:
+            return whole, None if has_failure_inside else whole.judged(verdicts, declared)
+        hands_on_other_values = any(HANDED in each.name for each in trial.case.outputs if each.status == "fail")
+        may_be_rearranged = hands_on_other_values or not all(each.has_passed for each in call.inner)
+        if trial.has_failed and may_be_rearranged and not has_failure_inside:
+            with suppress(GoldenctlError):
+                as_a_whole = whole.judged(verdicts, declared)
+                if as_a_whole.case.passed and _would_show(as_a_whole, trial):
+                    return whole, as_a_whole
+        return replay, trial
+
+
+def _definition(module: torch.nn.Module) -> tuple[str | None, int | None]:
+    """Gives the line of a module's own `forward`, or for one of PyTorch's modules the line that calls it."""
+    forward = trees.unwrapped(module.forward)
+    code = getattr(forward, "__code__", None)
+    if code is None or str(forward.__module__).partition(".")[0] == "torch":
+        return calling_line()
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]  # They start with its decorators.
+    offset = next((place for place, line in enumerate(lines) if f"def {code.co_name}(" in line), 0)
+    return code.co_filename, code.co_firstlineno + offset
+
+
+@contextmanager
+def auditing_modules(auditor: Auditor, port: torch.nn.Module, original: torch.nn.Module) -> Iterator[None]:
+    with unrecorded(), torch.no_grad():
+        pairs = [*paired(port, original)]
+    modules = _Modules(auditor, [twin for _, _, twin in pairs if twin])
+    with ExitStack() as stack:
+        for name, module, twin in pairs:
+            run = module._compiled_call_impl or module._call_impl
+            instead = (
+                partial(modules.call, twin, run) if twin else partial(modules.call_without_twin, name, module, run)
+            )
+            stack.enter_context(intercepted(module, instead))
+        yield
