@@ -44,7 +44,9 @@ def real_input(name, model, tokens, pixels):
     """The start of a page of Python's manual, or the middle of a photograph, normalised as for ImageNet."""
     if model.main_input_name == "input_ids":
         text = " ".join(topics["objects"].split())
-        return torch.tensor([transformers.AutoTokenizer.from_pretrained(MODELS[name][0])(text)["input_ids"][:tokens]]).to(model.device)
+        return torch.tensor(
+            [transformers.AutoTokenizer.from_pretrained(MODELS[name][0])(text)["input_ids"][:tokens]]
+        ).to(model.device)
     photo = torch.tensor(load_sample_image("china.jpg")[:, 106:533]) / 255
     photo = (photo - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
     resized = nn.functional.interpolate(photo.permute(2, 0, 1)[None], pixels, mode="bilinear", antialias=True)
@@ -74,7 +76,9 @@ def prepared(step, model, x):
 
 def right_models(subject, chosen):
     """Prints a row for each audit of a right model, and says whether all went well."""
-    print(f"\n| Model | dtype | Step | {subject.capitalize()} judged | False alarms | Not judged | By the other route | Same result | Seconds |")
+    print(
+        f"\n| Model | dtype | Step | {subject.capitalize()} judged | False alarms | Not judged | By the other route | Same result | Seconds |"
+    )
     print("|---|---|---|--:|--:|--:|--:|---|--:|")
     remarks, is_well = [], True
     for name, dtype in ((name, dtype) for name in chosen.models for dtype in chosen.dtypes):
@@ -108,7 +112,9 @@ def patched(module, name, change):
 
 
 def one_key_ahead(attend):
-    return lambda module, q, k, v, mask, **options: attend(module, q, k, v, torch.cat([mask[..., :1], mask[..., :-1]], -1), **options)
+    return lambda module, q, k, v, mask, **options: attend(
+        module, q, k, v, torch.cat([mask[..., :1], mask[..., :-1]], -1), **options
+    )
 
 
 def softmax_in_16_bits(_):
@@ -200,7 +206,9 @@ def speed(chosen):
     print(f"\nSmolLM2 on {TIMED_TOKENS} tokens, in float32 and on one thread, takes {plain:.2f} s.")
     times = []
     for subject, against in (("operators", None), ("modules", copy.deepcopy(model))):
-        seconds = seconds_of(run, lambda against=against: goldenctl.audit(model, against=against, progress=False, jobs=1))
+        seconds = seconds_of(
+            run, lambda against=against: goldenctl.audit(model, against=against, progress=False, jobs=1)
+        )
         times.append(seconds / plain)
         print(f"An audit of its {subject} takes {seconds:.1f} s, which is {times[-1]:.0f} times as long.")
     return times[0] <= MOST_TIMES

@@ -56,10 +56,34 @@ class Trial:
         return any(each.status == "fail" for each in self.case.outputs)
 
 
-def invocation(function: Callable[..., Any], named: Mapping[str, Any]) -> Invocation:
-    """Makes a call of a function that takes only keywords. Inputs and changed arguments then have these names."""
-    function.__signature__ = inspect.Signature()  # type: ignore[attr-defined]
-    return Invocation(function, (), named)
+class _Formula:
+    """Stands for a function, so that `reference` does not search all that it can reach for state to restore."""
+
+    __signature__ = inspect.Signature()  # No call fits it, so the arguments are known by their keywords.
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, /, **named: Any) -> Any:
+        return self._function(**named)
+
+
+def invocation(function: Callable[..., Any], named: Mapping[str, Any], held: object = None) -> Invocation:
+    """Makes a call by keywords, which name its inputs and changed arguments.
+
+    A run gets the very tensors that are in `held`, and not copies. They are restored after it.
+    """
+    formula = _Formula(function)
+    return Invocation(formula if held is None else _holding(formula, held), (), named)
+
+
+def _holding(formula: _Formula, held: object) -> Callable[..., Any]:
+    def holder(**named: Any) -> Any:
+        _ = held
+        return formula(**named)
+
+    holder.__signature__ = formula.__signature__  # type: ignore[attr-defined]
+    return holder
 
 
 class Auditor(ExitStack):

@@ -9,14 +9,16 @@ import torch
 from goldenctl.auditing import formulas
 from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial, Verdicts, invocation
 from goldenctl.auditing.copies import are_identical, host_copy
+from goldenctl.auditing.exact import is_exact
 from goldenctl.auditing.sites import Sites
 from goldenctl.frontends.functions import CHANGED
 from goldenctl.frontends.registries import SUPPLIED
 from goldenctl.frontends.snapshots import memory_of
 from goldenctl.frontends.torch.eager import DispatchMode
 from goldenctl.frontends.torch.schemas import schema_of
-from goldenctl.model.declared import Declared
+from goldenctl.model.declared import OTHER_ROUTE, Declared
 from goldenctl.tensors import trees
+from goldenctl.verdict.results import CaseResult, OutputResult
 
 _NO_FORMULA = "it has no formula; give it one with goldenctl.formula_for"
 _BY_OTHERS = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -72,6 +74,8 @@ class _Call:
         written = _tensors({name: self._named[name] for name in schema.written})
         if not (made or changed or any(each.numel() for each in written.values())):
             return None
+        if not (changed or is_supplied) and is_exact(schema.name.removesuffix("_"), self._before, result):
+            return Trial(None, made, CaseResult("", [OutputResult("out", "pass", bitwise_match=True)]), self._arguments)
         # What it writes to is judged even if its formula forgets to.
         judged_too = [*changed, *(name for name, x in written.items() if not any(x is each for each in made.values()))]
 
@@ -83,12 +87,21 @@ class _Call:
             return results | {name + CHANGED * (name in returned): now[name] for name in judged_too}
 
         drawn = {"drawn": host_copy(result[1])} if schema.name == "native_dropout" else {}
-        reference = verdicts.reference(invocation(formula, self._before | drawn), declared, is_supplied)
-        results = {
-            name: made[name] if name in made else after[name.removesuffix(CHANGED)] for name in reference.targets
-        }
-        case = verdicts.judge(results, reference, explain=False)
-        return Trial(reference, results, case, self._arguments, {"operator": str(func), "settings": declared.as_keys()})
+        call = invocation(formula, self._before | drawn)
+
+        def tried(declared: Declared) -> Trial:
+            reference = verdicts.reference(call, declared, runs_for_real=is_supplied)
+            results = {name: made.get(name, after.get(name.removesuffix(CHANGED))) for name in reference.targets}
+            case = verdicts.judge(results, reference, explain=False)
+            return Trial(reference, results, case, self._arguments, {"operator": str(func), **declared.as_keys()})
+
+        trial = tried(declared)
+        for lenient in formulas.known_sums(func, [*after.values()], declared) if trial.has_failed else ():
+            if (second := tried(lenient)).case.passed:
+                for output in second.case.outputs:
+                    output.route = OTHER_ROUTE
+                return second
+        return trial
 
     def _arguments(self) -> dict[str, Any]:
         """Gives the arguments as they were, with their own strides, since a kernel may fail only for those."""

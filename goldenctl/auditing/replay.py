@@ -215,9 +215,7 @@ class Replay:
         self._catch_up(call.after.random, call.after.random)
         call.changes = {name for name, each in before.items() if getattr(each, "_version", 0)}
         outputs = self._run.handed | self._returned(result)
-        outputs |= self._changed(
-            _values(twin, arguments), before, _values(twin, call.after.arguments)
-        )
+        outputs |= self._changed(_values(twin, arguments), before, _values(twin, call.after.arguments))
         state = {
             each: {name: getattr(each.original, name, None) for name in values}
             for each, values in call.before.state.items()
@@ -246,11 +244,7 @@ class Replay:
                 call.after.arguments,
                 [(each.result, each.after.arguments, [*each.after.state.values()]) for each in self._inner],
             )
-
-            def formula(**_: Any) -> dict[str, Any]:
-                # Since the function holds these itself, a run gets the very tensors and not copies, and restores them.
-                return held and self._formula(arguments, before, state_before)
-
-            reference = verdicts.reference(invocation(formula, inputs), declared, runs_for_real=True)
+            formula = invocation(lambda **_: self._formula(arguments, before, state_before), inputs, held)
+            reference = verdicts.reference(formula, declared, runs_for_real=True)
         results = {name: self._actual.get(name) for name in reference.targets}
         return Trial(reference, results, verdicts.judge(results, reference, explain=False), lambda: before)

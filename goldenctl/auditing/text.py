@@ -65,7 +65,7 @@ def lists(found: Results, most_names: int | None = None) -> dict[str, list[str]]
             f"{_described(each, most_names)} ({counted(sum(x.count for x in each), 'call')}): {each[0].reason}"
             for each in skipped
         ],
-        "Passed only by another route, such as 16-bit steps": [_described(each, most_names) for each in other],
+        "Passed only by another route, such as 16-bit steps or sums": [_described(each, most_names) for each in other],
         "Notes": found.notes,
     }
     return {heading: lines for heading, lines in sections.items() if lines}

@@ -124,7 +124,12 @@ def _worse(from_inputs: Judged, from_dumps: Judged | None) -> Judged:
 
 
 def with_stages(
-    formula: Formula, dumps: Mapping[str, Contents], outputs: list[Judged], choice: Choice | None, crew: Crew, stack: ExitStack
+    formula: Formula,
+    dumps: Mapping[str, Contents],
+    outputs: list[Judged],
+    choice: Choice | None,
+    crew: Crew,
+    stack: ExitStack,
 ) -> list[Judged]:
     """Judges the stages' dumps, and the outputs again from those. Gives the stages, and then the outputs."""
     chain = _Dumps(formula, crew, stack)
