@@ -228,7 +228,8 @@ def main():
     warnings.simplefilter("ignore", FutureWarning)
     transformers.logging.disable_progress_bar()
     parts = {"bugs": bugs, "speed": speed}
-    return int(not all([parts[each](chosen) if each in parts else right_models(each, chosen) for each in chosen.parts]))
+    outcomes = [parts[each](chosen) if each in parts else right_models(each, chosen) for each in chosen.parts]
+    return int(not all(outcomes))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,11 @@ from goldenctl.support.parameters import require
 class Audit(Results):
     """Holds what an audit found. It is true only if it passed, and as text it is the report."""
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return text.render(self, Screen(width=100))
+
+    def __repr__(self) -> str:
+        return text.summary(self)
 
     def html(self, path: str | PathLike[str]) -> None:
         """Writes the report as one page, which also shows how much of its allowance each layer used."""

@@ -14,8 +14,8 @@ from goldenctl.tensors import trees
 def host_copy(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
         raise GoldenctlError("a sparse, quantized, nested or meta tensor cannot be judged")
-    with torch.inference_mode(False):  # The copy then counts the writes to it.
-        return tensor.detach().to("cpu", copy=True).resolve_conj().resolve_neg()
+    with torch.inference_mode(False):  # With `data`, the copy counts the writes to it, from 0.
+        return tensor.detach().to("cpu", copy=True).resolve_conj().resolve_neg().data
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,7 @@ from goldenctl.frontends.torch.dtypes import own_dtype
 from goldenctl.frontends.torch.schemas import schema_of
 from goldenctl.model.arithmetic import coarsest, half_floats
 from goldenctl.model.declared import Declared
+from goldenctl.tensors import trees
 
 Arguments = Mapping[str, Any]
 Formula = Callable[[Arguments], Any]
@@ -27,6 +28,7 @@ _CHANCES = ("dropout_p", "dropout")  # An operator with such an argument draws n
 # PyTorch's own kernels for these add up in the tensor's 16-bit dtype: on the CPU, and by atomic additions on any device.
 _NARROW_SUMS_ON_THE_CPU = ("convolution_backward", "native_layer_norm_backward", "embedding_dense_backward")
 _NARROW_SUMS = ("index_add", "index_put", "_index_put_impl", "scatter_add", "max_pool*_backward", "upsample*_backward")
+_FOR_EACH = [f"_foreach_{each}" for each in ("add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "sqrt")]
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm")
 
 
@@ -96,12 +98,24 @@ def as_call(func: Any, named: Arguments) -> tuple[list[Any], dict[str, Any]]:
     return args, {each.name: named[each.name] for each in arguments if each.kwarg_only}
 
 
+def _one_at_a_time(name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Calls an operator on each tensor of some lists, which has rules where the one call on them all has none."""
+    results = []
+    for place in range(len(args[0])):
+        own = [each[place] if isinstance(each, list | tuple) else each for each in args]
+        factor = {"value": own.pop()} if name.startswith("addc") else {}
+        results.append(getattr(torch.Tensor, name)(*own, **kwargs, **factor))
+    return None if name.endswith("_") else results
+
+
 def run(func: Any, named: Arguments) -> Any:
     """Calls an operator's formula, and leaves out the auxiliary results on which devices differ."""
     name = schema_of(func).name
     if name in _OF_DEVICES and name not in SUPPLIED:
         return _OF_DEVICES[name](named)
     args, kwargs = as_call(func, named)
+    if name.removesuffix("_") in _FOR_EACH and name not in SUPPLIED and not trees.is_tensor(named.get("scalars")):
+        return _one_at_a_time(name.removeprefix("_foreach_"), args, kwargs)
     results = func(*args, **kwargs)
     if name.startswith("_native_batch_norm_legit_no_training") or (name in _BATCH_NORMS and not named["training"]):
         return results[:1]

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from goldenctl.auditing.results import Failure, Results, Site
 from goldenctl.report import terminal
-from goldenctl.report.text import Screen, counted, failures
+from goldenctl.report.text import Screen, counted, failures, printable
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 Some = TypeVar("Some", bound=Site)
@@ -50,6 +50,12 @@ def _described(group: Sequence[Site], most_names: int | None) -> str:
 
 def _cause(failure: Failure) -> str:
     return failure.findings[0].message if failure.findings else wrong_outputs(failure)[0].message
+
+
+def summary(found: Results) -> str:
+    """Gives the gist in one line. pytest shows no more than a few lines of an object."""
+    gists = [f"FAILED: {first.title}, {first.location}: {_cause(first)}" for first in found.failures[:1]]
+    return printable(gists[0] if gists else ": ".join(headline(found)))
 
 
 def lists(found: Results, most_names: int | None = None) -> dict[str, list[str]]:

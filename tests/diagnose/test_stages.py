@@ -124,3 +124,20 @@ def test_names_that_would_be_ambiguous(names, words):
 
     with pytest.raises(goldenctl.GoldenctlError, match=words):
         goldenctl.reference(formula, np.ones(3, F32))
+
+
+@pytest.mark.parametrize(("wrong", "first"), [(None, []), (10, ["step10"]), (12, ["out"])])
+def test_each_stage_is_judged_from_the_dump_before_it(wrong, first):
+    """Each step triples the errors before it, so from the inputs nothing can be said of the last ones."""
+
+    def chain(x, wrong=None, mark=goldenctl.stage):
+        for step in range(13):
+            x = torch.sin(x * (4.2 if step == wrong else 4))
+            x = mark(f"step{step}", x) if step < 12 else x
+        return x
+
+    x, dumps = torch.linspace(0.1, 0.7, 256).half(), {}
+    dumps["out"] = chain(x, wrong, dumps.setdefault)
+    report = goldenctl.judge(dumps, goldenctl.reference(chain, x))
+    assert [each.name for each in report.cases[0].outputs if each.status == "fail" and not each.follows] == first
+    assert report.passed == (wrong is None)
