@@ -18,12 +18,12 @@ class Attention(nn.Module):
         self.scale = (WIDTH // HEADS) ** -0.5
 
     def forward(self, x, cache):
-        q, k, v = self.qkv(x).view(len(x), 3, HEADS, -1).permute(1, 2, 0, 3)
+        q, k, v = self.qkv(x).view(1, len(x), 3, HEADS, -1).permute(2, 0, 3, 1, 4)
         if cache:
-            k, v = torch.cat([cache["k"], k], 1), torch.cat([cache["v"], v], 1)
+            k, v = torch.cat([cache["k"], k], 2), torch.cat([cache["v"], v], 2)
         cache.update(k=k, v=v)
         y = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=len(x) > 1, scale=self.scale)
-        return self.out(y.transpose(0, 1).flatten(1))
+        return self.out(y[0].transpose(0, 1).flatten(1))
 
 
 class Decoder(nn.Module):

@@ -1,8 +1,6 @@
 """Says what an operator's call is judged against, where that is not simply the operator's own recording."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
@@ -10,10 +8,7 @@ import torch
 
 from goldenctl.frontends.registries import SUPPLIED
 from goldenctl.frontends.torch import compositions
-from goldenctl.frontends.torch.dtypes import own_dtype
 from goldenctl.frontends.torch.schemas import schema_of
-from goldenctl.model.arithmetic import coarsest, half_floats
-from goldenctl.model.declared import Declared
 from goldenctl.tensors import trees
 
 Arguments = Mapping[str, Any]
@@ -25,9 +20,6 @@ _IDLE = {
     *("lift_fresh", "set_", "resize_", "resize_as_", "record_stream", "_efficientzerotensor", "_pin_memory"),
 }
 _CHANCES = ("dropout_p", "dropout")  # An operator with such an argument draws nothing if that is 0.
-# PyTorch's own kernels for these add up in the tensor's 16-bit dtype: on the CPU, and by atomic additions on any device.
-_NARROW_SUMS_ON_THE_CPU = ("convolution_backward", "native_layer_norm_backward", "embedding_dense_backward")
-_NARROW_SUMS = ("index_add", "index_put", "_index_put_impl", "scatter_add", "max_pool*_backward", "upsample*_backward")
 _FOR_EACH = [f"_foreach_{each}" for each in ("add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "sqrt")]
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm")
 
@@ -50,19 +42,6 @@ def draws(func: Any, named: Arguments) -> bool:
 def has_formula(func: Any) -> bool:
     """Says whether there is more to go by than the operator itself, which would pass whatever it does."""
     return func.namespace in ("aten", "prims") or schema_of(func).name in SUPPLIED
-
-
-def known_sums(func: Any, tensors: list[torch.Tensor], declared: Declared) -> list[Declared]:
-    """Gives the accumulators that PyTorch is known to use for a call, the stricter first, unless the user has set one."""
-    narrow = half_floats(own_dtype(each.dtype) for each in tensors if each.is_floating_point())
-    known = [*_NARROW_SUMS, *(_NARROW_SUMS_ON_THE_CPU if all(each.is_cpu for each in tensors) else ())]
-    if (
-        declared.accumulate
-        or not narrow
-        or not any(fnmatchcase(schema_of(func).name.removesuffix("_"), each) for each in known)
-    ):
-        return []
-    return [replace(declared, accumulate=coarsest(narrow), is_tree=is_tree) for is_tree in (True, False)]
 
 
 def _attention(given: Arguments) -> Any:

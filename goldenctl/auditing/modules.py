@@ -13,6 +13,7 @@ import torch
 
 from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial
 from goldenctl.auditing.copies import Copies
+from goldenctl.auditing.libraries import as_pytorch_does
 from goldenctl.auditing.replay import HANDED, Arguments, ModuleCall, Moment, Replay, intercepted, random_state
 from goldenctl.auditing.results import Site
 from goldenctl.auditing.sites import calling_line, names_of
@@ -64,11 +65,16 @@ def _as_on_the_device() -> Any:
 class _Modules:
     """Stands between a port's modules and their callers."""
 
-    def __init__(self, auditor: Auditor, twins: list[Twin]) -> None:
+    def __init__(self, auditor: Auditor, twins: list[Twin], strays: list[Twin]) -> None:
         self._auditor, self._thread = auditor, _Thread()
         self._copies = Copies({id(each.port): each.original for each in twins})
         by_port = {id(each.port): each for each in twins}
-        self._within = {twin: [by_port[id(x)] for x in twin.port.modules() if id(x) in by_port] for twin in twins}
+        by_original = {id(each.original): each for each in strays}
+        self._within = {
+            twin: [by_port[id(each)] for each in twin.port.modules() if id(each) in by_port]
+            + [by_original[id(each)] for each in twin.original.modules() if id(each) in by_original]
+            for twin in twins
+        }
 
     def _moment(self, twin: Twin, arguments: Arguments) -> Moment:
         twins = self._within[twin]
@@ -122,6 +128,12 @@ class _Modules:
             return auditor.skip(site, LEFT_OUT)
         with _as_on_the_device():
             replay, trial = self._tried(call, declared, own.has_failure)
+            if trial and trial.has_failed:
+                is_convolution = isinstance(call.twin.port, torch.nn.modules.conv._ConvNd)
+                operator, weights = "convolution" if is_convolution else "mm", [*call.twin.port.parameters()]
+                trial = as_pytorch_does(
+                    trial, lambda known: self._tried(call, known, own.has_failure)[1], operator, weights, declared
+                )
         if trial is None:
             return auditor.skip(
                 site, "a module inside it is wrong, and the port calls that otherwise than the original"
@@ -168,8 +180,8 @@ def _definition(module: torch.nn.Module) -> tuple[str | None, int | None]:
 @contextmanager
 def auditing_modules(auditor: Auditor, port: torch.nn.Module, original: torch.nn.Module) -> Iterator[None]:
     with unrecorded(), torch.no_grad():
-        pairs = [*paired(port, original)]
-    modules = _Modules(auditor, [twin for _, _, twin in pairs if twin])
+        pairs, strays = paired(port, original)
+    modules = _Modules(auditor, [twin for _, _, twin in pairs if twin], strays)
     with ExitStack() as stack:
         for name, module, twin in pairs:
             run = module._compiled_call_impl or module._call_impl

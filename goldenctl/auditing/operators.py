@@ -10,13 +10,14 @@ from goldenctl.auditing import formulas
 from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial, Verdicts, invocation
 from goldenctl.auditing.copies import are_identical, host_copy
 from goldenctl.auditing.exact import is_exact
+from goldenctl.auditing.libraries import as_pytorch_does
 from goldenctl.auditing.sites import Sites
 from goldenctl.frontends.functions import CHANGED
 from goldenctl.frontends.registries import SUPPLIED
 from goldenctl.frontends.snapshots import memory_of
 from goldenctl.frontends.torch.eager import DispatchMode
 from goldenctl.frontends.torch.schemas import schema_of
-from goldenctl.model.declared import OTHER_ROUTE, Declared
+from goldenctl.model.declared import Declared
 from goldenctl.tensors import trees
 from goldenctl.verdict.results import CaseResult, OutputResult
 
@@ -70,9 +71,11 @@ class _Call:
         func, schema, after = self._func, schema_of(self._func), _tensors(self._named)
         is_supplied, changed = schema.name in SUPPLIED, self._changed(after)
         returned = trees.named_results(result)
-        made = {name: each for name, each in returned.items() if not trees.is_tensor(each) or each.numel()}
+        # A later result that is empty on either side is a placeholder, such as a statistic in evaluation mode.
+        first = next(iter(returned), None)
+        made = {name: each for name, each in returned.items() if name == first or _has_values(each)}
         written = _tensors({name: self._named[name] for name in schema.written})
-        if not (made or changed or any(each.numel() for each in written.values())):
+        if not (made or written) or not any(map(_has_values, [*made.values(), *after.values()])):
             return None
         if not (changed or is_supplied) and is_exact(schema.name.removesuffix("_"), self._before, result):
             return Trial(None, made, CaseResult("", [OutputResult("out", "pass", bitwise_match=True)]), self._arguments)
@@ -83,7 +86,7 @@ class _Call:
             results, now = trees.named_results(formulas.run(func, given)), _tensors(given)
             if is_supplied and len(results) == 1:  # It may give a tuple's first result alone.
                 results = dict(zip(returned, results.values(), strict=False))
-            results = {name: each for name, each in results.items() if name in made and _has_values(each)}
+            results = {name: x for name, x in results.items() if name in made and (name == first or _has_values(x))}
             return results | {name + CHANGED * (name in returned): now[name] for name in judged_too}
 
         drawn = {"drawn": host_copy(result[1])} if schema.name == "native_dropout" else {}
@@ -96,12 +99,7 @@ class _Call:
             return Trial(reference, results, case, self._arguments, {"operator": str(func), **declared.as_keys()})
 
         trial = tried(declared)
-        for lenient in formulas.known_sums(func, [*after.values()], declared) if trial.has_failed else ():
-            if (second := tried(lenient)).case.passed:
-                for output in second.case.outputs:
-                    output.route = OTHER_ROUTE
-                return second
-        return trial
+        return as_pytorch_does(trial, tried, schema.name, [*after.values()], declared) if trial.has_failed else trial
 
     def _arguments(self) -> dict[str, Any]:
         """Gives the arguments as they were, with their own strides, since a kernel may fail only for those."""
@@ -155,6 +153,8 @@ class _Operators(DispatchMode):
         result = func(*args, **kwargs)
         if call and declared:
             with auditor.aside(site):
+                if named.get("non_blocking") and torch.accelerator.is_available():
+                    torch.accelerator.synchronize()
                 if trial := call.judged(result, auditor.verdicts, declared):
                     auditor.enter(site, trial)
         return result

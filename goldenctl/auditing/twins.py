@@ -1,5 +1,6 @@
 """Pairs a port's modules with the original's, and lends the original the port's state for one call."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ def _are_alike(port: Any, original: Any) -> bool:
     """Says whether two values are the same plain data. The port may hold a tensor in another float dtype."""
     if trees.is_tensor(port) and trees.is_tensor(original):
         is_plain = all(each.layout == torch.strided and not each.is_meta for each in (port, original))
-        return is_plain and are_identical(port, _in_dtype_of(port, original))
+        return is_plain and are_identical(port, _in_dtype(original, port.dtype))
     if type(port) is not type(original):
         return False
     if isinstance(port, list | tuple):
@@ -34,9 +35,12 @@ def _are_alike(port: Any, original: Any) -> bool:
     return isinstance(port, int | float | str | None) and port == original
 
 
-def _in_dtype_of(port: torch.Tensor, original: torch.Tensor) -> torch.Tensor:
-    are_floats = all(each.is_floating_point() and each.element_size() > 1 for each in (port, original))
-    return original.detach().to(port.dtype) if are_floats else original
+def _is_wide_float(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point and dtype.itemsize > 1
+
+
+def _in_dtype(original: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return original.detach().to(dtype) if _is_wide_float(dtype) and _is_wide_float(original.dtype) else original
 
 
 @dataclass(eq=False)
@@ -50,6 +54,7 @@ class Twin:
     name: str
     port: torch.nn.Module
     original: torch.nn.Module
+    usual: torch.dtype | None  # the dtype of most of the port's weights, for those that only the original has
     followed: list[str] = field(default_factory=list)
     converted: dict[str, torch.Tensor] = field(default_factory=dict)  # the others, in the port's dtype
 
@@ -59,8 +64,10 @@ class Twin:
             own, ported = table[name], of_port.get(name, {}).get(name, _ABSENT)
             if _are_alike(ported, own):
                 self.followed.append(name)
-            elif trees.is_tensor(own) and trees.is_tensor(ported) and own.dtype != ported.dtype:
-                self.converted[name] = _in_dtype_of(ported, own)
+            elif trees.is_tensor(own):
+                is_weight = table is self.original._parameters or name.startswith("running_")
+                dtype = ported.dtype if trees.is_tensor(ported) else self.usual if is_weight else None
+                self.converted |= {name: _in_dtype(own, dtype)} if dtype not in (None, own.dtype) else {}
 
     def state(self) -> dict[str, Any]:
         """Gives the port's followed values, but for its parameters."""
@@ -81,11 +88,17 @@ class Twin:
             tables[name][name] = value
 
 
-def paired(port: torch.nn.Module, original: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module, Twin | None]]:
-    """Gives each module of the port with its name, and its twin if it has one."""
-    originals = dict(_named(original, remove_duplicate=False))
-    for name, module in _named(port):
-        yield name, module, Twin(name, module, originals[name]) if name in originals else None
+def paired(port: torch.nn.Module, original: torch.nn.Module) -> tuple[list[tuple[str, Any, Twin | None]], list[Twin]]:
+    """Gives each module of the port with its name and its twin, if any. Also gives the original's other modules."""
+    originals, sizes = dict(_named(original, remove_duplicate=False)), Counter[torch.dtype]()
+    for weights in port.parameters():
+        sizes[weights.dtype] += weights.numel() * _is_wide_float(weights.dtype)
+    usual = max(+sizes, key=sizes.__getitem__, default=None)
+    pairs = [
+        (name, x, Twin(name, x, originals[name], usual) if name in originals else None) for name, x in _named(port)
+    ]
+    taken = {id(twin.original) for _, _, twin in pairs if twin}
+    return pairs, [Twin(name, torch.nn.Module(), x, usual) for name, x in _named(original) if id(x) not in taken]
 
 
 def _named(root: torch.nn.Module, **options: bool) -> Iterator[tuple[str, torch.nn.Module]]:

@@ -138,6 +138,16 @@ def test_a_port_may_share_the_work_out_otherwise():
         assert blamed(port, original, x) == [""]
 
 
+def test_a_narrower_port_that_lacks_a_module():
+    port, original, x = pair(Scaled)
+    weight = port.linear.weight.bfloat16()
+    del port.linear
+    port.fused = nn.Parameter(weight)
+    for scale, expected in ((0.25, []), (0.3, [""])):
+        port.forward = lambda x, scale=scale: x @ port.fused.T * scale
+        assert blamed(port, original, x.bfloat16()) == expected
+
+
 class Running(nn.Module):
     def __init__(self):
         super().__init__()

@@ -125,6 +125,7 @@ def test_custom_operators_need_a_formula():
         (aten.add_, lambda x: x[:, ::2].add_(1), lambda result, *_: result[0].zero_()),
         (aten.mul, lambda x: x * x, lambda result, *_: result[0, 0].mul_(1 + 1e-5)),
         (aten.mul, lambda x: x * 2, lambda _, x, __: x[0].zero_()),
+        (aten.nonzero, torch.nonzero, lambda result, *_: result.resize_(0, 2)),
         (aten.exp, lambda x: torch.exp(x, out=torch.empty(0)), lambda result, *_: result[0].zero_()),
         (aten._foreach_mul_, lambda x: torch._foreach_mul_([x[0], x[1]], 3), lambda _, xs, __: xs[1].neg_()),
         (aten.native_batch_norm, lambda x: nn.BatchNorm1d(6)(x), lambda _, *args: args[4].mul_(1.01)),
@@ -139,6 +140,19 @@ def test_whatever_a_call_writes_is_judged(operator, call, spoil):
         assert [each.operator for each in found.failures] == [str(operator)] * len(turns), found
         assert found.judged
         assert not found.skipped
+
+
+def test_only_pytorchs_known_16_bit_sums_pass():
+    def summed_in_16_bits(result, a, b):
+        result.copy_(sum(column[:, None] * row for column, row in zip(a.T, b, strict=True)))
+
+    x, weight = torch.randn(2, 64, 32, generator=torch.Generator().manual_seed(0)).bfloat16()
+    bias = torch.zeros(32, dtype=torch.bfloat16, requires_grad=True)
+    with Faulty(aten.mm, spoil=summed_in_16_bits), goldenctl.audit() as found:
+        F.layer_norm(x, (32,), weight[0], bias).backward(weight)
+        x @ weight.T
+    assert [each.operator for each in found.failures] == ["aten.mm"]
+    assert not found.skipped
 
 
 def test_a_devices_attention_has_pytorchs_formula():
