@@ -129,11 +129,8 @@ class _Modules:
         with _as_on_the_device():
             replay, trial = self._tried(call, declared, own.has_failure)
             if trial and trial.has_failed:
-                is_convolution = isinstance(call.twin.port, torch.nn.modules.conv._ConvNd)
-                operator, weights = "convolution" if is_convolution else "mm", [*call.twin.port.parameters()]
-                trial = as_pytorch_does(
-                    trial, lambda known: self._tried(call, known, own.has_failure)[1], operator, weights, declared
-                )
+                port, again = call.twin.port, lambda known: self._tried(call, known, own.has_failure)[1]
+                trial = as_pytorch_does(trial, again, _main_operator(port), [*port.parameters()], declared)
         if trial is None:
             return auditor.skip(
                 site, "a module inside it is wrong, and the port calls that otherwise than the original"
@@ -164,6 +161,14 @@ class _Modules:
                 if as_a_whole.case.passed and _would_show(as_a_whole, trial):
                     return whole, as_a_whole
         return replay, trial
+
+
+def _main_operator(module: torch.nn.Module) -> str:
+    """Names the operator whose arithmetic a module may have. Any module in float32 may hold a product in TF32."""
+    if isinstance(module, torch.nn.modules.conv._ConvNd):
+        return "convolution"
+    is_wide = all(each.dtype == torch.float32 for each in module.parameters())
+    return "mm" if is_wide or isinstance(module, torch.nn.Linear) else ""
 
 
 def _definition(module: torch.nn.Module) -> tuple[str | None, int | None]:

@@ -222,29 +222,28 @@ class Replay:
         }
         return outputs | self._changed(self._state(state), state_before, self._state(call.after.state))
 
-    def judged(self, verdicts: Verdicts, declared: Declared) -> Trial:
-        call, twin = self._call, self._call.twin
-        arguments, named = call.before.arguments, _by_parameter(twin.original, call.before.arguments)
-        before, state_before = _values(twin, arguments), self._state(call.before.state)
-        answered = {each.twin for each in self._inner}
+    def _prepared(self, stack: ExitStack) -> dict[str, Any]:
+        """Sets the original up until the stack closes, and gives the formula's inputs by name."""
+        call, answered = self._call, {each.twin for each in self._inner}
+        inputs = _by_parameter(call.twin.original, call.before.arguments)
+        inputs |= {f"{self._label(each.twin)}()": each.result for each in reversed(self._inner)}
         within = tuple(f"{each.name}." for each in answered)
-        inputs = dict(named)
-        for each in reversed(self._inner):
-            inputs[f"{self._label(each.twin)}()"] = each.result
+        for twin in self._twins:
+            values = twin.parameters() | call.before.state[twin]
+            twin.lend(values, stack)
+            if twin not in answered and not twin.name.startswith(within):
+                inputs[self._label(twin)] = values
+        for module in {each.original for each in answered}:
+            stack.enter_context(intercepted(module, partial(self._answer, module)))
+        return inputs
+
+    def judged(self, verdicts: Verdicts, declared: Declared) -> Trial:
+        call = self._call
+        before, state_before = _values(call.twin, call.before.arguments), self._state(call.before.state)
         with ExitStack() as stack:
-            for each in self._twins:
-                parameters = each.parameters()
-                each.lend(parameters | call.before.state.get(each, {}), stack)
-                if each not in answered and not each.name.startswith(within):
-                    inputs[self._label(each)] = parameters | call.before.state.get(each, {})
-            for module in {each.original for each in answered}:
-                stack.enter_context(intercepted(module, partial(self._answer, module)))
-            held = (
-                inputs,
-                call.after.arguments,
-                [(each.result, each.after.arguments, [*each.after.state.values()]) for each in self._inner],
-            )
-            formula = invocation(lambda **_: self._formula(arguments, before, state_before), inputs, held)
+            inputs = self._prepared(stack)
+            held = inputs, call.after.arguments, [(each.result, each.after.arguments) for each in self._inner]
+            formula = invocation(lambda **_: self._formula(call.before.arguments, before, state_before), inputs, held)
             reference = verdicts.reference(formula, declared, runs_for_real=True)
         results = {name: self._actual.get(name) for name in reference.targets}
         return Trial(reference, results, verdicts.judge(results, reference, explain=False), lambda: before)

@@ -60,7 +60,7 @@ class Sites:
     def __init__(self, model: torch.nn.Module | None) -> None:
         self._names: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
         self._running, self._thread = _Running(), threading.get_ident()
-        self._sites: dict[object, tuple[Site, list[str]]] = {}
+        self._sites: dict[Site, tuple[Site, list[str]]] = {}
         self._forward: list[tuple[Site, list[str]] | None] = [None] * _REMEMBERED  # a ring, by the numbers of steps
         self._first = self._next = torch.autograd._get_sequence_nr()
         if model is not None:
@@ -90,10 +90,9 @@ class Sites:
 
     def _here(self) -> tuple[Site, list[str]]:
         running = self._running.modules
-        key = (*(running[-1][1:3] if running else (None, None)), None, *calling_line())
-        if key not in self._sites:
-            self._sites[key] = Site(*key), [each[2] for each in running]
-        return self._sites[key]
+        module, kind = running[-1][1:3] if running else (None, None)
+        site = Site(module, kind, None, *calling_line())
+        return self._sites.setdefault(site, (site, [each[2] for each in running]))
 
     def note_step(self) -> None:
         """Remembers where autograd's newest steps were made. It makes each just before its forward call."""

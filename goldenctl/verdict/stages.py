@@ -74,14 +74,16 @@ class _Dumps:
     def _from_dumps(self, dump: Contents, spec: TensorSpec, choice: Choice | None = None) -> Judged | None:
         """Judges a tensor from the dumps that it is made of. Gives None if there are none to go on from."""
         formula, own = self._formula, self.core(spec.name)
-        group = "results" if spec.name in formula.results else "stages"
-        nodes = getattr(formula, group)
-        dumped = self._stand_ins.keys() - {own}
-        (onward,) = remade([nodes[spec.name]], lambda node, _: self._stand_ins[node], only=dumped)
-        if onward is nodes[spec.name]:
+        tensor = formula.results.get(spec.name) or formula.stages[spec.name]
+        (new,) = remade([tensor], lambda node, _: self._stand_ins[node], only=self._stand_ins.keys() - {own})
+        if new is tensor:
             return None
+        results, stages = (
+            {name: new if name == spec.name else node for name, node in each.items()}
+            for each in (formula.results, formula.stages)
+        )
         try:
-            return self._judged(replace(formula, **{group: {**nodes, spec.name: onward}}), dump, spec, choice)
+            return self._judged(replace(formula, results=results, stages=stages), dump, spec, choice)
         except GoldenctlError:  # A wrong dump may lead to an index that is out of range.
             return None
 
