@@ -21,6 +21,7 @@ _IDLE = {
 }
 _CHANCES = ("dropout_p", "dropout")  # An operator with such an argument draws nothing if that is 0.
 _FOR_EACH = [f"_foreach_{each}" for each in ("add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "sqrt")]
+SCRATCH = ("workspace", "reserve", "reserveSpace")  # arguments that a kernel may use as it likes
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm")
 
 
@@ -98,4 +99,4 @@ def run(func: Any, named: Arguments) -> Any:
     results = func(*args, **kwargs)
     if name.startswith("_native_batch_norm_legit_no_training") or (name in _BATCH_NORMS and not named["training"]):
         return results[:1]
-    return results[:3] if name in _BATCH_NORMS else results
+    return results[:3] if name in (*_BATCH_NORMS, "mkldnn_rnn_layer") else results

@@ -59,9 +59,11 @@ def as_pytorch_does(
     declared: Declared,
 ) -> Trial:
     """Judges a failed call again in the arithmetic that PyTorch has for it. The failure stands unless that passes."""
+    wrong = [each.name for each in failed.case.outputs if each.status == "fail"]
     for known in _arithmetics(operator.removesuffix("_"), tensors, declared):
-        if (trial := judged(known)) and trial.case.passed:
-            for output in trial.case.compared:
-                output.route = OTHER_ROUTE
-            return trial
+        outputs = trial.case.outputs if (trial := judged(known)) else []
+        passes = {each.name: replace(each, route=OTHER_ROUTE) for each in outputs if each.status == "pass"}
+        if all(name in passes for name in wrong):
+            outputs = [passes[each.name] if each.name in wrong else each for each in failed.case.outputs]
+            return replace(failed, case=replace(failed.case, outputs=outputs))
     return failed

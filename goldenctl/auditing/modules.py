@@ -14,7 +14,18 @@ import torch
 from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial
 from goldenctl.auditing.copies import Copies
 from goldenctl.auditing.libraries import as_pytorch_does
-from goldenctl.auditing.replay import HANDED, Arguments, ModuleCall, Moment, Replay, intercepted, random_state
+from goldenctl.auditing.replay import (
+    HANDED,
+    Arguments,
+    Failed,
+    ModuleCall,
+    Moment,
+    Replay,
+    Rerun,
+    intercepted,
+    left_out,
+    random_state,
+)
 from goldenctl.auditing.results import Site
 from goldenctl.auditing.sites import calling_line, names_of
 from goldenctl.auditing.twins import Twin, paired
@@ -24,6 +35,9 @@ from goldenctl.model.declared import Declared
 from goldenctl.tensors import trees
 
 _NO_TWIN = "the original has no module of this name, so it is judged only as a part of its caller"
+_OTHER_ARGUMENTS = (
+    "the original needs an argument that the port does not pass, so it is judged only as a part of its caller"
+)
 _PLAINLY = 4  # A difference that is this many times as wide as an allowance would not stay within it.
 
 
@@ -33,7 +47,7 @@ class _Open:
 
     classes: list[str]
     inner: list[ModuleCall] = field(default_factory=list)
-    has_failure: bool = False
+    failures: list[Failed] = field(default_factory=list)
 
 
 class _Thread(threading.local):
@@ -105,32 +119,45 @@ class _Modules:
         with self._aside(site):
             before = self._moment(twin, (args, kwargs))
         callers.append(own)
+        answers = own.inner  # Unless this call can be judged, its caller runs it again.
         try:
             result = run(*args, **kwargs)
+            if before:
+                with self._aside(site):
+                    after = self._moment(twin, (args, kwargs))
+                    call = ModuleCall(twin, before, after, self._copies.of(result), own.inner, own.failures)
+                    self._judge(site, call, own.classes)
+                    call.inner, answers = [], [call]
+            return result
         finally:
             callers.pop()
-        answers = own.inner  # Unless this call can be judged, its caller runs it again.
-        if before:
-            with self._aside(site):
-                call = ModuleCall(twin, before, self._moment(twin, (args, kwargs)), self._copies.of(result), own.inner)
-                self._judge(site, call, own)
-                call.inner, answers = [], [call]
-        outer.inner += answers
-        outer.has_failure |= own.has_failure
-        if not callers:
-            self._copies.clear()
-        return result
+            outer.inner += answers
+            outer.failures += own.failures
+            if not callers:
+                self._settle(own.failures)
 
-    def _judge(self, site: Site, call: ModuleCall, own: _Open) -> None:
-        auditor = self._auditor
-        declared = auditor.selection.declared(names_of(site, own.classes))
+    def _settle(self, failures: list[Failed]) -> None:
+        """Ends an outermost call."""
+        self._copies.clear()
+        for each in failures:
+            with self._aside(each.site):
+                if each.is_withdrawn:
+                    self._auditor.skip(each.site, _OTHER_ARGUMENTS)
+                else:
+                    self._auditor.enter(each.site, each.trial)
+
+    def _judge(self, site: Site, call: ModuleCall, classes: list[str]) -> None:
+        auditor, port = self._auditor, call.twin.port
+        declared = auditor.selection.declared(names_of(site, classes))
         if declared is None:
             return auditor.skip(site, LEFT_OUT)
         with _as_on_the_device():
-            replay, trial = self._tried(call, declared, own.has_failure)
+            replay, trial = self._tried(call, declared)
             if trial and trial.has_failed:
-                port, again = call.twin.port, lambda known: self._tried(call, known, own.has_failure)[1]
-                trial = as_pytorch_does(trial, again, _main_operator(port), [*port.parameters()], declared)
+                weights = [*port.parameters()]
+                trial = as_pytorch_does(
+                    trial, lambda known: self._tried(call, known)[1], _main_operator(port), weights, declared
+                )
         if trial is None:
             return auditor.skip(
                 site, "a module inside it is wrong, and the port calls that otherwise than the original"
@@ -140,10 +167,13 @@ class _Modules:
         if replay.unmade:
             auditor.skip(site, f"the port does not return {', '.join(replay.unmade)}; its other results are judged")
         call.has_passed = trial.case.passed
-        own.has_failure |= trial.has_failed
-        return auditor.enter(site, trial)
+        return (
+            call.failures.append(Failed(site, trial, left_out(call)))
+            if trial.has_failed
+            else auditor.enter(site, trial)
+        )
 
-    def _tried(self, call: ModuleCall, declared: Declared, has_failure_inside: bool) -> tuple[Replay, Trial | None]:
+    def _tried(self, call: ModuleCall, declared: Declared) -> tuple[Replay, Trial | None]:
         """Judges a module's own code. If the port shares the work out otherwise, the module is judged as a whole."""
         verdicts, twins = self._auditor.verdicts, self._within[call.twin]
         replay, whole = Replay(call, call.inner, twins), Replay(call, [], twins)
@@ -152,15 +182,33 @@ class _Modules:
         try:
             trial = replay.judged(verdicts, declared)
         except GoldenctlError:
-            return whole, None if has_failure_inside else whole.judged(verdicts, declared)
+            return whole, None if _has_failure(call) else whole.judged(verdicts, declared)
+        for rerun in replay.reruns.values():
+            _hear(rerun, trial)
         hands_on_other_values = any(HANDED in each.name for each in trial.case.outputs if each.status == "fail")
-        may_be_rearranged = hands_on_other_values or not all(each.has_passed for each in call.inner)
-        if trial.has_failed and may_be_rearranged and not has_failure_inside:
+        may_be_rearranged = hands_on_other_values or replay.reruns or not all(each.has_passed for each in call.inner)
+        if trial.has_failed and may_be_rearranged and not _has_failure(call):
             with suppress(GoldenctlError):
                 as_a_whole = whole.judged(verdicts, declared)
                 if as_a_whole.case.passed and _would_show(as_a_whole, trial):
                     return whole, as_a_whole
         return replay, trial
+
+
+def _has_failure(call: ModuleCall) -> bool:
+    return not all(each.is_withdrawn for each in call.failures)
+
+
+def _hear(rerun: Rerun, trial: Trial) -> None:
+    """Settles who is at fault for an inner call that was run again, on the arguments that the original gives it."""
+    outputs = [each for each in trial.case.outputs if each.name in rerun.outputs]
+    if outputs and all(each.status == "pass" for each in outputs):
+        for failure in rerun.call.failures:  # Without such an argument, the original is no formula for it.
+            failure.is_withdrawn |= not failure.left_out.isdisjoint(rerun.lacking)
+    elif _has_failure(rerun.call):
+        trial.results = {**trial.results, **dict.fromkeys(rerun.outputs)}
+        for output in outputs:
+            output.status = "skipped"
 
 
 def _main_operator(module: torch.nn.Module) -> str:

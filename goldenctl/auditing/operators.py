@@ -63,7 +63,9 @@ class _Call:
         """Names the arguments that the call has changed without saying so in its schema."""
         written = [self._named[name] for name in schema_of(self._func).written]
         memories, before = set(map(memory_of, trees.instances(torch.Tensor, written))), _tensors(self._before)
-        others = [name for name, each in after.items() if memory_of(each) not in memories]
+        others = [
+            name for name, each in after.items() if memory_of(each) not in memories and name not in formulas.SCRATCH
+        ]
         return [name for name in others if not are_identical(before[name], after[name])]
 
     def judged(self, result: Any, verdicts: Verdicts, declared: Declared) -> Trial | None:

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from goldenctl.auditing.auditor import Trial, Verdicts, invocation
+from goldenctl.auditing.results import Site
 from goldenctl.auditing.twins import Twin
 from goldenctl.frontends.functions import CHANGED
 from goldenctl.frontends.torch.eager import unrecorded
@@ -55,8 +56,28 @@ class ModuleCall:
     after: Moment
     result: Any
     inner: list["ModuleCall"]  # the calls in it that need not be run again
+    failures: list["Failed"]  # of this call, and of all in it
     has_passed: bool = False
     changes: set[str] | None = None  # the arguments that the original writes to, if that is known
+
+
+@dataclass(eq=False)
+class Failed:
+    """Holds a failure until the outermost call has ended, since a caller may show that it is none."""
+
+    site: Site
+    trial: Trial
+    left_out: set[str]  # the original's parameters for which the call got no value
+    is_withdrawn: bool = False
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Notes an inner call to which the original gives other arguments than the port, so that it was run again."""
+
+    call: ModuleCall
+    outputs: list[str]  # of the formula, which are that call's results
+    lacking: set[str]  # the arguments that only the original gives
 
 
 @contextmanager
@@ -83,6 +104,19 @@ def _by_parameter(module: torch.nn.Module, arguments: Arguments) -> dict[str, An
     return dict(zip(names, args, strict=False)) | kwargs
 
 
+def left_out(call: ModuleCall) -> set[str]:
+    signature, given = trees.signature_of(call.twin.original), _by_parameter(call.twin.original, call.before.arguments)
+    return {name for name in (*(signature.parameters if signature else ()), *given) if given.get(name) is None}
+
+
+def _paired(own: Any, ported: Any) -> dict[str, tuple[Any, Any]]:
+    """Pairs what the original returns with what the port did, or with None: by name, or else in order."""
+    own, ported = (_arrays(trees.named_results(each)) for each in (own, ported))
+    if own.keys().isdisjoint(ported):
+        ported = dict(zip(own, ported.values(), strict=False))
+    return {name: (each, ported.get(name)) for name, each in own.items()}
+
+
 def _values(twin: Twin, arguments: Arguments) -> dict[str, Any]:
     """Names the tensors and the plain values in a call's arguments."""
     return _plain(_by_parameter(twin.original, arguments))
@@ -95,6 +129,11 @@ def _plain(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 def _arrays(named: Mapping[str, Any]) -> dict[str, Any]:
     return {name: each for name, each in named.items() if trees.is_array(each)}
+
+
+def _outline(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the plain values, and `...` for each tensor."""
+    return {name: ... if trees.is_array(each) else each for name, each in named.items()}
 
 
 def _is_untouched(value: Any, copy: Any) -> bool:
@@ -133,6 +172,7 @@ class Replay:
         self._call, self._inner, self._twins = call, inner, twins
         self._actual: dict[str, Any] = {}  # what the port has for each output of the formula
         self.unmade: list[str] = []  # the original's results that the port does not return
+        self.reruns: dict[str, Rerun] = {}
         self.has_other_draws = False  # whether the original draws random numbers, and not those that the port drew
 
     def _label(self, twin: Twin) -> str:
@@ -155,36 +195,55 @@ class Replay:
         own, before, after = (
             _values(twin, each) for each in ((args, kwargs), call.before.arguments, call.after.arguments)
         )
-        require(own.keys() == before.keys(), f"{label} gets other arguments")
-        for name, value in own.items():
-            if not trees.is_array(value):
-                require(not trees.is_array(before[name]) and value == before[name], f"{label} gets another {name}")
-            elif not _is_untouched(value, before[name]):
-                require(getattr(before[name], "shape", None) == value.shape, f"{label} gets another shape of {name}")
-                run.handed[name + HANDED + label] = value.clone() if trees.is_tensor(value) else value.copy()
-                self._actual[name + HANDED + label] = before[name]
+        for name, value in _arrays(own).items():
+            if trees.is_array(before.get(name)):
+                require(before[name].shape == value.shape, f"{label} gets another shape of {name}")
+        if _outline(own) == _outline(before):
+            for name, value in _arrays(own).items():
+                if not _is_untouched(value, before[name]):
+                    self._hand(name + HANDED + label, value, before[name])
+        else:
+            self._run_again(call, label, (args, kwargs), own.keys() - before.keys())
+        self._do_as(call, (args, kwargs), {name: each for name, each in own.items() if name in before}, before, after)
+        return call.result
+
+    def _hand(self, name: str, value: Any, actual: Any) -> None:
+        self._run.handed[name] = value.clone() if trees.is_tensor(value) else value.copy()
+        self._actual[name] = actual
+
+    def _run_again(self, call: ModuleCall, label: str, arguments: Arguments, lacking: set[str]) -> None:
+        """Judges an inner call as a whole on the original's arguments, as when only the original needs a mask."""
+        self._catch_up(call.before.random, call.before.random)
+        pairs = _paired(call.twin.original._call_impl(*arguments[0], **arguments[1]), call.result)
+        self._catch_up(call.after.random, call.before.random)
+        outputs = {f"{name} of {label}": pair for name, pair in pairs.items() if pair[1] is not None}
+        for name, pair in outputs.items():
+            self._hand(name, *pair)
+        self.reruns[label] = Rerun(call, [*outputs], {name.partition(".")[0] for name in lacking})
+
+    def _do_as(
+        self, call: ModuleCall, arguments: Arguments, own: dict[str, Any], before: dict[str, Any], after: dict[str, Any]
+    ) -> None:
+        """Changes an inner call's arguments and its modules' state as the port's call did."""
+        module = call.twin.original
         for name, value in _arrays(own).items():
             is_written = after.get(name, before[name]) is not before[name] and after[name].shape == value.shape
             if is_written and (call.changes is None or name in call.changes):
                 value[...] = after[name]
         ported = _by_parameter(module, call.after.arguments)
-        for name, value in _by_parameter(module, (args, kwargs)).items():
+        for name, value in _by_parameter(module, arguments).items():
             if any(after.get(key) is not before.get(key) for key in {*before, *after}) or not trees.is_record(value):
                 _take_state(value, ported.get(name, value))
         for each, values in call.after.state.items():
             for name, value in values.items():
                 each.put(name, value)
         self._catch_up(call.before.random, call.after.random)
-        return call.result
 
     def _returned(self, result: Any) -> dict[str, Any]:
-        """Pairs what the original returns with what the port did: by name, or else in order."""
-        own, ported = (_arrays(trees.named_results(each)) for each in (result, self._call.result))
-        if own.keys().isdisjoint(ported):
-            ported = dict(zip(own, ported.values(), strict=False))
-        self.unmade = [name for name in own if name not in ported]
-        self._actual |= {name: ported[name] for name in own if name in ported}
-        return {name: each for name, each in own.items() if name in ported}
+        pairs = _paired(result, self._call.result)
+        self.unmade = [name for name, (_, ported) in pairs.items() if ported is None]
+        self._actual |= {name: ported for name, (_, ported) in pairs.items()}
+        return {name: own for name, (own, ported) in pairs.items() if ported is not None}
 
     def _changed(self, own: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
         """Gives the tensors that the original or the port has changed. One that the port lacks fails by its size."""

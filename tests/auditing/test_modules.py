@@ -138,6 +138,31 @@ def test_a_port_may_share_the_work_out_otherwise():
         assert blamed(port, original, x) == [""]
 
 
+class Sums(nn.Module):
+    def forward(self, x, mask=None):
+        return (torch.ones(len(x), len(x)) if mask is None else mask) @ x
+
+
+class Causal(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.sums = Sums()
+
+    def forward(self, x):
+        return self.sums(x, torch.ones(len(x), len(x)).tril()) + 1
+
+
+def test_a_port_may_need_no_mask_but_must_not_forget_it():
+    port, original, x = pair(Causal)
+    port.forward = lambda x: port.sums(x) + 1
+    assert blamed(port, original, x) == [""]
+    for kernel, expected in ((lambda x: x.cumsum(0), []), (lambda x: x.cumsum(1), ["sums"])):
+        port.sums.forward = kernel
+        with goldenctl.audit(port, against=original) as found:
+            port(x)
+        assert ([each.module for each in found.failures], found.passed) == (expected, not expected)
+
+
 def test_a_narrower_port_that_lacks_a_module():
     port, original, x = pair(Scaled)
     weight = port.linear.weight.bfloat16()
