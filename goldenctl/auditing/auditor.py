@@ -27,7 +27,6 @@ from goldenctl.model.declared import Declared
 from goldenctl.report.text import size_text
 from goldenctl.verdict.results import CaseResult
 
-LEFT_OUT = "it was left out by a pattern"
 DRAWS = "it draws random numbers"
 _MOST_EXPLAINED = 8  # of the failures that run the same code. Each takes a search, and a copy of its tensors.
 _MOST_KEPT = 1 << 32  # bytes. After that no further failure's tensors are kept.

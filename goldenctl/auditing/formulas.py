@@ -21,6 +21,8 @@ _IDLE = {
 }
 _CHANCES = ("dropout_p", "dropout")  # An operator with such an argument draws nothing if that is 0.
 _FOR_EACH = [f"_foreach_{each}" for each in ("add", "sub", "mul", "div", "addcmul", "addcdiv", "lerp", "sqrt")]
+# Attention's log-sum comes from a rough exponential in 16 bits. A wrong one shows in the backward pass, which reads it.
+_WITH_ONE_RESULT = ("_native_batch_norm_legit_no_training", "_scaled_dot_product_flash_attention_for_cpu")
 SCRATCH = ("workspace", "reserve", "reserveSpace")  # arguments that a kernel may use as it likes
 _BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm", "miopen_batch_norm")
 
@@ -97,6 +99,6 @@ def run(func: Any, named: Arguments) -> Any:
     if name.removesuffix("_") in _FOR_EACH and name not in SUPPLIED and not trees.is_tensor(named.get("scalars")):
         return _one_at_a_time(name.removeprefix("_foreach_"), args, kwargs)
     results = func(*args, **kwargs)
-    if name.startswith("_native_batch_norm_legit_no_training") or (name in _BATCH_NORMS and not named["training"]):
+    if name in _WITH_ONE_RESULT or (name in _BATCH_NORMS and not named["training"]):
         return results[:1]
     return results[:3] if name in (*_BATCH_NORMS, "mkldnn_rnn_layer") else results

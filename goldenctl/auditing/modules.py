@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial
+from goldenctl.auditing.auditor import DRAWS, Auditor, Trial
 from goldenctl.auditing.copies import Copies
 from goldenctl.auditing.libraries import as_pytorch_does
 from goldenctl.auditing.replay import (
@@ -26,7 +26,7 @@ from goldenctl.auditing.replay import (
     left_out,
     random_state,
 )
-from goldenctl.auditing.results import Site
+from goldenctl.auditing.results import LEFT_OUT, Site
 from goldenctl.auditing.sites import calling_line, names_of
 from goldenctl.auditing.twins import Twin, paired
 from goldenctl.errors import GoldenctlError

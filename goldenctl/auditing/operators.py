@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from goldenctl.auditing import formulas
-from goldenctl.auditing.auditor import DRAWS, LEFT_OUT, Auditor, Trial, Verdicts, invocation
+from goldenctl.auditing.auditor import DRAWS, Auditor, Trial, Verdicts, invocation
 from goldenctl.auditing.copies import are_identical, host_copy
 from goldenctl.auditing.exact import is_exact
 from goldenctl.auditing.libraries import as_pytorch_does
+from goldenctl.auditing.results import LEFT_OUT
 from goldenctl.auditing.sites import Sites
 from goldenctl.frontends.functions import CHANGED
 from goldenctl.frontends.registries import SUPPLIED

@@ -8,6 +8,7 @@ from typing import Literal
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.verdict.results import CaseResult, Finding, OutputResult
 
+LEFT_OUT = "it was left out by a pattern"
 _MOST_REPEATS_LISTED = 1000
 
 

@@ -4,7 +4,7 @@ import linecache
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from goldenctl.auditing.results import Failure, Results, Site
+from goldenctl.auditing.results import LEFT_OUT, Failure, Results, Site
 from goldenctl.report import terminal
 from goldenctl.report.text import Screen, counted, failures, printable
 from goldenctl.verdict.results import CaseResult, OutputResult
@@ -61,7 +61,12 @@ def summary(found: Results) -> str:
 def lists(found: Results, most_names: int | None = None) -> dict[str, list[str]]:
     """Gives the lines that follow the first wrong call, by their headings."""
     later = _grouped(found.failures[1:], lambda each: each.kind)
-    skipped = _grouped(found.skipped, lambda each: (each.operator or each.module_class, each.reason))
+    left_out = sum(each.count for each in found.skipped if each.reason == LEFT_OUT)
+    unwanted = [f"the patterns left out {counted(left_out, 'call')}"] if left_out else []
+    skipped = _grouped(
+        (each for each in found.skipped if each.reason != LEFT_OUT),
+        lambda each: (each.operator or each.module_class, each.reason),
+    )
     other = _grouped(found.other_route, lambda each: each.operator or each.module_class)
     sections = {
         "Later wrong calls": [
@@ -72,7 +77,7 @@ def lists(found: Results, most_names: int | None = None) -> dict[str, list[str]]
             for each in skipped
         ],
         "Passed only by another route, such as 16-bit steps or sums": [_described(each, most_names) for each in other],
-        "Notes": found.notes,
+        "Notes": unwanted + found.notes,
     }
     return {heading: lines for heading, lines in sections.items() if lines}
 
