@@ -4,8 +4,10 @@ import signal
 import pytest
 from hypothesis import settings
 
+from goldenctl.edits import evaluator
 from tests.helpers import Project
 
+evaluator.RAISES_BUGS = True
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # PyTorch's threads would fight pytest's workers.

@@ -1,1 +1,1 @@
-"""Why dumps failed. Passing runs do not load this package."""
+"""Explains why dumps failed. Passing runs do not load this package."""

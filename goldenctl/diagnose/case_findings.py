@@ -1,4 +1,4 @@
-"""The dumps of one case together: the first that is wrong is explained, and those that merely follow from it are not."""
+"""Explains the dumps of one case together. The first wrong one gets findings, and those that follow from it do not."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,6 +16,7 @@ from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.patterns import behind
 from goldenctl.model.formula import Formula
+from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT32, Array
@@ -24,10 +25,12 @@ from goldenctl.verdict.derived_targets import rederived
 from goldenctl.verdict.judge import Judged
 from goldenctl.verdict.routes import judge_output
 
-_SAME_VALUES = ("stage", "reshape", "retype", "narrow")
+_SAME_VALUES = CONVERSIONS | {"stage", "reshape"}
 
 
 class _Widened(View):
+    """A tensor of 16-bit floats, read as float32."""
+
     def __init__(self, base: View) -> None:
         self._base, self.dtype, self.shape = base, FLOAT32, base.shape
 
@@ -36,14 +39,14 @@ class _Widened(View):
 
 
 def _core(formula: Formula, judged: Judged) -> Node:
-    """The step that computes a tensor, which later steps may read in another shape or format."""
+    """Gives the step that computes a tensor, which later steps may read in another shape or format."""
     node = behind(formula.tensor(judged.result.name), _SAME_VALUES)
     varying = [arg for arg in node.args[1:] if not arg.is_constant] if node.op == "where" else []
     return behind(varying[0], _SAME_VALUES) if len(varying) == 1 and varying[0].size == node.size else node
 
 
 def _as_dumped(judged: Judged, core: Node) -> Node:
-    """A kernel may have gone on with more digits than it has dumped."""
+    """Makes a node of a dump's values. It may round, since a kernel may go on with more digits than it dumps."""
     assert judged.actual
     name, dtype = judged.result.name, judged.actual.dtype
     if dtype.is_float and dtype.bits == 16:
@@ -54,15 +57,17 @@ def _as_dumped(judged: Judged, core: Node) -> Node:
 
 
 def _from_dumps(formula: Formula, judged: Judged, wrong: Sequence[Judged]) -> tuple[Formula, list[Judged]]:
-    """The formula as it goes on from those wrong dumps that this tensor is made of, and those dumps."""
+    """Gives the formula as it goes on from the wrong dumps that this tensor is made of, and those dumps."""
     own = _core(formula, judged)
     reached = set(ancestors([own])) - {own}
     cores = {core: each for each in wrong if each.actual and (core := _core(formula, each)) in reached and core.args}
     changes = {core: partial(_as_dumped, each) for core, each in cores.items()}
-    return edited(formula, Edit("", changes, None)), list(cores.values())
+    return edited(formula, Edit(changes)), list(cores.values())
 
 
 class _Chain:
+    """Explains a case's wrong tensors in the order in which the formula makes them."""
+
     def __init__(self, formula: Formula, right: Sequence[Judged], crew: Crew) -> None:
         self._formula, self._crew = formula, crew
         self._right = [(each.actual, each.target.spec) for each in right if each.actual]
@@ -71,10 +76,11 @@ class _Chain:
 
     @property
     def _share(self) -> float:
-        """Of the budget. However many outputs fail, the later ones together get as much as the first."""
+        """Gives this tensor's share of the budget. All later tensors together get as much as the first."""
         return 2.0 ** (1 - len(self._wrong))
 
-    def _has_known_cause(self, judged: Judged, formula: Formula) -> str | None:
+    def _sharing_a_cause(self, judged: Judged, formula: Formula) -> str | None:
+        """Gives the name of an earlier tensor whose edit explains this one too."""
         name = judged.result.name
         for other, edit in self._causes.items():
             changed = edited(formula, edit)
@@ -106,7 +112,7 @@ class _Chain:
         result, formula = judged.result, judged.target.formula() or self._formula
         earlier = self._wrong if judged.actual and is_affordable(formula, result.name) else []
         self._wrong = [*self._wrong, judged]
-        result.follows = self._has_known_cause(judged, formula) if earlier else None
+        result.follows = self._sharing_a_cause(judged, formula) if earlier else None
         onward, sources = _from_dumps(formula, judged, earlier)
         if result.follows or sources:
             surveyed(judged, self._crew)
@@ -116,15 +122,15 @@ class _Chain:
             self._causes[result.name] = cause
 
 
-def _lead(formula: Formula, first: Judged, right: Sequence[Judged]) -> None:
+def _note_stages(formula: Formula, first: Judged, right: Sequence[Judged]) -> None:
+    """Tells the first wrong tensor which stages before it are right."""
     name = first.result.name
     reached = set(ancestors([formula.tensor(name)]))
-    before = [
-        each.result.name for each in right if each.result.name in formula.stages and _core(formula, each) in reached
-    ]
+    stages = [each for each in right if each.result.name in formula.stages]
+    before = [each.result.name for each in stages if _core(formula, each) in reached]
     are_right = f"{', '.join(before)} before it {'is' if len(before) == 1 else 'are'} right" if before else ""
     if name in formula.stages:
-        message = f"{name} is the first stage that is wrong" + f"; {are_right}" * bool(before)
+        message = f"{name} is the first stage that is wrong" + (f"; {are_right}" if before else "")
         first.result.findings.insert(0, finding_at(formula.stages[name].place, "stage", message))
     elif before:
         first.result.notes.append(f"the stage{'s' * (len(before) > 1)} {are_right}, so the fault is in a later step")
@@ -138,11 +144,10 @@ def explain_case(outputs: Sequence[Judged], formula: Formula | None, crew: Crew)
             for each in failed:
                 explain(each, None, crew)
             return
-        failed.sort(key=lambda each: _core(formula, each).number)
-        right = sorted(
-            (each for each in outputs if each.result.status == "pass"), key=lambda each: _core(formula, each).number
-        )
+        right = [each for each in outputs if each.result.status == "pass"]
+        for group in (failed, right):
+            group.sort(key=lambda each: _core(formula, each).number)
         chain = _Chain(formula, right, crew)
         for each in failed:
             chain.add(each)
-        _lead(formula, failed[0], right)
+        _note_stages(formula, failed[0], right)

@@ -1,9 +1,9 @@
-"""An edit that the search has confirmed, as a finding."""
+"""Turns an edit that the search has confirmed into a finding."""
 
 import os
 
 from goldenctl.diagnose.evidence import Mismatches
-from goldenctl.diagnose.rederived import declaration
+from goldenctl.diagnose.rederived import declaration, if_meant
 from goldenctl.diagnose.search import Cause
 from goldenctl.edits.edit import ELEMENTS, Edit, Odds
 from goldenctl.graph.source_locations import Place
@@ -28,12 +28,12 @@ def _advice(failure: Mismatches, edit: Edit) -> str:
     if edit.kind != "precision":
         return ""
     formats = [edit.held_in] if edit.held_in else [FLOAT16, BFLOAT16]
-    key = edit.advice or next(filter(None, (declaration(failure, each, ["compute"]) for each in formats)), None)
-    return f"; if that is meant, set {key}" if key else ""
+    keys = (declaration(failure, each, ["compute"]) for each in formats)
+    return if_meant(edit.advice or next(filter(None, keys), None))
 
 
 def _rivals(cause: Cause) -> dict[str, Edit]:
-    """By line: the edits that are as likely, and give the same dump."""
+    """Gives, by line, the other edits that are as likely and give the same dump."""
     found: dict[str, Edit] = {}
     for rival in (each for each in cause.rivals if each.odds <= cause.edit.odds):
         is_said = cause.edit.words.startswith(f"{rival.words} (")  # as by a mask, which says where it is made
@@ -47,14 +47,14 @@ def described(failure: Mismatches, cause: Cause) -> Finding:
     if ELEMENTS in edit.words:
         message = edit.words.replace(ELEMENTS, failure.where()[3:] if cause.is_partial else "every element")
     else:
-        message = f"{f'{failure.where()}, ' * cause.is_partial}the dump is right if {edit.words}"
+        message = (f"{failure.where()}, " if cause.is_partial else "") + f"the dump is right if {edit.words}"
     for line, rival in list(_rivals(cause).items())[:_MOST_RIVALS]:
         message += f"; or equally, at {line}, {rival.words.replace(ELEMENTS, 'it')}"
     return finding_at(edit.place, edit.kind, message + _advice(failure, edit))
 
 
 def with_law(failure: Mismatches, cause: Cause, law: Finding) -> list[Finding]:
-    """For a dump that is the golden times a factor, or plus a constant. Where several lines would do, none is chosen."""
+    """Gives a finding of a factor or an offset the line of its cause. Where several lines would do, it lists them."""
     placed = finding_at(cause.edit.place, law.kind, law.message)
     if cause.edit.odds is not Odds.VAGUE:
         return [placed, described(failure, cause)]

@@ -1,4 +1,4 @@
-"""What findings have to work with, and the test that they share: does this reading match the golden?"""
+"""Holds what findings work with, and the test that they share: whether a reading of the dump matches the golden."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from goldenctl.diagnose.regions import Region, regions
-from goldenctl.diagnose.survey import Survey
+from goldenctl.diagnose.survey import Survey, evenly
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.formula import Formula
 from goldenctl.support.parallel import Crew
@@ -33,6 +33,7 @@ Test = Callable[[Array, Array, Array], Array]
 
 
 def agree(actual: Array, golden: Array, room: Array) -> Array:
+    """Says for each element whether two values lie within `room` of each other, or are both NaN."""
     return (np.abs(actual - golden) <= room) | (actual == golden) | (np.isnan(actual) & np.isnan(golden))
 
 
@@ -45,7 +46,7 @@ def is_filled(view: View, code: int) -> bool:
 
 
 class _Refuted(Exception):
-    pass
+    """Ends a scan at the first element that fails a test."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class Reference:
 
 @dataclass
 class Evidence:
+    """A dump that failed, which may even have the wrong size, and what it was judged by."""
+
     dump: Contents
     target: Target
     subject: Subject
@@ -85,7 +88,7 @@ class Evidence:
         return values if values.dtype.kind == "f" else values.astype(np.float64)
 
     def expected(self, reference: Reference, box: Box) -> tuple[Array, Array]:
-        """The golden's values, and how far ordinary rounding noise may take a dump from each."""
+        """Gives the golden's values in a box, and how far ordinary rounding noise may take a dump from each."""
         dtype, codes = reference.golden.dtype, reference.golden.read(box).ravel()
         pair = Pair(codes, dtype, codes, dtype, lambda: codes).decode()
         golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
@@ -97,7 +100,7 @@ class Evidence:
         return golden.reshape(extents(box)), room.reshape(extents(box))
 
     def fits(self, actual: View, reference: Reference | None = None, test: Test = agree) -> bool:
-        """Whether `test` holds on every element. Most wrong guesses end at a glance."""
+        """Says whether `test` holds on every element. Three small boxes come first, which end most wrong guesses."""
         reference = reference or self.reference
 
         def check(box: Box) -> None:
@@ -117,18 +120,15 @@ class Evidence:
 
     @cached_property
     def is_telling(self) -> bool:
-        """A golden of one value throughout matches itself in any arrangement."""
+        """Says whether the golden has several values. One of a single value matches itself in any arrangement."""
         golden = self.target.golden
-        return not self.fits(golden, test=lambda _, values, room: agree(self._first_value, values, room))
-
-    @cached_property
-    def _first_value(self) -> Array:
-        return self.read(self.target.golden, runs(self.target.golden.shape, 1)[0]).reshape(())
+        first = self.read(golden, runs(golden.shape, 1)[0]).reshape(())
+        return not self.fits(golden, test=lambda _, values, room: agree(first, values, room))
 
 
 @dataclass
 class Mismatches(Evidence):
-    """The dump has the right size, and wrong values."""
+    """A dump that has the right size, and wrong values."""
 
     actual: View
     survey: Survey
@@ -136,9 +136,18 @@ class Mismatches(Evidence):
     right_ones: Sequence[tuple[View, TensorSpec]]  # the case's other dumps that passed
     share_of_budget: float
 
+    def holds(self, test: Test) -> bool:
+        return self.fits(self.actual, test=test)
+
+    def on_boxes(self, boxes: Sequence[Box]) -> tuple[Array, Array, Array]:
+        """Gives the dump, the golden and the room in some boxes, each as a flat array of float64."""
+        parts = [(self.read(self.actual, box), *self.expected(self.reference, box)) for box in boxes]
+        actual, golden, room = (np.concatenate(each, axis=None, dtype=float) for each in zip(*parts, strict=True))
+        return actual, golden, room
+
     @cached_property
     def nodes(self) -> list[Node]:
-        """The steps that make this tensor. There are none if its formula is not known."""
+        """Gives the steps that make this tensor, or none if its formula is not known."""
         return ancestors([self.formula.tensor(self.target.spec.name)]) if self.formula else []
 
     @cached_property
@@ -146,13 +155,13 @@ class Mismatches(Evidence):
         return [node for node in self.nodes if node.op == "input"]
 
     def quoted(self, x: Node) -> str:
-        """An input's name, as its formula has it."""
+        """Gives an input's name as its formula has it, in backticks."""
         assert self.formula
         return f"`{self.formula.labels.get(x, x['name'])}`"
 
     @cached_property
     def poisoned_inputs(self) -> list[Node]:
-        """Those that hold NaN. One with the name of an output or a stage only stands for an earlier dump."""
+        """Gives the inputs that hold NaN. One with the name of an output or a stage only stands for an earlier dump."""
         dumped = (*self.formula.results, *self.formula.stages) if self.formula else ()
         floats = (x for x in self.inputs if x.dtype.is_float and x.size <= _MOST_SEARCHED and x["name"] not in dumped)
         return [x for x in floats if any(np.isnan(x["view"].values(box)).any() for box in runs(x.shape))]
@@ -167,14 +176,14 @@ class Mismatches(Evidence):
 
     @cached_property
     def region(self) -> Region | None:
-        """Where the wrong elements are, if that is no accident."""
+        """Gives the region that holds the wrong elements, if that is no accident."""
         best = next((region for region in self.regions[:1] if region.gain > _SIGNIFICANT), None)
         # Nearly everything but a few gaps is what an error in every element looks like where some values are small.
         return None if best and len(best.boxes) > 1 and best.size > 0.8 * self.survey.size else best
 
     @cached_property
     def examples(self) -> Array:
-        """Flat places of wrong elements. If no single one is wrong, any serve."""
+        """Gives the flat places of some wrong elements, or of any elements if no single one is wrong."""
         return self.survey.examples if self.survey.count else np.linspace(0, self.survey.size - 1, 16).astype(int)
 
     @property
@@ -183,7 +192,7 @@ class Mismatches(Evidence):
 
     @property
     def clues(self) -> Array:
-        """The examples that an edit is fitted to. Nearly any edit can give NaN, so finite ones say more."""
+        """Gives the examples that an edit is fitted to. Nearly any edit can give NaN, so finite ones say more."""
         return self.survey.finite_examples if self.has_finite_clues else self.examples
 
     @cached_property
@@ -198,20 +207,11 @@ class Mismatches(Evidence):
 
     @cached_property
     def sample(self) -> tuple[Array, Array, Array]:
-        """The dump, golden and room in a few stretches that hold wrong elements, all finite."""
+        """Gives the dump, the golden and the room in a few runs that hold wrong elements, where all are finite."""
         grid = runs(self.actual.shape, BLOCK // 32)
-        places = self.examples[np.linspace(0, self.examples.size - 1, 16).astype(int)]
-        index = np.unravel_index(places, self.actual.shape) if self.actual.shape else ()
-        numbers = (
-            np.ravel_multi_index([each // side for each, side in zip(index, grid.tile, strict=True)], grid.counts)
-            if index
-            else [0]
-        )
-        boxes = [grid[int(number)] for number in np.unique(numbers)]
-        parts = [
-            [each.ravel() for each in (self.read(self.actual, box), *self.expected(self.reference, box))]
-            for box in boxes
-        ]
-        actual, golden, room = (np.concatenate(column).astype(np.float64) for column in zip(*parts, strict=True))
+        index = np.unravel_index(evenly(self.examples, 16), self.actual.shape) if self.actual.shape else ()
+        tiles = [each // side for each, side in zip(index, grid.tile, strict=True)]
+        numbers = np.unique(np.ravel_multi_index(tiles, grid.counts)).tolist() if tiles else [0]
+        actual, golden, room = self.on_boxes([grid[number] for number in numbers])
         keep = np.isfinite(actual) & np.isfinite(golden) & np.isfinite(room)
         return actual[keep], golden[keep], room[keep]

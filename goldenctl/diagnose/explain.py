@@ -1,9 +1,9 @@
-"""Why one dump failed. Each finding is a hypothesis, stated only if it holds on the data."""
+"""Explains why one dump failed. Each finding is a hypothesis, which is stated only if it holds on the data."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from goldenctl.diagnose import indices, input_ranges, layouts, misplaced, numerics, overall, value_laws
+from goldenctl.diagnose import affine, input_ranges, layouts, misplaced, numerics, wrong_values
 from goldenctl.diagnose.causes import described, with_law
 from goldenctl.diagnose.evidence import Evidence, Mismatches
 from goldenctl.diagnose.search import Cause, search, search_settings
@@ -29,30 +29,30 @@ OF_WRONG_SIZE: Sequence[tuple[str, Callable[[Evidence], str | None]]] = (
 )
 # What the dump shows by itself. An edit of the formula may then say how it came about.
 PATTERNS: Tests = (
-    ("saturated", value_laws.saturated),
-    ("unwritten", value_laws.unwritten),
+    ("saturated", wrong_values.saturated),
+    ("unwritten", wrong_values.unwritten),
     *OF_WRONG_SIZE,
     ("shifted", misplaced.shifted),
-    ("nonfinite", value_laws.nonfinite),
+    ("nonfinite", wrong_values.nonfinite),
     ("permuted", misplaced.permuted),
-    ("scaled", value_laws.scaled),
-    ("offset", value_laws.offset),
+    ("scaled", affine.scaled),
+    ("offset", affine.offset),
     ("rounding", numerics.rounding),
-    ("scaled", overall.scaled),
+    ("scaled", affine.slightly_scaled),
 )
 PATTERNS_OF_SMALL_ERRORS: Tests = (
     ("rounding", numerics.rounding),
-    ("scaled", overall.scaled),
-    ("offset", overall.offset),
+    ("scaled", affine.slightly_scaled),
+    ("offset", affine.slightly_offset),
 )
 # Where ties leave a choice of indices, the golden's own choice proves little.
 PATTERNS_OF_INDICES: Tests = (
-    ("unwritten", value_laws.unwritten),
-    ("offset", value_laws.offset),
-    ("indices", indices.impossible),
+    ("unwritten", wrong_values.unwritten),
+    ("offset", affine.offset),
+    ("indices", wrong_values.impossible_indices),
 )
-_REGION: Tests = (("region", value_laws.region),)
-LAST_RESORTS: Tests = (("step", value_laws.copied), ("precision", numerics.precision), *_REGION)
+_REGION: Tests = (("region", wrong_values.region),)
+LAST_RESORTS: Tests = (("step", wrong_values.copied), ("precision", numerics.precision), *_REGION)
 
 _OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
 _MOVED = ("transposed", "shifted", "permuted")  # Only a usual edit adds to these, so no other is worth a verdict.
@@ -66,20 +66,18 @@ def _first(tests: Tests, failure: Mismatches) -> list[Finding]:
 
 
 def _adds_to(pattern: Finding, cause: Cause) -> bool:
-    """Many edits give a mere factor or shift, and so does a slip in storing the result."""
+    """Says whether an edit tells more than a pattern. Many edits give a mere factor or shift, as a wrong store does."""
     edit = cause.edit
     if pattern.kind == "rounding":
         return edit.kind == "rounding" or (edit.kind == "precision" and not cause.is_partial)
     if pattern.kind not in (*_LAWS, "unwritten"):
         return True
-    is_telling = pattern.kind in ("scaled", "offset") and (
-        edit.place or (edit.odds is Odds.UNUSUAL and not cause.rivals)
-    )
-    return not cause.is_partial and (edit.odds is Odds.USUAL or bool(is_telling))
+    is_telling = bool(edit.place) or (edit.odds is Odds.UNUSUAL and not cause.rivals)
+    return not cause.is_partial and (edit.odds is Odds.USUAL or (pattern.kind in ("scaled", "offset") and is_telling))
 
 
 def _says_little(failure: Mismatches, kind: str) -> bool:
-    """Nearly any edit can give NaN, or one constant. Such a dump confirms only the edits that are about those."""
+    """Says whether a dump is nearly all NaN or one constant. Any edit can give that, so it confirms only a few."""
     survey = failure.survey
     if kind == "nonfinite":
         return survey.nonfinite > _NEARLY_ALL * survey.count and not failure.has_finite_clues
@@ -87,7 +85,7 @@ def _says_little(failure: Mismatches, kind: str) -> bool:
 
 
 def _with_setting(cause: Cause | None, setting: Cause | None) -> Cause | None:
-    """A usual slip says what the kernel does, and a parameter how the case could agree with it."""
+    """Chooses between an edit and a parameter, or joins them. One says what the kernel does, and one how to agree."""
     if setting is None or (cause and cause.edit.kind == "precision"):  # That has its own advice.
         return cause
     if cause is None or cause.is_partial or (cause.edit.kind == "step" and cause.edit.odds is not Odds.USUAL):
@@ -98,6 +96,7 @@ def _with_setting(cause: Cause | None, setting: Cause | None) -> Cause | None:
 def _by_the_formula(
     failure: Mismatches, formula: Formula, pattern: list[Finding], notes: list[str]
 ) -> tuple[list[Finding], Edit | None]:
+    """Searches the formula for a cause, and gives the findings that it makes with the pattern, and its edit."""
     kind = pattern[0].kind if pattern else ""
     cause, is_cut_short, says_little = None, False, _says_little(failure, kind)
     if not (kind == "nonfinite" and failure.poisoned_inputs):  # The pattern has the cause of that.
@@ -143,12 +142,11 @@ def explain(
             result.findings = _first([("rounding", numerics.rounding)], failure)
         return None
     if is_mostly_unjudged(judged.target):  # Any hypothesis would hold there.
-        result.findings = _first([("nonfinite", value_laws.nonfinite), *_REGION], failure)
+        result.findings = _first([("nonfinite", wrong_values.nonfinite), *_REGION], failure)
         return None
     are_indices = judged.subject.basis == "ranks"
-    pattern = _first(
-        PATTERNS_OF_INDICES if are_indices else PATTERNS if survey.count else PATTERNS_OF_SMALL_ERRORS, failure
-    )
+    of_values = PATTERNS if survey.count else PATTERNS_OF_SMALL_ERRORS
+    pattern = _first(PATTERNS_OF_INDICES if are_indices else of_values, failure)
     result.findings, edit = pattern, None
     if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
         result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
@@ -156,7 +154,7 @@ def explain(
     if are_indices and survey.count < survey.size and all(each.kind != "indices" for each in result.findings):
         result.findings += _first(PATTERNS_OF_INDICES[-1:], failure)
     if survey.nonfinite and result.findings[0].kind == "unwritten":
-        result.findings.append(Finding("nonfinite", value_laws.nonfinite(failure) or ""))
+        result.findings.append(Finding("nonfinite", wrong_values.nonfinite(failure) or ""))
     return edit
 
 

@@ -1,4 +1,4 @@
-"""Wrong elements whose inputs have something in common: a large value, a row of zeros, only negative values."""
+"""Finds what the wrong elements' inputs have in common: a large value, a row of zeros, or only negative values."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from goldenctl.diagnose.evidence import Mismatches, agree
 from goldenctl.diagnose.regions import information
-from goldenctl.diagnose.search import words_for
-from goldenctl.edits.sampled_values import OverBudget, SampledValues, TooLarge
+from goldenctl.diagnose.survey import evenly
+from goldenctl.edits.evaluator import Evaluator, OverBudget, TooLarge
 from goldenctl.edits.words import Words
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
@@ -18,7 +18,6 @@ from goldenctl.graph.node import Node
 from goldenctl.graph.tags import moved_tags
 from goldenctl.model.formula import Formula
 from goldenctl.model.rules import PRIMITIVES
-from goldenctl.model.rules.estimate import Machine
 from goldenctl.model.rules.traits import MEASURED
 from goldenctl.tensors.boxes import BLOCK, Box, runs
 from goldenctl.tensors.dtypes import FLOAT64, Array
@@ -38,8 +37,8 @@ def _largest(values: Sequence[Node], shape: tuple[int, ...]) -> Node:
     return result
 
 
-def _carried(node: Node, of: dict[Node, Node], through_folds: bool) -> Node | None:
-    """The largest measure among the input's elements that each element of `node` depends on."""
+def _carried(node: Node, of: dict[Node, Node], through_reductions: bool) -> Node | None:
+    """Gives for each element of `node` the largest measure among the input's elements that it depends on."""
     found = [of[arg] for arg in node.args if arg in of]
     if node.op == "scatter" or (node.op == "gather" and node.args[0] not in of):
         return None
@@ -48,28 +47,29 @@ def _carried(node: Node, of: dict[Node, Node], through_folds: bool) -> Node | No
         return _largest([of[node.args[0]], moved], node.shape) if is_steered else moved
     if PRIMITIVES[node.op].kind != "fold":
         return _largest(found, node.shape)
-    if not through_folds or node.op in MEASURED:
+    if not through_reductions or node.op in MEASURED:
         return None
     if node.op == "matmul":
-        lines = [(of[arg], arg.ndim - 1 - place) for place, arg in enumerate(node.args) if arg in of]
-        return _largest([steps.reduce("max", x, [axis], keepdims=True) for x, axis in lines], node.shape)
+        operands = [(of[arg], arg.ndim - 1 - place) for place, arg in enumerate(node.args) if arg in of]
+        return _largest([steps.reduce("max", x, [axis], keepdims=True) for x, axis in operands], node.shape)
     if node.op.startswith("cum"):
         return steps.scan("cummax", found[0], -1)
     axes = node.params.get("axes", [node.ndim - 1])
     return moves.broadcast(steps.reduce("max", found[0], axes, keepdims=True), node.shape)
 
 
-def _reaching(nodes: Sequence[Node], x: Node, measured: Node, through_folds: bool) -> Node | None:
+def _reaching(nodes: Sequence[Node], x: Node, measured: Node, through_reductions: bool) -> Node | None:
+    """Carries a measure of the input `x` through the formula, and gives it for each element of the result."""
     of = {x: measured}
     for node in nodes:
-        if any(arg in of for arg in node.args) and (carried := _carried(node, of, through_folds)):
+        if any(arg in of for arg in node.args) and (carried := _carried(node, of, through_reductions)):
             of[node] = carried
     return of.get(nodes[-1])
 
 
 @dataclass(frozen=True)
 class _Measure:
-    """Of an input's element. `high` and `low` say that the largest of several is above, or below, a limit."""
+    """A number for each element of an input. `high` and `low` say on which side of a limit the largest one lies."""
 
     of: Callable[[Node], Node]
     sign: int
@@ -78,7 +78,7 @@ class _Measure:
 
 
 def _magnitude(x: Node) -> Node:
-    """NaN counts as infinite."""
+    """Gives the absolute value, which for NaN counts as infinite."""
     return x.then("absolute").then("fmin", constant(math.inf, FLOAT64))
 
 
@@ -91,18 +91,18 @@ _MEASURES = (
 
 
 def _limit(inside: float, outside: float) -> float:
-    """The plainest number between the last value that goes wrong and the first that does not."""
+    """Gives the plainest number between the last value that goes wrong and the first that does not."""
     low, high = sorted((inside, outside))
     if low <= 0 <= high and inside:
         return 0.0
     power = math.copysign(2.0 ** (math.frexp(inside)[1] - (abs(inside) > abs(outside))), inside)
     power /= 2 if power == inside else 1
-    rounded = (round(middle, digits) for digits in range(-38, 46) for middle in ((low + high) / 2,))
+    rounded = (round((low + high) / 2, digits) for digits in range(-38, 46))
     return next((each for each in (power, *rounded) if low <= each <= high and each != inside), outside)
 
 
 def _edge(measures: Array, is_wrong: Array) -> tuple[float, float, float] | None:
-    """If the wrong elements are those of the highest measures: the least of them, the next, and how telling that is."""
+    """Gives the least measure of a wrong element, the next below, and a score, if they part wrong from right."""
     inside = float(measures[is_wrong].min())
     distinct, others = np.unique(measures[measures >= inside]), np.unique(measures[measures < inside])
     if others.size < _FEWEST_OTHERS or np.unique(measures[is_wrong]).size < _NEARLY_ALL * distinct.size:
@@ -135,24 +135,24 @@ def _boxes(failure: Mismatches) -> list[Box]:
     if failure.survey.size <= 2 * BLOCK:
         return list(runs(shape, 2 * BLOCK))
     spread = np.linspace(0, failure.survey.size - 1, 8).astype(int)
-    wrong = failure.examples[np.linspace(0, failure.examples.size - 1, 8).astype(int)]
+    wrong = evenly(failure.examples, 8)
     return [failure.box_around(int(place), BLOCK // 16) for place in np.unique([*wrong, *spread])]
 
 
 def _conditions(
-    nodes: Sequence[Node], words: Words, measured: Callable[[Node], Array], is_wrong: Array
+    evaluator: Evaluator, words: Words, boxes: Sequence[Box], is_wrong: Array
 ) -> Iterator[tuple[float, str]]:
+    """Yields each condition on an input that just the wrong elements meet, after a score of how telling it is."""
+    nodes = evaluator.nodes
     for x in sorted((node for node in nodes if node.op == "input"), key=lambda node: abs(node.size - nodes[-1].size)):
         for is_row in (False, True):
             for measure in _MEASURES:
                 reaching = _reaching(nodes, x, measure.of(steps.retyped(x, FLOAT64)), is_row)
-                measures = np.zeros(is_wrong.size) if reaching is None else measured(reaching)
+                measures = np.zeros(is_wrong.size) if reaching is None else evaluator.values(reaching, boxes)
                 if (measures[is_wrong] == -math.inf).any():  # Some wrong element does not depend on this input.
                     continue
                 for side in (1, -1) if measure.low and not np.isnan(measures).any() else (1,):
-                    if edge := _edge(
-                        np.nan_to_num(side * measures, nan=-math.inf, posinf=math.inf, neginf=-math.inf), is_wrong
-                    ):
+                    if edge := _edge(np.fmax(side * measures, -math.inf), is_wrong):  # NaN counts as the least.
                         subject = f"the part of {words.quoted(x)} that they depend on" if is_row else words.quoted(x)
                         yield edge[2], f"{subject} {_condition(measure, side, *edge[:2], is_row)}"
 
@@ -161,16 +161,13 @@ def shared_inputs(failure: Mismatches, formula: Formula) -> str | None:
     if not 0 < failure.survey.count <= _MOST_WRONG * failure.survey.size:
         return None
     boxes = _boxes(failure)
-    parts = [(failure.read(failure.actual, box), *failure.expected(failure.reference, box)) for box in boxes]
-    actual, golden, room = (np.concatenate([x.ravel() for x in each]) for each in zip(*parts, strict=True))
+    actual, golden, room = failure.on_boxes(boxes)
     is_wrong = ~agree(actual, golden, room) & ~np.isinf(room)
     if not is_wrong.any() or agree(actual, golden, _GROSS * room)[is_wrong].mean() > 0.5:
         return None
-    nodes = failure.nodes
-    words = words_for(formula, nodes)
-    probe, found = SampledValues(Machine(), {}, budget=_BUDGET, originals=set(nodes)), []
+    evaluator, found = Evaluator(failure.nodes[-1], _BUDGET), []
     with suppress(OverBudget, TooLarge):
-        for condition in _conditions(nodes, words, lambda node: probe.values(node, boxes), is_wrong):
+        for condition in _conditions(evaluator, Words(formula, failure.nodes), boxes, is_wrong):
             found.append(condition)
     if not found:
         return None

@@ -1,4 +1,4 @@
-"""Dumps that are right once their bytes are read another way."""
+"""Finds dumps that are right once their bytes are read another way."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from goldenctl.diagnose.evidence import Evidence, Reference, agree, ulp
-from goldenctl.diagnose.locating import locate
+from goldenctl.diagnose.misplaced import locate
 from goldenctl.tensors.boxes import BLOCK, Shape, ceil_div, format_shape, whole
 from goldenctl.tensors.dtypes import DTYPES, HF32, Array, DType
 from goldenctl.tensors.layouts import NZ_ROWS, default_c0
@@ -14,12 +14,13 @@ from goldenctl.tensors.views import Dense
 
 
 def _elements(evidence: Evidence, count: int) -> Dense | None:
-    """The dump's elements in stored order, if there are just `count` of them."""
+    """Gives the dump's elements in stored order, if there are just `count` of them."""
     dump = evidence.dump
     return dump.flat() if dump.nbytes == dump.dtype.nbytes(count) and not dump.fortran else None
 
 
 def size(evidence: Evidence) -> str:
+    """Describes how the dump's size or shape differs from the golden's."""
     dump, spec = evidence.dump, evidence.target.spec
     needed = spec.stored_size(spec.shape)
     if not dump.nbytes:
@@ -34,6 +35,7 @@ def size(evidence: Evidence) -> str:
 
 
 def dtype(evidence: Evidence) -> str | None:
+    """Finds the other dtype or byte order in which the dump is right."""
     spec, dump = evidence.target.spec, evidence.dump
     count = spec.stored_size(spec.shape)
     if dump.fortran or (len(dump.shape or ()) > 1 and dump.nbytes != dump.dtype.nbytes(count)):
@@ -51,7 +53,8 @@ def dtype(evidence: Evidence) -> str | None:
         def rounded(actual: Array, golden: Array, room: Array, other: DType = other) -> Array:
             return agree(actual, golden, room + ulp(golden, other) + ulp(golden, spec.dtype))
 
-        if evidence.fits(spec.arrange(dump.flat(other), spec.shape), test=rounded) and _is_nonzero(evidence):
+        matches = evidence.fits(spec.arrange(dump.flat(other), spec.shape), test=rounded)
+        if matches and not evidence.fits(evidence.target.golden, test=lambda _, golden, room: golden == 0):
             return f"matches when read as {other}: the kernel writes {other}, but the case expects {spec.dtype}"
     swapped = replace(dump, swap=not dump.swap)
     if dump.dtype.bits > 8 and _elements(evidence, count) and evidence.fits(spec.arrange(swapped.flat(), spec.shape)):
@@ -59,12 +62,8 @@ def dtype(evidence: Evidence) -> str | None:
     return None
 
 
-def _is_nonzero(evidence: Evidence) -> bool:
-    return not evidence.fits(evidence.target.golden, test=lambda _, golden, room: golden == 0)
-
-
 def _shapes(evidence: Evidence) -> Iterator[tuple[Shape, Reference]]:
-    """The golden's shape; or, where nobody gave one, each matrix that it could be."""
+    """Yields the golden's shape or, where nobody gave one, each matrix that it could be."""
     spec = evidence.target.spec
     if len(spec.shape) != 1 or not evidence.target.is_bare:
         yield spec.shape, evidence.reference
@@ -91,12 +90,8 @@ def transposed(evidence: Evidence) -> str | None:
             view = elements and elements.transposed(tuple(map(order.index, range(rank))))
             if view and not moves_nothing and evidence.fits(view, reference):
                 moved = [axis for axis in range(rank) if order[axis] != axis]
-                how = (
-                    f"axes {moved[0]} and {moved[1]} are swapped"
-                    if len(moved) == 2
-                    else f"axes are in the order {order}"
-                )
-                return f"the dump is the transpose, {format_shape(stored)} for {format_shape(shape)}: its {how}"
+                how = f"{moved[0]} and {moved[1]} are swapped" if len(moved) == 2 else f"are in the order {order}"
+                return f"the dump is the transpose, {format_shape(stored)} for {format_shape(shape)}: its axes {how}"
     return None
 
 
@@ -116,7 +111,7 @@ def layout(evidence: Evidence) -> str | None:
 
 
 def _pitches(evidence: Evidence, rows: int, columns: int) -> Iterator[int]:
-    """What the dump's size suggests, then usual alignments, then wherever the second row turns up."""
+    """Yields row pitches to try: what the dump's size suggests, usual alignments, and where the second row turns up."""
     count, flat = evidence.dump.count, evidence.reference.reshaped((rows, columns))
     if count % rows == 0:
         yield count // rows
@@ -128,7 +123,7 @@ def _pitches(evidence: Evidence, rows: int, columns: int) -> Iterator[int]:
 
 
 def _padded_buffer(evidence: Evidence, pitch: int) -> str | None:
-    """The dump is a larger tensor with the golden in its corner."""
+    """Finds a dump that is a larger tensor with the golden in its corner."""
     shape, count = evidence.target.spec.shape, evidence.dump.count
     *batch, height, columns = shape
     stored = (*batch, count // (math.prod(batch) * pitch), pitch)
@@ -142,18 +137,17 @@ def _padded_buffer(evidence: Evidence, pitch: int) -> str | None:
 
 
 def _repeats_at(evidence: Evidence, pitch: int) -> bool:
-    """Whether the golden's second row also stands at that pitch, so that a right dump would look padded too."""
+    """Says whether the golden's second row also stands at that pitch, so that a right dump would look padded too."""
     spec = evidence.target.spec
     flat, columns = evidence.reference.reshaped((spec.size,)), spec.shape[-1]
     if flat is None or pitch + columns > spec.size:
         return False
-    return evidence.fits(
-        flat.golden.window((slice(pitch, pitch + columns),)), flat.window((slice(columns, 2 * columns),))
-    )
+    at_pitch = flat.golden.window((slice(pitch, pitch + columns),))
+    return evidence.fits(at_pitch, flat.window((slice(columns, 2 * columns),)))
 
 
 def _padded_rows(evidence: Evidence, pitch: int) -> str | None:
-    """The buffer ends early: at the last row's end, or at the size that the right pitch needs."""
+    """Finds padded rows in a buffer that ends early: with its last row, or at the size that the right pitch needs."""
     spec = evidence.target.spec
     rows, columns = spec.size // spec.shape[-1], spec.shape[-1]
     held, matrix = min((evidence.dump.count - columns) // pitch + 1, rows), evidence.reference.reshaped((rows, columns))
@@ -175,11 +169,7 @@ def padded(evidence: Evidence) -> str | None:
     if len(spec.shape) < 2 or spec.c0 or dump.fortran or not dump.count or not evidence.is_telling:
         return None
     columns = spec.shape[-1]
-    pitches = [
-        pitch
-        for pitch in dict.fromkeys([*_pitches(evidence, spec.size // columns, columns), columns])
-        if pitch >= columns
-    ]
-    return next(
-        filter(None, (test(evidence, pitch) for pitch in pitches for test in (_padded_buffer, _padded_rows))), None
-    )
+    for pitch in dict.fromkeys([*_pitches(evidence, spec.size // columns, columns), columns]):
+        if pitch >= columns and (found := _padded_buffer(evidence, pitch) or _padded_rows(evidence, pitch)):
+            return found
+    return None

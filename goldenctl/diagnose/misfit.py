@@ -1,4 +1,4 @@
-"""How well an edited formula fits the dump, on a sample of its elements."""
+"""Measures how well an edited formula fits the dump, on a sample of its elements."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from goldenctl.diagnose.evidence import Mismatches, ulp
-from goldenctl.edits.edit import UNSUITED, Edit
-from goldenctl.edits.sampled_values import STEP, SampledValues
-from goldenctl.graph.node import Node
+from goldenctl.edits.edit import Edit
+from goldenctl.edits.evaluator import Evaluator, unless_unsuited
 from goldenctl.model.rules.estimate import DEVIATIONS, finite
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.codec import convert
@@ -26,12 +25,14 @@ _LEFT_OF_WRONG, _LEFT_OF_ALL = 1 / 3, 0.6
 
 
 def _losses(residuals: Array) -> Array:
-    """In nats, under Cauchy's distribution, so that no single element outweighs the rest."""
+    """Gives each residual's loss in nats, under Cauchy's distribution, so that no single element outweighs the rest."""
     return np.log1p(np.square(residuals)) / 2
 
 
 @dataclass(frozen=True)
 class Misfit:
+    """How far an edit's values are from the dump."""
+
     loss: float
     gain: float  # over the formula as it is, without the elements that fitted numbers could account for
     left: float  # the errors that remain, as a share of those that an explanation may leave
@@ -43,46 +44,36 @@ class Sampled:
     """The dump on some boxes, with each element's deviation."""
 
     failure: Mismatches
-    probe: SampledValues
-    nodes: Sequence[Node]  # the formula, ending in the failed output
-    result: Node  # that output, with any gradient spelt out
+    evaluator: Evaluator
     boxes: Sequence[Box]
 
     def __post_init__(self) -> None:
-        failure, dtype = self.failure, self.failure.subject.dtype
-        parts = [(failure.read(failure.actual, box), *failure.expected(failure.reference, box)) for box in self.boxes]
-        self.actual, golden, room = (
-            np.concatenate([x.ravel() for x in each], dtype=float) for each in zip(*parts, strict=True)
-        )
-        step = np.nan_to_num(ulp(self.actual, dtype), posinf=0) if dtype.is_float else 0
-        self.deviation = (
-            np.nan_to_num(room, nan=np.inf, posinf=np.inf) / DEVIATIONS + (step if dtype.is_float else _HALF_A_UNIT) / 2
-        )
+        dtype = self.failure.subject.dtype
+        self.actual, golden, room = self.failure.on_boxes(self.boxes)
+        step = finite(ulp(self.actual, dtype))
+        self.deviation = np.fmin(room, np.inf) / DEVIATIONS + (step if dtype.is_float else _HALF_A_UNIT) / 2
         self.is_wrong = (self.residuals(golden) != 0) & ~(np.abs(self.actual - golden) <= room)
-        self.own = self._stored(self.probe.values(self.result, self.boxes))
+        self.own = self._stored(self.evaluator.values(self.evaluator.result, self.boxes))
         self.before = np.abs(self.residuals(self.own))
         with_own = np.abs(self.own - golden) <= room + ulp(golden, dtype) + step
         self.is_faithful = bool(np.mean(with_own | ~np.isfinite(golden)) > _NEARLY_ALL)  # A custom gradient may differ.
 
     def _stored(self, values: Array) -> Array:
-        """Wide floats keep their digits, so that a small change shows."""
+        """Converts values to the output's dtype. Wide floats keep their digits, so that a small change shows."""
         dtype = self.failure.subject.dtype
         if dtype.is_float and dtype.bits > 8:
             return np.where(np.abs(values) > (dtype.max + dtype.beyond) / 2, values * np.inf, values)
         return np.asarray(convert(values, dtype), float)
 
     def values(self, edit: Edit) -> Array | None:
-        """None if the edit does not suit the formula."""
+        """Gives the edited formula's values, or None if the edit does not suit the formula."""
         self.failure.crew.checkpoint()
-        self.probe.spend(STEP * (4 + len(self.nodes) / (20 if self.result is self.nodes[-1] else 0.5)))
-        result = self.nodes[-1]
-        try:
-            edited = edit.applied(self.nodes).get(result, result)
-            return self._stored(self.probe.values(edited, self.boxes)) if edited.shape == result.shape else None
-        except UNSUITED:
-            return None
+        with unless_unsuited():
+            return self._stored(self.evaluator.values_after(edit, self.boxes))
+        return None
 
     def residuals(self, values: Array) -> Array:
+        """Gives the dump's distance from some values, in deviations."""
         residuals = (self.actual - values) / self.deviation
         if np.isfinite(residuals).all():
             return residuals.clip(-1e100, 1e100)
@@ -92,26 +83,27 @@ class Sampled:
 
     @cached_property
     def may_be_partial(self) -> bool:
-        """A bug of one tile leaves the others right. Gross errors in one region are the sign of that."""
+        """Says whether the errors are gross and lie in one region, as with a bug in one tile."""
         wrong = self.before[self.is_wrong]
         return bool(self.failure.region and wrong.size >= _FEWEST_WRONG and np.median(wrong) > _GROSS)
 
     @cached_property
     def is_slight(self) -> bool:
-        """Whether lost precision could be the cause."""
+        """Says whether the errors are small enough for lost precision to be their cause."""
         return bool(np.median(np.abs(finite(self.actual - self.own))) <= _SLIGHT * np.median(np.abs(finite(self.own))))
 
     @cached_property
     def weights(self) -> Array:
-        """For least squares. Where a bug may be partial, only the wrong elements are fitted."""
+        """Gives the weights for least squares. Where a bug may be partial, only the wrong elements are fitted."""
         is_used = np.isfinite(self.actual - self.own) & (self.is_wrong | (not self.may_be_partial))
         least = np.median(self.deviation[is_used]) / 4 if is_used.any() else 0
         return is_used / np.maximum(self.deviation, least)
 
     def weighted(self, differences: Array) -> Array:
-        return np.nan_to_num(differences * self.weights, posinf=0, neginf=0)
+        return finite(differences * self.weights)
 
     def misfit(self, values: Array, fitted: int = 0, is_partial: bool = False) -> Misfit:
+        """Scores an edit's values. `fitted` counts the numbers in it that were read off the dump."""
         after = np.abs(self.residuals(values))
         after = np.where(np.isfinite(values) | (after == 0), after, _UNMATCHED + self.before)
         after = np.where(self.is_wrong, after, self.before) if is_partial else after

@@ -1,4 +1,4 @@
-"""Dumps that hold right values in wrong places."""
+"""Finds dumps that hold right values in wrong places, by looking for short runs of the one tensor in the other."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from goldenctl.diagnose.evidence import Mismatches, Reference
-from goldenctl.diagnose.locating import locate
-from goldenctl.tensors.boxes import BLOCK, ceil_div, strides
+from goldenctl.diagnose.survey import evenly
+from goldenctl.model.rules.primitive import with_axis
+from goldenctl.tensors.boxes import BLOCK, ceil_div, strides, whole
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.views import View
 
-_PROBES = 12
-_DECOYS = 16
+_TRACED = 12  # wrong elements whose right places are sought
+_DECOYS = 16  # runs that the golden should not have
 
 
 def _flat(failure: Mismatches) -> tuple[View, Reference] | None:
@@ -22,7 +23,7 @@ def _flat(failure: Mismatches) -> tuple[View, Reference] | None:
 
 
 def _offsets(failure: Mismatches, actual: View, reference: Reference) -> Iterator[int]:
-    """How far the golden's values may have moved, judging by a few short runs of them."""
+    """Yields how far the golden's values may have moved, judging by a few short runs of them."""
     size, columns = actual.size, failure.survey.columns
     length = max(min(8, columns // 2), 2)
     for middle in (size // 2 // columns * columns + columns // 4, size // 2, size // 4, size * 3 // 4):
@@ -37,19 +38,11 @@ def _is_shifted(failure: Mismatches, actual: View, reference: Reference, axis: i
     size = actual.shape[axis]
     if not 0 < 2 * abs(by) < size:
         return False
-    late, early = (
-        tuple(
-            slice(start, start + size - abs(by)) if each == axis else slice(0, n) for each, n in enumerate(actual.shape)
-        )
-        for start in (max(by, 0), max(-by, 0))
-    )
+    late, early = (with_axis(whole(actual.shape), axis, slice(max(at, 0), size + min(at, 0))) for at in (by, -by))
     moved = actual.window(late)
+    is_right_there = moved.size > 2 and failure.fits(moved, reference.window(early))
     # In a golden that repeats itself, the part compared must also be wrong where it lies.
-    return (
-        moved.size > 2
-        and failure.fits(moved, reference.window(early))
-        and not failure.fits(moved, reference.window(late))
-    )
+    return is_right_there and not failure.fits(moved, reference.window(late))
 
 
 def shifted(failure: Mismatches) -> str | None:
@@ -79,7 +72,7 @@ class _Needle:
 
 
 def _needles(failure: Mismatches, actual: View, place: int, length: int) -> Iterator[_Needle]:
-    """Runs along the row and down the column, starting or ending at the place, so one lies within its tile."""
+    """Yields runs along the row and down the column that start or end at a place, so that one lies within its tile."""
     survey = failure.survey
     row, column = divmod(place, survey.columns)
     matrix = actual.reshaped((survey.rows, survey.columns))
@@ -96,6 +89,7 @@ def _needles(failure: Mismatches, actual: View, place: int, length: int) -> Iter
 
 
 def _search(failure: Mismatches, reference: Reference, needles: list[_Needle]) -> None:
+    """Notes in each needle where the golden has its values."""
     size = reference.golden.size
     reach = max((needle.values.size - 1) * needle.step for needle in needles)
     stride = max(BLOCK, min(2 * reach, 8 * BLOCK))
@@ -115,7 +109,7 @@ def _search(failure: Mismatches, reference: Reference, needles: list[_Needle]) -
 def _trace(
     failure: Mismatches, flat: tuple[View, Reference], places: list[int], length: int, steps: set[int]
 ) -> list[list[_Needle]]:
-    """For each place, its runs that the golden has somewhere. None at all if runs this short match by chance."""
+    """Gives for each place its runs that the golden has somewhere, or none if runs this short match by chance."""
     tried = [[each for each in _needles(failure, flat[0], place, length) if each.step in steps] for place in places]
     needles = [needle for own in tried for needle in own]
     rotated = (_Needle(0, each.step, np.roll(each.values, 1)) for each in needles[:_DECOYS])
@@ -127,16 +121,16 @@ def _trace(
 
 
 def _moves(failure: Mismatches, flat: tuple[View, Reference], length: int) -> list[tuple[int, int]] | None:
-    """For each of several wrong elements, where it belongs. None unless every one belongs somewhere."""
+    """Gives several wrong elements, each with the place where it belongs, or None unless every one has such a place."""
     examples, columns = failure.survey.examples, failure.survey.columns
-    probes = np.unique(examples[np.linspace(0, examples.size - 1, _PROBES).astype(int)]).tolist()
+    places = np.unique(evenly(examples, _TRACED)).tolist()
     # The first alone refutes most guesses, and shows whether to look along rows or down columns.
-    found = _trace(failure, flat, probes[:1], length, {1, columns} if columns * length <= 16 * BLOCK else {1})
-    found += _trace(failure, flat, probes[1:], length, {each.step for each in found[0]})
+    found = _trace(failure, flat, places[:1], length, {1, columns} if columns * length <= 16 * BLOCK else {1})
+    found += _trace(failure, flat, places[1:], length, {each.step for each in found[0]})
     if not all(found):
         return None
     moves = []
-    for place, own in zip(probes, found, strict=True):
+    for place, own in zip(places, found, strict=True):
         best = max(own, key=lambda each: (each.step == 1, each.values.size))
         moves.append((place, place + min((home - best.start for home in best.homes), key=lambda by: by % columns != 0)))
     return moves
@@ -161,3 +155,17 @@ def permuted(failure: Mismatches) -> str | None:
                 return f"right {noun}s are in wrong places ({', '.join(examples[:3])}){where}: check the {noun} index"
     here, home = (list(map(int, np.unravel_index(each, survey.shape))) for each in moves[0])
     return f"right tiles are in wrong places (the one at {here} belongs at {home}){where}: check the tile index"
+
+
+def locate(needle: Array, room: Array, haystack: Array, step: int = 1) -> Array:
+    """Gives the flat places in `haystack` where `needle` starts, with its elements `step` apart.
+
+    `room` allows for rounding noise. It belongs to the needle if it has that shape, and otherwise to the haystack.
+    """
+    is_needles = room.shape == needle.shape
+    starts = max(haystack.size - (needle.size - 1) * step, 0)
+    found = np.flatnonzero(np.abs(haystack[:starts] - needle[0]) <= (room[0] if is_needles else room[:starts]))
+    for place in range(1, needle.size):
+        at = found + place * step
+        found = found[np.abs(haystack[at] - needle[place]) <= (room[place] if is_needles else room[at])]
+    return found

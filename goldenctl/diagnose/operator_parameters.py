@@ -1,12 +1,12 @@
-"""A built-in operator with another value of one parameter, as when a kernel follows another library's convention."""
+"""Proposes other values of a built-in operator's parameters, as when a kernel follows another library's convention."""
 
 import json
 import typing
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
-from goldenctl.edits.edit import UNSUITED, Change, Edit, replaced_by
+from goldenctl.edits.edit import Change, Edit, replaced_by
+from goldenctl.edits.evaluator import unless_unsuited
 from goldenctl.frontends.numpy.array import Recorded, lift
 from goldenctl.frontends.numpy.session import recording
 from goldenctl.frontends.operators import builtin_operators
@@ -16,11 +16,11 @@ from goldenctl.model.arithmetic import Arithmetic
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.model.formula import Formula
 from goldenctl.support.parallel import Crew
-from goldenctl.support.parameters import Parameter, checked, choices_of
+from goldenctl.support.parameters import REQUIRED, Parameter, checked, choices_of
 
 
 def _neighbours(value: Any) -> Iterator[Any]:
-    """Floats are left to the edits that fit a constant."""
+    """Yields the values next to an integer or a tuple. Floats are left to the edits that fit a constant."""
     if type(value) is int:
         yield from (value - 1, value + 1)
     if isinstance(value, tuple):
@@ -42,7 +42,7 @@ def _other_values(parameter: Parameter, own: Any) -> list[Any]:
 
 
 def _arguments(op: Operator, formula: Formula, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The case's parameters, as the formula takes them. In config.json a tuple is a list, and a dtype is its name."""
+    """Gives the case's parameters as the formula takes them. In config.json a tuple is a list, and a dtype a name."""
     given = {"accumulate": formula.arithmetic().accumulate, "out_dtype": next(iter(formula.dtypes.values()))}
     given |= {name: value for name, value in parameters.items() if name not in op.input_names}
     kinds = {name: each.kind for name, each in op.formula_arguments.items() if name in given}
@@ -58,8 +58,8 @@ def _results(op: Operator, inputs: Sequence[Node], arguments: Mapping[str, Any],
 def _edit(name: str, value: Any, changes: Mapping[Node, Change]) -> Edit:
     key = f"{name} = {json.dumps(value)}"
     if key == "hf32 = true":
-        return Edit("the operands are rounded to HF32 (TF32)", changes, None, kind="precision", advice=key)
-    return Edit(f"the case does not set `{name}`" if value is None else f"the case has `{key}`", changes, None)
+        return Edit(changes, "the operands are rounded to HF32 (TF32)", kind="precision", advice=key)
+    return Edit(changes, f"the case does not set `{name}`" if value is None else f"the case has `{key}`")
 
 
 def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[Edit]:
@@ -68,9 +68,12 @@ def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[
         return
     arithmetic, own = formula.arithmetic(OTHER_ROUTE), _arguments(op, formula, parameters)
     inputs = [node for node in ancestors(formula.results.values()) if node.op == "input"]
+    absent = set(op.input_names) - {node["name"] for node in inputs}
+    if any(op.formula_arguments[name].default is REQUIRED for name in absent):
+        return  # The graph lacks an input that only steered the recording, so the operator cannot be recorded again.
     for name in (name for name in own if name in op.parameters):
         for value in _other_values(op.formula_arguments[name], own[name]):
-            with suppress(*UNSUITED):
+            with unless_unsuited():
                 results = _results(op, inputs, {**own, name: value}, arithmetic)
                 pairs = list(zip(formula.results.values(), results, strict=True))
                 if all(old.shape == new.shape for old, new in pairs):

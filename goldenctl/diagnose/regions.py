@@ -1,4 +1,4 @@
-"""Describing a set of wrong elements as rows, columns, a block, a stretch or tiles.
+"""Describes a set of wrong elements as rows, columns, a block, a stretch or tiles.
 
 A description is worth stating only if it is shorter than the list of places that it replaces. Errors that
 are scattered at random have no such description.
@@ -6,12 +6,12 @@ are scattered at random have no such description.
 
 import itertools
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goldenctl.diagnose.survey import Survey
+from goldenctl.diagnose.survey import Survey, evenly
 from goldenctl.tensors.boxes import Box, Shape, ceil_div, extents
 from goldenctl.tensors.dtypes import Array
 
@@ -23,13 +23,15 @@ _MOST_PRODUCTS = 3**5  # An axis is whole, one stretch or its runs, so this cove
 
 @dataclass(frozen=True)
 class Region:
+    """A part of a tensor that holds every wrong element."""
+
     text: str
     size: int
     cost: float  # of describing it, in nats
     boxes: list[Box]  # all of it, or a sample; boxes of the tensor seen as `shape`
     shape: Shape
     tail: str = ""  # what it is the tail of, if it is one
-    gain: float = 0
+    gain: float = 0  # the nats that it saves over a list of the wrong places
 
     @property
     def is_plural(self) -> bool:
@@ -46,6 +48,7 @@ def _span(run: slice) -> str:
 
 
 def _pitch(runs: Runs) -> int | None:
+    """Gives the distance between runs, if they are many, equal and evenly spaced."""
     pitches = {after.start - before.start for before, after in itertools.pairwise(runs)}
     is_even = len(runs) > 3 and len(pitches) == 1 and len(set(extents(tuple(runs[:-1])))) == 1
     return pitches.pop() if is_even else None
@@ -66,22 +69,18 @@ def _axis_text(axis: int, rank: int, runs: Runs) -> str:
     return f"{noun} {places}" + (f" of axis {axis}" if rank - axis > 2 else "")
 
 
-def _some(items: Sized) -> list[int]:
-    return np.linspace(0, len(items) - 1, min(len(items), _MOST_BOXES)).astype(int).tolist()
-
-
 def _is_last_partial_tile(run: slice, size: int) -> bool:
-    """Whether it is what some usual tile leaves over."""
+    """Says whether a run is what some usual tile leaves over."""
     return run.stop == size and any(0 < run.start == size - size % side for side in (*_TILE_SIDES, 1024, 2048, 4096))
 
 
 def _product(shape: Shape, chosen: dict[int, Runs]) -> Region:
-    """The elements whose index on each chosen axis lies in that axis's runs."""
+    """Makes the region of the elements whose index on each chosen axis lies in that axis's runs."""
     rank = len(shape)
     sides = [chosen.get(axis, [slice(0, size)]) for axis, size in enumerate(shape)]
     size = math.prod(sum(extents(tuple(runs))) for runs in sides)
     cost = sum((2 if _pitch(runs) else len(runs)) * (2 * math.log(shape[axis]) + 1) for axis, runs in chosen.items())
-    some = itertools.product(*([runs[each] for each in _some(runs)] for runs in sides))
+    some = itertools.product(*(evenly(np.array(runs), _MOST_BOXES) for runs in sides))
     text = ", ".join(_axis_text(axis, rank, runs) for axis, runs in chosen.items())
     tail = ""
     if len(chosen) == 1:
@@ -92,7 +91,7 @@ def _product(shape: Shape, chosen: dict[int, Runs]) -> Region:
 
 
 def _cross(survey: Survey) -> Iterator[Region]:
-    """Some whole rows together with some whole columns, as when both tails are skipped."""
+    """Yields the region of some whole rows together with some whole columns, as when both tails are skipped."""
     parts = []
     for axis in range(len(survey.shape))[-2:]:
         counts = survey.along[axis]
@@ -121,7 +120,8 @@ def _tiles(survey: Survey) -> Iterator[Region]:
             touched = np.argwhere(np.add.reduceat(bands, np.arange(0, bands.shape[1], width // survey.cell[1]), 1))
             starts = touched * (height, width)
             stops = np.minimum(starts + np.array([height, width]), matrix)
-            boxes = [tuple(map(slice, starts[each].tolist(), stops[each].tolist())) for each in _some(touched)]
+            some = (evenly(each, _MOST_BOXES).tolist() for each in (starts, stops))
+            boxes = [tuple(map(slice, start, stop)) for start, stop in zip(*some, strict=True)]
             places = _listed([f"[{_span(rows)}, {_span(columns)}]" for rows, columns in boxes[:4]], len(touched))
             cost = 4 + len(touched) * (1 + math.log(ceil_div(matrix[0], height) * ceil_div(matrix[1], width)))
             text = f"tiles {places}" if len(touched) > 1 else f"tile {places}"
@@ -139,7 +139,7 @@ def _products(survey: Survey) -> Iterator[Region]:
 
 
 def _comb(survey: Survey) -> Iterator[Region]:
-    """Flat places at even steps."""
+    """Yields the region of flat places at even steps."""
     pitch = int(np.gcd.reduce(np.diff(survey.examples)))
     if pitch > 1 and survey.size % pitch == 0 and survey.count > 3:
         start = survey.first % pitch
@@ -161,12 +161,12 @@ def _candidates(survey: Survey) -> Iterator[Region]:
 
 
 def information(count: int, size: int) -> float:
-    """What it takes to say which `count` of `size` places are wrong."""
+    """Gives the nats that it takes to say which `count` of `size` places are wrong."""
     return math.lgamma(size + 1) - math.lgamma(count + 1) - math.lgamma(size - count + 1)
 
 
 def regions(survey: Survey) -> list[Region]:
-    """Regions that hold every wrong element, best first. Those with a positive gain are no accident."""
+    """Gives the regions that hold every wrong element, best first. Those with a positive gain are no accident."""
     whole = information(survey.count, survey.size)
     found = [
         replace(each, gain=whole - information(survey.count, each.size) - each.cost)

@@ -1,12 +1,12 @@
-"""The search for one edit of the formula that gives the dump.
+"""Searches for one edit of the formula that gives the dump.
 
 Each edit is first tried on one small box of wrong elements, with values alone. The few that fit are ranked on a wider
 sample. The best is stated only if the dump then passes the verdict that is derived for the edited formula.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,14 +15,11 @@ from goldenctl.diagnose.evidence import Mismatches
 from goldenctl.diagnose.misfit import Misfit, Sampled
 from goldenctl.diagnose.operator_parameters import other_settings
 from goldenctl.diagnose.rederived import follows_edit
-from goldenctl.edits import Family
-from goldenctl.edits.edit import NO_EDIT, UNSUITED, Edit, FittedConstant, FittedRange, Hypothesis, Odds
-from goldenctl.edits.outline import Outline, Site
-from goldenctl.edits.sampled_values import OverBudget, SampledValues, TooLarge, work_for
-from goldenctl.edits.words import Words
-from goldenctl.graph.node import Node, ancestors
+from goldenctl.edits.edit import Edit, FittedConstant, FittedRange, Hypothesis, Odds
+from goldenctl.edits.evaluator import Evaluator, OverBudget, TooLarge, unless_unsuited, work_for
+from goldenctl.edits.outline import Family, Outline, Site
+from goldenctl.graph.node import Node
 from goldenctl.model.formula import Formula
-from goldenctl.model.rules.estimate import Machine
 
 BUDGET = 5 << 30  # passes over one element, for the first output of a case that is searched
 _FOR_BOTH_PASSES = 0.7  # of the budget
@@ -41,6 +38,8 @@ _SURE = 3.0  # nats beyond what so many tries could gain by chance
 
 @dataclass(frozen=True)
 class Candidate:
+    """An edit that fits a sample of the dump."""
+
     edit: Edit
     misfit: Misfit
 
@@ -48,34 +47,38 @@ class Candidate:
     def score(self) -> float:
         return self.misfit.loss + _NATS_PER_ODDS * (self.edit.odds + self.misfit.is_partial) + self.edit.fitted
 
+    @property
+    def tie(self) -> float:
+        """Gives the largest loss that counts as equal to this one's."""
+        return self.misfit.loss * (1 + _TIED[0]) + _TIED[1]
+
 
 @dataclass(frozen=True)
 class Cause:
+    """An edit that a derived verdict has confirmed."""
+
     edit: Edit
     is_partial: bool  # whether only the wrong elements follow it
     rivals: list[Edit]  # others that give the same dump
 
 
-def words_for(formula: Formula, nodes: Sequence[Node]) -> Words:
-    return Words(nodes, {**formula.labels, **{mark.args[0]: name for name, mark in formula.stages.items()}})
-
-
 class Search:
+    """One search, over the edits of the graph of `root`."""
+
     def __init__(self, failure: Mismatches, formula: Formula, root: Node, budget: float) -> None:
         self._failure, self._formula = failure, formula
-        self.nodes = ancestors([root])
-        self._result = NO_EDIT.applied(self.nodes).get(root, root)
-        self.probe = SampledValues(Machine(), {}, budget=budget, originals=set(ancestors([self._result])))
-        self.words = words_for(formula, self.nodes)
+        self.evaluator = Evaluator(root, budget)
         self.tried, self.is_cut_short = 0, False
         self._candidates: list[Candidate] = []
         self._refuted: set[Edit] = set()
 
+    def _work(self, size: tuple[int, int | None]) -> float:
+        return work_for(self.evaluator.result, self._failure.box_around(self._failure.middle_example, *size))
+
     @cached_property
     def _size(self) -> tuple[int, int | None]:
-        """The largest kind of box that costs little more than the least does."""
-        place = self._failure.middle_example
-        costs = [work_for(self._result, self._failure.box_around(place, *size)) for size in _BOXES]
+        """Chooses the largest kind of box that costs little more than the smallest does."""
+        costs = [self._work(size) for size in _BOXES]
         if costs[-1] > BUDGET * _LARGEST_SHARE:
             raise OverBudget
         return next(size for size, cost in zip(_BOXES, costs, strict=True) if cost <= max(1.1 * costs[-1], _COSTLY))
@@ -83,27 +86,26 @@ class Search:
     def _sampled(self, places: Iterable[int]) -> Sampled:
         boxes = [self._failure.box_around(int(place), *self._size) for place in places]
         distinct = [box for turn, box in enumerate(boxes) if box not in boxes[:turn]]
-        return Sampled(self._failure, self.probe, self.nodes, self._result, distinct)
+        return Sampled(self._failure, self.evaluator, distinct)
 
     @cached_property
     def _glance(self) -> Sampled:
-        """Where even one box is costly, the first wrong rows are taken, since a causal mask makes those cheap."""
-        failure = self._failure
-        is_costly = work_for(self._result, failure.box_around(failure.middle_example, *self._size)) > _COSTLY
-        return self._sampled([failure.clues[0] if is_costly else failure.middle_example])
+        """Samples one box. If that is costly it has the first wrong rows, which a causal mask makes cheap."""
+        is_costly = self._work(self._size) > _COSTLY
+        return self._sampled([self._failure.clues[0] if is_costly else self._failure.middle_example])
 
     @cached_property
     def _wide(self) -> Sampled:
-        """Wrong elements from both ends, and places that may well be right."""
+        """Samples wrong elements from both ends, and places that may well be right."""
         failure = self._failure
         return self._sampled([failure.middle_example, *failure.clues[[0, -1]], 0, failure.survey.size - 1])
 
     def _edits(self, hypothesis: Hypothesis, outline: Outline) -> Iterable[Edit]:
         if isinstance(hypothesis, FittedConstant):
-            return fitting.turned(hypothesis, self._glance)
-        return (
-            fitting.spanned(hypothesis, self._glance, outline) if isinstance(hypothesis, FittedRange) else [hypothesis]
-        )
+            return fitting.fit_constant(hypothesis, self._glance)
+        if isinstance(hypothesis, FittedRange):
+            return fitting.fit_range(hypothesis, self._glance, outline)
+        return [hypothesis]
 
     def _fits(self, edit: Edit, sampled: Sampled) -> Iterator[Candidate]:
         if (values := sampled.values(edit)) is None:
@@ -111,14 +113,14 @@ class Search:
         found = Candidate(edit, sampled.misfit(values, edit.fitted))
         if sampled.may_be_partial:
             partial = Candidate(edit, sampled.misfit(values, edit.fitted, is_partial=True))
-            found = found if found.misfit.loss <= _alike(partial) + _NATS_PER_ODDS else partial
+            found = found if found.misfit.loss <= partial.tie + _NATS_PER_ODDS else partial
         if found.misfit.left <= (_LEFT_BY_A_FACTOR if edit.odds is Odds.VAGUE else 1) and found.misfit.gain > 0:
             yield found
 
     def _try(self, families: Sequence[Family], sites: Sequence[Site]) -> None:
         for family in families:
             for site in sites:
-                with suppress(*UNSUITED):
+                with unless_unsuited():
                     for edit in (edit for each in family(site) for edit in self._edits(each, site.outline)):
                         self.tried += 1
                         self._candidates += self._fits(edit, self._glance)
@@ -132,74 +134,71 @@ class Search:
         return sorted(found, key=lambda each: each.score)
 
     def _confirmed(self, must_be_decisive: bool, must_be_usual: bool) -> Cause | None:
+        """Gives the best candidate whose derived verdict the dump passes."""
         ranked = self._ranked()
         for best in ranked:
             is_usual = best.edit.odds is Odds.USUAL and not best.misfit.is_partial
             is_decisive = is_usual and best.misfit.left <= _DECISIVE
             if (must_be_usual and not is_usual) or (must_be_decisive and not is_decisive):
                 return None
-            if len(self._refuted) >= _MOST_DERIVED or best.misfit.loss > _alike(ranked[0]) + 3 * _NATS_PER_ODDS:
+            if len(self._refuted) >= _MOST_DERIVED or best.misfit.loss > ranked[0].tie + 3 * _NATS_PER_ODDS:
                 return None
             if follows_edit(self._failure, self._formula, best.edit, best.misfit.is_partial):
                 others = (each for each in ranked if each.edit is not best.edit and each.edit not in self._refuted)
-                rivals = dict.fromkeys(each.edit for each in others if each.misfit.loss <= _alike(best))
+                rivals = dict.fromkeys(each.edit for each in others if each.misfit.loss <= best.tie)
                 return Cause(best.edit, best.misfit.is_partial, list(rivals))
             self._refuted.add(best.edit)
         return None
 
     def run(self, rounds: Sequence[Sequence[Family]], must_be_usual: bool = False) -> Cause | None:
-        try:
-            if not self._glance.is_faithful:
-                return None
-            arithmetic, parameters = self._formula.arithmetic(), self._failure.target.parameters
-            outline = Outline(
-                self.nodes[-1], arithmetic, self.words, self.probe.sample, parameters, self._glance.is_slight
-            )
-            sites = outline.sites[::-1]  # Edits of late steps are the cheapest to try.
-            parts = [part for site in sites for part in site.parts()]
-            turns = [(families, some) for some in (sites, parts) if some for families in rounds]
-            for turn, (families, some) in enumerate(turns):
-                self._within_budget(families, some)
-                is_last = self.is_cut_short or (turn + 1) % len(rounds) == 0
-                if (cause := self._confirmed(not is_last, must_be_usual)) or self.is_cut_short:
-                    return cause
-        except (OverBudget, TooLarge):
-            self.is_cut_short = True
-        except UNSUITED:  # An edit that suits a small box may still have no verdict.
-            pass
+        with unless_unsuited():  # An edit that suits a small box may still have no verdict.
+            try:
+                return self._in_rounds(rounds, must_be_usual)
+            except (OverBudget, TooLarge):
+                self.is_cut_short = True
+        return None
+
+    def _in_rounds(self, rounds: Sequence[Sequence[Family]], must_be_usual: bool) -> Cause | None:
+        """Tries each round on whole sites, and then on their parts."""
+        if not self._glance.is_faithful:
+            return None
+        outline = Outline(self._formula, self.evaluator, self._failure.target.parameters, self._glance.is_slight)
+        sites = outline.sites[::-1]  # Edits of late steps are the cheapest to try.
+        parts = [part for site in sites for part in site.parts()]
+        for some, families in itertools.product(filter(None, (sites, parts)), rounds):
+            self._within_budget(families, some)
+            is_last = self.is_cut_short or families is rounds[-1]
+            if (cause := self._confirmed(not is_last, must_be_usual)) or self.is_cut_short:
+                return cause
         return None
 
     def _within_budget(self, families: Sequence[Family], sites: Sequence[Site]) -> None:
         kept = BUDGET * _KEPT_FOR_RANKING
-        self.probe.budget -= kept
+        self.evaluator.budget -= kept
         try:
             self._try(families, sites)
         except OverBudget:
             self.is_cut_short = True
-        self.probe.budget = max(self.probe.budget, 0) + kept
-
-
-def _alike(candidate: Candidate) -> float:
-    return candidate.misfit.loss * (1 + _TIED[0]) + _TIED[1]
+        self.evaluator.budget = max(self.evaluator.budget, 0) + kept
 
 
 def search(
     failure: Mismatches, formula: Formula, rounds: Sequence[Sequence[Family]], must_be_usual: bool
 ) -> tuple[Cause | None, bool]:
-    """Also says whether the budget ran out. For a gradient, a bug that both passes share is sought first."""
+    """Gives the cause, and whether the budget ran out. For a gradient, a bug that both passes share is sought first."""
     name, budget, is_cut_short = failure.target.spec.name, BUDGET * failure.share_of_budget, False
     if name in formula.forward:
-        with suppress(KeyError):  # a step that we cannot differentiate
+        with unless_unsuited():  # A step may have no pullback.
             shared = Search(failure, formula, formula.forward[name], budget * _FOR_BOTH_PASSES)
             if cause := shared.run(rounds, must_be_usual):
                 return cause, False
-            budget, is_cut_short = budget * (1 - _FOR_BOTH_PASSES) + shared.probe.budget, shared.is_cut_short
+            budget, is_cut_short = budget * (1 - _FOR_BOTH_PASSES) + shared.evaluator.budget, shared.is_cut_short
     own = Search(failure, formula, formula.tensor(name), budget)
     return own.run(rounds, must_be_usual), is_cut_short or own.is_cut_short
 
 
 def search_settings(failure: Mismatches, formula: Formula) -> Cause | None:
-    """For a built-in operator: another value of one parameter that gives the whole dump."""
+    """Seeks another value of one parameter of a built-in operator that gives the whole dump."""
     name = failure.target.spec.name
     if not formula.builtin or name not in formula.results:
         return None

@@ -1,4 +1,4 @@
-"""A second pass, for failures only: where the wrong elements lie, and how far off they are."""
+"""Scans a dump that has failed once more, to find where the wrong elements lie and how far off they are."""
 
 import math
 import threading
@@ -33,12 +33,13 @@ def _count_into(counts: Array, bins: Array) -> None:
     counts[low : low + found.size] += found
 
 
-def _spread(places: Array, most: int) -> Array:
-    return places[np.linspace(0, places.size - 1, min(places.size, most)).astype(np.intp)]
+def evenly(items: Array, most: int) -> Array:
+    """Picks at most `most` items, evenly spaced from the first to the last."""
+    return items[np.linspace(0, len(items) - 1, min(len(items), most)).astype(np.intp)]
 
 
 def _levels(sizes: Array) -> Array:
-    """How many sizes are at each level, rounding up. NaN and negative sizes count as 0."""
+    """Counts the sizes at each level, rounding up. NaN and negative sizes count as 0."""
     bits = np.fmax(sizes.astype(np.float32), np.float32(0)).view(np.uint32) & np.uint32(0x7FFFFFFF)
     return np.bincount((bits + np.uint32(0xFFFF)) >> np.uint32(16), minlength=_LEVELS)
 
@@ -48,6 +49,8 @@ def _level_sizes() -> Array:
 
 
 class Survey:
+    """The counts, places and sizes of one dump's wrong elements."""
+
     def __init__(self, comparison: Comparison, criterion: Criterion, crew: Crew) -> None:
         self.shape: Shape = comparison.shape or (1,)
         self.size, self.columns = math.prod(self.shape), self.shape[-1]
@@ -74,6 +77,7 @@ class Survey:
         self.finite_examples = np.sort(np.concatenate(self._finite))  # of those that are finite in the dump
 
     def _add(self, pair: Pair, places: Callable[[Array], Array]) -> Array:
+        """Counts one block of the comparison, and gives some of its wrong places."""
         usage, _, fatal = self._criterion.judge(pair.decode())
         used = _levels(usage)
         needs = [
@@ -89,8 +93,8 @@ class Survey:
         errors = np.nan_to_num(pair.float_error()[within], nan=np.inf, posinf=np.inf)
         peaks = np.maximum.reduceat(errors, starts) if wrong.size else errors
         most = max(_PER_BLOCK, 4096 * usage.size // self.size)
-        examples = _spread(wrong, most)
-        finite_examples = _spread(wrong[np.isfinite(pair.actual[within])], most) if fatal else examples
+        examples = evenly(wrong, most)
+        finite_examples = evenly(wrong[np.isfinite(pair.actual[within])], most) if fatal else examples
         with self._lock:
             self._finite.append(finite_examples)
             for counts, part in zip([self._usage, *self._needs], [used, *needs], strict=True):
@@ -135,7 +139,7 @@ class Survey:
 
 
 def _least(knob: Knob, counts: Array, totals: Totals) -> float:
-    """The least setting that passes, to within 1%, rounded up to three digits."""
+    """Gives the least setting that passes, to within 1%, rounded up to three digits."""
     sizes = _level_sizes()
     above = counts.sum() - np.cumsum(counts)[: sizes.size]
     least = max(float(sizes[np.argmax(above <= knob.forgiven(sizes))]), knob.floor(totals))

@@ -1,6 +1,4 @@
-"""The bugs that kernels have, as small edits of a formula's graph. This package proposes them, and tests none."""
-
-from collections.abc import Callable, Iterable
+"""Proposes the bugs that kernels have, as small edits of a formula's graph. The callers test them against a dump."""
 
 from goldenctl.edits import (
     activations,
@@ -8,18 +6,15 @@ from goldenctl.edits import (
     arrangement,
     formats,
     integers,
-    lines,
     masks,
     pairing,
     reading,
     reductions,
     softmax,
+    source_lines,
     sums,
 )
-from goldenctl.edits.edit import Hypothesis
-from goldenctl.edits.outline import Site
-
-Family = Callable[[Site], Iterable[Hypothesis]]
+from goldenctl.edits.outline import Family
 
 # Nearly any edit can give zeros or NaN. These do so for a reason that lies in the inputs.
 OF_CONSTANT_RESULTS: tuple[Family, ...] = (
@@ -29,9 +24,9 @@ OF_CONSTANT_RESULTS: tuple[Family, ...] = (
     activations.overflows,
     arithmetic.guards,
 )
-# Edits whose errors may be as small as those of 16-bit steps, the likeliest first; and the roundings that may mimic them.
+# The errors of these edits may be as small as those of 16-bit steps. The likeliest comes first.
 SLIGHT: tuple[Family, ...] = (
-    lines.shared_constants,
+    source_lines.shared_constants,
     arithmetic.constants,
     formats.modes,
     softmax.slips,
@@ -42,13 +37,12 @@ SLIGHT: tuple[Family, ...] = (
     masks.joined,
     formats.running_sums,
     arithmetic.factors,
-    reading.skipped_calls,
+    source_lines.skipped_calls,
     activations.functions,
     arithmetic.operands,
     arithmetic.orders,
-    sums.lengths,
 )
-ROUNDINGS: tuple[Family, ...] = (formats.rounded_constants, formats.narrower)
+ROUNDINGS: tuple[Family, ...] = (formats.rounded_constants, formats.narrower)  # These may mimic them.
 # A search tries each round at every site, and may stop after any round.
 ROUNDS: tuple[tuple[Family, ...], ...] = (
     (
@@ -72,9 +66,9 @@ ROUNDS: tuple[tuple[Family, ...], ...] = (
         *OF_CONSTANT_RESULTS,
         formats.modes,
         reading.transposed,
-        reading.skipped_calls,
-        lines.values_read,
-        lines.shared_constants,
+        source_lines.skipped_calls,
+        source_lines.values_read,
+        source_lines.shared_constants,
         arrangement.axes,
         arrangement.pieces,
         arrangement.slices,

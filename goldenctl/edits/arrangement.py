@@ -1,4 +1,4 @@
-"""Elements that are moved to the wrong places on the way: by transposes, reshapes, joins, slices and indices."""
+"""Edits transposes, reshapes, joins, slices and indices, so that they move elements to the wrong places."""
 
 import itertools
 import math
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.edits.edit import Change, Edit, Odds, on_operand, with_params
-from goldenctl.edits.outline import Site
-from goldenctl.edits.pairing import regrouped
+from goldenctl.edits.edit import Change, Edit, Odds, on_operand, regrouped, with_number, with_params
+from goldenctl.edits.idioms import varying
+from goldenctl.edits.outline import Site, applies_to
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.node import Node
@@ -26,7 +26,7 @@ def _in_order(order: list[int], node: Node) -> Node:
 
 
 def _other_orders(node: Node) -> Iterator[list[int]]:
-    """None for a transpose that moves only axes of size 1."""
+    """Yields the other orders of a transpose's long axes, or none if it moves only axes of size 1."""
     own = list(node["order"])
     places = [place for place, size in enumerate(node.shape) if size > 1]
     long = [own[place] for place in places]
@@ -37,24 +37,20 @@ def _other_orders(node: Node) -> Iterator[list[int]]:
 
 
 def _neighbouring(shape: tuple[int, ...], group: slice) -> Iterator[tuple[int, int, int]]:
-    """The sizes of two long axes that follow each other in a group, and the elements after them."""
+    """Yields the sizes of two long axes that follow each other in a group, and the count of elements after them."""
     long = [axis for axis in range(len(shape))[group] if shape[axis] > 1]
     for first, second in itertools.pairwise(long):
         yield shape[first], shape[second], math.prod(shape[second + 1 :])
 
 
 def _the_other_way(first: int, second: int) -> str:
-    return (
-        f"with its two axes of {first} exchanged"
-        if first == second
-        else f"as {second} x {first}, not as {first} x {second}"
-    )
+    if first == second:
+        return f"with its two axes of {first} exchanged"
+    return f"as {second} x {first}, not as {first} x {second}"
 
 
-def axes(site: Site) -> Iterator[Edit]:
-    node = site.node
-    if node.is_constant or node.op not in ("transpose", "reshape"):
-        return
+@applies_to(varying(("transpose", "reshape")))
+def axes(site: Site, node: Node) -> Iterator[Edit]:
     old = node.args[0].shape
     if node.op == "transpose":
         for order in _other_orders(node):
@@ -70,6 +66,10 @@ def axes(site: Site) -> Iterator[Edit]:
         for first, second, inner in _neighbouring(old, was):
             words = f"{site.say()} is joined {_the_other_way(first, second)}"
             yield site.edit(words, partial(regrouped, first, second, inner), Odds.UNUSUAL)
+
+
+def _in_reverse(join: Node) -> Node:
+    return join.rebuilt([join.args[0], *join.args[:0:-1]])
 
 
 def _padded_by(mode: Any, node: Node) -> Node:
@@ -88,7 +88,7 @@ def _at_end(is_last: bool, node: Node) -> Node:
 
 
 def _moved_by(shift: int, node: Node) -> Node:
-    """Along each axis that has the room."""
+    """Moves the data within its padding, along each axis that has the room."""
     (spans,) = node["places"]
     moved = (range(span.start + shift, span.stop + shift, span.step) for span in spans)
     pairs = zip(moved, spans, node.shape, strict=True)
@@ -96,17 +96,12 @@ def _moved_by(shift: int, node: Node) -> Node:
     return moves.patched(node.args[0], fitting, node.args[1])
 
 
-def pieces(site: Site) -> Iterator[Edit]:
-    node = site.node
-    if node.op != "patch" or node.is_constant:
-        return
+@applies_to(varying("patch"))
+def pieces(site: Site, node: Node) -> Iterator[Edit]:
     if len(node.args) == 3 and node.args[1].shape == node.args[2].shape:
-        words = f"the two pieces of {site.say()} are joined in the other order"
-        yield site.edit(words, lambda n: n.rebuilt([n.args[0], *n.args[:0:-1]]))
+        yield site.edit(f"the two pieces of {site.say()} are joined in the other order", _in_reverse)
     elif len(node.args) > 3 and len({arg.shape for arg in node.args[1:]}) == 1:
-        yield site.edit(
-            "the pieces are joined from the last to the first", lambda n: n.rebuilt([n.args[0], *n.args[:0:-1]])
-        )
+        yield site.edit("the pieces are joined from the last to the first", _in_reverse)
     elif len(node.args) == 2 and node.args[0].is_constant:
         for mode, words in _PADDINGS.items():
             yield site.edit(f"the padding {words}", partial(_padded_by, mode))
@@ -122,10 +117,8 @@ def _from_the_start(axis: int, node: Node) -> Node:
     return node.rebuilt(node.args, spans=tuple(spans))
 
 
-def slices(site: Site) -> Iterator[Edit]:
-    node = site.node
-    if node.op != "slice" or node.is_constant:
-        return
+@applies_to(varying("slice"))
+def slices(site: Site, node: Node) -> Iterator[Edit]:
     for axis in (axis for axis, size in enumerate(node.args[0].shape) if size != node.shape[axis]):
         for by, words in ((-1, "one place too late"), (1, "one place too early")):
             change = on_operand(0, partial(moves.rolled, shift=by, axis=axis))
@@ -136,19 +129,17 @@ def slices(site: Site) -> Iterator[Edit]:
 
 
 def _moved_index(by: int, index: Node) -> Node:
-    moved = index.then("add", constant(by, INT64))
-    return moved.then("integer_remainder", constant(index["size"], INT64))
+    return with_number(with_number(index, "add", by), "integer_remainder", index["size"])
 
 
 def _counting(axis: int, index: Node) -> Node:
+    """Replaces indices by 0, 1, 2 and so on along an axis."""
     places = moves.reshape(iota(index.shape[axis]), [-1 if each == axis else 1 for each in range(index.ndim)])
     return index.rebuilt([moves.broadcast(places, index.shape)])
 
 
-def indices(site: Site) -> Iterator[Edit]:
-    node = site.node
-    if node.op not in ("gather", "scatter") or node.is_constant:
-        return
+@applies_to(varying(("gather", "scatter")))
+def indices(site: Site, node: Node) -> Iterator[Edit]:
     changes: dict[str, Change] = {
         "one too high": partial(_moved_index, 1),
         "one too low": partial(_moved_index, -1),

@@ -1,4 +1,4 @@
-"""An edit of a graph, and the two kinds of hypothesis that become one once they are fitted to a dump."""
+"""Defines an edit of a graph, the two hypotheses that become edits once they are fitted, and the common changes."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,43 +7,47 @@ from enum import IntEnum
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
+from goldenctl.edits.idioms import is_elementwise
+from goldenctl.graph import moves, steps
 from goldenctl.graph.differentiation import differentiated
-from goldenctl.graph.leaves import full
+from goldenctl.graph.leaves import constant, full
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.source_locations import Place
-from goldenctl.model.rules import PRIMITIVES
 from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.rounding import Mode
 
 Change = Callable[[Node], Node]  # It gets a step whose operands are already edited.
 ELEMENTS = "<elements>"  # In words that are a whole sentence, this stands for the elements that the edit explains.
-# An edit is made without checks of its own, so one that does not suit a graph shows as any of these.
-UNSUITED = (ValueError, LookupError, TypeError, ArithmeticError, GoldenctlError)
+TILES = (8, 16, 32, 64, 128, 256, 512, 1024)  # the sizes in which kernels usually cut an axis
 
 
 class Odds(IntEnum):
-    """Of several edits that give the same dump, the more usual one is named."""
+    """How likely a bug is. Of several edits that give the same dump, the more usual one is named."""
 
     USUAL = 0
     UNUSUAL = 1
     VAGUE = 2  # It could stand at many steps, as a factor can.
 
 
-def _is_consistent(old: Node, rebuilt: Node, new: Node) -> bool:
-    """An edit may change a step's shape. A reader must then be made anew, or broadcast its operands."""
-    pairs = zip(old.args, rebuilt.args, strict=True)
-    reshaped = [now for was, now in pairs if now.shape != was.shape]
+def _is_consistent(old: Node, new: Node, operands: Sequence[Node]) -> bool:
+    """Says whether a step suits operands whose shape an edit has changed. It must be made anew, or keep its shape."""
+    reshaped = [now.shape for was, now in zip(old.args, operands, strict=True) if now.shape != was.shape]
     if not reshaped or new.op != old.op or new.shape != old.shape:
         return True
-    broadcasts = PRIMITIVES[new.op].kind == "map" or new.op == "broadcast"
-    return broadcasts and np.broadcast_shapes(new.shape, *(arg.shape for arg in reshaped)) == new.shape
+    if new.op == "matmul":
+        return steps.matmul(new.args[0], new.args[1], new.dtype).shape == new.shape
+    if "axes" in new.params:
+        return steps.reduce(new.op, new.args[0], new["axes"], keepdims=True).shape == new.shape
+    return (is_elementwise(new) or new.op == "broadcast") and np.broadcast_shapes(new.shape, *reshaped) == new.shape
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    words: str  # the rest of "the dump is right if"
+    """One bug: the steps that it changes, and the words that report it."""
+
     changes: Mapping[Node, Change]
-    place: Place | None
+    words: str = ""  # the rest of "the dump is right if"
+    place: Place | None = None
     odds: Odds = Odds.USUAL
     kind: str = "step"
     # By step: one of its operands, and the other node of the formula that it reads in its place.
@@ -54,7 +58,7 @@ class Edit:
     is_of_forward_pass: bool = False  # whether it is for the formula's `forward` results
 
     def applied(self, nodes: Sequence[Node]) -> dict[Node, Node]:
-        """`nodes` is a whole graph, operands first. Gives the new version of each node that differs."""
+        """Gives the new version of each node that the edit changes. `nodes` is a whole graph, operands first."""
         new: dict[Node, Node] = {}
         for node in nodes:
             args = node.args
@@ -70,32 +74,31 @@ class Edit:
                 continue
             rebuilt = node.rebuilt(new.get(arg, arg) for arg in args)
             new[node] = self.changes[node](rebuilt) if node in self.changes else rebuilt
-            if not _is_consistent(node, rebuilt, new[node]):
+            if not _is_consistent(node, new[node], rebuilt.args):
                 raise ValueError("this edit gives a step an operand of a shape that it cannot take")
         return new
 
 
 @dataclass(frozen=True)
 class FittedConstant:
-    """An edit for each value of one number. `own` is the value that changes nothing."""
+    """A hypothesis with an edit for each value of one number. `own` is the value that changes nothing."""
 
     at: Callable[[float], Edit]
     own: float
     guesses: Sequence[float]
-    is_divisor: bool = False  # The result then follows its reciprocal more nearly in a line.
+    is_divisor: bool = False  # The result is then more nearly linear in its reciprocal.
     limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that anyone would write
 
 
 @dataclass(frozen=True)
 class FittedRange:
-    """An edit for each range of a sum's terms, and each weight that those terms may have in place of 1."""
+    """A hypothesis with an edit for each range of a sum's terms, and each weight that they may have in place of 1."""
 
     at: Callable[[range, float], Edit]
     total: Node
     terms: Node  # with the axes of `total`, and a last one along the sum
 
 
-NO_EDIT = Edit("", {}, None)
 Hypothesis = Edit | FittedConstant | FittedRange
 
 
@@ -104,7 +107,27 @@ def with_item(args: tuple[Node, ...], place: int, new: Node) -> tuple[Node, ...]
 
 
 def on_operand(place: int, change: Change) -> Change:
+    """Gives the change of a step that applies `change` to one of its operands."""
     return lambda node: node.rebuilt(with_item(node.args, place, change(node.args[place])))
+
+
+def with_number(x: Node, op: str, value: float) -> Node:
+    """Applies a binary primitive to `x` and a scalar."""
+    return x.then(op, constant(value, x.dtype))
+
+
+def flipped(x: Node, axes: Sequence[int]) -> Node:
+    return moves.part(x, tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)))
+
+
+def regrouped(first: int, second: int, inner: int, x: Node) -> Node:
+    """Reads each run of [first, second, inner] elements as [second, first, inner]."""
+    return moves.reshape(moves.moveaxis(moves.reshape(x, (-1, first, second, inner)), 1, 2), x.shape)
+
+
+def cast_to(dtype: DType, x: Node, mode: Mode = "rint", saturate: bool = False) -> Node:
+    """Makes a cast that no simplification removes."""
+    return steps.elementwise("cast", x, dtype=dtype, mode=mode, saturate=saturate)
 
 
 def filled(value: float) -> Change:

@@ -1,25 +1,20 @@
-"""Which elements go together: the parts that an axis is split into, and the copies that heads or blocks share."""
+"""Edits which elements go together: the parts that an axis is split into, and the copies that heads or blocks share."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, on_operand, with_params
-from goldenctl.edits.outline import Outline, Site, grouped
+from goldenctl.edits.edit import Change, Edit, on_operand, regrouped, with_number, with_params
+from goldenctl.edits.idioms import ARITHMETIC
+from goldenctl.edits.outline import Outline, Site, applies_to, grouped
 from goldenctl.graph import indexing, moves
-from goldenctl.graph.leaves import constant, iota
+from goldenctl.graph.leaves import iota
 from goldenctl.graph.node import Node
-from goldenctl.graph.patterns import behind
-from goldenctl.tensors.dtypes import INT64
+from goldenctl.graph.patterns import behind, step
 
 _MOST_PARTS = 4
-
-
-def regrouped(first: int, second: int, inner: int, x: Node) -> Node:
-    """Each run of [first, second, inner] elements is read as [second, first, inner]."""
-    return moves.reshape(moves.moveaxis(moves.reshape(x, (-1, first, second, inner)), 1, 2), x.shape)
 
 
 @dataclass(frozen=True)
@@ -46,21 +41,23 @@ class _Split:
         return cls(slices, node.shape[axis], inner, node["spans"][axis].step > 1)
 
     def other_way(self, is_back: bool = False) -> Change:
+        """Gives the reordering that takes halves for neighbours or the reverse, or with `is_back` undoes that."""
         sizes = (len(self.slices), self.length)
         first, second = sizes if self.is_interleaved != is_back else sizes[::-1]
         return partial(regrouped, first, second, self.inner)
 
     def join(self, outline: Outline) -> Node | None:
-        """Where the parts are put together again."""
+        """Finds the step that puts the parts together again."""
         size = self.slices[0].args[0].size
         reached = outline.descendants(self.slices, lambda node: node.size < size or node.op == "patch")
         joins = [node for node in reached if node.op == "patch" and node.size == size]
         return next((node for node in joins if not set(outline.readers[node]).intersection(joins)), None)
 
 
-def parts(site: Site) -> Iterator[Edit]:
+@applies_to(step("slice"))
+def parts(site: Site, node: Node) -> Iterator[Edit]:
     outline = site.outline
-    found = (_Split.of(outline, node) for node in site.nodes if node.op == "slice")
+    found = (_Split.of(outline, each) for each in site.nodes)
     splits = list({each.slices[0]: each for each in found if each}.values())
     if not splits or not outline.is_first("parts", *(each.slices[0] for each in splits)):
         return
@@ -91,20 +88,18 @@ class _Repeat:
     is_tiled: bool  # whether the items come round in turn, as in 0 1 0 1, and not as in 0 0 1 1
 
     def reading(self, source_of: Callable[[Node], Node], x: Node) -> Node:
+        """Gives the operand with all its copies spelt out, where copy h reads the item `source_of(h)`."""
         before, after = x.shape[: self.axis], x.shape[self.axis + 2 :]
-        places = _whole("remainder", self.count, source_of(iota(self.count * self.times, is_lazy=True)))
+        sources = source_of(iota(self.count * self.times, is_lazy=True))
+        places = with_number(sources, "integer_remainder", self.count)
         taken = indexing.take(moves.reshape(x, (*before, self.count, *after)), places, self.axis)
         sizes = (self.times, self.count) if self.is_tiled else (self.count, self.times)
         return moves.reshape(taken, (*before, *sizes, *after))
 
 
-def _whole(op: str, value: int, x: Node) -> Node:
-    return x.then(op if op in ("add", "multiply") else f"integer_{op}", constant(value, INT64))
-
-
 def _repeat_in(outline: Outline, node: Node) -> _Repeat | None:
-    """Any operand that broadcasts could count, so a reshape must show that the two axes belong together."""
-    if node.op not in ("broadcast", "matmul", "multiply", "divide", "add", "subtract") or node.is_constant:
+    """Finds an operand whose items a step repeats. Any may broadcast, so a reshape must show that two axes are one."""
+    if node.op not in ("broadcast", "matmul", *ARITHMETIC) or node.is_constant:
         return None
     nearby = (*(behind(arg, ("retype",)) for arg in node.args), *outline.readers[node])
     other_shapes = [shape for each in nearby if each.op == "reshape" for shape in (each.shape, each.args[0].shape)]
@@ -119,26 +114,27 @@ def _repeat_in(outline: Outline, node: Node) -> _Repeat | None:
     return None
 
 
-def _sources(repeat: _Repeat) -> dict[str, Callable[[Node], Node]]:
-    """Ways to find the item that copy h reads. The formula's own is the first."""
+def _sources(repeat: _Repeat) -> dict[str, Change]:
+    """Gives the ways to find the item that copy h reads. The formula's own is the first."""
     count, times = repeat.count, repeat.times
-    grouped_way = f"h ÷ {times}", partial(_whole, "floor_divide", times)
-    tiled_way = f"h % {count}", partial(_whole, "remainder", count)
-    ways: dict[str, Callable[[Node], Node]] = dict(
-        [tiled_way, grouped_way] if repeat.is_tiled else [grouped_way, tiled_way]
-    )
-    ways |= {
-        f"h ÷ {size}": partial(_whole, "floor_divide", size) for size in (count, 2 * times, times // 2) if size > 1
-    }
+
+    def in_groups(size: int) -> tuple[str, Change]:
+        return f"h ÷ {size}", lambda h: with_number(h, "integer_floor_divide", size)
+
+    in_turn: tuple[str, Change] = f"h % {count}", lambda h: with_number(h, "integer_remainder", count)
+    ways = dict([in_turn, in_groups(times)] if repeat.is_tiled else [in_groups(times), in_turn])
+    ways.update(in_groups(size) for size in (count, 2 * times, times // 2) if size > 1)
     own, find = next(iter(ways.items()))
-    ways[f"{own} + 1"] = lambda h: _whole("add", 1, find(h))
-    ways[f"{own} - 1"] = lambda h: _whole("add", -1, find(h))
-    ways["0"] = partial(_whole, "multiply", 0)
+    ways[f"{own} + 1"] = lambda h: with_number(find(h), "add", 1)
+    ways[f"{own} - 1"] = lambda h: with_number(find(h), "add", -1)
+    ways["0"] = lambda h: with_number(h, "multiply", 0)
     return ways
 
 
-def _repeat_edits(site: Site, nodes: list[Node], what: str) -> Iterator[Edit]:
+def _repeat_edits(site: Site, nodes: Sequence[Node]) -> Iterator[Edit]:
     found = {node: repeat for node in nodes if (repeat := _repeat_in(site.outline, node))}
+    operands = dict.fromkeys(site.say(node.args[each.place]) for node, each in found.items())
+    what = " and ".join(list(operands)[:2])
     repeat = found[site.node]
     are_heads = site.node.ndim - repeat.axis >= 4
     copy, item = ("head", "head") if are_heads else ("element", "block")
@@ -153,16 +149,12 @@ def repeats(site: Site) -> Iterator[Edit]:
     if not (repeat := _repeat_in(outline, site.node)):
         return
 
-    def operands(nodes: list[Node]) -> str:
-        found = ((node, _repeat_in(outline, node)) for node in nodes)
-        return " and ".join(list(dict.fromkeys(site.say(node.args[each.place]) for node, each in found if each))[:2])
-
     def sizes(node: Node) -> object:
         each = _repeat_in(outline, node)
         return each and (each.count, each.times, each.is_tiled)
 
-    yield from _repeat_edits(site, list(site.nodes), operands(list(site.nodes)))
+    yield from _repeat_edits(site, site.nodes)
     # Keys and values share their heads, and a kernel finds both by one index.
     alike = next(nodes for nodes in grouped(outline.nodes, sizes) if site.node in nodes)
     if len(alike) > len(site.nodes) and outline.is_first("repeats", repeat.count, repeat.times):
-        yield from _repeat_edits(site, alike, operands(alike))
+        yield from _repeat_edits(site, alike)

@@ -1,39 +1,36 @@
-"""The wrong data is read: an input in another order or format, another tensor, or a call's argument for its result."""
+"""Edits what is read: an input in another order or format, or another tensor."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, Odds, on_operand, replaced_by
-from goldenctl.edits.outline import Outline, Site, grouped, is_move
-from goldenctl.edits.pairing import regrouped
+from goldenctl.edits.edit import Change, Edit, Odds, flipped, on_operand, regrouped, replaced_by
+from goldenctl.edits.idioms import ARITHMETIC, VARYING, is_move, varying
+from goldenctl.edits.outline import Outline, Site, applies_to
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
-from goldenctl.graph.node import Node, ancestors, substituted
-from goldenctl.graph.patterns import behind
-from goldenctl.graph.source_locations import Place
+from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind, step
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, E4M3, E5M2, FLOAT16, DType
 from goldenctl.tensors.layouts import NZ_ROWS, default_c0
 
-_MISREAD = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16, E4M3: E5M2, E5M2: E4M3}
-_MISREAD |= {
-    DTYPES[f"{a}{bits}"]: DTYPES[f"{b}{bits}"]
-    for bits in (4, 8, 16)
-    for a, b in itertools.permutations(("int", "uint"))
-}
+_MISREAD = {FLOAT16: BFLOAT16, E4M3: E5M2}
+_MISREAD |= {DTYPES[f"int{bits}"]: DTYPES[f"uint{bits}"] for bits in (4, 8, 16)}
+_MISREAD |= {other: own for own, other in _MISREAD.items()}
 _NEAREST = 4  # other tensors that an operand may be mistaken for
 _EARLIER = 2
 
 
 def _other_major(x: Node) -> Node:
-    """The same memory, taken to hold the transposed matrix."""
+    """Reads the same memory as if it held the transposed matrix."""
     return moves.moveaxis(moves.reshape(x, (*x.shape[:-2], *x.shape[:-3:-1])), -1, -2)
 
 
-def transposed(site: Site) -> Iterator[Edit]:
-    node = site.node
-    if node.op not in ("matmul", "multiply", "divide", "add", "subtract") or node.is_constant:
-        return
+def _row_for_column(x: Node) -> Node:
+    return moves.reshape(x, (*x.shape[:-2], *(1, *x.shape)[:-3:-1]))
+
+
+@applies_to(varying(("matmul", *ARITHMETIC)))
+def transposed(site: Site, node: Node) -> Iterator[Edit]:
     for place, arg in enumerate(node.args):
         if node.op == "matmul" and min(arg.shape[-2:]) > 1:
             is_square = arg.shape[-1] == arg.shape[-2]
@@ -42,18 +39,15 @@ def transposed(site: Site) -> Iterator[Edit]:
             yield site.edit(f"{site.say(arg)} is {how} in {site.say()}", on_operand(place, change))
         elif node.ndim > 1 and node.shape[-1] == node.shape[-2] > 1 and arg.shape and 1 in (1, *arg.shape)[-2:]:
             words = f"{site.say(arg)} is spread along the other axis in {site.say()}"
-            yield site.edit(
-                words, on_operand(place, lambda x: moves.reshape(x, (*x.shape[:-2], *(1, *x.shape)[:-3:-1])))
-            )
+            yield site.edit(words, on_operand(place, _row_for_column))
 
 
 def _pairs_swapped(x: Node) -> Node:
-    pairs = moves.reshape(x, (-1, 2))
-    return moves.reshape(moves.part(pairs, (range(pairs.shape[0]), range(2)[::-1])), x.shape)
+    return moves.reshape(flipped(moves.reshape(x, (-1, 2)), [1]), x.shape)
 
 
 def _nibbles_swapped(x: Node) -> Node:
-    """Of bytes that the formula unpacks by itself."""
+    """Swaps the nibbles of bytes that the formula unpacks by itself."""
     codes, four = steps.cast(x, DTYPES["uint8"]), constant(4, DTYPES["uint8"])
     return steps.cast(codes.then("left_shift", four).then("bitwise_or", codes.then("right_shift", four)), x.dtype)
 
@@ -62,10 +56,6 @@ def _read_as(dtype: DType, x: Node) -> Node:
     if not dtype.is_float:
         return steps.cast(steps.cast(x, dtype), DTYPES["int32"])
     return steps.retyped(steps.elementwise("reinterpret", x, dtype=dtype), x.dtype)
-
-
-def _reversed(axes: tuple[int, ...], x: Node) -> Node:
-    return moves.part(x, tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)))
 
 
 def _first(axis: int, x: Node) -> Node:
@@ -78,6 +68,7 @@ def _is_unpacked(outline: Outline, x: Node) -> bool:
 
 
 def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
+    """Yields the wrong ways to read an input, each with words in which `{}` stands for its name."""
     if x.dtype.bits == 4 and x.size % 2 == 0:
         yield "the two nibbles of each byte of {} are swapped", _pairs_swapped
     if x.dtype.bits == 8 and _is_unpacked(outline, x):
@@ -86,8 +77,8 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
         yield f"{{}} is read as {other}, not as {x.dtype}", partial(_read_as, other)
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     for axis in long:
-        along = f" along axis {axis}" * (x.ndim > 1)
-        yield f"{{}} is read backwards{along}", partial(_reversed, (axis,))
+        along = f" along axis {axis}" if x.ndim > 1 else ""
+        yield f"{{}} is read backwards{along}", partial(flipped, axes=[axis])
         yield f"{{}} is read one place too late{along}", partial(moves.rolled, shift=-1, axis=axis)
         yield f"{{}} is read one place too early{along}", partial(moves.rolled, shift=1, axis=axis)
         yield f"{{}} is always read at index 0{along}", partial(_first, axis)
@@ -101,37 +92,31 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
         yield "{} is read as NZ, though it is stored as ND", partial(regrouped, columns // c0, rows, c0)
         yield "{} is read as ND, though it is stored as NZ", partial(regrouped, rows, columns // c0, c0)
     if x.ndim == 4:
-        yield "the last two axes of {} are both read backwards", partial(_reversed, (2, 3))
+        yield "the last two axes of {} are both read backwards", partial(flipped, axes=[2, 3])
         yield "{} is read as NHWC, though it is stored as NCHW", partial(regrouped, rows * columns, x.shape[1], 1)
 
 
-def inputs(site: Site) -> Iterator[Edit]:
-    x, outline = site.node, site.outline
-    if x.op != "input":
-        return
-    edit = partial(site.edit, odds=Odds.UNUSUAL)
+@applies_to(step("input"))
+def inputs(site: Site, node: Node) -> Iterator[Edit]:
+    x, outline = node, site.outline
     for words, change in _misreadings(outline, x):
         is_of_packing = change in (_pairs_swapped, _nibbles_swapped)
-        yield edit(words.replace("{}", site.say()), change, odds=Odds.USUAL if is_of_packing else Odds.UNUSUAL)
-    packed = [node for node in outline.nodes if node.op == "input" and node.dtype.bits == 4 and node.size % 2 == 0]
+        yield site.edit(words.replace("{}", site.say()), change, Odds.USUAL if is_of_packing else Odds.UNUSUAL)
+    packed = [each for each in outline.nodes if each.op == "input" and each.dtype.bits == 4 and each.size % 2 == 0]
     if len(packed) > len(site.nodes) and x in packed and outline.is_first("nibbles"):
-        yield edit(
-            "the two nibbles of each byte are swapped, in every input",
-            dict.fromkeys(packed, _pairs_swapped),
-            odds=Odds.USUAL,
-        )
+        words = "the two nibbles of each byte are swapped, in every input"
+        yield site.edit(words, dict.fromkeys(packed, _pairs_swapped))
     if len(site.nodes) == 2:
         one, two = site.nodes
-        yield site.edit(
-            f"{site.say(one)} and {site.say(two)} are exchanged", {one: replaced_by(two), two: replaced_by(one)}
-        )
+        exchanged = {one: replaced_by(two), two: replaced_by(one)}
+        yield site.edit(f"{site.say(one)} and {site.say(two)} are exchanged", exchanged)
     for other in outline.sites:
         is_alike = other.node.op == "input" and (other.node.size, len(other.nodes)) == (x.size, len(site.nodes))
         if not is_alike or other.node is x or other.node.dtype.is_float != x.dtype.is_float:
             continue
         pairs = list(zip(site.nodes, other.nodes, strict=True))
         taken = {a: replaced_by(moves.reshape(b, a.shape)) for a, b in pairs}
-        yield edit(f"{other.say()} is read in place of {site.say()}", taken)
+        yield site.edit(f"{other.say()} is read in place of {site.say()}", taken, Odds.UNUSUAL)
         if other.node.number > x.number:
             given = {b: replaced_by(moves.reshape(a, b.shape)) for a, b in pairs}
             yield site.edit(f"{site.say()} and {other.say()} are exchanged", taken | given)
@@ -146,10 +131,10 @@ def _leaves_its_function(outline: Outline, node: Node) -> bool:
     return node.op == "input" or any(each.place and each.place.caller is not caller for each in outline.readers[node])
 
 
-def other_operands(site: Site) -> Iterator[Edit]:
-    node, outline = site.node, site.outline
-    if node.is_constant or (is_move(node) and node.op not in ("slice", "gather")):
-        return
+@applies_to(VARYING.where(lambda node: not is_move(node) or node.op in ("slice", "gather")))
+def other_operands(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes that a step reads another tensor of the same shape, in place of one operand."""
+    outline = site.outline
     later = set(outline.descendants([node], lambda _: True))
     for place, arg in enumerate(node.args):
         if arg.is_constant or (arg.place is node.place and node.place) or arg in node.args[:place]:
@@ -170,40 +155,3 @@ def other_operands(site: Site) -> Iterator[Edit]:
             rewired = {each: (each.args[place], _nearest(other, each.number + distance)) for each in site.nodes}
             words = f"{other.say()} is read in place of {site.say(arg)}, in {site.say()}"
             yield site.edit(words, {}, Odds.UNUSUAL, rewired=rewired)
-
-
-def _is_within(call: Place, node: Node) -> bool:
-    return bool(node.place and call in node.place.chain())
-
-
-def _arguments(call: Place, result: Node) -> list[Node]:
-    """What enters a call from outside, and has the shape of its result."""
-    inside = ancestors([result], lambda node: node.args if _is_within(call, node) else ())
-    entering = (node for node in inside if not _is_within(call, node) and not node.is_constant)
-    return [node for node in entering if node.shape == result.shape and node.dtype.is_float == result.dtype.is_float]
-
-
-def skipped_calls(site: Site) -> Iterator[Edit]:
-    """For a function of the user's, or of a library, that takes several steps."""
-    outline = site.outline
-    for depth in range(len(site.node.place.chain()) if site.node.place and not site.node.is_constant else 0):
-        calls = {node: chain[depth] for node in site.nodes if node.place and depth < len(chain := node.place.chain())}
-        ends = [
-            node for node, call in calls.items() if not any(_is_within(call, each) for each in outline.readers[node])
-        ]
-        for nodes in grouped(ends, lambda node: calls[node].spot):  # noqa: B023
-            first, call = nodes[0], calls[nodes[0]]
-            for which, argument in enumerate(_arguments(call, first)):
-                if argument not in first.args:
-                    changes = {node: partial(_argument, calls[node], which) for node in nodes}
-                    yield site.edit(f"this call is skipped, and {site.say(argument)} is handed on", changes, place=call)
-                    changes = {node: partial(_repeated, calls[node], which) for node in nodes}
-                    yield site.edit("this call is made twice", changes, Odds.UNUSUAL, place=call)
-
-
-def _argument(call: Place, which: int, result: Node) -> Node:
-    return _arguments(call, result)[which]
-
-
-def _repeated(call: Place, which: int, result: Node) -> Node:
-    return substituted(result, _argument(call, which, result), result)

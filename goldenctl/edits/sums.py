@@ -1,4 +1,4 @@
-"""Terms that are missing from a sum or counted twice, and loops that run to another length."""
+"""Edits sums so that terms are missing or counted twice, and loops so that they run to another length."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from goldenctl.edits.edit import ELEMENTS, Change, Edit, FittedRange, Odds
-from goldenctl.edits.outline import Outline, Site
-from goldenctl.edits.reductions import TILES
-from goldenctl.edits.words import UNSPOKEN, is_mean, is_softmax
+from goldenctl.edits.edit import ELEMENTS, TILES, Change, Edit, FittedRange, Odds, with_number
+from goldenctl.edits.idioms import MEAN, SOFTMAX, TRANSPARENT, VARYING, parts_of, varying
+from goldenctl.edits.outline import Outline, Site, applies_to
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, new_node
-from goldenctl.graph.patterns import behind
+from goldenctl.graph.patterns import Pattern
 from goldenctl.tensors.dtypes import BOOL
 
 _LEAST_TILE = 8
@@ -21,13 +20,13 @@ _WHOLE_TILES = (8, 16, 32, 64)
 
 
 def _axis(node: Node) -> int:
-    """Of the first operand, along which its terms lie. Of several, the longest counts."""
+    """Gives the axis of the first operand along which the terms lie. Of several, it is the longest."""
     if node.op == "matmul":
         return node.args[0].ndim - 1
     if node.op == "rank":
         return node.ndim - 1
-    fold = behind(node.args[1], UNSPOKEN) if is_softmax(node) else node
-    return max(reversed(fold["axes"]), key=fold.args[0].shape.__getitem__)
+    reduction = parts_of(SOFTMAX, node)["total"] if node.op == "divide" else node
+    return max(reversed(reduction["axes"]), key=reduction.args[0].shape.__getitem__)
 
 
 def _count(node: Node) -> int:
@@ -35,29 +34,30 @@ def _count(node: Node) -> int:
 
 
 def _marks(node: Node, inside: range) -> Node:
+    """Makes the mask that is true for a range of a step's terms."""
     is_inside = np.zeros(_count(node), bool)
     is_inside[inside.start : inside.stop] = True
     return moves.reshape(constant(is_inside, BOOL), (-1, *[1] * (node.args[0].ndim - 1 - _axis(node))))
 
 
 def _weighted(span_of: Callable[[int], range], weight: float, node: Node) -> Node:
-    """A softmax loses its terms from its sum too."""
+    """Gives a range of a step's terms a weight, or drops them if that is 0. A softmax does so in its sum too."""
     terms = node.args[0]
     if weight:
-        wide = steps.retyped(terms, node.dtype) if not terms.dtype.is_float else terms
-        other, terms = wide.then("multiply", constant(weight, wide.dtype)), wide
+        terms = terms if terms.dtype.is_float else steps.retyped(terms, node.dtype)
+        other = with_number(terms, "multiply", weight)
     else:
         ends = (-math.inf, math.inf) if terms.dtype.is_float else (terms.dtype.min, terms.dtype.max)
         fills = {"max": ends[0], "min": ends[1], "rank": ends[not node.params.get("descending")], "prod": 1}
         other = constant(fills.get(node.op, 0), terms.dtype)
     terms = steps.where(_marks(node, span_of(_count(node))), other, terms)
-    if is_softmax(node):
+    if SOFTMAX.match(node):
         return node.rebuilt([terms, steps.reduce("sum", terms, [_axis(node)], keepdims=True)])
     return node.rebuilt([terms, *node.args[1:]])
 
 
 def _tile_words(span: range, count: int) -> str | None:
-    """Only a range that a tiling could have cut out is called a tile."""
+    """Names a range of terms as a tile, if a tiling could have cut it out."""
     size = max(1 << (len(span) - 1).bit_length(), _LEAST_TILE)
     is_last = span.stop == count
     if span.start % _LEAST_TILE and not (is_last and len(span) == size):
@@ -77,24 +77,22 @@ def _range_edit(site: Site, span: range, weight: float) -> Edit:
         words = f"k {places} {how} {ELEMENTS}"
         if tile := _tile_words(span, count):
             words += f": {tile} is {'accumulated twice' if weight > 1 else 'not accumulated'}"
-        if not (span.start or weight):
-            words += ", or the accumulator is overwritten after it" if tile else ""
-        if _is_one_of_several(site):
+        if tile and not (span.start or weight):
+            words += ", or the accumulator is overwritten after it"
+        if sum(each.node.op == "matmul" for each in site.outline.sites) > 1:
             words += f" (in {site.say()})"
     is_aligned = _tile_words(span, count) or span.stop == count or not span.start
     change = partial(_weighted, lambda _: span, weight)
     return site.edit(words, change, Odds.USUAL if is_aligned else Odds.UNUSUAL, kind="terms")
 
 
-def _is_one_of_several(site: Site) -> bool:
-    return sum(each.node.op == "matmul" for each in site.outline.sites) > 1
-
-
-def _has_terms(node: Node, *ops: str) -> bool:
-    return (node.op in ops or is_softmax(node)) and not node.is_constant and _count(node) > 1
+def _with_terms(*ops: str) -> Pattern:
+    """Matches a step of these primitives, or a softmax, that has several terms."""
+    return VARYING.where(lambda node: (node.op in ops or SOFTMAX.match(node)) and _count(node) > 1)
 
 
 def _terms(node: Node) -> Node:
+    """Gives the terms of each element of a sum, along a further, last axis."""
     if node.op != "matmul":
         moved = moves.moveaxis(node.args[0], _axis(node), -1)
         others = [axis - (axis > _axis(node)) for axis in node.params.get("axes", ()) if axis != _axis(node)]
@@ -105,31 +103,31 @@ def _terms(node: Node) -> Node:
     return steps.elementwise("multiply", rows, columns)
 
 
-def ranges(site: Site) -> Iterator[FittedRange]:
-    if _has_terms(site.node, "matmul", "sum") and len(set(map(_count, site.nodes))) == 1:
-        yield FittedRange(partial(_range_edit, site), site.node, _terms(site.node))
+@applies_to(_with_terms("matmul", "sum"))
+def ranges(site: Site, node: Node) -> Iterator[FittedRange]:
+    if len(set(map(_count, site.nodes))) == 1:
+        yield FittedRange(partial(_range_edit, site), node, _terms(node))
 
 
 def _shorter_mean(site: Site, span: range) -> Iterator[Edit]:
-    """The count follows the loop."""
+    """Proposes that a mean which loses some terms also divides by fewer."""
     outline, count = site.outline, _count(site.node)
-    later = outline.descendants(site.nodes, lambda node: node.op in UNSPOKEN or is_mean(node))
-    if site.node.op == "sum" and any(map(is_mean, later)):
+    later = outline.descendants(site.nodes, lambda node: node.op in TRANSPARENT or MEAN.match(node))
+    if site.node.op == "sum" and any(map(MEAN.match, later)):
         edit = _range_edit(site, span, 0)
 
         def scaled_up(node: Node) -> Node:
-            return edit.changes[site.node](node).then("multiply", constant(count / (count - len(span)), node.dtype))
+            return with_number(edit.changes[site.node](node), "multiply", count / (count - len(span)))
 
         yield site.edit(f"{edit.words}, and from the count of the mean", scaled_up, kind="terms")
 
 
-def last_terms(site: Site) -> Iterator[Edit]:
-    """The usual ranges need no fitting, so they are found even in a few rows, or in sums of many lengths."""
-    if not _has_terms(site.node, "matmul", "sum", "max", "min", "prod", "rank"):
-        return
+@applies_to(_with_terms("matmul", "sum", "max", "min", "prod", "rank"))
+def last_terms(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes the usual missing ranges. They need no fit, so they show in a few rows, or in sums of many lengths."""
     counts = sorted(set(map(_count, site.nodes)))
     spans: dict[str, Callable[[int], range]] = {
-        "the last term is": lambda count: range(count - 1, count),
+        "the last term is": partial(_last, 1),
         "the first term is": lambda _: range(1),
     }
     for tile in TILES:
@@ -139,23 +137,16 @@ def last_terms(site: Site) -> Iterator[Edit]:
     seen = set()
     for words, span_of in spans.items():
         found = tuple(map(span_of, counts))
-        if (
-            found in seen
-            or not any(found)
-            or any(len(span) >= count for span, count in zip(found, counts, strict=True))
-        ):
+        leaves_nothing = any(len(span) >= count for span, count in zip(found, counts, strict=True))
+        if found in seen or not any(found) or leaves_nothing:
             continue
         seen.add(found)
         if len(counts) == 1:
             yield _range_edit(site, found[0], 0)
             yield from _shorter_mean(site, found[0])
         else:
-            yield site.edit(
-                f"{words} missing from {site.say()} in {ELEMENTS}",
-                partial(_weighted, span_of, 0),
-                Odds.UNUSUAL,
-                kind="terms",
-            )
+            text = f"{words} missing from {site.say()} in {ELEMENTS}"
+            yield site.edit(text, partial(_weighted, span_of, 0), Odds.UNUSUAL, kind="terms")
 
 
 def _remainder(tile: int, count: int) -> range:
@@ -175,13 +166,13 @@ def _resized(old: int, new: int, node: Node) -> Node:
 
 
 def _cut_axis(node: Node) -> int | None:
-    """The one axis of which a slice keeps just the start."""
+    """Gives the one axis of which a slice keeps just the start, if there is one."""
     cut = [axis for axis, size in enumerate(node.args[0].shape) if node["spans"][axis] != range(size)]
     return cut[0] if len(cut) == 1 and node["spans"][cut[0]] == range(node.shape[cut[0]]) else None
 
 
 def _with_lengths(outline: Outline, cuts: dict[Node, int], length_of: Callable[[int], int]) -> dict[Node, Change]:
-    """Every later step that has an axis of a slice's length follows it."""
+    """Gives the changes that make slices another length. Every later step that has an axis of that length follows."""
     changes: dict[Node, Change] = {}
     for node, axis in cuts.items():
         old = node.shape[axis]
@@ -193,14 +184,13 @@ def _with_lengths(outline: Outline, cuts: dict[Node, int], length_of: Callable[[
     return changes
 
 
-def lengths(site: Site) -> Iterator[Edit]:
-    if site.node.op != "slice" or site.node.is_constant:
-        return
+@applies_to(varying("slice"))
+def lengths(site: Site, node: Node) -> Iterator[Edit]:
     outline = site.outline
     # Keys and values are cut to one length, perhaps by two slices.
-    sizes = {node.shape[axis] for node in site.nodes if (axis := _cut_axis(node)) is not None} - {1}
-    slices = ((node, _cut_axis(node)) for node in outline.nodes if node.op == "slice" and sizes)
-    cuts = {node: axis for node, axis in slices if axis is not None and node.shape[axis] in sizes}
+    sizes = {each.shape[axis] for each in site.nodes if (axis := _cut_axis(each)) is not None} - {1}
+    slices = ((each, _cut_axis(each)) for each in outline.nodes if each.op == "slice" and sizes)
+    cuts = {each: axis for each, axis in slices if axis is not None and each.shape[axis] in sizes}
     if not cuts or not outline.is_first("lengths", *cuts):
         return
     choices: dict[str, Callable[[int], int]] = {
@@ -209,8 +199,8 @@ def lengths(site: Site) -> Iterator[Edit]:
         "is ignored": lambda _: 2**62,
     }
     for tile in TILES[1:6]:
-        choices[f"is rounded up to a multiple of {tile}"] = lambda length, tile=tile: length + -length % tile  # type: ignore[misc]
-        choices[f"is rounded down to a multiple of {tile}"] = lambda length, tile=tile: length - length % tile  # type: ignore[misc]
+        choices[f"is rounded up to a multiple of {tile}"] = lambda n, tile=tile: n + -n % tile  # type: ignore[misc]
+        choices[f"is rounded down to a multiple of {tile}"] = lambda n, tile=tile: n - n % tile  # type: ignore[misc]
     for words, length_of in choices.items():
         if changes := _with_lengths(outline, cuts, length_of):
             yield site.edit(f"the length {words}", changes)

@@ -1,23 +1,24 @@
-"""Steps and numbers in words, from the names of the formula's inputs and parameters."""
+"""Puts steps and numbers into words, with the names of the formula's inputs and parameters."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from goldenctl.edits.idioms import MEAN, SOFTMAX, TRANSPARENT
 from goldenctl.graph.leaves import scalar_of
-from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node
-from goldenctl.graph.patterns import behind
+from goldenctl.graph.patterns import ANY, scalar, step
+from goldenctl.model.formula import Formula
 
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 _SIGNS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!="}
 _NAMES = {"absolute": "abs", "rint": "round", "patch": "concat", "rank": "argsort"}
-UNSPOKEN = (*VIEWS, "retype", "narrow", "may_round", "unjudged", "index", "stage")
 _LONGEST, _DEEPEST = 36, 4
 _EXACT_ENOUGH = 1e-7
+_BUILT_IN_MASK = step("where", ANY, ANY, scalar()).where(lambda node: node.place is None)  # Its user never sees it.
 
 
 def number(value: float) -> str:
-    """With its usual spelling, if it is a reciprocal."""
+    """Formats a number, as `1/n` or `1/sqrt(n)` if it is one of those."""
     text = f"{value:.6g}"
     for power, spelling in ((1, "1/{}"), (2, "1/sqrt({})")) if 1e-6 < value < 1 and len(text) > 6 else ():
         whole = round(value**-power)
@@ -26,27 +27,8 @@ def number(value: float) -> str:
     return text
 
 
-def is_mean(node: Node) -> bool:
-    if node.op != "divide":
-        return False
-    total = behind(node.args[0], UNSPOKEN)
-    return total.op == "sum" and scalar_of(node.args[1]) == total.args[0].size // total.size
-
-
-def is_softmax(node: Node) -> bool:
-    if node.op != "divide":
-        return False
-    terms, total = (behind(arg, UNSPOKEN) for arg in node.args)
-    return terms.op == "exp" and total.op == "sum" and behind(total.args[0], UNSPOKEN) is terms
-
-
-def _is_own_mask(node: Node) -> bool:
-    """A built-in operator's way of leaving elements out, which its user has never seen."""
-    return node.op == "where" and node.place is None and scalar_of(node.args[2]) is not None
-
-
 def _as_written(nodes: Sequence[Node]) -> dict[Node, str]:
-    """The user's own text for what each call gives, where it is short."""
+    """Gives the user's own text for the result of each call, where that text is short."""
     handed_on = [arg for node in nodes for arg in node.args if arg.place is not node.place]
     texts = {}
     for node in (*handed_on, nodes[-1]):
@@ -61,18 +43,19 @@ def _as_written(nodes: Sequence[Node]) -> dict[Node, str]:
 
 
 class Words:
-    """`nodes` is a formula, and `labels` has names for its inputs and stages."""
+    """Describes the nodes of one formula."""
 
-    def __init__(self, nodes: Sequence[Node], labels: Mapping[Node, str]) -> None:
-        self._labels = {**_as_written(nodes), **labels}
+    def __init__(self, formula: Formula, nodes: Sequence[Node]) -> None:
+        stages = {mark.args[0]: name for name, mark in formula.stages.items()}
+        self._labels = {**_as_written(nodes), **formula.labels, **stages}
 
     def quoted(self, node: Node) -> str:
-        """As much of its expression as is quick to read."""
+        """Gives as much of a node's expression as is quick to read, in backticks."""
         texts = [self._text(node, depth) for depth in range(_DEEPEST, 0, -1)]
         return f"`{next((text for text in texts if len(text) <= _LONGEST and text.count('...') < 2), texts[-1])}`"
 
     def _text(self, node: Node, depth: int, is_operand: bool = False) -> str:
-        while node not in self._labels and (node.op in UNSPOKEN or _is_own_mask(node)):
+        while node not in self._labels and (node.op in TRANSPARENT or _BUILT_IN_MASK.match(node)):
             node = node.args[node.op == "where"]
         if node in self._labels or node.op == "input":
             text = self._labels.get(node) or node["name"]
@@ -82,10 +65,10 @@ class Words:
             return number(value)
         if node.is_constant or not depth:
             return "..."
-        if is_softmax(node):
+        if SOFTMAX.match(node):
             return "softmax(...)"
-        if is_mean(node):
-            return f"mean({self._text(behind(node.args[0], UNSPOKEN).args[0], depth - 1)})"
+        if mean := MEAN.match(node):
+            return f"mean({self._text(mean['terms'], depth - 1)})"
         if node.op in _SIGNS:
             text = f" {_SIGNS[node.op]} ".join(self._text(arg, depth - 1, True) for arg in node.args)
             return f"({text})" if is_operand else text

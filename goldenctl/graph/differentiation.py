@@ -1,6 +1,6 @@
-"""The gradient of a graph. An edit of a forward pass changes its backward pass, which is therefore made anew.
+"""Differentiates a graph in reverse mode. An edit of a forward pass changes its backward pass, which is made anew here.
 
-A `gradient` node stands for one. Its operands are what it is taken for, and then each result with its own gradient.
+A `gradient` node stands for a gradient. Its operands are what it is taken for, and then each result with its gradient.
 """
 
 import math
@@ -36,7 +36,7 @@ def _reversed(x: Node) -> Node:
     return moves.part(x, moves.along(x.shape, x.ndim - 1, range(x.shape[-1])[::-1]))
 
 
-# From the argument and the result.
+# The derivative of each function of one value, from its argument and its result.
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "exp": lambda x, y: y,
     "exp2": lambda x, y: _times(y, _number(math.log(2), y)),
@@ -93,7 +93,8 @@ def _of_scatter(node: Node, place: int, gradient: Node) -> Node:
 
 
 _PULLBACKS: dict[str, Pullback] = {
-    **dict.fromkeys(("add", "broadcast", "retype", "narrow", "cast", "may_round", "unjudged"), lambda n, _, g: g),
+    **dict.fromkeys(("add", "broadcast", "retype", "narrow", "cast"), lambda n, _, g: g),
+    **dict.fromkeys(("may_round", "unjudged", "stage"), lambda n, _, g: g),
     **dict.fromkeys(("rint", "floor", "ceil", "trunc", "sign"), lambda *_: None),
     **dict.fromkeys(("max", "min", "maximum", "minimum"), lambda n, place, g: _where_equal(n.args[place], n, g)),
     **dict.fromkeys(_SLOPES, lambda n, _, g: _times(g, _SLOPES[n.op](n.args[0], n))),
@@ -116,23 +117,25 @@ _PULLBACKS: dict[str, Pullback] = {
 
 
 def _summed_to(x: Node, gradient: Node) -> Node:
-    """For an operand that was broadcast."""
+    """Sums a gradient over the axes along which its operand was broadcast."""
     padded = (1,) * (gradient.ndim - x.ndim) + x.shape
     axes = [axis for axis, size in enumerate(gradient.shape) if padded[axis] == 1 < size]
     return steps.retyped(moves.reshape(steps.reduce("sum", gradient, axes, keepdims=True), x.shape), x.dtype)
 
 
 def differentiated(x: Node, results: Sequence[Node], given: Sequence[Node]) -> Node:
-    """Raises KeyError for a step that has no pullback."""
-    moved = {x}
+    """Gives the gradient of `x`, from those `given` for the results. A step with no pullback raises ValueError."""
+    dependent = {x}
     nodes = ancestors(results)
     for node in nodes:
-        if node.dtype.is_float and not moved.isdisjoint(node.args):
-            moved.add(node)
+        if node.dtype.is_float and not dependent.isdisjoint(node.args):
+            dependent.add(node)
     gradients = dict(zip(results, given, strict=True))
     for node in (node for node in reversed(nodes) if node in gradients and node is not x):
         for place, arg in enumerate(node.args):
-            if arg in moved and (share := _PULLBACKS[node.op](node, place, gradients[node])):
+            if arg in dependent and node.op not in _PULLBACKS:
+                raise ValueError(f"`{node.op}` has no pullback")
+            if arg in dependent and (share := _PULLBACKS[node.op](node, place, gradients[node])):
                 share = _summed_to(arg, share)
                 gradients[arg] = gradients[arg].then("add", share) if arg in gradients else share
     return gradients.get(x) or full(x.shape, 0, x.dtype)
