@@ -42,7 +42,7 @@ deviations: .venv/installed-dev
 	$(BIN)/python -m benchmarks.deviations
 
 lines: .venv/installed-dev
-	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 23
+	$(BIN)/python -m benchmarks.lines $(if $(RECORDINGS),--recordings "$(RECORDINGS)") $(ARGS)
 
 hunts: .venv/installed-dev
 	$(BIN)/python -m benchmarks.hunts

@@ -12,6 +12,8 @@ from benchmarks.accumulators import BF16, F16, F32, blocked, split_k, tf32, trun
 # batch, m, k, n
 SHAPES = (((), 48, 200, 35), ((), 64, 1024, 96), ((3,), 32, 72, 80), ((), 20, 7168, 130), ((2, 2), 40, 64, 64))
 TYPES = ((F16, F32), (F16, F16), (BF16, BF16), (F32, F32), (np.int8, np.int32))
+KINDS = ("size", "dtype", "transposed", "layout", "padded", "shifted", "permuted", "unwritten", "scaled", "offset")
+KINDS += ("terms", "region", "nonfinite", "precision", "rounding", None)
 
 
 def to_nz(x, c0):
@@ -32,7 +34,7 @@ def each_matrix(kernel, a, b):
 
 
 def planted(rng, a, b, out):
-    """(the right first finding or None, a label, the dump, whether it shows without the inputs)"""
+    """Yields each fault's right first finding or None, its label, its dump, and whether it shows without the inputs."""
     wide = a.astype(F32) @ b.astype(F32)  # with a real kernel's rounding noise
     c, (m, k), n = wide.astype(out), a.shape[-2:], b.shape[-1]
     is_float, size = out is not np.int32, np.sqrt(np.mean(np.square(wide)))
@@ -97,13 +99,14 @@ def planted(rng, a, b, out):
 
 
 def outcomes(seed, shapes=SHAPES):
-    """(the right finding, a label, the first finding) for each planted fault that `auto` fails."""
+    """Yields the right finding, a label and the first finding, for each planted fault that `auto` fails."""
     rng = np.random.default_rng(seed)
     for (batch, m, k, n), (dtype, out) in itertools.product(shapes, TYPES):
         limit = 4.99 if dtype is np.int8 else 1
         a, b = (rng.uniform(-limit, limit, (*batch, *shape)).astype(dtype) for shape in ((m, k), (k, n)))
         reference = goldenctl.reference("matmul", a, b, out_dtype=out)
         for kind, label, dump, needs_no_inputs in planted(rng, a, b, out):
+            assert kind in KINDS
             for expected in (reference, reference.golden)[: 1 + needs_no_inputs]:
                 (result,) = goldenctl.judge(dump, expected).cases[0].outputs
                 if result.status != "pass":
@@ -113,10 +116,8 @@ def outcomes(seed, shapes=SHAPES):
 
 def main(seeds):
     results = [each for seed in range(seeds) for each in outcomes(seed)]
-    totals, named = (
-        Counter(kind for kind, _, _ in results),
-        Counter(kind for kind, _, first in results if kind == first),
-    )
+    totals = Counter(kind for kind, _, _ in results)
+    named = Counter(kind for kind, _, first in results if kind == first)
     print("\n| Planted fault | Dumps | First finding is right |\n|---|--:|--:|")
     for kind, total in totals.items():
         print(f"| {f'`{kind}`' if kind else 'no pattern, so no finding'} | {total:,} | {named[kind]:,} |")

@@ -1,11 +1,12 @@
-"""How often the first finding gives the line of a planted bug: python -m benchmarks.lines FOLDER [BUGS] [SEED] [CASE...]
+"""How often the first finding gives the line of a planted bug: python -m benchmarks.lines --help
 
-The folder is that of benchmarks/recordings.py. Each bug changes the source of `formulas.py`, and runs in PyTorch.
-BUGS is the most of each kind, for each formula and dtype. A twin is another planted bug that gives the same result,
+Each bug changes the source of a formula, and runs in PyTorch. A twin is another planted bug that gives the same result,
 so that nothing could tell the two apart.
 """
 
+import argparse
 import importlib
+import inspect
 import itertools
 import random
 import statistics
@@ -13,19 +14,73 @@ import sys
 import time
 import warnings
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 import goldenctl
+from benchmarks import torch_formulas as formulas
 from benchmarks.mutants import mutants
 
 LEAST_RIGHT, MOST_WRONG = 0.85, 0.02
+DTYPES = ("float32", "float16", "bfloat16")
 OUTCOMES = ("right", "twin", "none", "wrong")
 SAME = 0.1  # Two bugs are twins if their results differ by less than this share of their errors.
 
 
+@dataclass(frozen=True)
+class Case:
+    """A formula, the shapes of its inputs, and the places of those whose gradients are its results."""
+
+    forward: Callable
+    shapes: tuple
+    grads: tuple = ()
+
+    @property
+    def name(self):
+        return self.forward.__name__ + ("_backward" if self.grads else "")
+
+    def inputs(self, dtype):
+        generator = torch.Generator().manual_seed(0)
+        return [(torch.randn(shape, generator=generator) / 2).to(getattr(torch, dtype)) for shape in self.shapes]
+
+    def function(self, forward=None):
+        """Gives the function from the inputs to a list of results, perhaps with another forward pass."""
+
+        def results(*inputs):
+            inputs = [x.detach().requires_grad_(place in self.grads) for place, x in enumerate(inputs)]
+            result = (forward or self.forward)(*inputs)
+            if not self.grads:
+                return [result]
+            given = torch.arange(result.numel()).sin().reshape(result.shape).to(result.dtype)
+            return list(torch.autograd.grad(result, [inputs[place] for place in self.grads], given))
+
+        return results
+
+
+CASES = (
+    Case(formulas.rms_norm, ((24, 96), (96,))),
+    Case(formulas.group_norm, ((16, 160), (160,), (160,))),
+    Case(formulas.gated_mlp, ((16, 32), (64, 32), (32, 32))),
+    Case(formulas.grouped_attention, ((4, 24, 24), (2, 24, 24), (2, 24, 24))),
+    Case(formulas.rotary, ((3, 20, 32), (20, 16))),
+    Case(formulas.capped_log_softmax, ((16, 40), (40, 40))),
+    Case(formulas.quantize, ((24, 64), (64,))),
+    Case(formulas.decayed_sum, ((20, 48), (20, 48))),
+    Case(formulas.recurrence, ((6, 128), (6, 128))),
+    Case(formulas.squeeze_and_excite, ((2, 3, 6, 6), (8, 3, 3, 3), (8,), (8, 8))),
+    Case(formulas.route, ((32, 24), (8, 24), (8, 24))),
+    Case(formulas.adam, ((24, 40),) * 4),
+    Case(formulas.rms_norm, ((24, 96), (96,)), grads=(0, 1)),
+    Case(formulas.gated_mlp, ((16, 32), (64, 32), (32, 32)), grads=(0,)),
+    Case(formulas.capped_log_softmax, ((16, 40), (40, 40)), grads=(1,)),
+)
+
+
 def lines_run(function, inputs, file):
+    """Gives the lines of a file that a call runs."""
     lines = set()
 
     def trace(frame, event, _):
@@ -46,14 +101,14 @@ def first_finding(report):
 
 
 def outcome(finding, line):
-    """A mask counts as found where it is applied, if the finding also names the line that makes it."""
+    """Says whether a finding has the bug's line. A mask also counts where it is applied, if its own line is named."""
     if finding is None or finding.line is None:
         return "none"
     return "right" if finding.line == line or f"made at line {line})" in finding.message else "wrong"
 
 
 def failing(results_of, candidates, right, reference):
-    """The mutants that run, keep the shapes and fail the verdict, with their results."""
+    """Yields the mutants that run, keep the shapes and fail the verdict, with their results."""
     for mutant in candidates:
         try:
             results = [each.detach() for each in results_of(mutant.module())]
@@ -65,17 +120,12 @@ def failing(results_of, candidates, right, reference):
 
 
 def distance(ones, others):
-    return (
-        sum(
-            float((a.double() - b.double()).nan_to_num(0, 0, 0).square().sum())
-            for a, b in zip(ones, others, strict=True)
-        )
-        ** 0.5
-    )
+    differences = ((a.double() - b.double()).nan_to_num(0, 0, 0) for a, b in zip(ones, others, strict=True))
+    return sum(float(each.square().sum()) for each in differences) ** 0.5
 
 
 def noisy(right, reference, generator):
-    """Failures with no cause in the formula: noise that is slight, large, and in a few elements."""
+    """Yields failures with no cause in the formula: noise that is slight, large, and in a few elements."""
     widths = [each.allowance_width for each in goldenctl.judge(right, reference).cases[0].outputs]
     for size, share in ((1, 1), (5, 1), (100, 1), (100, 0.01)):
         results = []
@@ -85,9 +135,9 @@ def noisy(right, reference, generator):
         yield results
 
 
-def trials(formulas, case, dtype, most, seed):
-    """(kind, outcome, seconds, what happened)"""
-    inputs, file = case.inputs(dtype), formulas.__file__
+def trials(case, dtype, most, seed):
+    """Yields the kind, the outcome, the seconds and the story of `most` bugs of each kind, and then of noise."""
+    inputs, file = case.inputs(dtype), inspect.getfile(case.forward)
     right = [each.detach() for each in case.function()(*inputs)]
     reference = goldenctl.reference(case.function(), *inputs)
     candidates = list(mutants(Path(file).read_text(), lines_run(case.function(), inputs, file)))
@@ -118,12 +168,8 @@ def trials(formulas, case, dtype, most, seed):
         report = goldenctl.judge(results, reference)
         if not report.passed:
             finding = first_finding(report)
-            yield (
-                "noise",
-                outcome(finding, None),
-                time.perf_counter() - started,
-                f"{case.name} {dtype} noise => {finding}",
-            )
+            took = time.perf_counter() - started
+            yield "noise", outcome(finding, None), took, f"{case.name} {dtype} noise => {finding}"
 
 
 def table(heading, counts):
@@ -133,16 +179,29 @@ def table(heading, counts):
         print(f"| {label} | {total:,} |", *(f"{counts[label, each] / total:.1%} |" for each in OUTCOMES))
 
 
-def main(folder, most=2, seed=0, *names):
+def cases_in(folder):
     sys.path.insert(0, folder)
     sys.dont_write_bytecode = True
+    return importlib.import_module("formulas").CASES
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the cases to run; by default, all")
+    parser.add_argument("--bugs", type=int, default=2, help="the most of each kind, for each formula and dtype")
+    parser.add_argument("--seed", type=int, default=23)
+    parser.add_argument("--dtype", action="append", choices=DTYPES, help="by default, all three")
+    parser.add_argument("--recordings", help="a folder of other formulas, as for benchmarks/recordings.py")
+    options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    corpus, formulas = map(importlib.import_module, ("corpus", "formulas"))
+    cases = cases_in(options.recordings) if options.recordings else CASES
+    if unknown := set(options.names) - {case.name for case in cases}:
+        parser.error(f"no case is called {' or '.join(sorted(unknown))}")
     by_kind, by_group, seconds = Counter(), Counter(), []
-    for case in (case for case in formulas.CASES if not names or case.name in names):
-        for dtype in corpus.DTYPES:
-            for kind, found, took, story in trials(formulas, case, dtype, int(most), int(seed)):
+    for case in (case for case in cases if not options.names or case.name in options.names):
+        for dtype in options.dtype or DTYPES:
+            for kind, found, took, story in trials(case, dtype, options.bugs, options.seed):
                 by_kind[kind, found] += 1
                 seconds.append(took)
                 groups = ("all", dtype, "backward passes" if case.grads else "forward passes")
@@ -161,4 +220,4 @@ def main(folder, most=2, seed=0, *names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

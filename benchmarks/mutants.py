@@ -28,11 +28,15 @@ RESPELT = {
     "gelu": "torch.nn.functional.silu({1})",
     "cumsum": "{0}.cumsum({1}) - {0}",
 }
+KINDS = ("another constant", "another function", "another operator", "narrower format", "operand transposed")
+KINDS += ("pairing or repeat order", "range dropped", "step doubled", "step negated", "step skipped")
 LIBRARIES = ("torch", "F")
-SUMS = ("sum", "mean", "cumsum")
+SUMS = ("sum", "mean")
 
 
 class Helpers:
+    """The functions that mutants call."""
+
     @staticmethod
     def neighbours(x, axis):
         return x.unflatten(axis, (-1, 2)).unbind(-1)
@@ -55,16 +59,23 @@ class Helpers:
 
 @dataclass(frozen=True)
 class Mutant:
+    """A source in which one expression, at `place` in a walk of its tree, is replaced."""
+
     kind: str
     line: int
     before: str
     after: str
-    tree: ast.Module
+    source: str
+    place: int
 
     def module(self):
-        """The names that the changed source defines."""
+        """Runs the changed source, and gives the names that it defines."""
+        tree, new = ast.parse(self.source), _parsed(self.after)
+        old = list(ast.walk(tree))[self.place]
+        for each in ast.walk(new) if isinstance(getattr(old, "ctx", None), ast.Store) else ():
+            each.ctx = ast.Store()
         names = {"helpers": Helpers, "__name__": "mutant"}
-        exec(compile(ast.fix_missing_locations(self.tree), "<mutant>", "exec"), names)
+        exec(compile(ast.fix_missing_locations(_Replacing(old, new).visit(tree)), "<mutant>", "exec"), names)
         return names
 
 
@@ -106,7 +117,7 @@ def _of_call(node):
     if name in RESPELT:
         kind = "another function" if name in ("gelu", "cumsum") else "pairing or repeat order"
         yield kind, RESPELT[name].format(f"({owner})", *arguments)
-    if name == "linear" or (name in SUMS[:2] and arguments):
+    if name == "linear" or (name in SUMS and arguments):
         axis = -1 if name == "linear" else arguments[0]
         yield from (
             ("range dropped", with_subject(f"helpers.without_terms({subject}, {axis}, {last})"))
@@ -122,7 +133,7 @@ def _of_call(node):
 
 
 def _changes(node):
-    """Kinds of bug, each with the text that takes the node's place."""
+    """Yields the bugs that an expression may have: each one's kind, and the text that takes the expression's place."""
     if isinstance(node, ast.Constant) and type(node.value) is float:
         yield from (
             ("another constant", repr(node.value * factor))
@@ -156,11 +167,8 @@ class _Replacing(ast.NodeTransformer):
 
 
 def mutants(source, lines):
-    """Each changes one expression that starts on one of `lines`, in a function."""
+    """Yields each change of one expression that starts on one of `lines`."""
     for place, node in enumerate(ast.walk(ast.parse(source))):
         for kind, text in _changes(node) if getattr(node, "lineno", None) in lines else ():
-            tree = ast.parse(source)
-            old, new = list(ast.walk(tree))[place], _parsed(text)
-            for each in ast.walk(new) if isinstance(getattr(old, "ctx", None), ast.Store) else ():
-                each.ctx = ast.Store()
-            yield Mutant(kind, node.lineno, ast.unparse(node), text, _Replacing(old, new).visit(tree))
+            assert kind in KINDS
+            yield Mutant(kind, node.lineno, ast.unparse(node), text, source, place)

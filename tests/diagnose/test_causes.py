@@ -13,7 +13,7 @@ import torch
 import goldenctl
 from benchmarks import lines
 from benchmarks.accumulators import BF16, F16, F32
-from benchmarks.mutants import mutants
+from benchmarks.mutants import KINDS, mutants
 from goldenctl.diagnose import explain, search
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.differentiation import differentiated
@@ -274,6 +274,13 @@ def test_bugs_that_are_planted_in_the_source_get_their_line(dtype, wrap):
     assert outcomes["right"] >= 5, outcomes
     for results in list(lines.noisy(right, reference, torch.Generator().manual_seed(0)))[2:3]:
         assert lines.outcome(lines.first_finding(goldenctl.judge(results, reference)), None) == "none"
+
+
+def test_every_kind_of_mutant_gets_its_line():
+    (case,) = (each for each in lines.CASES if each.name == "gated_mlp")
+    outcomes = [(kind, found) for kind, found, _, _ in lines.trials(case, "float32", most=2, seed=0)]
+    assert {kind for kind, found in outcomes if found in ("right", "twin")} == set(KINDS)
+    assert ("noise", "wrong") not in outcomes
 
 
 def test_our_gradient_is_autograds():

@@ -19,6 +19,7 @@ def said(actual, expected, **settings):
 def test_planted_faults_are_named_and_noise_is_not():
     results = list(faults.outcomes(seed=100, shapes=(((), 40, 130, 35), ((2,), 32, 64, 48))))
     assert len(results) > 500
+    assert {kind for kind, _, first in results if kind == first} == set(faults.KINDS)
     assert sum(kind == first for kind, _, first in results) >= 0.98 * len(results)
     assert [label for kind, label, first in results if kind is None and first] == []
 
