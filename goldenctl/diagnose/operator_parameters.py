@@ -74,6 +74,8 @@ def other_settings(formula: Formula, parameters: Mapping[str, Any]) -> Iterator[
     for name in (name for name in own if name in op.parameters):
         for value in _other_values(op.formula_arguments[name], own[name]):
             with unless_unsuited():
+                if value is not None:
+                    checked(name, value, op.parameters[name].kind)  # A neighbour may be invalid, as a stride of 0 is.
                 results = _results(op, inputs, {**own, name: value}, arithmetic)
                 pairs = list(zip(formula.results.values(), results, strict=True))
                 if all(old.shape == new.shape for old, new in pairs):
