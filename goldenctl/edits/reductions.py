@@ -42,8 +42,8 @@ def _over(axes: tuple[int, ...], node: Node, keeps_shape: bool = False) -> Node:
     return moves.reshape(other, node.shape) if keeps_shape else other
 
 
-def _refitted(was_mean: bool, count: int, node: Node) -> Node:
-    """Makes a step anew for operands of another shape. It lies between a reduction and the broadcast of its result."""
+def _rebuilt_for_new_axes(was_mean: bool, count: int, node: Node) -> Node:
+    """Rebuilds a step that follows a reduction whose axes have changed. A mean divides by the new count."""
     if node.op in ("reshape", "broadcast"):
         return node.args[0]
     args = [node.args[0], constant(count, node.dtype)] if was_mean else node.args
@@ -60,7 +60,7 @@ def _along(outline: Outline, nodes: Sequence[Node], axes: tuple[int, ...]) -> di
 
         later = outline.descendants([reduction], is_small)[1:]
         count = math.prod(reduction.args[0].shape[axis] for axis in axes)
-        changes |= {node: partial(_refitted, bool(idioms.MEAN.match(node)), count) for node in later}
+        changes |= {node: partial(_rebuilt_for_new_axes, bool(idioms.MEAN.match(node)), count) for node in later}
         changes[reduction] = partial(_over, axes)
     return changes
 
@@ -165,6 +165,7 @@ def _restarting(tile: int, node: Node) -> Node:
 
 @applies_to(varying(("cumsum", "cumprod", "cummax", "cummin")))
 def scans(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes the bugs of a scan: skipped, doubled, exclusive, reversed, of another kind or axis, or a lost carry."""
     yield site.edit("the scan is skipped", lambda n: n.args[0])
     yield site.edit("the scan is done twice", lambda n: n.rebuilt([n]))
     exclusive = "the scan leaves out each element's own term"

@@ -81,6 +81,7 @@ class Locator:
         self._places: dict[tuple[int, Place | None, bool], Place] = {}
 
     def place_of(self, frame: FrameType | None) -> Place | None:
+        """Gives a frame's place in the user's code, linked to the places of its callers. Library frames are skipped."""
         frames = []
         while frame and frame is not self._top:
             if not _is_library(frame.f_code.co_filename):

@@ -15,8 +15,8 @@ def _full_operands(node: Node) -> list[Node]:
     return [arg for arg in node.args if arg.size == node.size]
 
 
-def _before_a_scale(node: Node) -> Iterable[Node]:
-    """Gives the operands that a scale can be moved to, past views, casts and a bias."""
+def _operand_a_scale_can_move_to(node: Node) -> Iterable[Node]:
+    """Gives the operand one step back if this step is a view, a cast or the addition of a bias, and else none."""
     if node.op in (*VIEWS, *_CASTS_AND_STAGES):
         return node.args[:1]
     return _full_operands(node) if node.op in ("add", "subtract") and len(_full_operands(node)) == 1 else ()
@@ -26,7 +26,7 @@ def scaled_products(results: Sequence[Node]) -> set[Node]:
     """Finds the matmuls whose result is scaled. A kernel may scale an operand instead, and round that."""
     scales = (node for node in ancestors(results) if node.op in ("multiply", "divide") and node.dtype.is_float)
     scaled = [full[0] for node in scales if len(full := _full_operands(node)) == 1]
-    return {node for node in ancestors(scaled, _before_a_scale) if node.op == "matmul"}
+    return {node for node in ancestors(scaled, _operand_a_scale_can_move_to) if node.op == "matmul"}
 
 
 def _factors_and_terms(node: Node) -> Iterable[Node]:

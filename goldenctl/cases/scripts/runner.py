@@ -31,6 +31,7 @@ class _Seeder:
         sys.meta_path.insert(0, self)
 
     def seed(self, seed: int) -> None:
+        """Seeds the global generators of Python, NumPy and PyTorch."""
         self._seed = seed % 2**32
         random.seed(self._seed)
         np.random.seed(self._seed)

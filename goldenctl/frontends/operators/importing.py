@@ -49,6 +49,7 @@ class Modules:
         self._builtins = {**vars(builtins), "__import__": self._import}
 
     def execute(self, module: ModuleType) -> None:
+        """Runs a module from its source and not from a cache, and routes its imports to these private copies."""
         path = str(module.__file__)
         vars(module)["__builtins__"] = self._builtins  # so that imports inside functions come here too
         self._on_read(path)
