@@ -27,7 +27,7 @@ def _listed(given: Patterns) -> list[str]:
 
 def check(
     out: PathLike,
-    golden: PathLike,
+    golden: PathLike | None = None,
     patterns: Patterns = None,
     *,
     exclude: Patterns = None,
@@ -58,4 +58,4 @@ def check(
     )
     selection = Selection(as_list(patterns), as_list(exclude) or (), shard, only_present, allow_unknown)
     with crew_of(jobs, progress) as crew:
-        return check_paths(Path(out), Path(golden), selection, options, crew)
+        return check_paths(Path(out), Path(out if golden is None else golden), selection, options, crew)

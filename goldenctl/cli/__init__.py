@@ -14,12 +14,20 @@ def collect_garbage_again() -> None:
     gc.enable()
 
 
+def _ours_and_the_users(words: list[str]) -> tuple[list[str], list[str]]:
+    """Parts our own arguments from a hunt's command, or from those of a script that is recorded."""
+    name = next((word for word in words if word != "--debug"), None)
+    if name == "hunt" and "--" in words:
+        return words[: words.index("--")], words[words.index("--") + 1 :]
+    for place in range(words.index(name) + 1, len(words)) if name == "record" else ():
+        if not words[place].startswith("-") and words[place - 1] not in ("-j", "--jobs"):
+            return words[: place + 1], words[place + 1 :]
+    return words, []
+
+
 def main() -> None:
     """Runs the command line, and turns any error into a message. Everything slow is imported inside that boundary."""
-    arguments, command = sys.argv[1:], []
-    if "hunt" in arguments[:2] and "--" in arguments:  # What follows is not ours to read.
-        dashes = arguments.index("--")
-        arguments, command = arguments[:dashes], arguments[dashes + 1 :]
+    arguments, command = _ours_and_the_users(sys.argv[1:])
     debug = "--debug" in arguments
     try:
         gc.disable()  # Imports make many objects and no garbage.

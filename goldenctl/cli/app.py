@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import goldenctl
-from goldenctl.cli import check, folders, hunt, show
+from goldenctl.cli import check, folders, hunt, record, show
 from goldenctl.cli.arguments import normalised, report_files
 from goldenctl.report.files import void_earlier
 from goldenctl.support.parallel import ONE_BLAS_THREAD
@@ -24,6 +24,7 @@ app = typer.Typer(
 )
 COMMANDS: dict[str, Callable[..., None]] = {
     "gen": folders.gen,
+    "record": record.record,
     "check": check.check,
     "hunt": hunt.hunt,
     "list": folders.list_cases,

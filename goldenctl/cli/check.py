@@ -38,7 +38,9 @@ def _tell_errors(report: Report) -> None:
 
 def check(
     out: Annotated[Path, Argument(metavar="OUT", help="The dumps: a root, one case's folder, or a file.")],
-    golden: Annotated[Path, Argument(metavar="GOLDEN", help="The goldens, likewise.")],
+    golden: Annotated[
+        Path | None, Argument(metavar="[GOLDEN]", help="The goldens, likewise. Without it, they lie beside the dumps.")
+    ] = None,
     patterns: given.Patterns = None,
     only_present: Annotated[bool, Option("--only-present", help="Leave out cases with no folder in OUT.")] = False,
     standard: Annotated[str | None, Option("--standard", metavar="NAME", help=_STANDARDS)] = None,
@@ -91,7 +93,7 @@ def check(
     collect_garbage_again()
     files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
     printed = _printed_views(files, as_json)
-    read = [out, golden, *(out / text.partition("=")[2] for text in dumps or ())]
+    read = [out, golden or out, *(out / text.partition("=")[2] for text in dumps or ())]
     if cases_from:
         read.append(Path(cases_from))
     for moved in reports.make_way(files, read):

@@ -11,6 +11,7 @@ CONFIG = "config.json"
 FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
+RECORDED = ".goldenctl-recorded"  # beside a script's goldens, with a case's folder for each
 DATA_SUFFIXES = (".bin", ".npy")
 
 _LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix

@@ -58,6 +58,10 @@ class Crew:
         self._idle = threading.Semaphore(jobs - 1)
         self._stopped = threading.Event()
 
+    def stop(self) -> None:
+        """Makes every thread raise `Stopped` at its next checkpoint."""
+        self._stopped.set()
+
     def checkpoint(self, wait: float = 0) -> None:
         if self._stopped.wait(wait) if wait else self._stopped.is_set():
             raise Stopped

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goldenctl.cases.catalog.filters import Filter, Shard, no_match
-from goldenctl.cases.checking.inventory import TOP, take_inventory
+from goldenctl.cases.checking.inventory import TOP, Inventory, take_inventory
 from goldenctl.cases.checking.one_case import check_case
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import case_around, dump_names
-from goldenctl.cases.checking.roles import spellings, tensor_name
+from goldenctl.cases.checking.roles import says_golden, says_output, spellings, tensor_name
 from goldenctl.cases.folder.config import read_config
 from goldenctl.cases.folder.documents import read_document
 from goldenctl.cases.folder.folder import CaseFolder
 from goldenctl.cases.folder.root import Root, walk
+from goldenctl.cases.recorded.location import is_recorded
 from goldenctl.errors import GoldenctlError, MistakesError
-from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES
+from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES, MARKER, RECORD
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
@@ -74,11 +75,28 @@ def _size(folder: Path) -> int:
         return 0
 
 
+def _with_goldens(root: Path, cases: Inventory) -> Inventory:
+    """Leaves out the folders that hold only inputs or other programs' files, for a tree where dumps lie beside goldens."""
+    recorded = {name for name, files in cases.items() if any(is_recorded(root / name / file) for file in files)}
+
+    def is_case(name: str, files: list[str]) -> bool:
+        is_marked = any(os.path.lexists(root / name / each) for each in (MARKER, RECORD, CONFIG))
+        if name in recorded or is_marked or not files or any(map(says_golden, files)):
+            return True
+        is_input = os.path.basename(name).lower().startswith("input")
+        return any(map(says_output, files)) or not (recorded or is_input or "CMakeFiles" in name.split("/"))
+
+    return {name: files for name, files in cases.items() if is_case(name, files)}
+
+
 def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
     """Finds the cases, and the folders of OUT that belong to none."""
     require(golden.exists(), f"the golden {golden} does not exist")
     require(golden.is_file() or golden.is_dir(), f"the golden {golden} is neither a file nor a folder")
     cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
+    is_beside = out.is_dir() and golden.is_dir() and out.samefile(golden)
+    if is_beside:
+        cases = _with_goldens(golden, cases)
     if list(cases) == [TOP]:
         name = _name_of(golden)
         is_under_root = golden.is_dir() and (out / name).is_dir() and not _has_dumps(next(walk(out)).files)
@@ -86,7 +104,7 @@ def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place]
     if out.is_file():
         raise GoldenctlError(f"{out} is one file, but {golden} is not one case's folder")
     places = {name: Place(out / name, golden / name, files) for name, files in cases.items()}
-    return places, _orphans(out, golden, places)
+    return places, [] if is_beside else _orphans(out, golden, places)
 
 
 def _names_in(place: Place, options: Options) -> Iterator[str]:

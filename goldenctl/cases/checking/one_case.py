@@ -2,23 +2,28 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
-from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
+from goldenctl.cases.checking.recorded_golden import RecordedCase
+from goldenctl.cases.checking.roles import Roles, is_named, roles_by_name, says_golden, says_output, tensor_name
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 
-def _roles(case: GoldenCase, found: Sequence[str], options: Options) -> Roles:
-    files = [file for file in case.undescribed(found, options.outputs) if not options.is_ignored(file)]
-    roles = roles_by_name(files, options.outputs, is_one_case=case.marker is not None)
+def _roles(case: GoldenCase, found: Sequence[str], recorded: Mapping[str, RecordedCase], options: Options) -> Roles:
+    undescribed = dict.fromkeys([*case.undescribed(found, options.outputs), *(recorded if not case.config else ())])
+    files = [file for file in undescribed if not options.is_ignored(file)]
+    roles = roles_by_name(files, options.outputs, case.marker is not None, recorded)
+    for name, file in list(roles.outputs.items()):
+        if file in recorded and recorded[file].provenance.is_intermediate and not is_named(file, options.outputs):
+            roles.inputs[name] = roles.outputs.pop(name)  # It is compared only if it has a dump.
     if case.config:
         named = {name: spec.file for name, spec in case.config.outputs.items()}
         roles.outputs = named | {file if name in named else name: file for name, file in roles.outputs.items()}
@@ -72,7 +77,10 @@ def _one_file(case: GoldenCase, file: str) -> dict[str, str]:
     return {file if tensor_name(file) in named else tensor_name(file): file}
 
 
-def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[GoldenCase, Roles, Pairing]:
+def _open_case(
+    out: Path, golden: Path, found: Sequence[str], options: Options
+) -> tuple[GoldenCase, Roles, Pairing, dict[str, RecordedCase]]:
+    """Opens a case. Also gives the recordings of a script's goldens, by file."""
     if not golden.exists():
         raise BadGoldenError(f"the golden is incomplete: {golden} is missing; run gen")
     is_file = golden.is_file()
@@ -80,15 +88,41 @@ def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[Go
     case = GoldenCase.open(Path(os.path.relpath(folder)) if is_file and not golden.is_absolute() else folder)
     if not case.marker and not all(os.path.lexists(folder / file) for file in found):  # clean has been here since
         raise case.incomplete()
-    roles = _roles(case, found, options)
+    files = [os.path.relpath(golden, folder)] if is_file else found
+    recorded = {file: each for file in files if (each := RecordedCase.open(case.path / file))}
+    has_goldens = bool(recorded) or any(map(says_golden, found))
+    is_beside = has_goldens and out.is_dir() and out.samefile(folder)
+    dumps = [file for file in found if is_beside and says_output(file) and file not in recorded]
+    roles = _roles(case, [file for file in found if file not in dumps], recorded, options)
     witnesses = {*found, *(case.marker.files if case.marker else os.listdir(case.path))} - set(roles.outputs.values())
     if is_file:
-        roles = Roles(_one_file(case, os.path.relpath(golden, folder)))
-    return case, roles, Pairing(case.path, sorted(witnesses))
+        roles = Roles(_one_file(case, files[0]))
+    scripts_own = [path for each in recorded.values() for path in each.scripts_own()]
+    dumps = [file for file in dumps if case.path / file not in scripts_own]
+    lone_dump = dumps[0] if len(dumps) == len(roles.outputs) == 1 else ""
+    return case, roles, Pairing(case.path, sorted(witnesses), scripts_own, lone_dump), recorded
+
+
+def _judge_recorded(
+    name: str, recorded: RecordedCase, dump_of: Callable[[str], Path], options: Options, crew: Crew
+) -> OutputResult:
+    """Judges the dump of a script's golden by its hidden case."""
+    assert recorded.case.config
+    ((own_name, spec),) = recorded.case.config.outputs.items()
+    try:
+        recorded.verify()
+        (result,) = OpenDumps(recorded.case, lambda _: dump_of(name), options, crew).judge({own_name: spec.file}, {})
+        recorded.case.verify_others()
+    except EXPECTED as error:
+        return unjudged(name, error, options)
+    result.name, result.golden = name, str(recorded.path)
+    if reason := recorded.provenance.no_formula:
+        result.notes.append(f"its formula could not be recorded, at {reason}")
+    return result
 
 
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
-    case, roles, pairing = _open_case(golden, found, options)
+    case, roles, pairing, recorded = _open_case(out, golden, found, options)
     due = _due(case, roles, pairing, out, options)
     require(len(due) <= 1 or not out.is_file(), f"{golden} has {len(due)} outputs, so OUT must be a folder")
 
@@ -101,13 +135,17 @@ def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options,
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
         return path
 
-    described = {name: file for name, file in due.items() if case.config and name in case.config.outputs}
+    recorded = {file: each for file, each in recorded.items() if each.describes(options.dtype_for(file))}
+    outputs = case.config.outputs if case.config else ()
+    described = {name: file for name, file in due.items() if name in outputs and file not in recorded}
     results = []
     if described:  # The outputs of one formula explain each other.
         stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
         results += OpenDumps(case, dump_of, options, crew).judge(described, stages)
     for name, file in due.items():
-        if name not in described:  # Other files may be many, and are opened one at a time.
+        if file in recorded:
+            results.append(_judge_recorded(name, recorded[file], dump_of, options, crew))
+        elif name not in described:  # Other files may be many, and are opened one at a time.
             results += OpenDumps(case, dump_of, options, crew).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
         question = f"nothing says which files of {case.path} are outputs, and these have no dump: {abridged(left)}"

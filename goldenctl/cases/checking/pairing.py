@@ -1,7 +1,7 @@
 """Finds the dump of each golden in a case's OUT folder, and tells dumps from copies of the goldens."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +20,12 @@ class MissingDumpError(GoldenctlError):
 
 def dump_names(tensor: str, golden_file: str) -> list[str]:
     stem, own_suffix = os.path.splitext(golden_file)
-    stems = [stem, *(tensor + suffix for suffix in _DUMP_SUFFIXES)]
+    folder, last = os.path.split(stem)
+    stems = [
+        stem,
+        *(tensor + suffix for suffix in _DUMP_SUFFIXES),
+        os.path.join(folder, last.replace("golden", "output")),
+    ]
     names = (stem + suffix for stem in stems for suffix in (*DATA_SUFFIXES, own_suffix))
     return list(dict.fromkeys([golden_file, *names]))
 
@@ -53,6 +58,8 @@ class Pairing:
 
     golden: Path  # the case's folder
     witnesses: Sequence[str]  # its files that no kernel is known to write
+    scripts_own: Collection[Path] = ()  # files that are known to be no dumps
+    lone_dump: str = ""  # the one file that is named like an output, if the case has one golden
 
     def is_copy(self, dump: Path, file: str) -> bool:
         """Says whether `dump` is the golden `file` under another name, or came along when its folder was copied.
@@ -62,7 +69,7 @@ class Pairing:
         if not dump.is_file():
             return False
         golden = self.golden / file
-        if golden.exists() and dump.samefile(golden):
+        if any(each.exists() and dump.samefile(each) for each in (golden, *self.scripts_own)):
             return True
         real = dump.resolve()
         copied = case_around(real)
@@ -87,6 +94,8 @@ class Pairing:
 
     def find_dump(self, out: Path, tensor: str, file: str) -> Path:
         found = self.candidates(out, tensor, file)
+        if not found and self.lone_dump and not self.is_copy(out / self.lone_dump, file):
+            return out / self.lone_dump
         if len(found) > 1:
             names = abridged(path.name for path in found)
             raise GoldenctlError(f"{out} has {len(found)} dumps of {tensor}, {names}: keep one")

@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from goldenctl.cases.catalog.filters import matches
+from goldenctl.support.file_names import RECORDED
 
 # What other tools save tensors as. Such a file is accounted for, but its bytes are not raw elements.
 CONTAINERS = (".csv", ".h5", ".mat", ".npz", ".pkl", ".pt", ".pth", ".safetensors", ".txt")
@@ -25,6 +26,17 @@ def says_golden(file: str) -> bool:
     return "golden" in os.path.basename(file).lower()
 
 
+def is_golden_name(file: str) -> bool:
+    """Says whether a file that a script wrote is a golden by its name alone."""
+    stem = _split(file)[0]
+    return says_golden(file) or "expect" in stem or bool(_PYPTO_OUTPUT.fullmatch(stem) and stem[-1].isdigit())
+
+
+def says_output(file: str) -> bool:
+    """Says whether a file beside a golden is a dump by its name, as `output.bin` and `output_z.bin` are."""
+    return _split(file)[0].startswith("output") and not is_golden_name(file)
+
+
 def is_tensor_file(file: str) -> bool:
     stem, suffix = _split(file)
     if stem.startswith(".") or suffix in _DOCUMENTS:
@@ -37,6 +49,8 @@ def is_tensor_file(file: str) -> bool:
 def may_be_tensor(file: str) -> bool:
     """Says whether a file that a script wrote may hold a tensor, whatever its suffix is."""
     stem, suffix = _split(file)
+    if RECORDED in file.split("/"):
+        return False
     return is_tensor_file(file) or not (stem.startswith(".") or suffix in (*_DOCUMENTS, *CONTAINERS))
 
 
@@ -65,12 +79,14 @@ class Roles:
     unknown: dict[str, str] = field(default_factory=dict)  # each must have a dump, or the user must say
 
 
-def roles_by_name(files: Sequence[str], outputs: Sequence[str] = (), is_one_case: bool = False) -> Roles:
+def roles_by_name(
+    files: Sequence[str], outputs: Sequence[str] = (), is_one_case: bool = False, recorded: Collection[str] = ()
+) -> Roles:
     """Guesses the roles of files that no config.json describes. `outputs` are the user's patterns.
 
     A golden makes inputs of the files beside it. Those in another folder may be another case, unless we know better.
     """
-    declared = [file for file in files if says_golden(file) or is_named(file, outputs)]
+    declared = [file for file in files if says_golden(file) or is_named(file, outputs) or file in recorded]
     settled = {os.path.dirname(file) for file in (files if declared and is_one_case else declared)}
     tensors = Counter(map(tensor_name, files))
     of_declared = Counter(map(tensor_name, declared))

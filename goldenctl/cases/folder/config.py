@@ -86,30 +86,49 @@ def _figures(verdict: Verdict) -> dict[str, Any]:
     return _without_nones(figures)
 
 
-def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]) -> str:
-    numbers = {name: each.source.args[0] for name, each in case.scalars.items()}
-    parameters = _as_json({**case.parameters, **numbers, "dtype": case.dtype, "out_dtype": case.out_dtype})
+def config_document(
+    name: str,
+    parameters: Mapping[str, Any],
+    inputs: Mapping[str, TensorSpec],
+    outputs: Mapping[str, TensorSpec],
+    verdicts: Mapping[str, Verdict],
+    **own: Any,
+) -> str:
+    """Gives the text of a `config.json`. `own` has further keys of goldenctl's section."""
+    parameters = _as_json(dict(parameters))
     # PyPTO's loader throws on a parameter that is not a scalar.
     scalars = {key: value for key, value in parameters.items() if isinstance(value, int | float | str)}
     document = {
-        "name": case.name,
+        "name": name,
         "parameters": scalars,
-        "inputs": {name: _tensor(each.spec) for name, each in case.inputs.items()},
-        "golden_outputs": {name: _tensor(spec) for name, spec in case.outputs.items()},
+        "inputs": {key: _tensor(spec) for key, spec in inputs.items()},
+        "golden_outputs": {key: _tensor(spec) for key, spec in outputs.items()},
         "goldenctl": {
             "format": FORMAT,
-            "op": case.op.name,
-            "seed": case.seed,
-            "declared": case.declared.as_keys(),
-            "ulps": case.op.ulps,
-            "stages": stages,
-            "check": case.check.as_table() if case.check else {},
+            **own,
             "parameters": {key: value for key, value in parameters.items() if key not in scalars},
-            "inputs": {name: _details(each.spec) for name, each in case.inputs.items()},
-            "outputs": {name: _details(spec, verdicts[name]) for name, spec in case.outputs.items()},
+            "inputs": {key: _details(spec) for key, spec in inputs.items()},
+            "outputs": {key: _details(spec, verdicts[key]) for key, spec in outputs.items()},
         },
     }
     return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def config_text(case: "Case", verdicts: Mapping[str, Verdict], stages: list[str]) -> str:
+    numbers = {name: each.source.args[0] for name, each in case.scalars.items()}
+    return config_document(
+        case.name,
+        {**case.parameters, **numbers, "dtype": case.dtype, "out_dtype": case.out_dtype},
+        {name: each.spec for name, each in case.inputs.items()},
+        case.outputs,
+        verdicts,
+        op=case.op.name,
+        seed=case.seed,
+        declared=case.declared.as_keys(),
+        ulps=case.op.ulps,
+        stages=stages,
+        check=case.check.as_table() if case.check else {},
+    )
 
 
 def _spec(name: str, tensor: Mapping[str, Any], details: Mapping[str, Any]) -> TensorSpec:

@@ -12,6 +12,8 @@ import numpy as np
 from goldenctl.cases.folder.folder import CaseFolder, Origin, part_of
 from goldenctl.cases.folder.stamps import Stamp, stamp
 from goldenctl.tensors.buffers import FileBuffer
+from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.views import View
 
 
 class CaseWriter(ExitStack):
@@ -28,10 +30,15 @@ class CaseWriter(ExitStack):
 
     def create(self, name: str, nbytes: int) -> FileBuffer:
         path = self._folder.path / name
+        if name not in self._names:
+            self._names.append(name)
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
         draft = self._drafts[name] = self.enter_context(FileBuffer(path.with_name(part_of(name)), nbytes))
         draft.path = path  # for messages
         return draft
+
+    def create_tensor(self, spec: TensorSpec) -> View:
+        return spec.view(self.create(spec.file, spec.nbytes))
 
     def write_text(self, name: str, text: str) -> None:
         data = np.frombuffer(text.encode(), np.uint8)

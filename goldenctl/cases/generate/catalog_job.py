@@ -17,8 +17,6 @@ from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK
-from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import View
 
 
 class CatalogJob(Job):
@@ -87,15 +85,12 @@ class CatalogJob(Job):
         from goldenctl.cases.generate.case_tensors import make  # Only a gen with work to do loads all this.
         from goldenctl.graph.serialization import to_json
 
-        def create(spec: TensorSpec) -> View:
-            return spec.view(writer.create(spec.file, spec.nbytes))
-
         def commit_inputs() -> None:
             if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
                 writer.commit()
 
         case = self.case
-        drawn, result = make(case, create, crew, commit_inputs, writer.discard)
+        drawn, result = make(case, writer.create_tensor, crew, commit_inputs, writer.discard)
         self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
         made.warnings += result.warnings
         formula, verdicts = result.formula, {}

@@ -15,7 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.cases.recorded.writing import write_recordings
 from goldenctl.cases.scripts import register
+from goldenctl.frontends.scripts.instrumentation import instrumented
+from goldenctl.frontends.scripts.running import flush_open_files, recording_script
 from goldenctl.support import watching
 from goldenctl.support.origins import is_library
 
@@ -105,7 +108,25 @@ def _import(script: Path, folders: list[str]) -> None:
     spec = importlib.util.spec_from_file_location(name, script)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    exec(compile(script.read_bytes(), str(script), "exec"), vars(module))
+    exec(instrumented(script.read_bytes(), str(script)), vars(module))
+
+
+def _run_case(case: dict[str, Any], seeder: _Seeder) -> dict[str, Any]:
+    info = register.last_registered(case["registered"])
+    index = {} if case["index"] is None else {"case_index": case["index"]}
+    seeder.seed(case["seed"])
+    if info is None:
+        return {"error": "the script no longer registers this name"}
+    result = info.func(case_name=case["name"], output=Path(case["output"]), **index)
+    return {} if result else {"error": f"the script returned {result!r}"}
+
+
+def _registered_names() -> dict[str, Any]:
+    names = [
+        [name, os.path.basename(origin), info.version, info.timeout, _takes_index(info.func)]
+        for name, origin, info in register.REGISTRATIONS
+    ]
+    return {"names": names}
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
@@ -114,20 +135,12 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     logging.basicConfig(level=logging.INFO, format="%(filename)s:%(lineno)d: %(levelname)s: %(message)s")
     seeder.seed(request["seed"])
     imported = _noting_imports()
-    _import(Path(request["script"]), request["folders"])
-    reply: dict[str, Any] = {}
-    if case:
-        info = register.last_registered(case["registered"])
-        index = {} if case["index"] is None else {"case_index": case["index"]}
-        seeder.seed(case["seed"])
-        if info is None:
-            reply["error"] = "the script no longer registers this name"
-        elif not (result := info.func(case_name=case["name"], output=Path(case["output"]), **index)):
-            reply["error"] = f"the script returned {result!r}"
-    else:
-        reply["names"] = [
-            [name, os.path.basename(origin), info.version, info.timeout, _takes_index(info.func)]
-            for name, origin, info in register.REGISTRATIONS
-        ]
+    with recording_script() as recording:
+        _import(Path(request["script"]), request["folders"])
+        reply = _run_case(case, seeder) if case else _registered_names()
     reply |= {"reads": watcher.reads(), "variables": sorted(watcher.noted("variable"))}
-    return {**reply, "libraries": sorted(imported.intersection(HEAVY_LIBRARIES, sys.modules))}
+    reply["libraries"] = sorted(imported.intersection(HEAVY_LIBRARIES, sys.modules))
+    if case and "error" not in reply:
+        flush_open_files()
+        write_recordings(recording, jobs=1, within=Path(case["output"]))
+    return reply

@@ -6,7 +6,6 @@ standard input closes, goldenctl is gone, and the worker ends with everything th
 
 import gc
 import importlib
-import io
 import json
 import os
 import select
@@ -19,6 +18,7 @@ from typing import IO, Any, NoReturn
 
 from goldenctl.cases.scripts import runner
 from goldenctl.errors import explain
+from goldenctl.frontends.scripts.running import flush_open_files
 
 _SIGNALS = {each.value: each.name for each in signal.Signals}
 _OUTPUT_KEPT = 20_000  # bytes, from the end
@@ -39,10 +39,7 @@ def _child(request: dict[str, Any], printed: IO[bytes], answer: IO[bytes]) -> No
                 frames = frames.tb_next
             traceback.print_exception(type(error), error, frames)
             reply = {"error": explain(error)}
-        for stream in gc.get_objects():  # as Python's own exit would, for the files that the script left open
-            if issubclass(type(stream), io.IOBase):
-                with suppress(ValueError):
-                    stream.flush()
+        flush_open_files()
         answer.write(json.dumps(reply).encode())
         answer.flush()
     finally:

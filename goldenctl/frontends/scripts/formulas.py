@@ -1,0 +1,106 @@
+"""From what a script wrote to the formula of each golden.
+
+A kernel starts from the input files, and not from the random numbers that the script made them of. So each golden's
+graph is cut where it meets an input file.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldenctl.frontends.scripts.exports import Export
+from goldenctl.frontends.scripts.heap import Gap, Heap
+from goldenctl.graph import leaves
+from goldenctl.graph.bitcast import with_bits_as
+from goldenctl.graph.moves import VIEWS
+from goldenctl.graph.node import Node, ancestors, remade
+from goldenctl.graph.patterns import behind
+from goldenctl.graph.source_locations import Place
+from goldenctl.model.rules.primitive import moved_operands
+from goldenctl.model.rules.traits import CASTS
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.views import InMemory
+
+_MOST_INPUTS = 256  # of one formula. More come only from a loop over single elements.
+_SAME_VALUES = CASTS | {"cast", "reinterpret"}
+
+
+@dataclass(frozen=True)
+class Golden:
+    """A file that a kernel must reproduce."""
+
+    values: InMemory  # the script's own
+    place: Place | None  # where it wrote them
+    result: Node
+    gap: Gap | None  # if the formula is incomplete
+    is_intermediate: bool  # whether it is only a step on the way to another golden, which a kernel need not dump
+
+
+def _sources(node: Node) -> set[Node]:
+    """Gives the nodes of which a node is only a copy, in another order or dtype."""
+    found = ancestors([node], lambda each: each.args if each.op in _SAME_VALUES else moved_operands(each))
+    return {each for each in found if not each.is_constant}
+
+
+def _as_floats(export: Export) -> tuple[Node, InMemory]:
+    """Undoes a view as integers, by which scripts write the floats that NumPy lacks."""
+    bits = behind(export.node, VIEWS)
+    if bits.op != "reinterpret" or not bits.args[0].dtype.is_float:
+        return export.node, export.values
+    dtype = bits.args[0].dtype
+    return with_bits_as(export.node, dtype), InMemory(export.values.codes.view(dtype.storage), dtype)
+
+
+class _Cutter:
+    def __init__(self, heap: Heap, inputs: Iterable[Export]) -> None:
+        self._heap = heap
+        self._values = dict(heap.real)
+        self._formats: dict[Node, DType] = {}  # for each node that an input file holds, that file's dtype
+        for export in inputs:
+            self._values[export.node] = export.values
+            self._formats |= dict.fromkeys(_sources(export.node), _as_floats(export)[1].dtype)
+
+    def _is_cut(self, node: Node) -> bool:
+        return node in self._formats and (node in self._values or node.op == "input")
+
+    def cut(self, result: Node) -> tuple[Node, Gap | None]:
+        """Gives the formula that starts at the input files, and the first gap in it."""
+        labels, gaps = dict[Node, str](), list[Gap]()
+
+        def remake(node: Node, args: list[Node]) -> Node:
+            if not (self._is_cut(node) or node.op == "input"):
+                return node.rebuilt(args)
+            labels[node] = f"input{len(labels)}"
+            leaf = leaves.of_input(labels[node], node["view"] if node.op == "input" else self._values[node])
+            if not self._is_cut(node):
+                gaps.extend(filter(None, [self._heap.gaps.get(node)]))
+                return leaf
+            stored = self._formats[node]
+            # Many scripts compute from wide values, and give the kernel rounded ones.
+            is_rounded = stored.is_float and node.dtype.is_float and not stored.holds(node.dtype)
+            return leaf.then("may_round", format=stored) if is_rounded else leaf
+
+        (formula,) = remade([result], remake, lambda node: () if self._is_cut(node) else node.args)
+        if len(labels) > _MOST_INPUTS:
+            gaps.append(Gap(result.place, "it is computed one element at a time"))
+        return formula, next(iter(gaps), None)
+
+
+def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Path], bool]) -> dict[Path, Golden]:
+    """Gives the goldens among the written files. Where no name tells them, they are what is computed from other files."""
+    sources = {path: _sources(export.node) for path, export in files.items()}
+    written = set[Node]().union(*sources.values())
+    read = {path: written.intersection(ancestors([export.node])) - sources[path] for path, export in files.items()}
+    named = [path for path in files if is_golden(path)]
+    with_names = {path.parent for path in named}
+    computed = [path for path in files if read[path] and path.parent not in with_names]
+    computed = [path for path in computed if not (named and path.parent.name.lower().startswith("input"))]
+    cutter = _Cutter(heap, (export for path, export in files.items() if not (path in named or read[path])))
+    used = set[Node]().union(*(read[path] for path in (*named, *computed)))
+    goldens = {}
+    for path in (*named, *computed):
+        node, values = _as_floats(files[path])
+        result, gap = cutter.cut(node)
+        is_intermediate = path not in named and any(each in used and each.args for each in sources[path])
+        goldens[path] = Golden(values, files[path].place, result, gap, is_intermediate)
+    return goldens

@@ -1,0 +1,202 @@
+"""What an instrumented script calls. Each hook does the real operation, and tells the recorder of those on arrays."""
+
+import copy
+import io
+import operator
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.numpy.array import Recorded, lift
+from goldenctl.frontends.scripts.exports import Exports
+from goldenctl.frontends.scripts.recorder import Replay, ScriptRecorder, is_float, leaves_of
+from goldenctl.graph.node import open_graph
+from goldenctl.tensors import trees
+
+_NEVER_RECORDED = frozenset({int, bool, str, list, tuple, dict, set, bytes, range, type(None)})
+_REPLAYED_LIBRARIES = ("numpy", "scipy")
+_WATCHED_LIBRARIES = (*_REPLAYED_LIBRARIES, "ml_dtypes", "math", "_struct")
+_WRITING = {"copyto", "put", "put_along_axis", "fill_diagonal", "place", "putmask", "at"}  # into their first argument
+_WRITING_METHODS = {"sort", "fill", "put", "partition", "itemset", "resize"}
+# These give the values of their first argument, perhaps in another dtype.
+_CONVERTERS = {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "tensor", "as_tensor", "Tensor"}
+_ITERATING = (list, tuple, zip, enumerate, map, sorted, iter, sum, max, min)
+_ONLY_SHAPES = ("zeros_like", "ones_like", "empty_like")
+
+
+def _library_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, np.ufunc) or isinstance(owner, np.ufunc):
+        return "numpy"
+    is_method = owner is not None and not isinstance(owner, type(sys))
+    module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
+    return module if isinstance(module, str) else ""
+
+
+def _first(recorded: Callable[[Any], Any], value: Any) -> Recorded:
+    return lift(recorded(value))
+
+
+class _Subscripts:
+    """Stands for an array in one subscript."""
+
+    def __init__(self, hooks: "Hooks", array: Any) -> None:
+        self._hooks, self._array = hooks, array
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._hooks.read(self._array, index)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._hooks.write(self._array, index, values)
+
+
+class Hooks:
+    def __init__(self, recorder: ScriptRecorder, exports: Exports, stack: ExitStack) -> None:
+        self._recorder, self._exports, self._stack = recorder, exports, stack
+        self._thread, self._follows_pytorch = threading.get_ident(), False
+
+    def _is_on(self) -> bool:
+        return threading.get_ident() == self._thread and not self._recorder.is_busy and open_graph() is not None
+
+    def index(self) -> Any:
+        return np.s_
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        function = getattr(operator, name)
+        for each in operands:
+            if type(each) not in _NEVER_RECORDED and (type(each) is np.ndarray or self._recorder.knows(each)):
+                break
+        else:
+            return function(*operands)
+        if not self._is_on() or any(map(trees.is_tensor, operands)):
+            return function(*operands)
+        is_in_place = name.startswith("__i") and name != "__invert__"
+        return self._follow(function, operands, {}, function, operands[0] if is_in_place else None)
+
+    def subscripted(self, value: Any) -> Any:
+        return _Subscripts(self, value) if type(value) is np.ndarray and self._is_on() else value
+
+    def iterated(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.ndim == 1 and value.size and is_float(value[0]):
+            self._recorder.note_escape("a loop takes floats out of an array one by one")
+        return value
+
+    def read(self, array: Any, index: Any) -> Any:
+        result = array[index]
+        if type(result) is np.ndarray:
+            return self._recorder.follow(lambda: result, lambda of: of(array)[of(index)], (array, index))
+        if is_float(result):
+            with suppress(GoldenctlError):  # A dtype that no device has is of no use to us.
+                self._recorder.note_element(array, index, result)
+        return result
+
+    def write(self, array: Any, index: Any, values: Any) -> None:
+        recorder = self._recorder
+        if (doubt := recorder.doubt_about(values)) or recorder.is_plain_loop(array, (index, values)):
+            array[index] = values
+            recorder.heap.forget(array, doubt)
+        else:
+            self._follow(operator.setitem, (array, index, values), {}, operator.setitem, array)
+
+    def callee(self, function: Any) -> Any:
+        """Gives the function to call in place of one that the script names."""
+        if not self._is_on():
+            return function
+        if not self._follows_pytorch and "torch" in sys.modules:
+            self._follow_pytorch()
+        if type(function) is FunctionType and function.__module__ == "__main__":
+            return function
+        handler = self._handler_of(function)
+        return partial(handler, function) if handler else function
+
+    def _follow_pytorch(self) -> None:
+        from goldenctl.frontends.torch import is_supported
+
+        self._follows_pytorch = True
+        if is_supported():
+            from goldenctl.frontends.scripts.aten import following_aten
+
+            self._stack.enter_context(following_aten(self._recorder))
+
+    def _handler_of(self, function: Any) -> Callable[..., Any] | None:
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if type(owner) is np.ndarray or isinstance(owner, np.generic):
+            return self._method
+        if name == "write" and isinstance(owner, io.IOBase):
+            return self._exports.write
+        if function is np.save:
+            return self._exports.save
+        if function is float or function is copy.deepcopy or function is copy.copy:
+            return self._converter
+        if any(function is each for each in _ITERATING):
+            return self._iterator
+        library = _library_of(function)
+        is_scalar_type = isinstance(function, type) and issubclass(function, np.generic)
+        if is_scalar_type or (name in _CONVERTERS and library.startswith(("numpy", "torch"))):
+            return self._converter
+        is_watched = library.partition(".")[0] in _WATCHED_LIBRARIES and not isinstance(function, type)
+        return self._function if is_watched or function is abs else None
+
+    def _follow(self, function: Any, args: Any, kwargs: dict[str, Any], repeat: Any, changed: Any = None) -> Any:
+        """Calls `function`, and `repeat` on the recorded arguments."""
+
+        def replay(of: Callable[[Any], Any]) -> Any:
+            return repeat(*of(args), **{key: of(value) for key, value in kwargs.items()})
+
+        run = partial(function, *args, **kwargs)
+        changed = kwargs.get("out") if changed is None else changed
+        return self._recorder.follow(run, replay if repeat else None, (args, *kwargs.values()), changed)
+
+    def _iterator(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*map(self.iterated, args), **kwargs)
+
+    def _method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        array, name = method.__self__, method.__name__
+        if name in ("tofile", "tobytes"):
+            return getattr(self._exports, name)(array, *args, **kwargs)
+        if name == "tolist" and array.size and is_float(array.flat[0]):
+            self._recorder.note_escape("`tolist` takes floats out of an array")
+
+        def call(first: Any, *others: Any, **options: Any) -> Any:
+            return getattr(first, name)(*others, **options)
+
+        return self._follow(call, (array, *args), kwargs, call, array if name in _WRITING_METHODS else None)
+
+    def _converter(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        recorder, result = self._recorder, function(*args, **kwargs)
+        if not args or not (trees.is_array(result) or is_float(result)):
+            return result
+        if doubt := recorder.doubt_about(args[0]):
+            recorder.note_results(result, None, doubt)
+            return result
+        replay: Replay = partial(_first, value=args[0])
+        return recorder.follow(lambda: result, replay, args[:1])
+
+    def _function(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        recorder, name, library = self._recorder, getattr(function, "__name__", ""), _library_of(function)
+        if library.startswith("numpy.random") or name in _ONLY_SHAPES:
+            result = function(*args, **kwargs)
+            recorder.note_results(result, None)
+            if name == "shuffle" and trees.is_array(args[0]):
+                recorder.heap.forget(args[0])
+            return result
+        if library == "_struct" and any(map(recorder.knows, args)):
+            recorder.note_escape("`struct` takes floats apart")
+        if doubt := recorder.doubt_about(args[0] if args else None):
+            result = function(*args, **kwargs)
+            recorder.note_results(result, None, doubt)
+            return result
+        # A function of the script's own must not be called twice.
+        has_callback = any(isinstance(each, FunctionType) for each in leaves_of((args, *kwargs.values())))
+        is_pure = (function is abs or library.startswith(_REPLAYED_LIBRARIES)) and not isinstance(
+            function, np.vectorize
+        )
+        repeat = function if is_pure and not has_callback else None
+        return self._follow(function, args, kwargs, repeat, args[0] if name in _WRITING and args else None)
