@@ -54,7 +54,7 @@ class _NoFormulaError(GoldenctlError):
 @contextmanager
 def _crew_within(budget: Budget, jobs: int | None) -> Iterator[Crew]:
     """Gives a crew whose work ends when the budget does."""
-    if (seconds := budget.left()) < 0:
+    if (seconds := budget.total() - budget.spent) < 0:
         raise _NoFormulaError(OUT_OF_TIME)
     with crew_of(jobs) as crew, budget.spending():
         timer = threading.Timer(seconds, crew.stop)

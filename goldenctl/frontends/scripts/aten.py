@@ -26,7 +26,7 @@ class _Follower(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, schema, kwargs = self._recorder, schema_of(func), kwargs or {}
-        if recorder.is_busy or schema.is_view or torch.Tag.inplace_view in func.tags:
+        if recorder.is_busy or recorder.stopped or schema.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
         written = written_arguments(func, args, kwargs)
         if schema.is_random and "attention" not in schema.name:

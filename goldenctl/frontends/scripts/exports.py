@@ -43,6 +43,8 @@ class Exports:
                 values = snapshot_of(array)
             except GoldenctlError:
                 return None
+            if recorder.stopped:
+                return Export(values, recorder.heap.input_of(values, recorder.stopped), place)
             try:
                 is_known = isinstance(array, np.ndarray) or recorder.knows(array)
                 node = (
@@ -76,7 +78,7 @@ class Exports:
         self._as_bytes[id(data)] = data, self._export(array)
         if len(self._as_bytes) > _MOST_BYTES_OBJECTS:
             del self._as_bytes[next(iter(self._as_bytes))]
-        if not self._recorder.is_exact(array):
+        if not (self._recorder.stopped or self._recorder.is_exact(array)):
             self._recorder.note_escape("`tobytes` takes computed values out of an array")
         return data
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from goldenctl.frontends.scripts.exports import Export
 from goldenctl.frontends.scripts.heap import Gap, Heap
-from goldenctl.graph import leaves
+from goldenctl.graph import leaves, moves, steps
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade
@@ -18,7 +20,8 @@ from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.model.rules.traits import CASTS
-from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.codec import encode
+from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, DType
 from goldenctl.tensors.views import InMemory
 
 _MOST_INPUTS = 256  # of one formula. More come only from a loop over single elements.
@@ -42,13 +45,27 @@ def _sources(node: Node) -> set[Node]:
     return {each for each in found if not each.is_constant}
 
 
-def _as_floats(export: Export) -> tuple[Node, InMemory]:
-    """Undoes a view as integers, by which scripts write the floats that NumPy lacks."""
-    bits = behind(export.node, VIEWS)
-    if bits.op != "reinterpret" or not bits.args[0].dtype.is_float:
-        return export.node, export.values
-    dtype = bits.args[0].dtype
-    return with_bits_as(export.node, dtype), InMemory(export.values.codes.view(dtype.storage), dtype)
+def _as_floats(export: Export, heap: Heap) -> Export:
+    """Gives an array as floats if its integers are only their bits, as scripts write the floats that NumPy lacks."""
+    values, bits = export.values, behind(export.node, VIEWS)
+    if bits.op == "reinterpret" and bits.args[0].dtype.is_float:
+        dtype = bits.args[0].dtype
+        return Export(InMemory(values.codes.view(dtype.storage), dtype), with_bits_as(export.node, dtype), export.place)
+    if values.dtype.kind == "int" and values.dtype.bits == BFLOAT16.bits:  # It may be rounded by shifts and masks.
+        codes = values.codes.view(BFLOAT16.storage)
+        integers = ancestors([export.node], lambda node: () if node.dtype.is_float else node.args)
+        for node in (each.args[0] for each in integers if each.op == "reinterpret" and each.size == codes.size):
+            if node.dtype is FLOAT32 and np.array_equal(encode(heap.values_of(node), BFLOAT16).ravel(), codes.ravel()):
+                rounded = moves.reshape(steps.cast(node, BFLOAT16, skippable=True), codes.shape)
+                return Export(InMemory(codes, BFLOAT16), rounded, export.place)
+    return export
+
+
+def _is_integer_division(result: Node) -> bool:
+    """Says whether integers are divided through floats, as in `(a / b).astype(int)`. A kernel must get those exactly."""
+    floats = [node for node in ancestors([result]) if node.dtype.is_float]
+    are_whole = all(node.op != "input" and float(leaves.scalar_of(node) or 0).is_integer() for node in floats)
+    return not result.dtype.is_float and are_whole and any(node.op == "divide" for node in floats)
 
 
 class _Cutter:
@@ -58,7 +75,7 @@ class _Cutter:
         self._formats: dict[Node, DType] = {}  # for each node that an input file holds, that file's dtype
         for export in inputs:
             self._values[export.node] = export.values
-            self._formats |= dict.fromkeys(_sources(export.node), _as_floats(export)[1].dtype)
+            self._formats |= dict.fromkeys(_sources(export.node), export.values.dtype)
 
     def _is_cut(self, node: Node) -> bool:
         return node in self._formats and (node in self._values or node.op == "input")
@@ -88,6 +105,7 @@ class _Cutter:
 
 def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Path], bool]) -> dict[Path, Golden]:
     """Gives the goldens among the written files. Where no name tells them, they are what is computed from other files."""
+    files = {path: _as_floats(export, heap) for path, export in files.items()}
     sources = {path: _sources(export.node) for path, export in files.items()}
     written = set[Node]().union(*sources.values())
     read = {path: written.intersection(ancestors([export.node])) - sources[path] for path, export in files.items()}
@@ -99,8 +117,9 @@ def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Pa
     used = set[Node]().union(*(read[path] for path in (*named, *computed)))
     goldens = {}
     for path in (*named, *computed):
-        node, values = _as_floats(files[path])
-        result, gap = cutter.cut(node)
+        result, gap = cutter.cut(files[path].node)
+        if _is_integer_division(result):
+            result = leaves.of_input("input0", files[path].values)
         is_intermediate = path not in named and any(each in used and each.args for each in sources[path])
-        goldens[path] = Golden(values, files[path].place, result, gap, is_intermediate)
+        goldens[path] = Golden(files[path].values, files[path].place, result, gap, is_intermediate)
     return goldens

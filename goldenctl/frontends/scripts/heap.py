@@ -5,11 +5,13 @@ made, and NumPy and PyTorch may share memory.
 """
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldenctl.frontends.numpy.session import concretize
+from goldenctl.frontends.scripts.elements import Expression, with_elements
 from goldenctl.graph import leaves, moves, strides
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.node import Node, ancestors, current_place
@@ -18,7 +20,7 @@ from goldenctl.graph.strides import Layout
 from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors import trees
-from goldenctl.tensors.dtypes import DType, as_dtype
+from goldenctl.tensors.dtypes import Array, DType, as_dtype
 from goldenctl.tensors.interop import from_array
 from goldenctl.tensors.views import InMemory
 
@@ -42,6 +44,8 @@ class Allocation:
     node: Node | None = None
     gap: Gap | None = None  # if that data was computed where the recording could not follow
     writes: int = 0
+    elements: dict[int, Expression] = field(default_factory=dict)  # written since the node was made, by flat place
+    element_dtype: DType | None = None
 
 
 class Region(NamedTuple):
@@ -64,6 +68,10 @@ def _owner_of(array: Any) -> Any:
 
 def _address(memory: Any) -> int:
     return memory.__array_interface__["data"][0] if isinstance(memory, np.ndarray) else memory.data_ptr()
+
+
+def has_floats(array: Any) -> bool:
+    return array.dtype.kind not in "biu" if isinstance(array, np.ndarray) else array.is_floating_point()
 
 
 def snapshot_of(array: Any) -> InMemory:
@@ -101,13 +109,14 @@ class Heap:
         """Gives an array's allocation. Floats that come from nowhere may have been computed, and are a gap."""
         if found := self.find(array):
             return found
-        return self.add(array, Gap(current_place(), "these values come from code that is not recorded"))
+        gap = Gap(current_place(), "these values come from code that is not recorded")
+        return self.add(array, gap if has_floats(array) else None)
 
     def forget(self, array: Any, gap: Gap | None = None) -> None:
         """Takes an array's whole allocation for data from now on."""
         allocation = self.allocation_of(array)
         allocation.gap = gap or allocation.gap
-        allocation.node = None
+        allocation.node, allocation.elements = None, {}
 
     def region_of(self, array: Any) -> Region:
         allocation, shape = self.allocation_of(array), tuple(array.shape)
@@ -118,6 +127,14 @@ class Heap:
         order = tuple(range(size)[:: -1 if step < 0 else 1] for step, size in zip(steps, shape, strict=True))
         return Region(allocation, Layout(shape, tuple(map(abs, steps)), offset), order, dtype)
 
+    def place_of(self, array: Any, index: tuple[int, ...]) -> tuple[Allocation, int]:
+        """Gives the allocation and the flat place of one element of a NumPy array."""
+        allocation = self.allocation_of(array)
+        offset = 0 if allocation.owner() is array else _address(array) - allocation.start
+        for each, size, stride in zip(index, array.shape, array.strides, strict=True):
+            offset += int(each) % size * stride
+        return allocation, offset // array.itemsize
+
     def input_of(self, values: InMemory, gap: Gap | None = None) -> Node:
         self._inputs += 1
         node = leaves.of_input(f"array {self._inputs}", values)
@@ -127,6 +144,17 @@ class Heap:
 
     def held_by(self, allocation: Allocation, array: Any) -> Node:
         """Gives the node of a whole allocation, in which `array` lies."""
+        held, elements = self.before_elements(allocation, array), allocation.elements
+        if elements and allocation.element_dtype:
+            allocation.elements = {}
+            try:
+                allocation.node = with_elements(held, allocation.element_dtype, elements)
+            except Exception as error:  # The script must go on all the same.
+                self.forget(array, Gap(next(iter(elements.values())).form.place, str(error)))
+        return self.before_elements(allocation, array)
+
+    def before_elements(self, allocation: Allocation, array: Any) -> Node:
+        """Gives the node of a whole allocation as it was before the single elements that were written last."""
         if allocation.node is None:
             owner = allocation.owner()
             if isinstance(owner, np.ndarray):
@@ -152,7 +180,7 @@ class Heap:
         allocation, layout, order, dtype = self.region_of(array)
         ordered = moves.part(node, order)
         if layout.is_dense() and array.nbytes == allocation.nbytes:
-            allocation.node, allocation.gap = moves.transpose(ordered, layout.order()), None
+            allocation.node, allocation.gap, allocation.elements = moves.transpose(ordered, layout.order()), None, {}
         else:
             held = self.held_by(allocation, array)
             allocation.node = with_bits_as(strides.written(with_bits_as(held, dtype), layout, ordered), held.dtype)
@@ -171,6 +199,10 @@ class Heap:
         while self._remembered > _MOST_REMEMBERED:
             self._remembered -= self.real.pop(next(iter(self.real))).codes.nbytes
 
+    def values_of(self, node: Node) -> Array:
+        """Gives the script's own values of a node if they are remembered, and else the exact ones."""
+        return self.real[node].values() if node in self.real else concretize(node).value
+
     def is_exact(self, root: Node) -> bool:
         """Says whether a node only moves or converts data, or does integer arithmetic on it."""
         known = self._is_exact
@@ -182,6 +214,8 @@ class Heap:
 
     def holds_exact(self, array: Any) -> bool:
         allocation = self.allocation_of(array)
+        if allocation.elements:
+            self.held_by(allocation, array)
         return self.is_exact(allocation.node) if allocation.node else allocation.gap is None
 
 

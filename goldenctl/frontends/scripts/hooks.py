@@ -5,7 +5,8 @@ import io
 import operator
 import sys
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from types import FunctionType
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.frontends.numpy import extras
 from goldenctl.frontends.numpy.array import Recorded, lift
+from goldenctl.frontends.scripts.elements import unchanged
 from goldenctl.frontends.scripts.exports import Exports
 from goldenctl.frontends.scripts.recorder import Replay, ScriptRecorder, is_float, leaves_of
 from goldenctl.graph.node import open_graph
@@ -28,6 +31,12 @@ _WRITING_METHODS = {"sort", "fill", "put", "partition", "itemset", "resize"}
 # These give the values of their first argument, perhaps in another dtype.
 _CONVERTERS = {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "tensor", "as_tensor", "Tensor"}
 _ITERATING = (list, tuple, zip, enumerate, map, sorted, iter, sum, max, min)
+_NUMBERS = (int, float, np.generic)
+# By name, which `math` shares with NumPy.
+_ELEMENTWISE: dict[str, Any] = {
+    name: each for name, each in vars(np).items() if isinstance(each, np.ufunc) and each.nout == 1
+}
+_ELEMENTWISE |= {"clip": np.clip, "round": np.round, "erf": extras.erf, "erfc": extras.erfc}
 _ONLY_SHAPES = ("zeros_like", "ones_like", "empty_like")
 
 
@@ -38,6 +47,17 @@ def _library_of(function: Any) -> str:
     is_method = owner is not None and not isinstance(owner, type(sys))
     module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
     return module if isinstance(module, str) else ""
+
+
+def _element_index(array: Any, index: Any) -> tuple[int, ...] | None:
+    """Gives the index as whole numbers if it picks one element within the array, and else None."""
+    index = index if type(index) is tuple else (index,)
+    if len(index) != array.ndim:
+        return None
+    for each, size in zip(index, array.shape, strict=True):
+        if not ((type(each) is int or isinstance(each, np.integer)) and -size <= each < size):
+            return None
+    return index
 
 
 def _first(recorded: Callable[[Any], Any], value: Any) -> Recorded:
@@ -63,7 +83,19 @@ class Hooks:
         self._thread, self._follows_pytorch = threading.get_ident(), False
 
     def _is_on(self) -> bool:
-        return threading.get_ident() == self._thread and not self._recorder.is_busy and open_graph() is not None
+        is_idle = not (self._recorder.is_busy or self._recorder.stopped)
+        return is_idle and threading.get_ident() == self._thread and open_graph() is not None
+
+    def _on_numbers(self, function: Any, repeat: Any, operands: Sequence[Any]) -> Any:
+        """Calls an element-wise function of single numbers, which `repeat` does on vectors."""
+        result, started = function(*operands), time.perf_counter()
+        with suppress(GoldenctlError):  # A dtype that no device has is of no use to us.
+            self._recorder.note_scalar(repeat, operands, result)
+        self._recorder.charge(started)
+        return result
+
+    def _are_known_numbers(self, operands: Sequence[Any]) -> bool:
+        return any(map(self._recorder.knows, operands)) and all(isinstance(each, _NUMBERS) for each in operands)
 
     def index(self) -> Any:
         return np.s_
@@ -78,6 +110,8 @@ class Hooks:
         if not self._is_on() or any(map(trees.is_tensor, operands)):
             return function(*operands)
         is_in_place = name.startswith("__i") and name != "__invert__"
+        if self._are_known_numbers(operands):
+            return self._on_numbers(function, getattr(operator, f"__{name[3:]}") if is_in_place else function, operands)
         return self._follow(function, operands, {}, function, operands[0] if is_in_place else None)
 
     def subscripted(self, value: Any) -> Any:
@@ -89,17 +123,25 @@ class Hooks:
         return value
 
     def read(self, array: Any, index: Any) -> Any:
-        result = array[index]
-        if type(result) is np.ndarray:
-            return self._recorder.follow(lambda: result, lambda of: of(array)[of(index)], (array, index))
-        if is_float(result):
-            with suppress(GoldenctlError):  # A dtype that no device has is of no use to us.
-                self._recorder.note_element(array, index, result)
-        return result
+        result, started = array[index], time.perf_counter()
+        if type(result) is np.ndarray and result.base is not None and self._recorder.heap.find(result):
+            return result  # It is a view.
+        if is_float(result) and (element := _element_index(array, index)) is not None:
+            with suppress(GoldenctlError):
+                self._recorder.note_read(array, element, result)
+            self._recorder.charge(started)
+            return result
+        return self._recorder.follow(lambda: result, lambda of: of(array)[of(index)], (array, index))
 
     def write(self, array: Any, index: Any, values: Any) -> None:
-        recorder = self._recorder
-        if (doubt := recorder.doubt_about(values)) or recorder.is_plain_loop(array, (index, values)):
+        recorder, started = self._recorder, time.perf_counter()
+        doubt, element = recorder.doubt_about(values), _element_index(array, index)
+        if not doubt and element is not None and isinstance(values, _NUMBERS):
+            with suppress(GoldenctlError):
+                recorder.note_write(array, element, values)
+            recorder.charge(started)
+            array[index] = values
+        elif doubt or recorder.is_plain_loop(array, (index, values)):
             array[index] = values
             recorder.heap.forget(array, doubt)
         else:
@@ -108,13 +150,24 @@ class Hooks:
     def callee(self, function: Any) -> Any:
         """Gives the function to call in place of one that the script names."""
         if not self._is_on():
-            return function
+            return self._writer(function) if self._recorder.stopped else function
         if not self._follows_pytorch and "torch" in sys.modules:
             self._follow_pytorch()
         if type(function) is FunctionType and function.__module__ == "__main__":
             return function
+        if (writer := self._writer(function)) is not function:
+            return writer
         handler = self._handler_of(function)
         return partial(handler, function) if handler else function
+
+    def _writer(self, function: Any) -> Any:
+        """Gives the stand-in for a function that writes an array to a file, or any other function as it is."""
+        owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if name in ("tofile", "tobytes") and (type(owner) is np.ndarray or isinstance(owner, np.generic)):
+            return partial(getattr(self._exports, name), owner)
+        if name == "write" and isinstance(owner, io.IOBase):
+            return partial(self._exports.write, function)
+        return partial(self._exports.save, function) if function is np.save else function
 
     def _follow_pytorch(self) -> None:
         from goldenctl.frontends.torch import is_supported
@@ -129,10 +182,6 @@ class Hooks:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if type(owner) is np.ndarray or isinstance(owner, np.generic):
             return self._method
-        if name == "write" and isinstance(owner, io.IOBase):
-            return self._exports.write
-        if function is np.save:
-            return self._exports.save
         if function is float or function is copy.deepcopy or function is copy.copy:
             return self._converter
         if any(function is each for each in _ITERATING):
@@ -159,8 +208,8 @@ class Hooks:
 
     def _method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         array, name = method.__self__, method.__name__
-        if name in ("tofile", "tobytes"):
-            return getattr(self._exports, name)(array, *args, **kwargs)
+        if name in ("astype", "item") and self._recorder.knows(array):
+            return self._on_numbers(lambda _: method(*args, **kwargs), unchanged, (array,))
         if name == "tolist" and array.size and is_float(array.flat[0]):
             self._recorder.note_escape("`tolist` takes floats out of an array")
 
@@ -170,6 +219,8 @@ class Hooks:
         return self._follow(call, (array, *args), kwargs, call, array if name in _WRITING_METHODS else None)
 
     def _converter(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._are_known_numbers(args) and isinstance(function, type):
+            return self._on_numbers(function, unchanged, args)
         recorder, result = self._recorder, function(*args, **kwargs)
         if not args or not (trees.is_array(result) or is_float(result)):
             return result
@@ -187,6 +238,9 @@ class Hooks:
             if name == "shuffle" and trees.is_array(args[0]):
                 recorder.heap.forget(args[0])
             return result
+        elementwise = function if function is abs else _ELEMENTWISE.get(name)
+        if elementwise and not kwargs and self._are_known_numbers(args):
+            return self._on_numbers(function, elementwise, args)
         if library == "_struct" and any(map(recorder.knows, args)):
             recorder.note_escape("`struct` takes floats apart")
         if doubt := recorder.doubt_about(args[0] if args else None):

@@ -1,25 +1,28 @@
 """Repeating each of a script's operations on nodes, just after it has really run."""
 
+import math
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from goldenctl.errors import explain
 from goldenctl.frontends.numpy.array import Recorded, as_stored, lift
-from goldenctl.frontends.scripts.heap import Gap, Heap, snapshot_of
+from goldenctl.frontends.scripts.elements import MOST_STEPS, Expression, Forms, TooManyStepsError, as_vector, unchanged
+from goldenctl.frontends.scripts.heap import Gap, Heap, has_floats, snapshot_of
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, current_place
 from goldenctl.tensors import trees
+from goldenctl.tensors.dtypes import DType, as_dtype
 from goldenctl.tensors.interop import from_array
 
-_MOST_STEPS = 20_000  # that are recorded for one file. More come only from loops over single elements.
-_MOST_EXACT_WRITES = 64  # into one array. A loop that only moves data then goes on without a record.
-_TOO_MANY_STEPS = f"it takes over {_MOST_STEPS:,} steps, as a loop over single elements does"
+_MOST_EXACT_WRITES = 64  # of slices into one array. A loop that only moves data then goes on without a record.
+_MOST_SCALARS = 1 << 16  # From so many on, those that the script has dropped are forgotten.
 OUT_OF_TIME = "recording it would take too long"
 Replay = Callable[..., Any]
 
@@ -30,11 +33,11 @@ class Budget:
     SECONDS, MULTIPLE = 10, 10
 
     def __init__(self) -> None:
-        self._started, self._spent = time.perf_counter(), 0.0
+        self._started, self.spent = time.perf_counter(), 0.0
 
-    def left(self) -> float:
-        own = time.perf_counter() - self._started - self._spent
-        return self.SECONDS + self.MULTIPLE * own - self._spent
+    def total(self) -> float:
+        own = time.perf_counter() - self._started - self.spent
+        return self.SECONDS + self.MULTIPLE * own
 
     @contextmanager
     def spending(self) -> Iterator[None]:
@@ -42,15 +45,10 @@ class Budget:
         try:
             yield
         finally:
-            self._spent += time.perf_counter() - started
+            self.spent += time.perf_counter() - started
 
 
-class _Scalar(NamedTuple):
-    """A float that came out of an array. Its node is made only if something is computed from it."""
-
-    value: Any  # While it lives, no other object gets its id.
-    node: Callable[[], Node]
-    is_exact: bool
+_dtype_of: Callable[[type], DType] = cache(lambda kind: as_dtype(np.dtype(kind)))
 
 
 def is_float(value: Any) -> bool:
@@ -70,7 +68,9 @@ class ScriptRecorder:
         self.heap, self.budget = Heap(), Budget()
         self.steps = 0  # since the last file was written
         self.is_busy = False  # whether the code that now runs is the recorder's own
-        self._scalars: dict[int, _Scalar] = {}
+        self.stopped: Gap | None = None  # once the time is up
+        self._forms, self._most_scalars = Forms(), _MOST_SCALARS
+        self._scalars: dict[int, tuple[Any, Expression]] = {}  # While a value lives, no other object gets its id.
         # From the first time that floats have left the recording, as through `tolist`, any float may stem from them.
         self._escape: Gap | None = None
 
@@ -81,7 +81,7 @@ class ScriptRecorder:
         """Says whether a value is the same for every right kernel, as data and integers are."""
         if trees.is_array(value):
             return self.heap.holds_exact(value)
-        return self._scalars[id(value)].is_exact if self.knows(value) else True
+        return self._scalars[id(value)][1].form.is_exact if self.knows(value) else True
 
     def note_escape(self, reason: str) -> None:
         self._escape = self._escape or Gap(current_place(), reason)
@@ -92,17 +92,18 @@ class ScriptRecorder:
             return None
         unknown = (each for each in leaves_of(values) if is_float(each) and not self.knows(each))
         is_raw = isinstance(values, bytes | bytearray | Iterator)
-        return self._escape if is_raw or any(float(each) % 1 > 0 for each in unknown) else None
+        return self._escape if is_raw or any(math.isfinite(each) and float(each) % 1 for each in unknown) else None
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        self.is_busy = True
+        self.is_busy, started = True, time.perf_counter()
         try:
-            with self.budget.spending(), np.errstate(all="ignore"), warnings.catch_warnings():
+            with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 yield
         finally:
             self.is_busy = False
+            self.charge(started)
 
     def recorded(self, value: Any) -> Any:
         """Gives an operand with a recorded array in place of each array and each known float."""
@@ -110,17 +111,55 @@ class ScriptRecorder:
             return type(value)(map(self.recorded, value))
         if trees.is_array(value):
             return Recorded(self.heap.read(value))
-        return Recorded(self._scalars[id(value)].node(), is_scalar=True) if self.knows(value) else value
+        if not self.knows(value):
+            return value
+        return Recorded(moves.reshape(as_vector([self._scalars[id(value)][1]]), ()), is_scalar=True)
 
-    def note_element(self, array: Any, index: Any, element: Any) -> None:
-        """Notes a float that a subscript has read. Most are only copied elsewhere, so no node is made yet."""
-        region, heap = self.heap.region_of(array), self.heap
-        is_exact = heap.holds_exact(array)
-        if is_exact and region.allocation.node is None and region.allocation.writes:  # It changes all the time.
-            self._scalars[id(element)] = _Scalar(element, lambda: heap.input_of(snapshot_of(element)), True)
+    def charge(self, since: float) -> None:
+        """Counts the time of a hook. Following the script may take half of the budget, and deriving the rest."""
+        self.budget.spent += time.perf_counter() - since
+        if self.budget.spent > Budget.SECONDS / 2 and self.budget.spent > self.budget.total() / 2:
+            self.stopped = Gap(current_place(), OUT_OF_TIME)
+
+    def _keep(self, value: Any, expression: Expression) -> None:
+        self._scalars[id(value)] = value, expression
+        if len(self._scalars) > self._most_scalars:
+            # Two references are the table's and the call's own.
+            self._scalars = {key: each for key, each in self._scalars.items() if sys.getrefcount(each[0]) > 2}
+            self._most_scalars = max(2 * len(self._scalars), _MOST_SCALARS)
+
+    def _keep_node(self, value: Any, node: Node) -> None:
+        self._keep(value, self._forms.element(node, node.dtype, 0, self.heap.is_exact))
+
+    def note_read(self, array: Any, index: tuple[int, ...], element: Any) -> None:
+        """Notes that a subscript has read one float."""
+        (allocation, place), dtype = self.heap.place_of(array, index), _dtype_of(type(element))
+        if allocation.element_dtype is not dtype:
+            self.heap.held_by(allocation, array)
+        expression = allocation.elements.get(place)
+        held = self.heap.before_elements(allocation, array)
+        self._keep(element, expression or self._forms.element(held, dtype, place, self.heap.is_exact))
+
+    def note_write(self, array: Any, index: tuple[int, ...], value: Any) -> None:
+        """Notes that one number is about to be written."""
+        (allocation, place), dtype = self.heap.place_of(array, index), _dtype_of(array.dtype.type)
+        known = self._scalars.get(id(value))
+        if known is None and allocation.node is None:  # It stays data.
             return
-        held = heap.held_by(region.allocation, array)
-        self._scalars[id(element)] = _Scalar(element, lambda: Recorded(region.read_from(held))[index].node, is_exact)
+        if allocation.element_dtype is not dtype:
+            self.heap.held_by(allocation, array)
+        self.heap.before_elements(allocation, array)
+        is_as_it_is = known and known[1].form.dtype is dtype
+        converted = (
+            known[1] if known and is_as_it_is else self._forms.result(unchanged, dtype, (known[1] if known else value,))
+        )
+        allocation.elements[place], allocation.element_dtype = converted, dtype
+
+    def note_scalar(self, function: Callable[..., Any], operands: Sequence[Any], result: Any) -> None:
+        """Notes what an element-wise function has made of numbers, of which the recording knows some."""
+        if isinstance(result, float | np.generic) and not isinstance(result, np.bool_) and not self.knows(result):
+            expressions = tuple(self._scalars.get(id(each), (None, each))[1] for each in operands)
+            self._keep(result, self._forms.result(function, _dtype_of(type(result)), expressions))
 
     def note_results(self, real: Any, found: Any, gap: Gap | None = None) -> None:
         """Gives each new array or float in `real` the node at the same place in `found`. Without one it is data."""
@@ -136,18 +175,9 @@ class ScriptRecorder:
                     self.heap.write(value, node)
                     self.heap.remember(value)
             elif node and not node.is_constant:
-                self._scalars[id(value)] = _Scalar(value, partial(_same, node), self.heap.is_exact(node))
+                self._keep_node(value, node)
             elif gap:
-                self._scalars[id(value)] = _Scalar(value, partial(self._lost_scalar, value, gap), False)
-
-    def _lost_scalar(self, value: Any, gap: Gap) -> Node:
-        return self.heap.input_of(snapshot_of(value), gap)
-
-    def _refusal(self) -> str | None:
-        self.steps += 1
-        if self.steps > _MOST_STEPS:
-            return _TOO_MANY_STEPS
-        return OUT_OF_TIME if self.budget.left() < 0 else None
+                self._keep_node(value, self.heap.input_of(snapshot_of(value), gap))
 
     def follow(
         self, run: Callable[[], Any], replay: Replay | None, operands: Sequence[Any], changed: Any = None
@@ -181,7 +211,8 @@ class ScriptRecorder:
         return bool(given) and is_float(result) and not self.knows(result)
 
     def _repeat(self, replay: Replay | None, given: Sequence[Any], targets: Sequence[Any], result: Any) -> None:
-        reason = self._refusal() if given else None
+        self.steps += bool(given)
+        reason = str(TooManyStepsError()) if self.steps > MOST_STEPS else ""
         if given and replay and not reason:
             try:
                 with self.working():
@@ -199,20 +230,12 @@ class ScriptRecorder:
         """Takes results for data. That is a gap, unless they are integers that come from exact operands."""
         are_exact = all(map(self.is_exact, given))
         for each in leaves_of(results):
-            is_computed = is_float(each) or (trees.is_array(each) and _has_floats(each))
+            is_computed = is_float(each) or (trees.is_array(each) and has_floats(each))
             gap = Gap(current_place(), reason) if given and (is_computed or not are_exact) else None
             if trees.is_array(each) and self.heap.find(each):
                 self.heap.forget(each, gap)
             else:
                 self.note_results(each, None, gap)
-
-
-def _has_floats(array: Any) -> bool:
-    return array.dtype.kind not in "biu" if isinstance(array, np.ndarray) else array.is_floating_point()
-
-
-def _same(node: Node) -> Node:
-    return node
 
 
 def _substituted(stand_ins: dict[int, Any], value: Any) -> Any:
@@ -224,6 +247,5 @@ def _substituted(stand_ins: dict[int, Any], value: Any) -> Any:
 def _fitted(found: Any, real: Any) -> Node:
     """Gives a recorded result in the real one's shape and dtype, which differ where a Python float was an operand."""
     node = found.node if hasattr(found, "node") else lift(found).node
-    if type(real) is float:
-        return moves.reshape(node, ())
-    return moves.reshape(as_stored(node, from_array(real).dtype), tuple(real.shape))
+    view = from_array(real)
+    return moves.reshape(as_stored(node, view.dtype), view.shape)

@@ -1,0 +1,272 @@
+"""`goldenctl record` runs a plain script once, and `check` then judges the dumps that lie beside its goldens."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import goldenctl
+from goldenctl.frontends.scripts.recorder import Budget
+from tests.helpers import BF16, ENVIRONMENT
+
+HEAD = """\
+import copy, math, os, struct
+import numpy as np
+np.random.seed(3)
+x = np.random.uniform(-2, 2, (24, 40)).astype(np.float32)
+w = np.random.uniform(-2, 2, (40, 40)).astype(np.float32)
+"""
+TAIL = """
+x.tofile("x.bin")
+w.tofile("w.bin")
+y.tofile("golden.bin")
+"""
+
+
+def record(project, body, *arguments, head=HEAD, tail=TAIL, status=0):
+    project.write("gen_data.py", head + body + tail)
+    return project.run("record", "gen_data.py", *arguments, status=status)
+
+
+def inputs(project):
+    return (np.fromfile(project / f"{name}.bin", np.float32).reshape(-1, 40).astype(float) for name in "xw")
+
+
+def judged(project, dump, file="output.bin"):
+    project.write(file, np.ascontiguousarray(dump).tobytes())
+    (output,) = goldenctl.check(project.path).cases[0].outputs
+    return output
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+
+# How a script may spell it, and the same in float64.
+SPELLINGS = {
+    "calls": ("y = np.matmul(x, w)", lambda x, w: x @ w),
+    "in place": (
+        "y = x.copy()\ny[:, 8:] *= w[:24, 8:]\nnp.exp(y, out=y)",
+        lambda x, w: np.exp(np.hstack([x[:, :8], (x * w[:24])[:, 8:]])),
+    ),
+    "views": ("y = np.zeros_like(x)\nfor row, a in zip(y[::-1], x):\n    row += a / 3", lambda x, w: x[::-1] / 3),
+    "elements": (
+        "y = np.zeros((24, 3), 'f4')\nfor i in range(24):\n  for j in range(3):\n    for k in range(40):\n      y[i][j] += x[i, k] * w[k, j]",
+        lambda x, w: x @ w[:, :3],
+    ),
+    "python floats": (
+        "y = np.empty(24, 'f4')\nfor i in range(24):\n    y[i] = math.exp(float(x[i, 0])) * (i + 1)",
+        lambda x, w: np.exp(x[:, 0]) * np.arange(1, 25),
+    ),
+    "lists": ("y = np.array([np.exp(row) / np.exp(row).sum() for row in x], np.float32)", lambda x, w: softmax(x)),
+    "pytorch": (
+        "import torch\ny = torch.softmax(torch.from_numpy(x) @ torch.tensor(w) / 8, 1).numpy()",
+        lambda x, w: softmax(x @ w / 8),
+    ),
+    "autograd": (
+        "import torch\nt = torch.tensor(x, requires_grad=True)\nt.tanh().backward(torch.tensor(w[:24]))\ny = t.grad.numpy()",
+        lambda x, w: w[:24] / np.cosh(x) ** 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_script_writes_its_own_bytes_and_gets_a_derived_verdict(project, name):
+    body, exact = SPELLINGS[name]
+    record(project, body)
+    recorded = (project / "golden.bin").read_bytes()
+    right = exact(*inputs(project))
+    outputs = [judged(project, np.float32(right * factor)) for factor in (1, 1 + 6e-5)]
+    assert [(each.status, each.rule.startswith("derived")) for each in outputs] == [("pass", True), ("fail", True)]
+    subprocess.run([sys.executable, "gen_data.py"], cwd=project.path, env=ENVIRONMENT, check=True)
+    assert (project / "golden.bin").read_bytes() == recorded
+
+
+def test_a_failure_names_the_scripts_line(project):
+    project.write(
+        "helpers.py", "import numpy as np\n\ndef norm(x):\n    return x / np.sqrt((x * x).mean(1)[:, None] + 0.25)\n"
+    )
+    record(project, "from helpers import norm\ny = norm(x) @ w")
+    x, w = inputs(project)
+    (finding, *_) = judged(project, np.float32(x / np.sqrt((x * x).mean(1)[:, None] + 0.5) @ w)).findings
+    assert (finding.file, finding.line) == ("helpers.py", 4)
+    assert not (project / "__pycache__").exists()
+
+
+def test_the_kernel_starts_from_the_input_files(project):
+    """The roundings by which the script made its inputs are not the kernel's, and must not widen its allowance."""
+    record(project, "x, w = x.astype('f2'), w.astype('f2')\ny = x.astype('f4') @ w.astype('f4')")
+    x, w = (np.fromfile(project / f"{name}.bin", np.float16).reshape(-1, 40).astype(float) for name in "xw")
+    assert [judged(project, np.float32(x @ w * each)).status for each in (1, 1.0001)] == ["pass", "fail"]
+
+
+def test_a_golden_from_values_that_the_kernel_gets_rounded(project):
+    record(project, "y = (x - w[:24]).astype('f2')\nx, w = x.astype('f2'), w.astype('f2')")
+    x, w = (np.fromfile(project / f"{name}.bin", np.float16).reshape(-1, 40) for name in "xw")
+    assert [judged(project, (x - w[:24]) * np.float16(each)).status for each in (1, 1.01)] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    "bits",
+    [
+        "import ml_dtypes\ny = np.exp(x).astype(ml_dtypes.bfloat16).view(np.uint16)",
+        "y = np.exp(x).view(np.uint32)\ny = ((y + 0x7FFF + ((y >> 16) & 1)) >> 16).astype(np.uint16)",
+    ],
+)
+def test_bfloat16_that_is_written_as_integers(project, bits):
+    record(project, bits)
+    right = np.exp(next(inputs(project))).astype(BF16).view(np.uint16)
+    assert [judged(project, right + np.uint16(steps)).status for steps in (0, 1, 3)] == ["pass", "pass", "fail"]
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("y = np.float32([math.exp(each) for each in x.ravel().tolist()])", 6),
+        ("y = x * 2\ny = np.vectorize(lambda each: print('called') or each / 3, otypes='f')(y[:1, :1])", 7),
+        ("y = np.float32([each * each for each in x[0]])", 6),
+    ],
+)
+def test_what_cannot_be_recorded_falls_to_the_dtype_rule(project, body, line):
+    done = record(project, body)
+    assert f"gen_data.py:{line}" in done.stderr
+    assert done.stdout.count("called") <= 1
+    golden = np.fromfile(project / "golden.bin", np.float32)
+    output = judged(project, np.nextafter(golden, np.float32(99)))
+    assert (output.status, output.rule.startswith("derived")) == ("pass", False)
+    assert f"gen_data.py:{line}" in " ".join(output.notes)
+    assert judged(project, golden * np.float32(1.01)).status == "fail"
+
+
+def test_integers_that_are_divided_through_floats_must_be_exact(project):
+    record(project, "x, w = np.random.randint(1, 10, (2, 99), np.int32)\ny = (x / w).astype(np.int32)")
+    x, w = (np.fromfile(project / f"{name}.bin", np.int32) for name in "xw")
+    assert [judged(project, each // w).status for each in (x, x - 1)] == ["pass", "fail"]
+
+
+def test_the_script_runs_once_as_python_would_run_it(project):
+    script = """\
+        import sys
+        from dataclasses import dataclass
+        from typing import ClassVar
+
+        @dataclass
+        class Base:
+            count: ClassVar[int] = 0
+            def name(self):
+                return "base"
+
+        class Derived(Base):
+            __hidden = [1]
+            def name(self):
+                self.__hidden[0] += 1
+                Base.count += 1
+                return f"{super().name()} {sorted(locals())} {self.__hidden} {Base.count}"
+
+        table = {"a": [0, 1, 2]}
+        table["a"][1:] += [3]
+        del table["a"][0]
+        match table:
+            case {"a": [-1 | 1, *_]}:
+                print(Derived().name(), table, __name__, sys.argv, file=open("log", "a"))
+        sys.exit(3)
+    """
+    project.write("s.py", script)
+    project.run("record", "s.py", "--help", "-j", "", status=3)
+    subprocess.run([sys.executable, "s.py", "--help", "-j", ""], cwd=project.path, check=False)
+    recorded, plain = (project / "log").read_text().splitlines()
+    assert recorded == plain
+
+
+def test_a_script_that_raises_shows_its_own_traceback(project):
+    done = record(project, "y = x @ x", status=1)
+    assert 'gen_data.py", line 6' in done.stderr
+    assert "hooks.py" not in done.stderr
+
+
+def test_a_recording_never_judges_another_runs_golden(project):
+    record(project, "y = x * w[:24]")
+    other = np.ones(960, np.float32)
+    project.write("golden.bin", other.tobytes())
+    output = judged(project, other)
+    assert (output.status, "record" in output.message) == ("error", True)
+
+
+def test_what_the_script_wrote_is_no_dump(project):
+    record(project, "y = x * w[:24]\ny.tofile('output.bin')")
+    assert goldenctl.check(project.path).cases[0].status == "missing"
+
+
+def test_the_classic_layout_in_a_build_folder(project):
+    tail = "\nos.mkdir('input'), os.mkdir('output')\nx.tofile('input/x.bin')\n"
+    tail += "(x / 3).tofile('output/golden_y.bin')\nnp.exp(x).tofile('output/golden_z.bin')"
+    record(project, "", tail=tail)
+    project.write("CMakeFiles/3.25/CMakeDetermineCompilerABI_C.bin", b"ELF")
+    x = np.fromfile(project / "input/x.bin", np.float32)
+    project.write("output/output_y.bin", (x * np.float32(1 / 3)).tobytes())
+    assert [each.status for each in goldenctl.check(project.path).cases[0].outputs] == ["pass", "missing"]
+    project.write("output/output_z.bin", np.exp(x).tobytes())
+    project.run("check", ".")
+
+
+def test_goldens_that_no_name_tells(project):
+    record(
+        project,
+        "p = x @ w\no = np.tanh(p / 9)\np.tofile('p.bin')\no.tofile('o.bin')",
+        tail="\nx.tofile('q.bin')\nw.tofile('k.bin')",
+    )
+    assert judged(project, np.fromfile(project / "o.bin", np.float32) + 0, "o_out.bin").status == "pass"
+    project.write("p_out.bin", bytes(3840))
+    assert {each.name: each.status for each in goldenctl.check(project.path).cases[0].outputs} == {
+        "o": "pass",
+        "p": "fail",
+    }
+
+
+def test_a_folder_that_was_not_recorded(project):
+    golden = np.linspace(0, 1, 64, dtype=np.float32)
+    for name, values in {"input1": golden, "golden": golden, "output_z": golden * np.float32(1 + 2**-23)}.items():
+        project.write(f"t/Exp.a/{name}.bin", values.tobytes())
+    project.run("check", "t", "--dtype", "float32")
+    (project / "t/Exp.a/output_z.bin").unlink()
+    project.run("check", "t", "--dtype", "float32", status=1)
+
+
+def test_a_script_goes_on_when_the_time_is_up(project):
+    project.write("gen_data.py", HEAD + "y = x * w[:24]" + TAIL)
+    start = f"from {Budget.__module__} import Budget; Budget.SECONDS = Budget.MULTIPLE = 0; "
+    start += "from goldenctl.cli import main; main()"
+    done = subprocess.run(
+        [sys.executable, "-c", start, "record", "gen_data.py"],
+        cwd=project.path,
+        env=ENVIRONMENT,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "too long" in done.stderr
+    x, w = inputs(project)
+    assert judged(project, np.float32(x * w[:24])).status == "pass"
+
+
+def test_a_registered_script_is_recorded_too(project):
+    script = """\
+        import numpy as np
+        from golden_register import GoldenRegister
+
+        @GoldenRegister.reg_golden_func(case_names="S.exp")
+        def make(case_name, output):
+            x = np.random.rand(64).astype(np.float32)
+            x.tofile(output / "x.bin")
+            np.exp(x).tofile(output / "y_golden.bin")
+            return True
+    """
+    project.write("scripts/make.py", script)
+    project.run("gen", "S.exp", "--path", "scripts")
+    right = np.exp(np.fromfile(project / "golden/S.exp/x.bin", np.float32).astype(float))
+    for factor, status in ((1, "pass"), (1.00002, "fail")):
+        project.dump("S.exp", np.float32(right * factor), "y_out.bin")
+        assert project.check().cases[0].status == status
+    project.run("clean")
+    assert not (project / "golden/S.exp").exists()
