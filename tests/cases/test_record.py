@@ -126,6 +126,7 @@ def test_bfloat16_that_is_written_as_integers(project, bits):
         ("y = np.float32([math.exp(each) for each in x.ravel().tolist()])", 6),
         ("y = x * 2\ny = np.vectorize(lambda each: print('called') or each / 3, otypes='f')(y[:1, :1])", 7),
         ("y = np.float32([each * each for each in x[0]])", 6),
+        ("y = np.frombuffer(struct.pack('3f', 0.1, 0.2, 0.3), 'f4')", 9),
     ],
 )
 def test_what_cannot_be_recorded_falls_to_the_dtype_rule(project, body, line):

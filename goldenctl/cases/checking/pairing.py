@@ -105,7 +105,7 @@ class Pairing:
         held = "does not exist"
         if out.is_dir():
             held = f"holds {abridged(sorted(os.listdir(out))) or 'nothing'}"
-            if (out / file).exists():
+            if (out / file).exists() and not out.samefile(self.golden):
                 held += f"; that {file} is the golden or a copy of it, so name the dump {tensor}_out.bin"
         raise MissingDumpError(f"no dump: looked for {abridged(stems)} as .bin or .npy in {out}, which {held}")
 

@@ -36,7 +36,7 @@ from goldenctl.verdict.routes import judge_output
 from goldenctl.verdict.standards.derived_facts import Verdict
 from goldenctl.verdict.vacuous import why_unjudgeable
 
-_EXACT = "exact.bin"
+_EXACT = "exact.raw"  # No file here ends in .bin, so that a search for the script's files finds none.
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _write_derived(
     if text := to_json(formula.nodes_by_name(), is_needed=True):
         writer.write_text(FORMULA, text)
         for node in (node for node in ancestors([result]) if node.op == "input"):
-            inputs[node["name"]] = TensorSpec(node["name"], node.shape, node.dtype, f"{node['name']}.bin")
+            inputs[node["name"]] = TensorSpec(node["name"], node.shape, node.dtype, f"{node['name']}.raw")
             _copy(node["view"], inputs[node["name"]], writer.create_tensor)
     return replace(target.verdict, other=other.verdict if other else None), inputs
 
@@ -125,7 +125,8 @@ def _write_case(path: Path, golden: Golden, beside: list[str], budget: Budget, j
             CONFIG, config_document(path.name, asdict(provenance), inputs, outputs, verdicts, op="script")
         )
         writer.commit(is_last=True)
-    folder.publish(Marker("recorded", writer.stamps, "script"))
+    stamps = {name: {**each, "seen": []} for name, each in writer.stamps.items()}  # Times would differ between runs.
+    folder.publish(Marker("recorded", stamps, "script", timestamp=0))
     return provenance.no_formula
 
 

@@ -25,6 +25,7 @@ from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, DType
 from goldenctl.tensors.views import InMemory
 
 _MOST_INPUTS = 256  # of one formula. More come only from a loop over single elements.
+_MOST_FILLS = 2  # distinct values in an array that was only filled and padded
 _SAME_VALUES = CASTS | {"cast", "reinterpret"}
 
 
@@ -80,6 +81,15 @@ class _Cutter:
     def _is_cut(self, node: Node) -> bool:
         return node in self._formats and (node in self._values or node.op == "input")
 
+    def is_unexplained(self, golden: Export) -> bool:
+        """Says whether a golden's floats stem from no input file. No kernel can follow that formula, unless it only fills."""
+        is_from_inputs = any(self._is_cut(node) or node in self._heap.copies for node in ancestors([golden.node]))
+        if is_from_inputs or not golden.node.dtype.is_float:
+            return False
+        values = np.unique(golden.values.values())
+        is_filled = values.size <= _MOST_FILLS or bool((values == np.rint(values)).all())
+        return not (is_filled and self._heap.is_exact(golden.node))
+
     def cut(self, result: Node) -> tuple[Node, Gap | None]:
         """Gives the formula that starts at the input files, and the first gap in it."""
         labels, gaps = dict[Node, str](), list[Gap]()
@@ -118,6 +128,8 @@ def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Pa
     goldens = {}
     for path in (*named, *computed):
         result, gap = cutter.cut(files[path].node)
+        if cutter.is_unexplained(files[path]):
+            gap = gap or Gap(files[path].place, "its floats are not computed from any input file")
         if _is_integer_division(result):
             result = leaves.of_input("input0", files[path].values)
         is_intermediate = path not in named and any(each in used and each.args for each in sources[path])

@@ -44,6 +44,7 @@ class Allocation:
     node: Node | None = None
     gap: Gap | None = None  # if that data was computed where the recording could not follow
     writes: int = 0
+    is_copy: bool = False  # whether that data was only moved here, by a loop that was not recorded
     elements: dict[int, Expression] = field(default_factory=dict)  # written since the node was made, by flat place
     element_dtype: DType | None = None
 
@@ -82,6 +83,7 @@ def snapshot_of(array: Any) -> InMemory:
 class Heap:
     def __init__(self) -> None:
         self.gaps: dict[Node, Gap] = {}  # the inputs that stand for values which were not recorded
+        self.copies: set[Node] = set()  # the inputs that stand for data which a loop has only moved
         self.real: dict[Node, InMemory] = {}  # what the script itself got for recent results
         self._allocations: dict[int, Allocation] = {}  # by their owner's id
         self._is_exact: dict[Node, bool] = {}
@@ -116,7 +118,7 @@ class Heap:
         """Takes an array's whole allocation for data from now on."""
         allocation = self.allocation_of(array)
         allocation.gap = gap or allocation.gap
-        allocation.node, allocation.elements = None, {}
+        allocation.node, allocation.elements, allocation.is_copy = None, {}, allocation.writes > 0
 
     def region_of(self, array: Any) -> Region:
         allocation, shape = self.allocation_of(array), tuple(array.shape)
@@ -164,6 +166,8 @@ class Heap:
                 is_whole = tensor.is_contiguous() and tensor.nbytes == allocation.nbytes
                 whole = tensor if is_whole else tensor.as_strided((allocation.nbytes // tensor.itemsize,), (1,), 0)
             allocation.node = self.input_of(snapshot_of(whole), allocation.gap)
+            if allocation.is_copy:
+                self.copies.add(allocation.node)
         return allocation.node
 
     def read(self, array: Any) -> Node:
