@@ -135,7 +135,8 @@ def write_recordings(script: ScriptRecording, jobs: int | None, within: Path | N
     files = script.exports.by_file()
     files = {path: each for path, each in files.items() if within is None or within in path.parents}
     arrays = {path: each for path, each in files.items() if each and each.values.size}
-    goldens, recorded = goldens_of(script.recorder.heap, arrays, lambda path: is_golden_name(path.name)), []
+    with script.recorder.budget.spending():
+        goldens, recorded = goldens_of(script.recorder.heap, arrays, lambda path: is_golden_name(path.name)), []
     for path in files:
         if recording_of(path).is_dir():  # It is that of an earlier run.
             shutil.rmtree(recording_of(path))

@@ -38,7 +38,7 @@ class Exports:
     def _export(self, array: Any) -> Export | None:
         """Gives an array's present values and node, or None for a dtype that no device has."""
         recorder, place = self._recorder, current_place()
-        with recorder.working():
+        with recorder.working(), recorder.budget.spending():
             try:
                 values = snapshot_of(array)
             except GoldenctlError:

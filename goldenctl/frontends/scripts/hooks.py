@@ -124,13 +124,16 @@ class Hooks:
 
     def read(self, array: Any, index: Any) -> Any:
         result, started = array[index], time.perf_counter()
-        if type(result) is np.ndarray and result.base is not None and self._recorder.heap.find(result):
-            return result  # It is a view.
+        if type(result) is not np.ndarray and not is_float(result):
+            return result  # An integer is taken as it is.
         if is_float(result) and (element := _element_index(array, index)) is not None:
             with suppress(GoldenctlError):
                 self._recorder.note_read(array, element, result)
             self._recorder.charge(started)
             return result
+        if type(result) is np.ndarray and result.base is not None and self._recorder.heap.find(result):
+            self._recorder.charge(started)
+            return result  # It is a view.
         return self._recorder.follow(lambda: result, lambda of: of(array)[of(index)], (array, index))
 
     def write(self, array: Any, index: Any, values: Any) -> None:

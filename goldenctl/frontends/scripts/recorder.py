@@ -30,7 +30,7 @@ Replay = Callable[..., Any]
 class Budget:
     """The time that recording may add: a few seconds, and some multiple of the script's own time."""
 
-    SECONDS, MULTIPLE = 10, 10
+    SECONDS, MULTIPLE = 10, 5
 
     def __init__(self) -> None:
         self._started, self.spent = time.perf_counter(), 0.0
@@ -96,14 +96,13 @@ class ScriptRecorder:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        self.is_busy, started = True, time.perf_counter()
+        self.is_busy = True
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 yield
         finally:
             self.is_busy = False
-            self.charge(started)
 
     def recorded(self, value: Any) -> Any:
         """Gives an operand with a recorded array in place of each array and each known float."""
@@ -186,17 +185,18 @@ class ScriptRecorder:
 
         `replay` takes a function that turns any operand into a recorded one, and gives the recorded results.
         """
+        started = time.perf_counter()
         targets = [each for each in leaves_of(changed) if trees.is_array(each)]
         given = [each for each in leaves_of(operands) if trees.is_array(each) or self.knows(each)]
-        if not targets:
-            result = run()
-            if any(self._is_news(each, given) for each in leaves_of(result)):
-                self._repeat(replay, given, targets, result)
-            return result
-        self._repeat(replay, given, targets, None)  # Data must be read before it is overwritten.
-        result = run()
+        if targets:  # Data must be read before it is overwritten.
+            self._repeat(replay, given, targets, None)
+        self.charge(started)
+        result, started = run(), time.perf_counter()
         for each in targets:
             self.heap.remember(each)
+        if not targets and any(self._is_news(each, given) for each in leaves_of(result)):
+            self._repeat(replay, given, targets, result)
+        self.charge(started)
         return result
 
     def is_plain_loop(self, array: Any, values: Any) -> bool:
