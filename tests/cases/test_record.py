@@ -112,6 +112,7 @@ def test_a_golden_from_values_that_the_kernel_gets_rounded(project):
     [
         "import ml_dtypes\ny = np.exp(x).astype(ml_dtypes.bfloat16).view(np.uint16)",
         "y = np.exp(x).view(np.uint32)\ny = ((y + 0x7FFF + ((y >> 16) & 1)) >> 16).astype(np.uint16)",
+        "y = np.exp(x).view('u4')\ny = ((y + 0x7FFF + ((y >> 16) & 1)) >> 16 << 16).view('f4')\ny = (y.view('u4') >> 16).astype('u2')",
     ],
 )
 def test_bfloat16_that_is_written_as_integers(project, bits):

@@ -21,7 +21,7 @@ from goldenctl.graph.source_locations import Place
 from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import BFLOAT16, FLOAT32, DType
+from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT32, DType
 from goldenctl.tensors.views import InMemory
 
 _MOST_INPUTS = 256  # of one formula. More come only from a loop over single elements.
@@ -67,6 +67,16 @@ def _is_integer_division(result: Node) -> bool:
     floats = [node for node in ancestors([result]) if node.dtype.is_float]
     are_whole = all(node.op != "input" and float(leaves.scalar_of(node) or 0).is_integer() for node in floats)
     return not result.dtype.is_float and are_whole and any(node.op == "divide" for node in floats)
+
+
+def _before_bit_rounding(golden: Export, heap: Heap) -> Node:
+    """Gives a golden's node, without a rounding to bfloat16 that the script made before it wrote the bits."""
+    earlier = behind(golden.node, VIEWS | CASTS)
+    if golden.values.dtype is not BFLOAT16 or earlier.op != "reinterpret":
+        return golden.node
+    bits = Export(InMemory(golden.values.codes.view(np.uint16), DTYPES["uint16"]), earlier.args[0], golden.place)
+    found = _as_floats(bits, heap)
+    return golden.node if found is bits else found.node
 
 
 class _Cutter:
@@ -127,7 +137,7 @@ def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Pa
     used = set[Node]().union(*(read[path] for path in (*named, *computed)))
     goldens = {}
     for path in (*named, *computed):
-        result, gap = cutter.cut(files[path].node)
+        result, gap = cutter.cut(_before_bit_rounding(files[path], heap))
         if cutter.is_unexplained(files[path]):
             gap = gap or Gap(files[path].place, "its floats are not computed from any input file")
         if _is_integer_division(result):
