@@ -41,6 +41,9 @@ def _hifloat8():
 def values_by_code(name):
     if name == "hifloat8":
         return np.array(_hifloat8())
+    if name == "float4_e1m2fn":  # as pto-isa lists it
+        magnitudes = np.array([0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75])
+        return np.concatenate([magnitudes, -magnitudes])
     dtype = np.dtype(getattr(ml_dtypes, name, name))
     codes = np.arange(16 if name.startswith("float4") else 256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
     with np.errstate(invalid="ignore"):

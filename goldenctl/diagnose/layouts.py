@@ -42,8 +42,8 @@ def dtype(evidence: Evidence) -> str | None:
         if other is HF32 or other.tag == spec.dtype.tag or dump.nbytes != other.nbytes(count) or other.kind == "bool":
             continue
 
-        if other.is_float and other.bits <= 8 and not spec.dtype.is_float:
-            continue  # Their steps are so coarse that any small integers would fit.
+        if other.is_float and other.bits <= 8 and (not spec.dtype.is_float or other.bits == spec.dtype.bits == 4):
+            continue  # Their steps are so coarse that any small integers, or the other fp4, would fit.
 
         if spec.dtype.is_float and not spec.dtype.fraction:
             continue  # A scale's own step is as large as its value.
@@ -105,13 +105,13 @@ def layout(evidence: Evidence) -> str | None:
     if len(spec.shape) < 2:
         return None
     # One column of fractals is only a padded matrix, which is likelier than an unusual c0.
-    unusual = [c0 for c0 in (NZ_ROWS, 8, 32, 64, 4) if c0 < spec.shape[-1]]
+    unusual = [c0 for c0 in (NZ_ROWS, 8, 32, 64, 4) if c0 < spec.shape[-1] or spec.layout != "nz"]
     for c0 in dict.fromkeys((None, default_c0(evidence.dump.dtype), *unusual)):
         other = replace(spec, c0=c0)
         elements = _elements(evidence, other.stored_size(spec.shape))
         if c0 != spec.c0 and elements and evidence.fits(other.arrange(elements, spec.shape)):
             found, wanted = (f"{spec.layout.upper()} (c0 = {each})" if each else "ND" for each in (c0, spec.c0))
-            return f"the dump is {found} where {wanted} was expected: convert it, or set the output's layout"
+            return f"the dump is {found} where {wanted} was expected: convert it, or set the output's layout and c0"
     return None
 
 

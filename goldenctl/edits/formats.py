@@ -74,9 +74,10 @@ def _products(site: Site) -> Iterator[Edit]:
         scopes.append((every, "every matrix product is", None))
     for nodes, subject, place in scopes:
         for dtype, name in ((HF32, "HF32 (TF32) or float16"), (BFLOAT16, "bfloat16")):
-            for mode in ("rint", "trunc") if dtype.fraction < outline.arithmetic.step_of(site.node).fraction else ():
+            ways: tuple[Mode, ...] = ("rint", "round", "trunc") if dtype is HF32 else ("rint", "trunc")
+            for mode in ways if dtype.fraction < outline.arithmetic.step_of(site.node).fraction else ():
                 changes: dict[Node, Change] = dict.fromkeys(nodes, partial(_of_operands, dtype, mode))
-                words = f"{subject} made of operands that are {'rounded' if mode == 'rint' else 'cut'} to {name}"
+                words = f"{subject} made of operands that are {'cut' if mode == 'trunc' else 'rounded'} to {name}"
                 advice = "hf32 = true" if dtype is HF32 and outline.parameters.get("hf32") is False else ""
                 yield site.edit(words, changes, kind="precision", place=place, advice=advice, held_in=dtype)
 

@@ -47,6 +47,11 @@ def is_index(name: str) -> bool:
     return last.isascii() and last.isdigit()
 
 
+def folders_of(file: str) -> list[str]:
+    """Gives the folders on the way to a relative path, outermost first: `a` and `a/b` for `a/b/c`."""
+    return list(itertools.accumulate(file.split("/")[:-1], "{}/{}".format))
+
+
 def numbered(path: Path) -> Iterator[Path]:
     yield path
     yield from (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))

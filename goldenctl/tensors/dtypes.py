@@ -130,6 +130,7 @@ DTYPES = {dtype.name: dtype for dtype in (
            aliases=("e4m3", "e4m3fn", "fp8_e4m3fn", "float8_e4m3")),
     _float("float8_e5m2", "DT_FP8E5M2", 8, 2, -14, 57344.0, inf=0x7C, nan=0x7E, aliases=("e5m2",)),
     _float("float4_e2m1fn", "DT_FP4_E2M1", 4, 1, 0, 6.0, aliases=("fp4", "e2m1", "float4_e2m1")),
+    _float("float4_e1m2fn", "DT_FP4_E1M2", 4, 2, 0, 1.75, aliases=("e1m2", "float4_e1m2")),
     _float("float8_e8m0fnu", "DT_FP8E8M0", 8, 0, -127, 2.0**127, low=2.0**-127, nan=0xFF,
            aliases=("e8m0", "float8_e8m0"), table=(*(2.0**power for power in range(-127, 128)), math.nan)),
     _float("hifloat8", "DT_HF8", 8, 1, -21, 32768.0, inf=0x6F, nan=0x80, aliases=("hif8", "hifloat8_t"),
@@ -142,7 +143,8 @@ DTYPES = {dtype.name: dtype for dtype in (
 
 FLOAT16, BFLOAT16, HF32 = DTYPES["float16"], DTYPES["bfloat16"], DTYPES["hf32"]
 FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
-E4M3, E5M2, E2M1 = DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"], DTYPES["float4_e2m1fn"]
+E4M3, E5M2 = DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"]
+E2M1, E1M2 = DTYPES["float4_e2m1fn"], DTYPES["float4_e1m2fn"]
 E8M0, HIFLOAT8 = DTYPES["float8_e8m0fnu"], DTYPES["hifloat8"]
 INT8, INT32, INT64, BOOL = DTYPES["int8"], DTYPES["int32"], DTYPES["int64"], DTYPES["bool"]
 UINT8, UINT64 = DTYPES["uint8"], DTYPES["uint64"]
@@ -176,13 +178,13 @@ def carrier(dtype: DType) -> np.dtype[Any]:
 
 
 def needs_ml_dtypes(dtype: DType) -> bool:
-    if dtype in (FLOAT16, HIFLOAT8):
+    if dtype in (FLOAT16, HIFLOAT8, E1M2):
         return False
     return not dtype.is_native or dtype.bits == 4
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """Gives NumPy's type, or else ml_dtypes'. float32 stands in for HF32 and HiFloat8, which neither has."""
+    """Gives NumPy's type, or else ml_dtypes'. float32 stands in for HF32, HiFloat8 and e1m2, which neither has."""
     if not needs_ml_dtypes(dtype):
         return dtype.dtype
     import ml_dtypes  # slow to import, and most calls do without it

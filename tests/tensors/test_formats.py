@@ -12,6 +12,7 @@ from goldenctl.tensors.dtypes import as_dtype
 from tests import oracle
 
 SMALL = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "hifloat8", "float8_e8m0fnu")
+SMALL += ("float4_e1m2fn",)
 MODES = ("rint", "round", "floor", "ceil", "trunc", "odd")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

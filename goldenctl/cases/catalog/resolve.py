@@ -1,12 +1,18 @@
 """Turns a case's table of keys into a `Case`. Every mistake names its key."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from goldenctl.cases.catalog.case import Case
-from goldenctl.cases.catalog.tensor_keys import SIDES, input_of, output_of, own_shape
+from goldenctl.cases.catalog.tensor_keys import (
+    SIDES,
+    check_files_differ,
+    in_classic_files,
+    input_of,
+    output_of,
+    own_shape,
+)
 from goldenctl.errors import Mistakes, unknown
 from goldenctl.frontends.operators.declare import Operator
 from goldenctl.frontends.operators.plugins import as_operators_code
@@ -19,7 +25,19 @@ from goldenctl.tensors.dtypes import FLOAT32, FLOAT64, DType
 from goldenctl.tensors.spec import TensorSpec
 from goldenctl.verdict.standards.selection import Choice
 
-_COMMON_KEYS = ("op", "dtype", "out_dtype", "check", "compute", "accumulate", "regime", "regime_input", "sweep")
+_COMMON_KEYS = (
+    "op",
+    "dtype",
+    "out_dtype",
+    "check",
+    "compute",
+    "accumulate",
+    "regime",
+    "regime_input",
+    "file_layout",
+    "sweep",
+)
+FileLayout = Literal["flat", "classic"]
 
 
 def _settings(op: Operator, table: Table) -> tuple[dict[str, Any], DType, DType | None, Choice | None]:
@@ -104,6 +122,8 @@ def resolve(
     if keys_of_outputs:
         sides["outputs"] = keys_of_outputs(list(signature.outputs))
         table = {**table, "outputs": sides["outputs"]}
+    if checked("file_layout", table.get("file_layout", "flat"), FileLayout) == "classic":
+        sides = in_classic_files(signature, sides)
     inputs, outputs = _tensors(op, signature, sides, dtype, out_dtype or dtype, folder)
     # A fixed tolerance does not follow the inputs, and would fail a right kernel on harsh ones.
     regime = regime_named(table.get("regime", ORDINARY if check and check.standard != "auto" else MIXED))
@@ -113,7 +133,7 @@ def resolve(
     case = Case(
         name=name,
         op=op,
-        parameters=parameters,
+        parameters={**parameters, **signature.settled},
         dtype=dtype,
         signature=signature,
         inputs={tensor: each for tensor, each in inputs.items() if each.source.kind != "scalar"},
@@ -128,6 +148,5 @@ def resolve(
         table=table,
         folder=folder,
     )
-    for file, count in Counter(map(str.lower, [*case.files, MARKER])).items():
-        require(count == 1, f"bin_file: two files of the case would be named {file!r}")
+    check_files_differ([*case.files, MARKER])
     return case

@@ -1,13 +1,14 @@
 """Turns the keys of one input or output into its file and its source of values."""
 
 import math
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.frontends.operators.signature import Tensor
+from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.inputs.sources import KINDS, Input, default_source, parse_source
-from goldenctl.support.file_names import relative_path
+from goldenctl.support.file_names import CONFIG, MARKER, folders_of, is_index, relative_path
 from goldenctl.support.parameters import Size, Sizes, Table, check_value, checked, only_known, require
 from goldenctl.tensors.boxes import Shape
 from goldenctl.tensors.dtypes import DType, as_dtype
@@ -40,9 +41,39 @@ def _within_limits(key: str, shape: Shape) -> Shape:
 
 def _file(key: str, given: object) -> str:
     file = relative_path(f"{key}.bin_file", given)
-    require("/" not in file and not file.startswith("."), f"{key}.bin_file {file!r} must be a plain file name")
-    require(not file.lower().endswith(".npy"), f"{key}.bin_file {file!r} would hold raw data, not a .npy")
+    subject, parts = f"{key}.bin_file {file!r}", file.lower().split("/")
+    require(not any(part.startswith(".") for part in parts), f"{subject} would be hidden: no part may start with a dot")
+    require(not parts[-1].endswith(".npy"), f"{subject} would hold raw data, not a .npy")
+    is_like_a_case = len(parts) > 1 and (is_index(parts[0]) or parts[-1] in (CONFIG, MARKER))
+    require(not is_like_a_case, f"{subject} would make its folder look like a case of its own")
     return file
+
+
+def in_classic_files(signature: Signature, sides: Table) -> dict[str, dict[str, Table]]:
+    """Gives each tensor that names no `bin_file` the one that Ascend C's samples would give it."""
+    is_lone = len(signature.outputs) == 1
+    files = {
+        "inputs": {name: f"input/{name}.bin" for name in signature.inputs},
+        "extra_inputs": {name: f"input/{name}.bin" for name in sides["extra_inputs"]},
+        "outputs": {
+            name: "output/golden.bin" if is_lone else f"output/golden_{name}.bin" for name in signature.outputs
+        },
+    }
+    filled = {side: dict(sides[side]) for side in SIDES}
+    for side in SIDES:
+        for name, file in files[side].items():
+            if "scalar" not in (keys := sides[side].get(name, {})):
+                filled[side][name] = {"bin_file": file, **keys}
+    return filled
+
+
+def check_files_differ(files: list[str]) -> None:
+    """Raises an error unless all of a case's files and subfolders can exist together, in any letter case."""
+    counts = Counter(map(str.lower, files))
+    for file, count in counts.items():
+        require(count == 1, f"bin_file: two files of the case would be named {file!r}")
+        for folder in folders_of(file):
+            require(folder not in counts, f"bin_file: {folder!r} would be both a file and a folder")
 
 
 def _padded_shape(key: str, shape: Shape, given: object) -> Shape:
@@ -62,7 +93,7 @@ def _spec(key: str, tensor: Tensor, dtype: DType, file: str, keys: Table) -> Ten
         require("c0" not in keys, f'{key}.c0 needs a layout, such as layout = "nz"')
         return TensorSpec(name, shape, dtype, file, None, padded)
     require(len(shape) >= 2, f"{key}.layout: {layout.upper()} needs at least two axes")
-    c0 = checked(f"{key}.c0", keys.get("c0", default_c0(dtype)), Size)
+    c0 = checked(f"{key}.c0", keys.get("c0", tensor.c0 or default_c0(dtype)), Size)
     require(c0 <= _WIDEST_STRIP, f"{key}.c0 is above the limit of {_WIDEST_STRIP}")
     return TensorSpec(name, shape, dtype, file, c0, padded, layout)
 

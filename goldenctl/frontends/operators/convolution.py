@@ -5,11 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+import goldenctl
 from goldenctl.frontends.operators.declare import operator
+from goldenctl.frontends.operators.matmul import cube_result
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Length, Size, Sizes, require
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import INT32, DType
+from goldenctl.tensors.dtypes import FLOAT32, HF32, INT32, DType
 from goldenctl.tensors.layouts import Layout
 
 DataFormat = Literal["nchw", "nhwc", "nc1hwc0"]
@@ -46,7 +48,9 @@ def _tensors(
     groups: Size = Size(1),
     bias: bool = False,
     data_format: DataFormat = "nchw",
+    hf32: bool | None = None,
 ) -> Signature:
+    require(not hf32 or dtype is FLOAT32, "hf32 needs dtype float32")
     require(len(shape) == 4, "shape must have four axes: [N, C, H, W], or [N, H, W, C] for NHWC")
     batch, channels, *space = _permuted(shape, _TO_NCHW) if data_format == "nhwc" else shape
     require(channels % groups == out_channels % groups == 0, f"groups = {groups} must divide both counts of channels")
@@ -66,7 +70,9 @@ def _tensors(
     wide = None if dtype.is_float else INT32
     if bias:
         inputs["bias"] = Tensor((out_channels,), wide)
-    return Signature(inputs, {"y": Tensor(_permuted(y, order), out_dtype or wide, layout=layout)})
+    outputs = {"y": cube_result(_permuted(y, order), out_dtype or wide or dtype, layout)}
+    # CANN lets a float32 convolution use HF32 by default (op-plugin, torch_npu.npu.conv.allow_hf32).
+    return Signature(inputs, outputs, {"hf32": dtype is FLOAT32 and hf32 is not False})
 
 
 def _infer(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,10 +98,13 @@ def conv2d(
     dilation: Steps = _ONE,
     groups: Size = Size(1),
     data_format: DataFormat = "nchw",
+    hf32: bool = False,
 ) -> Any:
     """The convolution of x with weight, plus bias, as torch.nn.functional.conv2d."""
     from goldenctl.frontends.numpy.extras import convolved  # Listing the operators does not load the graph.
 
+    if hf32:
+        x, weight = goldenctl.may_round(x, HF32), goldenctl.may_round(weight, HF32)
     if data_format == "nhwc":
         x, weight = x.transpose(_TO_NCHW), weight.transpose(_TO_NCHW)
     padded: Any = np.pad(x, [(0, 0), (0, 0), *_borders(padding)])

@@ -9,6 +9,7 @@ import numpy as np
 import goldenctl
 from goldenctl.frontends.operators.declare import operator
 from goldenctl.frontends.operators.layers import softmax
+from goldenctl.frontends.operators.matmul import cube_result
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Length, Size, require
 from goldenctl.tensors.boxes import Shape
@@ -112,7 +113,7 @@ def _grouped_tensors(
         usual = dtype if dtype.bits > 8 else FLOAT16
     else:
         usual = FLOAT16 if is_scaled else INT32
-    return Signature(inputs, {"y": Tensor((m, n), out_dtype or usual)})
+    return Signature(inputs, {"y": cube_result((m, n), out_dtype or usual)})
 
 
 def _infer_grouped(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,16 +145,20 @@ def grouped_matmul(
     group_list_type: GroupList = "cumulative",
     transpose_weight: bool = False,
 ) -> Any:
-    """Each group of rows of x times its own weight, then bias and the scales. Rows past the last group are ignored."""
+    """Each group of rows of x times its own weight, with bias and scales. Rows past the last group are ignored."""
+    # The cube unit cannot add a float bias to integer sums, so CANN adds it after the scales.
+    is_bias_last = bias is not None and bias.format.is_float and not x.format.is_float
     ends, pieces = _group_ends(group_list, group_list_type, len(x)), []
     for group, (start, end) in enumerate(itertools.pairwise([0, *ends])):
         y = x[start:end] @ (weight[group].T if transpose_weight else weight[group])
-        if bias is not None:
+        if bias is not None and not is_bias_last:
             y = y + bias[group]
         if scale is not None:
             y = y * scale[group]
         if per_token_scale is not None:
             y = y * per_token_scale[start:end, None]
+        if is_bias_last:
+            y = y + bias[group]
         pieces.append(y)
     if ends[-1] < len(x):
         pieces.append(goldenctl.ignored(np.zeros_like(y, shape=(len(x) - ends[-1], y.shape[1])), True))

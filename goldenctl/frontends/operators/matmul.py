@@ -12,9 +12,18 @@ from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Size, Sizes, require, require_broadcast
 from goldenctl.tensors.boxes import Shape, ceil_div
 from goldenctl.tensors.dtypes import E8M0, FLOAT16, FLOAT32, HF32, INT8, INT32, UINT64, DType
+from goldenctl.tensors.layouts import Layout
 
 _SIGNED_OUTPUT = 1 << 46  # Without this bit in a per-channel scale, the cube unit writes uint8 (asc-devkit).
 _KEPT_OF_SCALE = 0xFFFFE000  # the sign, the exponent and 10 bits of the fraction
+_ACCUMULATOR_C0 = (
+    16  # The cube unit can split these strips into two of 32 bytes only for float32 (asc-devkit, Fixpipe).
+)
+
+
+def cube_result(shape: Shape, dtype: DType, layout: Layout = "nd") -> Tensor:
+    """Describes an output that the cube unit writes. In int32, it keeps the strips of the accumulator."""
+    return Tensor(shape, dtype, layout=layout, c0=_ACCUMULATOR_C0 if dtype is INT32 else None)
 
 
 def _tensors(
@@ -56,7 +65,7 @@ def _tensors(
         usual = FLOAT32 if mx else dtype
     else:
         usual = INT32 if scale is None else FLOAT16
-    return Signature(inputs, {"c": Tensor((*leading, m, n), out_dtype or usual)})
+    return Signature(inputs, {"c": cube_result((*leading, m, n), out_dtype or usual)})
 
 
 def _infer(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +142,7 @@ def _chain_tensors(
     sizes = (p, m) if w_first else (n, p)
     inner = dtype if dtype.is_float else FLOAT16
     inputs = {**first.inputs, "w": Tensor(sizes[::-1] if transpose_w else sizes, inner)}
-    return Signature(inputs, {"c": Tensor((p, n) if w_first else (m, p), out_dtype or inner)})
+    return Signature(inputs, {"c": cube_result((p, n) if w_first else (m, p), out_dtype or inner)})
 
 
 def _infer_chain(shapes: Mapping[str, Shape], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from goldenctl.frontends.operators.declare import operator
 from goldenctl.frontends.operators.signature import Signature, Tensor
 from goldenctl.support.parameters import Sizes, axis_of, require, require_broadcast
 from goldenctl.tensors.boxes import Shape, ceil_div
-from goldenctl.tensors.dtypes import E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
+from goldenctl.tensors.dtypes import E1M2, E2M1, E4M3, E5M2, E8M0, FLOAT32, INT8, INT32, DType
 from goldenctl.tensors.rounding import Mode
 
 MX_BLOCK = 32
@@ -135,7 +135,7 @@ def dynamic_quantize(x: Any, *, out_dtype: DType) -> Any:
 
 def _mx_tensors(out_dtype: DType | None, shape: Sizes, axis: int = -1) -> Signature:
     axis, target = axis_of(axis, len(shape)), out_dtype or E4M3
-    require(target in (E4M3, E5M2, E2M1), "out_dtype must be float8_e4m3fn, float8_e5m2 or float4_e2m1fn")
+    require(target in (E4M3, E5M2, E2M1, E1M2), "out_dtype must be one of the floats e4m3, e5m2, e2m1 and e1m2")
     pairs = (*shape[:axis], ceil_div(shape[axis], 2 * MX_BLOCK), *shape[axis + 1 :], 2)
     scale = Tensor(pairs, E8M0)
     return Signature({"x": Tensor(shape)}, {"y": Tensor(shape, dtype=target), "scale": scale})

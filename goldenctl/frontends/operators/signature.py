@@ -1,7 +1,7 @@
 """Describes an operator's tensors before anything is sampled."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from goldenctl.tensors.dtypes import DType
@@ -23,6 +23,7 @@ class Tensor:
     flags: bits that are set beside those patterns.
     ties_of: a format whose rounding ties the default source should often hit.
     layout: that of its file, unless a case names another.
+    c0: the width of its strips in any layout but ND, unless a case sets it; 32 bytes' worth if None.
     """
 
     shape: Any
@@ -34,11 +35,13 @@ class Tensor:
     ties_of: DType | None = None
     flags: int = 0
     layout: Layout = "nd"
+    c0: int | None = None
 
 
 @dataclass(frozen=True)
 class Signature:
-    """The inputs and outputs of an operator, by name."""
+    """The inputs and outputs of an operator, by name. `settled` has the parameters whose values it has worked out."""
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
+    settled: Mapping[str, Any] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from goldenctl.frontends.torch.eager import unrecorded
+from goldenctl.frontends.torch import require_supported
 from goldenctl.support.parameters import require
 from goldenctl.tensors import trees
 
@@ -22,6 +22,8 @@ class WithGradients(dict[str, Any], trees.Ordered):
 
 def _upstream(name: str, output: torch.Tensor) -> torch.Tensor:
     """Draws an output's upstream gradient. It depends on the name and the shape alone."""
+    from goldenctl.frontends.torch.eager import unrecorded  # An older PyTorch cannot import it.
+
     codes = np.random.PCG64(zlib.crc32(name.encode())).random_raw(output.numel()) >> np.uint64(56)
     values = ((codes.astype(np.float32) - 127.5) / _STEPS_PER_UNIT).reshape(output.shape)
     with unrecorded():
@@ -61,6 +63,7 @@ def with_gradients(function: Callable[..., Any]) -> Callable[..., dict[str, Any]
     There is a `"<name>.grad"` for each argument or parameter that requires a gradient. Upstream gradients are seeded,
     and the caller's tensors get no `.grad`.
     """
+    require_supported()
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> dict[str, Any]:
