@@ -198,6 +198,40 @@ def test_indices_are_those_of_the_test(project):
         assert sizes(project, patterns=pattern) == {"/2": 3}
 
 
+@pytest.mark.parametrize("suffix", ["csv", "json"])
+@pytest.mark.parametrize("column", ["enable", "skip"])
+def test_a_word_that_may_mean_true_drops_no_row(project, suffix, column):
+    write(project, "Add", [add_row(1, **{"enable": 1, column: "yes"}), add_row(2, enable=1)], suffix)
+    with pytest.raises(GoldenctlError, match=rf"\(row0\): {column} is 'yes'"):
+        generate(project)
+    write(project, "Add", [add_row(1, enable="no"), add_row(2, enable=""), add_row(3, enable=1, skip="no")], suffix)
+    assert list(sizes(project).values()) == [3]
+
+
+@pytest.mark.parametrize("out", ["out", "golden"])
+@pytest.mark.parametrize("ending", ["_out.bin", "_npu.bin"])
+def test_dumps_are_named_after_the_rows_files(project, out, ending):
+    top = row([X], [tensor([4, 2]), tensor([4, 2], "int32")], dims=[-1], count=[2], islargest=[0])
+    write(project, "TopK", [top])
+    generate(project)
+    name = "TestTopK/TopKOperationTest.TestTopK/0"
+    x = read(project / "golden" / name, top["input_tensors"][0])
+    project.write(f"{out}/{name}/input0.bin", x.tobytes())
+    project.write(f"{out}/{name}/output0{ending}", np.sort(x)[:, :2].tobytes())
+    for first, status in ((0, "pass"), (1, "fail")):
+        project.write(f"{out}/{name}/output1{ending}", x.argsort()[:, first : first + 2].astype(np.int32).tobytes())
+        (case,) = goldenctl.check(project / out, project / "golden").cases
+        assert [output.status for output in case.outputs] == ["pass", status]
+
+
+def test_a_row_in_e1m2(project):
+    write(project, "Cast", [row([tensor([4, 8], "bf16")], [tensor([4, 8], "fp4_e1m2")], mode=0)], "csv")
+    generate(project)
+    case = goldenctl.load(project / "golden/TestCast/CastOperationTest.TestCast/0")
+    expected = np.rint(case.inputs["x"].astype(float).clip(-1.75, 1.75) * 4) / 4
+    assert case.outputs["y"].tolist() == expected.tolist()
+
+
 BAD_ROWS = {
     "fp61": row([tensor([4], "fp61")] * 2, [tensor([4])]),
     "do not broadcast": row([tensor([4]), tensor([5])], [tensor([4])]),

@@ -21,6 +21,8 @@ class MissingDumpError(GoldenctlError):
 def dump_names(tensor: str, golden_file: str) -> list[str]:
     stem, own_suffix = os.path.splitext(golden_file)
     stems = [stem, *(tensor + suffix for suffix in _DUMP_SUFFIXES)]
+    if "golden" not in stem.lower():  # The file's name may be all that the user knows, as for a table's output0.bin.
+        stems += [stem + suffix for suffix in _DUMP_SUFFIXES]
     names = (stem + suffix for stem in stems for suffix in (*DATA_SUFFIXES, own_suffix))
     return list(dict.fromkeys([golden_file, *names]))
 

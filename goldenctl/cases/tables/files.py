@@ -20,6 +20,8 @@ _ENDING = "_st_test_cases"
 _SUFFIXES = (".json", ".csv")  # The first wins, since the C++ test reads it.
 _SEPARATORS = ",;\t"  # Excel writes the second where a comma is the decimal sign.
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
+_SET = ("1", "1.0", "true")  # in the columns enable and skip. PyPTO takes all else for false, even "yes".
+_UNSET = ("", "0", "0.0", "false", "no", "n", "off", "none", "nan")
 Cells = Mapping[str, Any]
 
 
@@ -71,11 +73,20 @@ def tables_at(path: Path) -> list[TableFile]:
     return [TableFile(chosen[stem]) for stem in sorted(chosen)]
 
 
-def _is_enabled(cells: Cells) -> bool:
+def _is_enabled(cells: Cells, place: str) -> bool:
+    """Says whether a row is a test. A word that may mean true is refused, since later rows' indices hang on it."""
+
     def is_set(column: str) -> bool:
-        return str(cells.get(column)).strip().lower() in ("1", "1.0", "true")
+        given = str(cells.get(column)).strip()
+        complaint = f"{place}: {column} is {given!r}, which PyPTO would take for false; write 1 or 0"
+        require(given.lower() in (*_SET, *_UNSET), complaint)
+        return given.lower() in _SET
 
     return not is_set("skip") and ("enable" not in cells or is_set("enable"))
+
+
+def _place(number: int, cells: Cells) -> str:
+    return f"row {number} ({cells.get('case_name')})"
 
 
 def _in_order(rows: list[tuple[Any, Any]]) -> list[Any]:
@@ -91,8 +102,9 @@ def _json_entries(text: str) -> Iterator[Entry]:
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise GoldenctlError("it must hold a list named test_cases, with an object for each row")
     for index, row in enumerate(_in_order([(row.get("case_index"), row) for row in rows])):
-        if not isinstance(row.get("params"), dict) or _is_enabled(row["params"]):
-            yield Entry(index, f"row {index} ({row.get('case_name')})", partial(Row.read, row))
+        place = _place(index, row)
+        if not isinstance(row.get("params"), dict) or _is_enabled(row["params"], place):
+            yield Entry(index, place, partial(Row.read, row))
 
 
 def _lines_of(text: str) -> list[tuple[int, list[str]]]:
@@ -112,10 +124,13 @@ def _csv_entries(text: str, operation: str) -> Iterator[Entry]:
     """Yields the enabled rows of a CSV table. PyPTO drops the others before it counts."""
     filled = _lines_of(text)
     header = [name.lower() for name in filled[0][1]]
-    rows = [(number, dict.fromkeys(header, "") | dict(zip(header, line, strict=False))) for number, line in filled[1:]]
-    enabled = [(value_of(cells.get("case_index")), (number, cells)) for number, cells in rows if _is_enabled(cells)]
-    for index, (number, cells) in enumerate(_in_order(enabled)):
-        yield Entry(index, f"row {number} ({cells.get('case_name')})", partial(_from_cells, cells, operation))
+    enabled = []
+    for number, line in filled[1:]:
+        cells = dict.fromkeys(header, "") | dict(zip(header, line, strict=False))
+        if _is_enabled(cells, place := _place(number, cells)):
+            enabled.append((value_of(cells.get("case_index")), (place, cells)))
+    for index, (place, cells) in enumerate(_in_order(enabled)):
+        yield Entry(index, place, partial(_from_cells, cells, operation))
 
 
 def _tensor_keys(

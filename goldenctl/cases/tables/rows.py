@@ -13,7 +13,8 @@ from goldenctl.tensors.dtypes import DType, as_dtype
 MATMULS = ("Matmul", "BatchMatmul", "MatmulVerify", "BatchMatmulVerify")  # Their rows describe further inputs.
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _DTYPES = {name: as_dtype(name) for name in (*_INTEGERS, "bool", "double", "fp16", "fp32", "float32", "bf16", "hf8")}
-_DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")} | {"fp4_e2m1x2": as_dtype("fp4")}
+_DTYPES |= {name: as_dtype(name) for name in ("fp8e4m3", "fp8e5m2", "fp8e8m0")}
+_DTYPES |= {name + packed: as_dtype(name) for name in ("fp4_e2m1", "fp4_e1m2") for packed in ("", "x2")}
 
 
 def dtype_named(name: str) -> DType:
