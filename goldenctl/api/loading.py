@@ -65,10 +65,12 @@ def altered_files(path: Path) -> list[str]:
 @contextmanager
 def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSpec, View]]]:
     """Opens every tensor of a case's folder, or one file, whether it was altered or not."""
-    case = GoldenCase(path if path.is_dir() else path.parent, None, None)
+    case = GoldenCase(path if path.is_dir() else case_around(path) or path.parent, None, None)
     config = read_config(case.path)
     specs = {spec.file: spec for side in (config.inputs, config.outputs) for spec in side.values()} if config else {}
-    files = [path.name] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
+    files = (
+        [os.path.relpath(path, case.path)] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
+    )
     for error in options.misnamed(files, [spec.name for spec in specs.values()]):
         raise error
     require(files, f"{path} holds no tensor")

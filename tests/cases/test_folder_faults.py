@@ -66,6 +66,9 @@ def wait_for(condition):
 
 
 def test_killed_at_200_random_points(matmuls):
+    catalog = matmuls / "cases.toml"
+    catalog.write_text(catalog.read_text().replace("two = {", 'two = { file_layout = "classic",'))
+    matmuls.gen()
     undisturbed, chance, outcomes = tree(matmuls / "golden"), random.Random(0), set()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     environment = {**ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"}

@@ -108,5 +108,7 @@ def _measure(root: Root, name: str) -> Cleaned:
         others = _to_keep(root, name, files)
         files = [file for file in files if file not in others]
         nbytes = sum((folder.path / file).lstat().st_size for file in files)
-        kept = sum(not path.is_dir() and path.name not in files for path in folder.path.iterdir())
+        for inner in {"", *map(os.path.dirname, (*files, *others))}:
+            entries = (os.path.join(inner, entry) for entry in os.listdir(folder.path / inner))
+            kept += sum(entry not in files and not (folder.path / entry).is_dir() for entry in entries)
     return Cleaned(name, len(files), nbytes, kept)

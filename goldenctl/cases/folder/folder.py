@@ -16,7 +16,7 @@ from typing import Any, Literal
 
 from goldenctl.cases.folder.documents import FORMAT, draft_of, ours, publish, read_document
 from goldenctl.cases.folder.stamps import Stamp, are_stamps, restamp
-from goldenctl.support.file_names import CONFIG, MARKER, RECORD, relative_path
+from goldenctl.support.file_names import CONFIG, MARKER, RECORD, folders_of, relative_path
 from goldenctl.tensors.buffers import file_checksum
 
 Origin = Literal["shipped", "catalog", "script"]
@@ -58,12 +58,17 @@ def first_change(folder: Path, stamps: dict[str, Stamp], marker: Marker, skip: I
 
 def part_of(name: str) -> str:
     """Gives the name under which a tensor is written until it is whole."""
-    return f".{name}.part"
+    folder, slash, last = name.rpartition("/")
+    return f"{folder}{slash}.{last}.part"
+
+
+def _is_behind_link(folder: Path, name: str) -> bool:
+    return any((folder / parent).is_symlink() for parent in folders_of(name))
 
 
 def is_plain_file(folder: Path, name: str, or_link: bool = False) -> bool:
     """Says whether a name is a regular file that is reached through no link."""
-    if "/" in name and any((folder / parent).is_symlink() for parent in Path(name).parents[:-1]):
+    if _is_behind_link(folder, name):
         return False
     try:
         mode = os.lstat(os.path.join(folder, name)).st_mode
@@ -124,16 +129,13 @@ class CaseFolder:
         """Gives the names here that goldenctl wrote under, in the order in which to remove them."""
         marker, record = read_document(self.path / MARKER), self.record()
         read_document(self.path / CONFIG)  # Refuses a newer format.
-        listed = [record.get("files"), ours(marker).get("files")]
-        names = [name for files in listed if isinstance(files, list | dict) for name in files]
-        for name in names:
-            relative_path(f"{self.path}: the recorded file", name)
+        names = [*self._listed(record), *self._listed(ours(marker))]
         if marker and not ours(marker) and "timestamp" in marker:
             names = []  # Another tool has completed this case since, perhaps over our files.
         elif ours(marker) or self.is_claimed():
             names.insert(0, MARKER)
         links = record["links"] if isinstance(record.get("links"), list) else []
-        parts = [] if marker else [part_of(name) for name in names if "/" not in name]
+        parts = [] if marker else [part_of(name) for name in names]
         every = dict.fromkeys([*names, *parts, draft_of(MARKER), draft_of(RECORD), RECORD])
         return [name for name in every if is_plain_file(self.path, name, or_link=name in links)]
 
@@ -143,7 +145,7 @@ class CaseFolder:
             return []
         marker, record = self.marker(), self.record()
         checksums = record["checksums"] if isinstance(record.get("checksums"), dict) else {}
-        listed = record["files"] if isinstance(record.get("files"), list | dict) else []
+        listed = self._listed(record)
 
         def is_ours(name: str) -> bool:
             path = self.path / name
@@ -159,9 +161,23 @@ class CaseFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in names:
+            if name == RECORD:  # Nothing else knows the subfolders that a kill, or a move aside, has left empty.
+                self._remove_empty_subfolders(self._listed(self.record()))
             if is_plain_file(self.path, name, or_link=True):
                 (self.path / name).unlink()
-                remove_empty_folders(self.path, Path(name).parent)
+                self._remove_empty_subfolders([name])
+
+    def _remove_empty_subfolders(self, files: Iterable[str]) -> None:
+        for file in files:
+            if "/" in file and not _is_behind_link(self.path, file):
+                for folder in reversed(folders_of(file)):
+                    with suppress(OSError):
+                        (self.path / folder).rmdir()
+
+    def _listed(self, account: dict[str, Any]) -> list[str]:
+        """Gives the files that a record or a marker names."""
+        files = account["files"] if isinstance(account.get("files"), list | dict) else []
+        return [relative_path(f"{self.path}: the recorded file", name) for name in files]
 
     def contents(self) -> Iterator[str]:
         """Yields every file and link below the folder."""

@@ -1,11 +1,10 @@
 """Keeps the golden folder as a whole: where cases are, who may write them, and where others' files are put."""
 
 import fcntl
-import itertools
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ import xxhash
 
 from goldenctl.cases.folder.folder import CaseFolder
 from goldenctl.errors import RefusedError
-from goldenctl.support.file_names import CONFIG, MARKER, RECORD, family_of, numbered
+from goldenctl.support.file_names import CONFIG, MARKER, RECORD, family_of, folders_of, numbered
 
 HOME = ".goldenctl"  # locks, journals and the index of scripts
 ASIDE = ".moved-aside"
@@ -93,7 +92,7 @@ class Root:
 
     def obstacle(self, name: str) -> str | None:
         """Finds a link or a file that stands where a folder on the way to the case should be."""
-        for part in itertools.accumulate(name.split("/"), "{}/{}".format):
+        for part in (*folders_of(name), name):
             path = self.path / part
             try:
                 if not stat.S_ISDIR(path.lstat().st_mode):
@@ -130,6 +129,13 @@ class Root:
                 self.folder(name).path.mkdir(parents=True, exist_ok=True)
                 break
         return moved
+
+    def make_room(self, name: str, files: Collection[str]) -> list[str]:
+        """Moves aside whatever stands in the way of a case's files or their subfolders. Returns a line on each."""
+        subfolders = sorted({folder for file in files for folder in folders_of(file)})
+        moved = [self.move_aside(found) for each in subfolders if (found := self.obstacle(f"{name}/{each}"))]
+        taken = [file for file in sorted(files) if os.path.lexists(f"{self.path}/{name}/{file}")]
+        return moved + [self.move_aside(f"{name}/{file}") for file in taken]
 
     def move_aside(self, name: str) -> str:
         """Keeps somebody else's file, under a name that nothing has yet. Returns a line that says so."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from goldenctl.cases.folder.folder import CaseFolder, Origin, part_of
 from goldenctl.cases.folder.stamps import Stamp, stamp
+from goldenctl.support.file_names import folders_of
 from goldenctl.tensors.buffers import FileBuffer
 
 
@@ -27,9 +28,11 @@ class CaseWriter(ExitStack):
         self.push(lambda kind, *_: self.discard() if kind else None)
 
     def create(self, name: str, nbytes: int) -> FileBuffer:
+        for subfolder in folders_of(name):
+            (self._folder.path / subfolder).mkdir(exist_ok=True)
         path = self._folder.path / name
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
-        draft = self._drafts[name] = self.enter_context(FileBuffer(path.with_name(part_of(name)), nbytes))
+        draft = self._drafts[name] = self.enter_context(FileBuffer(self._folder.path / part_of(name), nbytes))
         draft.path = path  # for messages
         return draft
 
@@ -43,7 +46,7 @@ class CaseWriter(ExitStack):
         self._folder.claim(self._origin, self._key, self._checksums if is_last else self._names, self._checksums)
         for name, draft in self._drafts.items():
             draft.path.unlink()  # Renaming over a file would make ext4 write the new one to disk at once.
-            os.rename(draft.path.with_name(part_of(name)), draft.path)
+            os.rename(self._folder.path / part_of(name), draft.path)
             self.stamps[name] = stamp(draft.path, self._checksums[name])
         self._drafts.clear()
 

@@ -62,8 +62,7 @@ class CatalogJob(Job):
         self._refuse_own_sources(root, marker.sources)
         made.warnings += root.make_folder(self.name)
         made.warnings += erase(root, self.name)
-        in_the_way = set(os.listdir(folder.path)).intersection([*files, *map(part_of, files), MARKER, RECORD])
-        made.warnings += [root.move_aside(f"{self.name}/{file}") for file in sorted(in_the_way)]
+        made.warnings += root.make_room(self.name, [*files, *map(part_of, files), MARKER, RECORD])
         with CaseWriter(folder, origin, self.key, files) as writer:
             self._write(writer, crew, made)
         marker.files = writer.stamps
@@ -77,8 +76,8 @@ class CatalogJob(Job):
 
     def _refuse_own_sources(self, root: Root, sources: list[str]) -> None:
         for source in sources:
-            name, file = os.path.split(source)
-            if name == self.name and file in (*self.case.files, *owned_files(root, name)):
+            file = source.removeprefix(f"{self.name}/")
+            if file != source and file in (*self.case.files, *owned_files(root, self.name)):
                 raise RefusedError(
                     f"it reads {root.path / source}, which it would also write: keep that file elsewhere"
                 )
