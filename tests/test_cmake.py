@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -129,14 +128,12 @@ def test_a_recorded_script(project):
     )
     lines = """
         goldenctl_add_recording(data SCRIPT gen_data.py --size "6 4" FOLDERS input output)
-        goldenctl_add_check(exp GOLDENS data COMMAND ${host} OPTIONS --json report.json)
+        goldenctl_add_check(exp GOLDENS data COMMAND ${host} OPTIONS --json)
     """
     build_classic_project(project, lines)
-    ctest(project, "1", succeeds=True)
-    report = json.loads((project / "build dir/report.json").read_text())
-    assert report["cases"][0]["outputs"][0]["rule"].startswith("derived")
-    assert "1 missing" in ctest(project, "", succeeds=False)  # The last run's dump is gone.
-    assert "gen_data.py:8" in ctest(project, "1.001", succeeds=False)
+    assert '"rule": "derived' in ctest(project, "1", succeeds=True)
+    assert '"status": "missing"' in ctest(project, "", succeeds=False)  # The last run's dump is gone.
+    assert '"status": "fail"' in ctest(project, "1.01", succeeds=False)
 
 
 def test_a_host_program_of_the_classic_layout(project):

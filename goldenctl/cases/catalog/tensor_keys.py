@@ -49,7 +49,7 @@ def _file(key: str, given: object) -> str:
     return file
 
 
-def in_classic_files(signature: Signature, sides: Table) -> dict[str, dict[str, Table]]:
+def in_classic_files(signature: Signature, sides: Table) -> dict[str, dict[str, Any]]:
     """Gives each tensor that names no `bin_file` the one that Ascend C's samples would give it."""
     is_lone = len(signature.outputs) == 1
     files = {

@@ -22,6 +22,9 @@ class Padded(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        if args[0].is_cpu:  # goldenctl gives its copies the class of their originals.
+            with torch._C._DisableTorchDispatch():
+                return func(*args, **(kwargs or {}))
         if func is aten.detach.default:
             return Padded(args[0].on_host)
         assert func is aten._to_copy.default and kwargs["device"].type == "cpu", f"{func} ran on the device"
