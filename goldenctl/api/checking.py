@@ -7,7 +7,7 @@ from goldenctl.api import PathLike, Patterns, as_list
 from goldenctl.cases.checking.many_cases import Selection, check_paths
 from goldenctl.cases.checking.options import Options
 from goldenctl.support.parallel import Progress, crew_of
-from goldenctl.support.parameters import Sizes, checked
+from goldenctl.support.parameters import Sizes, checked, require
 from goldenctl.tensors.dtypes import DType, as_dtype
 from goldenctl.verdict.results import Report
 from goldenctl.verdict.standards.selection import Choice
@@ -42,19 +42,25 @@ def check(
     jobs: int | None = None,
     progress: Progress | None = None,
     standard: str | None = None,
-    **settings: float | None,
+    baseline: PathLike | None = None,
+    figures: bool = False,
+    **settings: float | str | None,
 ) -> Report:
-    """Judges dumps, as `goldenctl check` does. `settings` are rtol, atol, max_bad, ulp and eps.
+    """Judges dumps, as `goldenctl check` does. `settings` are rtol, atol, max_bad, ulp, eps and level.
 
-    The report is true only if every case passed. `dumps` is the command line's --map.
+    The report is true only if every case passed. `dumps` is the command line's --map. `baseline` has a third party's
+    dumps for a cross-check, and `figures` asks for MERE, MARE, RMSE and the cosine under any standard.
     """
+    require(baseline is None or Path(baseline).exists(), f"the baseline {baseline} does not exist")
     options = Options(
-        Choice.parse({"standard": standard, **settings}),
+        Choice.with_baseline({"standard": standard, **settings}, baseline is not None),
         {name: Path(file) for name, file in (dumps or {}).items()},
         dtypes_by_name(dtype),
         None if shape is None else checked("shape", shape, Sizes),
         _listed(outputs),
         _listed(ignore),
+        figures=figures,
+        baseline=None if baseline is None else Path(baseline),
     )
     selection = Selection(as_list(patterns), as_list(exclude) or (), shard, only_present, allow_unknown)
     with crew_of(jobs, progress) as crew:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,11 @@ from goldenctl.verdict.lost_parts import typical_size_of
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
 from goldenctl.verdict.routes import judge_output
 from goldenctl.verdict.stages import judge_stage, without_unjudgeable
+from goldenctl.verdict.standards.published import NEEDS_BASELINE
 from goldenctl.verdict.standards.selection import Choice
 from goldenctl.verdict.target import Target
 
 _SKIPPED = "the kernel does not make it"
-
-
-def _contents(view: InMemory) -> Contents:
-    return Contents(view.dense().buffer, view.dtype, view.shape)
 
 
 def _by_name(arrays: Any, names: Collection[str] = ()) -> Mapping[str, Any]:
@@ -71,7 +69,7 @@ def _for_function(dumps: dict[str, Contents], expected: Reference) -> dict[str, 
             require(not underflows, f"{name} is {narrower}, which cannot hold its values")
             notes[name] = f"the result is {narrower}, narrower than the function's {own}, so it is judged in {narrower}"
         elif dump.dtype.is_float and own.is_float and dump.dtype.fraction > own.fraction:
-            dumps[name] = _contents(InMemory(np.asarray(encode(dump.view().values(), own)), own))
+            dumps[name] = Contents.of(InMemory(np.asarray(encode(dump.view().values(), own)), own))
             notes[name] = f"the result is {dump.dtype}, wider than the function's {own}, so it is rounded to {own}"
     return notes
 
@@ -81,13 +79,13 @@ def _dumps(
 ) -> tuple[dict[str, Contents], dict[str, Contents]]:
     """Splits a kernel's results into the dumps of its outputs and those of the stages that it gave."""
     arrays = dict(_by_name(actual, outputs))
-    of_stages = {stage: _contents(from_result(arrays.pop(stage))) for stage in stages if stage in arrays}
+    of_stages = {stage: Contents.of(from_result(arrays.pop(stage))) for stage in stages if stage in arrays}
     require(outputs, "there is nothing to compare")
     listed = ", ".join(map(str, outputs))
     optional = f", and for any of the stages {', '.join(stages)}" if stages else ""
     complaint = f"{name} has the outputs {listed}: give one array for each{optional}. None leaves one out"
     require(set(arrays) == set(outputs), complaint)
-    made = {each: _contents(from_result(arrays[each])) for each in outputs if arrays[each] is not None}
+    made = {each: Contents.of(from_result(arrays[each])) for each in outputs if arrays[each] is not None}
     require(made, "every result is None, so there is nothing to compare")
     return made, of_stages
 
@@ -108,13 +106,16 @@ def judge(
     explain: bool = True,
     jobs: int | None = None,
     standard: str | None = None,
-    **settings: float,
+    baseline: Any = None,
+    figures: bool = False,
+    **settings: float | str,
 ) -> Report:
     """Judges an array, or a tuple or dict of them, against a `Reference` or as many plain arrays.
 
-    `explain=False` leaves out the findings, for loops that want only the verdict.
+    `explain=False` leaves out the findings, for loops that want only the verdict. `baseline` has a third party's
+    results for a cross-check, in the form of `actual`. `figures` asks for MERE, MARE, RMSE and the cosine.
     """
-    choice = Choice.parse({"standard": standard, **settings})
+    choice = Choice.with_baseline({"standard": standard, **settings}, baseline is not None)
     is_derived = isinstance(expected, Reference)
     name, goldens = (expected.name, expected.targets) if is_derived else ("array", _by_name(expected))
     marked = expected.formula.stages if is_derived and expected.formula else {}
@@ -124,11 +125,20 @@ def judge(
     if is_derived:
         targets = expected.targets_for(dumps)
     else:
-        plain = {each: _contents(from_result(goldens[each])) for each in dumps}
+        plain = {each: Contents.of(from_result(goldens[each])) for each in dumps}
         targets = {each: bare_target(str(each), plain[each], dumps[each], None) for each in dumps}
     dumps = _in_rank_order(dumps, targets)
+    theirs = {} if baseline is None else _in_rank_order(_dumps(baseline, name, goldens, marked)[0], targets)
+
+    def baseline_of(output: str) -> Contents:
+        require(output in theirs, NEEDS_BASELINE if baseline is None else f"the baseline has no result for {output}")
+        return theirs[output]
+
     with crew_of(jobs) as crew, ExitStack() as stack:
-        outputs = [judge_output(dumps[each], targets[each], choice, crew, stack) for each in dumps]
+        outputs = [
+            judge_output(dumps[each], targets[each], choice, crew, stack, figures, partial(baseline_of, each))
+            for each in dumps
+        ]
         is_explained = explain and any(each.result.status == "fail" for each in outputs)
         formula = next(iter(targets.values())).formula() if stages or is_explained else None
         require(formula or not stages, "the reference's inputs have changed since, so its stages cannot be judged")

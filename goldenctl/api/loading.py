@@ -21,8 +21,8 @@ from goldenctl.support.parameters import require
 from goldenctl.tensors.buffers import FileBuffer, path_checksum
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.interop import to_numpy
-from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.tensor_files import TensorFile
 from goldenctl.tensors.views import View
 
 
@@ -78,8 +78,11 @@ def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSp
             if file in specs and not (path.is_file() and options.dtypes):
                 tensors.append((specs[file], case.view(specs[file], stack, {})))
                 continue
-            contents = read_contents(case.open_file(file, stack), options.dtype_for(file))
-            require(contents.count, f"{path} holds no elements")
-            view = bare_target(file, contents, contents, options.shape).golden
-            tensors.append((TensorSpec(Path(file).stem, view.shape, view.dtype, file), view))
+            held = TensorFile(case.open_file(file, stack), stack)
+            for name in held.names:
+                contents = held.read(name, options.dtype_for(file))
+                if contents.count:
+                    view = bare_target(file, contents, contents, options.shape).golden
+                    tensors.append((TensorSpec(name or Path(file).stem, view.shape, view.dtype, file), view))
+        require(tensors, f"{path} holds no elements")
         yield tensors

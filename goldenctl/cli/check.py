@@ -14,7 +14,7 @@ from goldenctl.report import files as reports
 from goldenctl.verdict.results import Report
 
 _MOST_ERRORS_TOLD = 10
-_STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk or mere."
+_STANDARDS = "auto (default), exact, ulp, allclose, pypto, mixed, mixed-ttk, mere, cosine or cross-check."
 
 
 def _printed_views(files: dict[str, Path], as_json: bool) -> list[str]:
@@ -50,6 +50,10 @@ def check(
     ] = None,
     ulp: Annotated[int | None, Option("--ulp", metavar="N", help="For ulp.")] = None,
     eps: Annotated[float | None, Option("--eps", metavar="X", help="For pypto.")] = None,
+    baseline: Annotated[
+        Path | None, Option("--baseline", metavar="DIR", help="For cross-check: a third party's dumps, as in OUT.")
+    ] = None,
+    level: Annotated[str | None, Option("--level", metavar="L0|L1|L2", help="For cross-check [default: L1]")] = None,
     dumps: Annotated[
         list[str] | None,
         Option("--map", metavar="TENSOR=FILE", help="The dump of an output, in the case's OUT folder."),
@@ -68,6 +72,9 @@ def check(
     ] = None,
     junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write a JUnit report.")] = None,
     html: Annotated[Path | None, Option("--html", metavar="FILE", help="Write an HTML report.")] = None,
+    csv: Annotated[
+        Path | None, Option("--csv", metavar="FILE", help="Write a table with MERE, MARE, RMSE and the cosine.")
+    ] = None,
     exclude: given.Exclude = None,
     cases: given.Cases = None,
     cases_from: given.CasesFrom = None,
@@ -84,16 +91,20 @@ def check(
     Example:
       goldenctl check out/ golden/ 'MatmulOnBoardTest.*' --html report.html
       goldenctl check c.bin c_golden.bin --dtype fp16 --shape 32x64
+      goldenctl check npu/ golden/ --standard cross-check --baseline gpu/ --csv acceptance.csv
     """
     from goldenctl.api.checking import check as check_dumps
     from goldenctl.report import terminal
 
     collect_garbage_again()
-    files = {view: path for view, path in (("as_json", json_file), ("junit", junit), ("html", html)) if path}
+    asked = {"as_json": json_file, "junit": junit, "html": html, "as_csv": csv}
+    files = {view: path for view, path in asked.items() if path}
     printed = _printed_views(files, as_json)
     read = [out, golden, *(out / text.partition("=")[2] for text in dumps or ())]
     if cases_from:
         read.append(Path(cases_from))
+    if baseline:
+        read.append(baseline)
     for moved in reports.make_way(files, read):
         tell(moved, "warning")
     try:
@@ -119,6 +130,9 @@ def check(
                 max_bad=max_bad,
                 ulp=ulp,
                 eps=eps,
+                level=level,
+                baseline=baseline,
+                figures=csv is not None,
             )
     except Exception as error:
         report = Report([], error=explain(error))

@@ -48,7 +48,7 @@ def _export(view: "View", source: Path, file: Path) -> None:
 
 
 def show(
-    case: Annotated[str, Argument(metavar="CASE", help="A case's name or folder, or a .bin or .npy file.")],
+    case: Annotated[str, Argument(metavar="CASE", help="A case's name or folder, or a tensor file.")],
     names: Annotated[list[str] | None, Argument(metavar="[TENSOR]...", show_default=False, help="Only these.")] = None,
     output: given.Output = Path("golden"),
     part: Annotated[str | None, Option("--slice", metavar="I,A:B", help="The elements to print.")] = None,

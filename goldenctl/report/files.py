@@ -12,8 +12,11 @@ from goldenctl.support.file_names import DATA_SUFFIXES, numbered
 from goldenctl.verdict.results import Report
 
 STDOUT = Path("-")
-VIEWS = {"--json-file": "as_json", "--junit": "junit", "--html": "html"}
-_START = re.compile(rb'"format":\s*1,\s*"passed":|<testsuites name="goldenctl"|: goldenctl check</title>')
+VIEWS = {"--json-file": "as_json", "--junit": "junit", "--html": "html", "--csv": "as_csv"}
+_START = re.compile(
+    rb'"format":\s*1,\s*"passed":|<testsuites name="goldenctl"|: goldenctl check</title>'
+    rb"|^\xef\xbb\xbfcase,output,status,standard,dtype,shape,mere,"
+)
 _UNFINISHED = "goldenctl check did not finish; see its standard error"
 
 

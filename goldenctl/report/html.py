@@ -7,6 +7,7 @@ from pathlib import Path
 
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
+    acceptance,
     consequence,
     counted,
     failures,
@@ -142,7 +143,17 @@ def _case_rows(place: int, case: CaseResult) -> str:
             percent(output.allowance_used),
             fine_percent(output.allowance_width),
         )
-        rows.append(_row([_status(case), name, _text(output.name), *map(_text, numbers), _text("; ".join(remarks))]))
+        rows.append(
+            _row(
+                [
+                    _status(case),
+                    name,
+                    _text(output.name),
+                    *map(_text, numbers),
+                    _text("; ".join([*remarks, *acceptance(output)])),
+                ]
+            )
+        )
     return "".join(rows)
 
 

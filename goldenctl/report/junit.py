@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 from goldenctl.report.terminal import failure_lines
 from goldenctl.report.text import Screen, failures, location, printable
+from goldenctl.support.file_names import DATA_SUFFIXES
 from goldenctl.verdict.results import CaseResult, Finding, OutputResult, Report
 
 
@@ -38,7 +39,7 @@ def render(report: Report) -> str:
     suites = defaultdict(list)
     for case in cases:
         suite, _, rest = case.name.partition(".")
-        suites[suite if suite and rest and rest not in ("bin", "npy") else "goldenctl"].append(case)
+        suites[suite if suite and rest and f".{rest}" not in DATA_SUFFIXES else "goldenctl"].append(case)
     root = ElementTree.Element("testsuites", {"name": "goldenctl", **_counts(cases)})
     for name, members in suites.items():
         attributes = {"name": printable(name), **_counts(members), "skipped": "0"}

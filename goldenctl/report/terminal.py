@@ -7,6 +7,7 @@ from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
     Screen,
+    acceptance,
     consequence,
     counted,
     failures,
@@ -127,6 +128,19 @@ def _table(report: Report, screen: Screen, verbose: bool) -> list[str]:
     return lines
 
 
+def _acceptance(report: Report, screen: Screen, verbose: bool) -> list[str]:
+    """Gives the figures of acceptance of the outputs that passed. A failure has shown its own."""
+    passed = [(case, each) for case in report.cases for each in case.outputs if each.status == "pass"]
+    measured = [(case, each) for case, each in passed if each.measured_against]
+    if len(measured) > MOST_PASSES_LISTED and not verbose:
+        return screen.wrap(f"{len(measured):,} outputs have MERE, MARE and RMSE; --verbose or --csv gives them.", 0)
+    lines = []
+    for case, output in measured:
+        lines.append(screen.paint(f"{case.name}: {output.name}"))
+        lines += [line for sentence in acceptance(output) for line in screen.wrap(sentence, 2)]
+    return lines
+
+
 def _notes(report: Report, screen: Screen) -> list[str]:
     """Gives the notes on passing outputs, and says each only once."""
     cases: dict[str, list[str]] = defaultdict(list)
@@ -157,6 +171,8 @@ def render(report: Report, screen: Screen, verbose: bool = False) -> str:
         lines += ["", f"{len(failed) - len(shown):,} more did not pass; --verbose or --html gives their details."]
     if len(report.cases) > 1 or report.passed:
         lines += ["", *_table(report, screen, verbose)]
+    if measured := _acceptance(report, screen, verbose):
+        lines += ["", *measured]
     if notes := _notes(report, screen):
         lines += ["", *notes]
     if len(lines) > _SCREENFUL:

@@ -109,6 +109,19 @@ def consequence(output: OutputResult) -> str:
     return f"{output.message}, which follows from the fault in {output.follows}" if output.follows else output.message
 
 
+def acceptance(output: OutputResult) -> list[str]:
+    """Gives the sentences on an output's figures of acceptance, if they were measured."""
+    if output.measured_against is None:
+        return []
+    errors = f"MERE {number(output.mere)}, MARE {number(output.mare)}, RMSE {number(output.rmse)}"
+    against = "exact value" if output.measured_against == "exact" else "golden"
+    lines = [f"{errors}, cosine {number(output.cosine, 9)}, against the {against}"]
+    if found := output.cross_check:
+        ratios = f"MERE {found.mere.ratio:.3g}, MARE {found.mare.ratio:.3g}, RMSE {found.rmse.ratio:.3g}"
+        lines.append(f"ratios to the baseline: {ratios}, errors of small values {found.small_errors.ratio:.3g}")
+    return lines
+
+
 def figures(output: OutputResult) -> list[str]:
     """Gives the sentences on a compared output that come after its findings."""
     if output.max_abs_error is None:
@@ -116,6 +129,7 @@ def figures(output: OutputResult) -> list[str]:
     share = f"{output.mismatch_ratio:.2%} wrong; " if output.mismatches else ""
     lines = [
         f"{share}largest error {number(output.max_abs_error)}, mean {number(output.mean_abs_error)}",
+        *acceptance(output),
         f"standard {output.standard}: {output.rule}",
     ]
     if output.allowance_width is not None:
@@ -126,6 +140,6 @@ def figures(output: OutputResult) -> list[str]:
             for name, value in output.smallest_passing.items()
         )
         lines.append(f"smallest setting that would pass: {' or '.join(settings)}")
-    elif output.status == "fail" and output.allowance_used is not None:
+    elif output.status == "fail" and output.allowance_used is not None and not output.cross_check:
         lines.append("no setting of this standard would pass it")
     return lines

@@ -11,7 +11,8 @@ CONFIG = "config.json"
 FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
-DATA_SUFFIXES = (".bin", ".npy")
+ARCHIVE_SUFFIXES = (".npz", ".pt", ".pth", ".safetensors")  # Such a file may hold several tensors.
+DATA_SUFFIXES = (".bin", ".npy", *ARCHIVE_SUFFIXES)
 
 _LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix
 _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")

@@ -39,6 +39,19 @@ class MemoryBuffer:
         self._bytes[start : start + data.size] = data
 
 
+class Stretch:
+    """`nbytes` bytes of another buffer, from `skip` on."""
+
+    def __init__(self, whole: Buffer, skip: int, nbytes: int) -> None:
+        self._whole, self._skip, self.nbytes = whole, skip, nbytes
+
+    def get(self, start: int, count: int) -> Array:
+        return self._whole.get(self._skip + start, count)
+
+    def put(self, start: int, data: Array) -> None:
+        self._whole.put(self._skip + start, data)
+
+
 class PackedNibbles:
     """4-bit elements that are stored one to a byte, from `skip` on, seen as two to a byte."""
 

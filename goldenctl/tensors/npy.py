@@ -12,7 +12,7 @@ from goldenctl.errors import GoldenctlError
 from goldenctl.tensors.boxes import Box, Shape, runs
 from goldenctl.tensors.buffers import Buffer, FileBuffer, PackedNibbles
 from goldenctl.tensors.dtypes import BFLOAT16, E5M2, FLOAT16, Array, DType, as_dtype
-from goldenctl.tensors.views import Dense, View
+from goldenctl.tensors.views import Dense, InMemory, View
 
 _LONGEST_HEADER = 1 << 14
 _E5M2_DESCR = b"'<f1'"  # np.save writes this for ml_dtypes' e5m2, and NumPy cannot read it back.
@@ -28,6 +28,10 @@ class Contents:
     skip: int = 0
     swap: bool = False
     fortran: bool = False
+
+    @classmethod
+    def of(cls, array: InMemory) -> "Contents":
+        return cls(array.dense().buffer, array.dtype, array.shape)
 
     @property
     def nbytes(self) -> int:
@@ -64,6 +68,11 @@ def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
         if expected is None:
             raise GoldenctlError(f"{file.path} is raw data that no config.json names as an output: give --dtype")
         return Contents(file, expected)
+    return read_npy(file, expected, str(file.path))
+
+
+def read_npy(file: Buffer, expected: DType | None, path: str) -> Contents:
+    """Describes the bytes of a `.npy` file. `path` names it in messages."""
     start = file.get(0, min(file.nbytes, _LONGEST_HEADER)).tobytes()
     is_e5m2 = _E5M2_DESCR in start.partition(b"\n")[0]
     header = io.BytesIO(start.replace(_E5M2_DESCR, b"'|V1'", 1) if is_e5m2 else start)
@@ -72,21 +81,21 @@ def read_contents(file: FileBuffer, expected: DType | None) -> Contents:
         read_header = npy_format.read_array_header_1_0 if is_first_version else npy_format.read_array_header_2_0
         shape, fortran, stored = read_header(header)
     except Exception as error:  # NumPy lets its parser's errors through, of many kinds.
-        raise GoldenctlError(f"{file.path} is not a readable .npy file: {error}") from error
+        raise GoldenctlError(f"{path} is not a readable .npy file: {error}") from error
     if stored.hasobject:
-        raise GoldenctlError(f"{file.path} holds pickled objects, which goldenctl never loads")
+        raise GoldenctlError(f"{path} holds pickled objects, which goldenctl never loads")
     if any(size < 0 for size in shape):
-        raise GoldenctlError(f"{file.path} is not a readable .npy file: its shape is {shape}")
-    dtype = E5M2 if is_e5m2 else _stored_dtype(stored, expected, file.path)
+        raise GoldenctlError(f"{path} is not a readable .npy file: its shape is {shape}")
+    dtype = E5M2 if is_e5m2 else _stored_dtype(stored, expected, path)
     fortran = fortran and len(shape) > 1
     if dtype.bits == 4:
         if file.nbytes - header.tell() != math.prod(shape):
-            raise GoldenctlError(f"{file.path} does not hold the {math.prod(shape):,} elements that its header names")
+            raise GoldenctlError(f"{path} does not hold the {math.prod(shape):,} elements that its header names")
         return Contents(PackedNibbles(file, header.tell()), dtype, shape, fortran=fortran)
     return Contents(file, dtype, shape, header.tell(), stored.byteorder == ">", fortran)
 
 
-def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: Path) -> DType:
+def _stored_dtype(stored: np.dtype[np.generic], expected: DType | None, path: str) -> DType:
     if stored.kind == "V" and not stored.names:  # How np.save writes the types of ml_dtypes.
         is_unnamed = expected and expected is not FLOAT16 and (not expected.is_native or expected.bits == 4)
         if expected and is_unnamed and expected.nbytes(1) == stored.itemsize:

@@ -60,13 +60,13 @@ def subject_of(dump: Contents, target: Target) -> Subject:
     return Subject(target.golden, dtype, target.verdict, target.parameters.get("hf32") is True)
 
 
-def _wrong_size(dump: Contents, target: Target) -> str:
+def wrong_size(dump: Contents, target: Target, noun: str = "dump") -> str:
     spec = target.spec
     if dump.is_whole and len(dump.shape or ()) > 1:
-        return f"shapes differ: the dump is {format_shape(dump.shape or ())}, the golden {format_shape(spec.shape)}"
+        return f"shapes differ: the {noun} is {format_shape(dump.shape or ())}, the golden {format_shape(spec.shape)}"
     needed = dump.dtype.nbytes(spec.stored_size(spec.shape))
     wanted = replace(spec, dtype=dump.dtype).describe()
-    return f"wrong size: the dump has {dump.nbytes:,} bytes, and {wanted} has {needed:,}"
+    return f"wrong size: the {noun} has {dump.nbytes:,} bytes, and {wanted} has {needed:,}"
 
 
 def _record(result: OutputResult, tally: Tally, criterion: Criterion, target: Target) -> None:
@@ -92,7 +92,7 @@ def in_rank_order(dump: Contents, target: Target, indices: Contents, of_indices:
         fibers = (*box[:axis], slice(0, actual.shape[axis]), *box[axis + 1 :])
         values, chosen, own = (np.moveaxis(x.read(fibers), axis, -1) for x in (actual, places, of_indices.golden))
         ordered.write(fibers, np.moveaxis(in_golden_order(values, chosen, own, candidates), -1, axis))
-    return Contents(ordered.dense().buffer, dump.dtype, actual.shape)
+    return Contents.of(ordered)
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def judge_against(dump: Contents, target: Target, choice: Choice, crew: Crew) ->
             result.notes.append(DTYPE_RULE_NOTE)
     actual, tally = arrange(dump, target), None
     if actual is None:
-        result.message = _wrong_size(dump, target)
+        result.message = wrong_size(dump, target)
     elif target.spec.size:
         actual = target.without_ignored(actual)
         tally = _judge_values(result, target.against(actual), target, criterion, crew)
@@ -166,7 +166,8 @@ def _judge_values(
             return tally
         if tally.mismatches:
             result.notes.append(f"{tally.mismatches:,} elements are beyond their allowance, and max_bad forgives them")
-    _note_looseness(result, comparison, target, criterion)
+    if not criterion.judges_figures:
+        _note_looseness(result, comparison, target, criterion)
     result.samples = [comparison.sample(place, criterion) for place in tally.first]
     result.worst = comparison.sample(tally.worst, criterion) if tally.mismatches else None
     return tally

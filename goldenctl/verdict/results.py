@@ -7,6 +7,7 @@ from typing import Literal
 from goldenctl.model.declared import Route
 
 Status = Literal["pass", "fail", "missing", "error", "skipped"]
+Against = Literal["exact", "golden"]
 _SEVERITY: tuple[Status, ...] = ("pass", "missing", "fail", "error")
 
 
@@ -45,6 +46,30 @@ class ErrorMap:
     caption: str
 
 
+@dataclass(frozen=True)
+class Ratio:
+    """One figure of a dump, beside the baseline's."""
+
+    dump: float
+    baseline: float
+    ratio: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class CrossCheck:
+    """The ratios of a cross-check. The first three are over the elements whose exact value is not small."""
+
+    level: str
+    mare: Ratio
+    mere: Ratio
+    rmse: Ratio
+    small_errors: Ratio
+
+    def ratios(self) -> dict[str, Ratio]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Ratio)}
+
+
 @dataclass
 class OutputResult:
     """The verdict on one output or stage, with its statistics and findings."""
@@ -60,6 +85,7 @@ class OutputResult:
     shape: tuple[int, ...] = ()
     dump: str = ""
     golden: str = ""
+    baseline: str = ""
     elements: int = 0
     mismatches: int = 0
     unjudged: int = 0
@@ -67,6 +93,13 @@ class OutputResult:
     value_match: bool = False  # equal in value, though not in bits
     max_abs_error: float | None = None
     mean_abs_error: float | None = None
+    # The figures of acceptance are measured only if they are asked for, or the standard needs them.
+    mere: float | None = None
+    mare: float | None = None
+    rmse: float | None = None
+    cosine: float | None = None
+    measured_against: Against | None = None
+    cross_check: CrossCheck | None = None
     allowance_used: float | None = None
     allowance_width: float | None = None  # against the size of the output
     rms_error: float | None = None  # in deviations

@@ -1,23 +1,25 @@
 """Judges dumps that are files. A verdict stands only if no file changed while it was read."""
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import MissingDumpError
-from goldenctl.cases.checking.roles import CONTAINERS, says_golden
+from goldenctl.cases.checking.roles import CONTAINERS, is_named, says_golden
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
 from goldenctl.tensors.boxes import Shape, format_shape
 from goldenctl.tensors.buffers import FileBuffer
-from goldenctl.tensors.npy import Contents, is_npy, read_contents
+from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.npy import Contents
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.tensor_files import TensorFile, is_archive, is_raw
 from goldenctl.verdict.judge import Judged, in_rank_order
 from goldenctl.verdict.results import OutputResult, Status
 from goldenctl.verdict.routes import judge_output
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from goldenctl.model.formula import Formula
 
 EXPECTED = (GoldenctlError, OSError, MemoryError)
+Finder = Callable[[str], Path]
 
 
 def bare_target(name: str, golden: Contents, dump: Contents, shape: Shape | None) -> Target:
@@ -49,55 +52,127 @@ def unjudged(name: str, error: Exception, options: Options) -> OutputResult:
     return OutputResult(name, status, (options.choice or Choice()).standard, message=explain(error))
 
 
+def _tensors_due(name: str, golden: TensorFile, dump: TensorFile, options: Options) -> list[str]:
+    """Chooses the outputs in a golden file that holds several tensors. All are, unless an option or a file's name says."""
+    names = [each for each in golden.names if not options.is_ignored(each)]
+    require(names, f"--ignore leaves no tensor of {golden.path} to compare")
+    if chosen := [each for each in names if is_named(each, options.outputs)]:
+        return chosen
+    if named := _named_by_files(name, golden, dump):
+        return [each for each in names if each == named or each in dump.names] or names
+    return names
+
+
+def _named_by_files(name: str, golden: TensorFile, dump: TensorFile) -> str | None:
+    """Finds the tensor of a golden that its file is named for, or else the file of a dump that names no tensor."""
+    stems = [os.path.basename(name), *([dump.path.stem] if dump.names == [""] else [])]
+    return next((stem for stem in reversed(stems) if stem in golden.names), None)
+
+
 class OpenDumps:
-    """Judges some dumps of one case, and keeps them open until all of them are explained."""
+    """Judges some dumps of one case, and keeps them open until all of them are explained.
 
-    def __init__(self, case: GoldenCase, dump_of: Callable[[str], Path], options: Options, crew: Crew) -> None:
+    `dump_of` finds the file of an output's dump by the output's name, and `baseline_of` that of its baseline.
+    """
+
+    def __init__(
+        self, case: GoldenCase, dump_of: Finder, options: Options, crew: Crew, baseline_of: Finder | None = None
+    ) -> None:
         self._case, self._dump_of, self._options, self._crew = case, dump_of, options, crew
+        self._baseline_of = baseline_of
         self._stack = ExitStack()
-        self._dumps: dict[str, FileBuffer] = {}
+        self._files: dict[Path, TensorFile] = {}
+        self._goldens: dict[str, TensorFile] = {}
+        self._dumps: dict[str, TensorFile] = {}  # by the name of the result, as are the baselines
+        self._baselines: dict[str, TensorFile] = {}
 
-    def _open(self, name: str, path: Path) -> FileBuffer:
+    def _open(self, path: Path) -> TensorFile:
         if not path.is_file():
             raise MissingDumpError(f"no dump: {path} " + ("is not a file" if path.exists() else "does not exist"))
-        self._dumps[name] = self._stack.enter_context(FileBuffer(path, summed=False))
-        return self._dumps[name]
+        if path not in self._files:
+            self._files[path] = TensorFile.open(path, self._stack)
+        return self._files[path]
 
-    def _described(self, name: str, file: FileBuffer, opened: dict[str, FileBuffer]) -> tuple[Contents, Target]:
-        target = self._case.target(name, self._stack, opened, lambda: self._formula)
-        dump = read_contents(file, target.spec.dtype)
-        if self._case.config and (indices := target.verdict.unordered_by) in self._case.config.outputs:
+    def _is_described(self, name: str) -> bool:
+        return self._case.config is not None and name in self._case.config.outputs
+
+    def _described(self, name: str, file_of: Finder, target: Target, opened: dict[str, FileBuffer]) -> Contents:
+        """Reads the dump or the baseline of an output that config.json describes."""
+        dump = self._open(file_of(name)).read(name, target.spec.dtype)
+        if self._is_described(indices := target.verdict.unordered_by):
             order = self._case.target(indices, self._stack, opened, lambda: None)
-            places = self._stack.enter_context(FileBuffer(self._dump_of(indices), summed=False))
-            dump = in_rank_order(dump, target, read_contents(places, order.spec.dtype), order)
-        return dump, target
+            return in_rank_order(dump, target, self._open(file_of(indices)).read(indices, order.spec.dtype), order)
+        return dump
 
-    def _bare(
-        self, name: str, golden_file: str, file: FileBuffer, opened: dict[str, FileBuffer]
-    ) -> tuple[Contents, Target]:
-        if golden_file.lower().endswith(CONTAINERS):
-            path = self._case.path / golden_file
-            raise GoldenctlError(f"{path} is neither raw data nor .npy; if it is no output, --ignore it")
-        buffer = opened[golden_file] = self._case.open_file(golden_file, self._stack)
+    def _bare_golden(self, file: str) -> TensorFile:
+        path = self._case.path / file
+        if file.lower().endswith(CONTAINERS) and not is_archive(path):
+            raise GoldenctlError(f"{path} is in no format that goldenctl reads; if it is no output, --ignore it")
+        if file not in self._goldens:
+            self._goldens[file] = TensorFile(self._case.open_file(file, self._stack), self._stack)
+        return self._goldens[file]
+
+    def _member(self, name: str, tensor: str, file: TensorFile, golden: TensorFile, dtype: DType | None) -> Contents:
+        """Reads the dump or the baseline of a bare golden. If that is one of several, it must go by the same name."""
+        if len(golden.names) == 1:
+            return file.read(golden.names[0] if golden.names[0] in file.names else os.path.basename(name), dtype)
+        is_only_one = file.names == [""] and _tensors_due(name, golden, file, self._options) == [tensor]
+        if tensor not in file.names and not is_only_one:
+            raise MissingDumpError(
+                f"no dump: {golden.path} holds {golden.listing}, and {file.path} has no tensor named {tensor}; "
+                "--outputs says which are outputs, and --ignore which are not"
+            )
+        return file.read(tensor, dtype)
+
+    def _bare(self, name: str, tensor: str, golden_file: str, opened: dict[str, FileBuffer]) -> tuple[Contents, Target]:
+        file, golden = self._dumps[tensor], self._bare_golden(golden_file)
+        opened[golden_file] = golden.buffer
         dtype = self._options.dtype_for(golden_file, file.path.name)
-        if dtype is None and is_npy(file.path) and not is_npy(buffer.path):
-            dtype = read_contents(file, None).dtype
-        golden = read_contents(buffer, dtype)
-        dump = read_contents(file, dtype or golden.dtype)
-        return dump, bare_target(name, golden, dump, self._options.shape)
+        if dtype is None and is_raw(golden.path) and not is_raw(file.path):
+            dump = self._member(name, tensor, file, golden, None)
+            expected = golden.read(tensor, dump.dtype)
+        else:
+            expected = golden.read(tensor, dtype)
+            dump = self._member(name, tensor, file, golden, dtype or expected.dtype)
+        return dump, bare_target(tensor, expected, dump, self._options.shape)
+
+    def _baseline(self, name: str, tensor: str, read: Callable[[Finder], Contents]) -> Contents:
+        assert self._baseline_of
+        try:
+            file = self._baselines[tensor] = self._open(self._baseline_of(name))
+            require(not file.path.samefile(self._dumps[tensor].path), f"{file.path} is the dump itself")
+            return read(self._baseline_of)
+        except GoldenctlError as error:  # Even a missing one is no fault of the kernel's.
+            raise GoldenctlError(f"the baseline cannot be used: {error}") from error
 
     def _verify(self, opened: Mapping[str, FileBuffer]) -> None:
         self._crew.map(lambda each: self._case.verify(opened[each], each), list(opened))
 
-    def _output(self, name: str, golden_file: str) -> Judged:
-        case, file = self._case, self._open(name, self._dump_of(name))
+    def _tensors(self, name: str, golden_file: str) -> list[str]:
+        """Names the results for one golden file. There is one, unless the file holds several tensors."""
+        if self._is_described(name) or not is_archive(Path(golden_file)):
+            return [name]
+        dump, golden = self._open(self._dump_of(name)), self._bare_golden(golden_file)
+        return _tensors_due(name, golden, dump, self._options) if len(golden.names) > 1 else [name]
+
+    def _output(self, name: str, tensor: str, golden_file: str) -> Judged:
+        case, options = self._case, self._options
+        file = self._dumps[tensor] = self._open(self._dump_of(name))
         opened: dict[str, FileBuffer] = {}
+
+        def read_like_dump(file_of: Finder) -> Contents:
+            if not target.is_bare:
+                return self._described(name, file_of, target, opened)
+            return self._member(name, tensor, self._open(file_of(name)), self._bare_golden(golden_file), dump.dtype)
+
         try:
-            if case.config and name in case.config.outputs:
-                dump, target = self._described(name, file, opened)
+            if self._is_described(name):
+                target = case.target(name, self._stack, opened, lambda: self._formula)
+                dump = read_like_dump(self._dump_of)
             else:
-                dump, target = self._bare(name, golden_file, file, opened)
-            judged = judge_output(dump, target, self._options.choice, self._crew, self._stack)
+                dump, target = self._bare(name, tensor, golden_file, opened)
+            baseline = partial(self._baseline, name, tensor, read_like_dump) if self._baseline_of else None
+            judged = judge_output(dump, target, options.choice, self._crew, self._stack, options.figures, baseline)
             if judged.result.bitwise_match:
                 # This verdict does not rest on the allowance, which can wait with the inputs.
                 opened = {golden_file: opened[golden_file]}
@@ -122,10 +197,10 @@ class OpenDumps:
             raise GoldenctlError("stages cannot be judged here, since the formula has too many constants to be kept")
         judged = []
         for name, path in paths.items():
-            file = self._open(name, path)
-            dtype = self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.nbytes)
-            stage = stages.judge_stage(formula, name, read_contents(file, dtype), self._crew, self._stack)
-            if stage.result.status == "fail" and dtype is not formula.stages[name].dtype and not is_npy(path):
+            file = self._dumps[name] = self._open(path)
+            dtype = self._options.dtypes.get(name) or stages.raw_dtype(formula, name, file.buffer.nbytes)
+            stage = stages.judge_stage(formula, name, file.read(name, dtype), self._crew, self._stack)
+            if stage.result.status == "fail" and dtype is not formula.stages[name].dtype and is_raw(path):
                 note = f"it was read as {dtype}, because of its size; --dtype {name}=DTYPE says otherwise"
                 stage.result.notes.append(note)
             judged.append(stage)
@@ -134,22 +209,32 @@ class OpenDumps:
     def _settled(self, result: OutputResult) -> OutputResult:
         if not (file := self._dumps.get(result.name)):
             return result
-        if file.has_changed():
-            message = f"{file.path} changed while it was read: it is still being written"
+        baseline = self._baselines.get(result.name)
+        if changed := next((each for each in (file, baseline) if each and each.buffer.has_changed()), None):
+            message = f"{changed.path} changed while it was read: it is still being written"
             result = OutputResult(result.name, "fail", message=message, golden=result.golden)
-        result.dump = str(file.path)
+        result.dump, result.baseline = str(file.path), str(baseline.path) if baseline else ""
         return result
 
     def judge(self, outputs: Mapping[str, str], stages: Mapping[str, Path]) -> list[OutputResult]:
         """Judges and explains the dumps. `outputs` has the golden's file for each name, and `stages` the dump."""
-        results, judged = [], []
+        results: list[OutputResult] = []
+        judged: list[Judged] = []
+
+        @contextmanager
+        def reporting_errors(name: str) -> Iterator[None]:
+            try:
+                yield
+            except EXPECTED as error:
+                results.append(unjudged(name, error, self._options))
+
         with self._stack:
             for name, file in outputs.items():
-                try:
-                    judged.append(self._output(name, file))
-                    results.append(judged[-1].result)
-                except EXPECTED as error:
-                    results.append(unjudged(name, error, self._options))
+                with reporting_errors(name):
+                    for tensor in self._tensors(name, file):
+                        with reporting_errors(tensor):
+                            judged.append(self._output(name, tensor, file))
+                            results.append(judged[-1].result)
             marked = self._stages(stages, judged) if stages else []
             if self._options.explains and any(each.result.status == "fail" for each in (*marked, *judged)):
                 self._explain([*marked, *judged])
@@ -161,5 +246,5 @@ class OpenDumps:
         try:
             explain_case(judged, None if judged[0].target.is_bare else self._formula, self._crew)
         except GoldenctlError:
-            if not any(file.has_changed() for file in self._dumps.values()):
+            if not any(file.buffer.has_changed() for file in self._dumps.values()):
                 raise

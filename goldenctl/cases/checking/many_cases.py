@@ -20,6 +20,7 @@ from goldenctl.errors import GoldenctlError, MistakesError
 from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
+from goldenctl.tensors.tensor_files import names_in
 from goldenctl.verdict.results import CaseResult, OutputResult, Report
 
 _QUICK_BYTES = 1 << 20  # Cases with no more dumped than this take turns on one thread.
@@ -74,11 +75,18 @@ def _size(folder: Path) -> int:
         return 0
 
 
+def _apart_from_baseline(golden: Path, out: Path, options: Options) -> dict[str, list[str]]:
+    """Takes the inventory of GOLDEN, without the files of a baseline that lies inside it."""
+    cases = take_inventory(golden, out, options.is_ignored)
+    kept = {name: [x for x in files if not options.is_baseline(golden, f"{name}/{x}")] for name, files in cases.items()}
+    return {name: files for name, files in kept.items() if not options.is_baseline(golden, name)}
+
+
 def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place], list[str]]:
     """Finds the cases, and the folders of OUT that belong to none."""
     require(golden.exists(), f"the golden {golden} does not exist")
     require(golden.is_file() or golden.is_dir(), f"the golden {golden} is neither a file nor a folder")
-    cases = {TOP: []} if golden.is_file() else take_inventory(golden, out, options.is_ignored)
+    cases = {TOP: []} if golden.is_file() else _apart_from_baseline(golden, out, options)
     if list(cases) == [TOP]:
         name = _name_of(golden)
         is_under_root = golden.is_dir() and (out / name).is_dir() and not _has_dumps(next(walk(out)).files)
@@ -92,6 +100,7 @@ def _places(out: Path, golden: Path, options: Options) -> tuple[dict[str, Place]
 def _names_in(place: Place, options: Options) -> Iterator[str]:
     """Yields the names that an option may use for a case: its files, its tensors and its dumps."""
     folder = place.golden
+    yield from (name for file in place.files or [""] for name in names_in(folder / file))
     if folder.is_file():
         yield folder.name
         folder = case_around(folder) or folder.parent
@@ -118,6 +127,7 @@ def _check_names(golden: Path, places: dict[str, Place], options: Options) -> No
 def check_paths(out: Path, golden: Path, selection: Selection, options: Options, crew: Crew) -> Report:
     shard = Shard.parse(selection.shard)
     places, orphans = _places(out, golden, options)
+    orphans = [name for name in orphans if not options.is_baseline(out, name)]
     _check_names(golden, places, options)
     wanted = Filter(selection.patterns, selection.exclude, [*places, *orphans])
     if (unmatched := wanted.unmatched([*places, *orphans])) and not selection.allow_unknown:
@@ -146,10 +156,11 @@ def _check_all(places: dict[str, Place], root: Root, options: Options, crew: Cre
         for name in names:
             crew.checkpoint()
             place = places[name]
-            results[name] = check_case(name, place.out, place.golden, place.files, options, crew)
+            own = options.for_case(name, place.out, is_only=place.golden == root.path)
+            results[name] = check_case(name, place.out, place.golden, place.files, own, crew)
             if results[name].status == "error":  # Perhaps gen was rebuilding the case under our hands.
                 root.wait_for_writer(name, crew.checkpoint)
-                results[name] = check_case(name, place.out, place.golden, place.files, options, crew)
+                results[name] = check_case(name, place.out, place.golden, place.files, own, crew)
             crew.progress.finish(name, sizes[name] + 1)
 
     large = sorted((name for name in places if sizes[name] > _QUICK_BYTES), key=lambda name: -sizes[name])

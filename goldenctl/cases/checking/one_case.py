@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
@@ -13,6 +14,7 @@ from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
+from goldenctl.tensors.tensor_files import names_in
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 
@@ -90,25 +92,28 @@ def _open_case(golden: Path, found: Sequence[str], options: Options) -> tuple[Go
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
     case, roles, pairing = _open_case(golden, found, options)
     due = _due(case, roles, pairing, out, options)
-    require(len(due) <= 1 or not out.is_file(), f"{golden} has {len(due)} outputs, so OUT must be a folder")
+    for each, what in ((out, "OUT"), (options.baseline, "the baseline")):
+        is_one_tensor = len(due) > 1 and each and each.is_file() and not names_in(each)
+        require(not is_one_tensor, f"{golden} has {len(due)} outputs, so {what} must be a folder, or hold them by name")
 
     taken: dict[Path, str] = {}
 
-    def dump_of(name: str) -> Path:
+    def dump_of(name: str, out: Path = out) -> Path:
         require(name in due, f"this output may come in any order, so it must be checked together with {name}")
         path = _dump_of(pairing, name, due[name], out, options)
-        if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
+        if path != out and not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
         return path
 
+    baseline_of = partial(dump_of, out=options.baseline) if options.baseline else None
     described = {name: file for name, file in due.items() if case.config and name in case.config.outputs}
     results = []
     if described:  # The outputs of one formula explain each other.
         stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
-        results += OpenDumps(case, dump_of, options, crew).judge(described, stages)
+        results += OpenDumps(case, dump_of, options, crew, baseline_of).judge(described, stages)
     for name, file in due.items():
         if name not in described:  # Other files may be many, and are opened one at a time.
-            results += OpenDumps(case, dump_of, options, crew).judge({name: file}, {})
+            results += OpenDumps(case, dump_of, options, crew, baseline_of).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
         question = f"nothing says which files of {case.path} are outputs, and these have no dump: {abridged(left)}"
         advice = "name the outputs with --outputs, or the other files with --ignore"

@@ -1,7 +1,7 @@
 """Holds what the user says of files that do not describe themselves."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from goldenctl.cases.checking.roles import is_named, spellings, tensor_name
@@ -22,6 +22,21 @@ class Options:
     outputs: Sequence[str] = ()
     ignore: Sequence[str] = ()
     explains: bool = True
+    figures: bool = False  # whether to measure the figures of acceptance under any standard
+    baseline: Path | None = None  # a third party's dumps, which are laid out as those in OUT are
+
+    def for_case(self, name: str, out: Path, is_only: bool) -> "Options":
+        """Points `baseline` at one case's dumps. The only case may lie in it directly, and `out` may be one file."""
+        if self.baseline is None:
+            return self
+        own = self.baseline / (out.name if out.is_file() else name)
+        return replace(self, baseline=own) if own.exists() or not is_only else self
+
+    def is_baseline(self, root: Path, path: str) -> bool:
+        """Says whether a path below OUT or GOLDEN belongs to a baseline that lies inside that `root`."""
+        if self.baseline is None or root.resolve().is_relative_to(baseline := self.baseline.resolve()):
+            return False
+        return (root.resolve() / path).is_relative_to(baseline)
 
     def dtype_for(self, *names: str) -> DType | None:
         forms = [form for name in names for form in spellings(name)]

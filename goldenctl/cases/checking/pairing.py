@@ -98,7 +98,9 @@ class Pairing:
             held = f"holds {abridged(sorted(os.listdir(out))) or 'nothing'}"
             if (out / file).exists():
                 held += f"; that {file} is the golden or a copy of it, so name the dump {tensor}_out.bin"
-        raise MissingDumpError(f"no dump: looked for {abridged(stems)} as .bin or .npy in {out}, which {held}")
+        raise MissingDumpError(
+            f"no dump: looked for {abridged(stems)} as {', '.join(DATA_SUFFIXES)} in {out}, which {held}"
+        )
 
 
 def abridged(names: Iterable[str]) -> str:

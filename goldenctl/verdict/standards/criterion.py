@@ -78,6 +78,7 @@ class Criterion:
     # For elements that are not both finite and not the same: which pass all the same.
     excuses: Callable[[Pair], Array] | None = None
     is_bitwise: bool = False
+    judges_figures: bool = False  # whether a dump that passes these tests must still be judged by its figures
     is_published: bool = False  # Its thresholds are someone else's, so they must hold to the last bit.
 
     def with_factor_knob(self, name: str = "times the allowance", **how: Any) -> "Criterion":

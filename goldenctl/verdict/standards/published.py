@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.tensors.codec import encode, ordinals
+from goldenctl.tensors.codec import decode, encode, ordinals
 from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.verdict.standards.criterion import Criterion, Knob, Subject, Totals
 from goldenctl.verdict.standards.pair import Pair, integer_distance
 
 
-class _Limits(NamedTuple):
+class Limits(NamedTuple):
     dtype: DType
     mixed_tolerance: float
     mixed_floor: float
@@ -21,22 +21,34 @@ class _Limits(NamedTuple):
     ttk_atol: float
     ttk_cap: float
     mere_threshold: float
+    small: float  # Below this, the cross-check counts errors instead of measuring them,
+    small_error: float  # if they are above this.
 
 
 # These numbers are the standards' own. docs/checking.md says whose each standard is.
 _LIMITS = (
-    _Limits(FLOAT16, 2**-10, 0.1, 2**-9, 2**-9, 0.1, 2**-10),
-    _Limits(BFLOAT16, 2**-7, 0.1, 2**-6, 2**-6, 1, 2**-7),
-    _Limits(FLOAT32, 2**-13, 0.01, 2**-10, 2**-16, 0.01, 2**-13),
-    _Limits(HF32, 2**-10, 0.1, 2**-9, 2**-10, 0.1, 2**-11),
-    _Limits(E4M3, 2**-3, 1, 2**-2, 2**-4, 4, 2**-3),
-    _Limits(E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2),
+    Limits(FLOAT16, 2**-10, 0.1, 2**-9, 2**-9, 0.1, 2**-10, 2**-11, 2**-16),
+    Limits(BFLOAT16, 2**-7, 0.1, 2**-6, 2**-6, 1, 2**-7, 2**-8, 2**-16),
+    Limits(FLOAT32, 2**-13, 0.01, 2**-10, 2**-16, 0.01, 2**-13, 2**-14, 2**-30),
+    Limits(HF32, 2**-10, 0.1, 2**-9, 2**-10, 0.1, 2**-11, 2**-12, 2**-28),
+    Limits(E4M3, 2**-3, 1, 2**-2, 2**-4, 4, 2**-3, 2**-4, 2**-6),
+    Limits(E5M2, 2**-2, 1, 2**-1, 2**-3, 8, 2**-2, 2**-3, 2**-5),
 )
 _PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
 _MIXED_CAP_ULPS = 32
-_MERE_GUARD = 1e-7  # keeps the divisor from zero
+MERE_GUARD = 1e-7  # keeps the divisor from zero
 _MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
 _ALLCLOSE_RTOL = 1e-5  # NumPy's default
+COSINE_GAP = 0.01  # the limit of 1 - cosine
+# The cross-check's limits of the ratios of figures, from the most lenient level on.
+LEVELS = {
+    "L0": {"mare": 10.0, "mere": 2.0, "rmse": 2.0},
+    "L1": {"mare": 5.0, "mere": 1.5, "rmse": 1.5},
+    "L2": {"mare": 2.0, "mere": 1.2, "rmse": 1.2},
+}
+USUAL_LEVEL = "L1"
+SMALL_ERRORS_RATIO = 2.0
+NEEDS_BASELINE = "the cross-check standard needs a third party's results: give --baseline, or baseline= in Python"
 
 
 def exact(subject: Subject) -> Criterion:
@@ -122,7 +134,7 @@ def pypto(subject: Subject, eps: float = 1e-3) -> Criterion:
     )
 
 
-def _limits(subject: Subject, standard: str) -> _Limits:
+def limits_for(subject: Subject, standard: str) -> Limits:
     dtype: DType = HF32 if subject.hf32 and subject.dtype is FLOAT32 else subject.dtype
     for limits in _LIMITS:
         if limits.dtype is dtype:
@@ -145,7 +157,7 @@ def _mixed(standard: str, subject: Subject, rtol: float, atol: float, cap: Any) 
 
 
 def mixed(subject: Subject) -> Criterion:
-    limits = _limits(subject, "mixed")
+    limits = limits_for(subject, "mixed")
 
     def cap(totals: Totals) -> float:
         step = float(spacing(np.array(totals.golden_at_max_error), limits.dtype))
@@ -155,17 +167,17 @@ def mixed(subject: Subject) -> Criterion:
 
 
 def mixed_ttk(subject: Subject) -> Criterion:
-    limits = _limits(subject, "mixed-ttk")
+    limits = limits_for(subject, "mixed-ttk")
     return _mixed("mixed-ttk", subject, limits.ttk_rtol, limits.ttk_atol, lambda _: limits.ttk_cap)
 
 
 def mere(subject: Subject) -> Criterion:
     """Limits the mean and the maximum relative error. Both limits are strict."""
-    threshold = _limits(subject, "mere").mere_threshold
+    threshold = limits_for(subject, "mere").mere_threshold
     most = _MERE_MOST * threshold
 
     def relative(pair: Pair) -> Array:
-        return pair.error / (pair.magnitude() + _MERE_GUARD)
+        return pair.error / (pair.magnitude() + MERE_GUARD)
 
     def mean_of(totals: Totals) -> float:
         return totals.counted / max(subject.size, 1)
@@ -177,10 +189,38 @@ def mere(subject: Subject) -> Criterion:
     return Criterion(
         "mere",
         f"relative error below {threshold:.3g} on average and {most:.3g} at most",
-        allowed=lambda pair: most * (pair.magnitude() + _MERE_GUARD),
+        allowed=lambda pair: most * (pair.magnitude() + MERE_GUARD),
         measure=lambda pair: relative(pair) / math.nextafter(most, 0),
         counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
         knobs=[Knob("T", lambda pair: relative(pair) / _MERE_MOST, floor=mean_of)],
         is_published=True,
     )
+
+
+def rounds_to(exact: Array, values: Array, dtype: DType) -> Array:
+    """Marks the values that are the exact ones, rounded to `dtype`. That includes NaN, and overflow to infinity."""
+    rounded = decode(encode(exact, dtype), dtype)
+    return (values == rounded) | (np.isnan(values) & np.isnan(rounded)) | (values == exact)
+
+
+def _by_figures(standard: str, description: str, dtype: DType) -> Criterion:
+    """Makes a criterion that judges only NaN and infinities. `verdict/acceptance.py` then judges the figures."""
+    return Criterion(
+        standard,
+        description,
+        allowed=lambda _: math.inf,
+        measure=lambda pair: np.zeros(pair.error.shape, np.float32),
+        excuses=lambda pair: rounds_to(pair.golden, pair.actual, dtype),
+        judges_figures=True,
+    )
+
+
+def cosine(subject: Subject) -> Criterion:
+    return _by_figures("cosine", f"a cosine of at least {1 - COSINE_GAP:g}", subject.dtype)
+
+
+def cross_check(subject: Subject, level: str = USUAL_LEVEL) -> Criterion:
+    limits_for(subject, "cross-check")
+    ratios = ", ".join(f"{figure} {limit:g}" for figure, limit in LEVELS[level].items())
+    return _by_figures("cross-check", f"{level}, ratios to the baseline within {ratios}", subject.dtype)

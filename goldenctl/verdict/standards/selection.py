@@ -22,16 +22,23 @@ STANDARDS: dict[str, Callable[..., Criterion]] = {
     "mixed": published.mixed,
     "mixed-ttk": published.mixed_ttk,
     "mere": published.mere,
+    "cosine": published.cosine,
+    "cross-check": published.cross_check,
 }
-_FOR_FLOATS = ("ulp", "mixed", "mixed-ttk", "mere")
+_FOR_FLOATS = ("ulp", "mixed", "mixed-ttk", "mere", "cosine", "cross-check")
 _SETTINGS = {name: list(inspect.signature(build).parameters)[1:] for name, build in STANDARDS.items()}
 _OWNERS = {key: name for name, keys in _SETTINGS.items() for key in keys if name != "auto"}  # what a setting implies
 
 
-def _check_setting(key: str, value: Any) -> None:
+def _checked_setting(key: str, value: Any) -> Any:
+    if key == "level":
+        if str(value).upper() not in published.LEVELS:
+            raise GoldenctlError(f"level must be one of {', '.join(published.LEVELS)}, not {value!r}")
+        return str(value).upper()
     kind, noun = (numbers.Integral, "whole number") if key == "ulp" else (numbers.Real, "number")
     if not isinstance(value, kind) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
         raise GoldenctlError(f"{key} must be a {noun} from 0 up, not {value!r}")
+    return value
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Choice:
     """The name of a standard, and the settings that were given for it."""
 
     standard: str = "auto"
-    settings: Mapping[str, float] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Choice | None":
@@ -49,7 +56,7 @@ class Choice:
         for key, value in settings.items():
             if key not in _OWNERS:
                 raise unknown("setting", key, ["standard", *_OWNERS])
-            _check_setting(key, value)
+            settings[key] = _checked_setting(key, value)
         if name is None and not settings:
             return None
         name = _OWNERS[next(iter(settings))] if name is None else str(name).lower().replace("_", "-")
@@ -59,6 +66,16 @@ class Choice:
             if key not in _SETTINGS[name]:
                 raise GoldenctlError(f"{key} is a setting of the {_OWNERS[key]} standard, not of {name}")
         return cls(name, settings)
+
+    @classmethod
+    def with_baseline(cls, given: Mapping[str, Any], has_baseline: bool) -> "Choice | None":
+        """Parses as `parse` does, where a baseline may be given. A baseline implies the cross-check, which needs one."""
+        choice = cls.parse(given) or (cls("cross-check") if has_baseline else None)
+        if choice and choice.standard == "cross-check" and not has_baseline:
+            raise GoldenctlError(published.NEEDS_BASELINE)
+        if choice and choice.standard != "cross-check" and has_baseline:
+            raise GoldenctlError(f"a baseline is for the cross-check standard, not for {choice.standard}")
+        return choice
 
     def over(self, default: "Choice | None") -> "Choice":
         """Adds a case's own settings to these, if it is the case's own standard that is asked for."""
