@@ -61,6 +61,11 @@ def passes(actual, expected, **settings):
     return case.status == "pass"
 
 
+def with_standard(standard, golden):
+    """The settings that choose a standard. A cross-check gets a baseline with no error."""
+    return {"standard": standard, "baseline": golden if standard == "cross-check" else None}
+
+
 def value_of(formula, *arrays):
     return goldenctl.reference(formula, *arrays).golden
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import goldenctl
 from goldenctl.verdict.standards.selection import STANDARDS
-from tests.helpers import BF16, passes, verdict
+from tests.helpers import BF16, passes, verdict, with_standard
 
 F16, F32, E4M3, E5M2 = np.float16, np.float32, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 
@@ -24,9 +24,9 @@ def off(golden, count, by):
 def test_nan_and_infinity_match_only_themselves(standard, dtype):
     golden = np.ones(200_000, dtype)
     golden[-3:] = np.nan, np.inf, np.finfo(F16).max if dtype is F16 else 3.3e38
-    near = golden.copy()
+    chosen, near = with_standard(standard, golden), golden.copy()
     near.view(f"u{near.itemsize}")[0] += standard not in ("exact", "allclose")
-    assert passes(near, golden, standard=standard)
+    assert passes(near, golden, **chosen)
     for place, value in (
         (5, np.nan),
         (5, np.inf),
@@ -39,9 +39,7 @@ def test_nan_and_infinity_match_only_themselves(standard, dtype):
     ):
         actual = golden.copy()
         actual[place] = value
-        result = verdict(
-            actual, golden, standard=standard, explain=False, **{"max_bad": 0.5} if standard == "allclose" else {}
-        )
+        result = verdict(actual, golden, explain=False, **chosen, **{"max_bad": 0.5} if standard == "allclose" else {})
         assert (result.status, result.mismatches) == ("fail", 1)
 
 
@@ -222,9 +220,10 @@ def test_any_bits_get_a_verdict_and_a_copy_passes(standard, dtypes):
     for dump_type, golden_type in itertools.product(dtypes, repeat=2):
         dump, golden = (np.frombuffer(rng.bytes(40 * np.dtype(t).itemsize), t) for t in (dump_type, golden_type))
         for each in (golden, np.zeros_like(golden)):
-            assert verdict(each.copy(), each, standard=standard).bitwise_match
-            assert passes(each.copy(), each, standard=standard)
-            assert verdict(dump, each, standard=standard).status == "fail"
+            chosen = with_standard(standard, each)
+            assert verdict(each.copy(), each, **chosen).bitwise_match
+            assert passes(each.copy(), each, **chosen)
+            assert verdict(dump, each, **chosen).status == "fail"
 
 
 @pytest.mark.parametrize("settings", [{"rtol": 1e-4}, {"atol": 1e-4, "max_bad": 0.01}, {"eps": 1e-4}])

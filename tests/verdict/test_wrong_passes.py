@@ -10,7 +10,7 @@ import pytest
 
 import goldenctl
 from goldenctl.verdict.standards.selection import STANDARDS
-from tests.helpers import BF16, passes, statuses
+from tests.helpers import BF16, passes, statuses, with_standard
 
 ONES, TWOS = np.ones(4, np.float32), np.full(4, 2, np.float32)
 
@@ -152,7 +152,7 @@ def test_the_same_bits_in_another_format_are_other_values():
 
 @pytest.mark.parametrize("standard", STANDARDS)
 def test_finite_values_whose_difference_overflows(standard):
-    assert not passes(np.float32([3e38]), np.float32([-3e38]), standard=standard)
+    assert not passes(np.float32([3e38]), np.float32([-3e38]), **with_standard(standard, np.float32([-3e38])))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
