@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, RefusedError
+from goldenctl.tensors.suffixes import ARCHIVE_SUFFIXES
 
 CONFIG = "config.json"
 FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
-ARCHIVE_SUFFIXES = (".npz", ".pt", ".pth", ".safetensors")  # Such a file may hold several tensors.
 DATA_SUFFIXES = (".bin", ".npy", *ARCHIVE_SUFFIXES)
 
 _LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix

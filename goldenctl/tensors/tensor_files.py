@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError
-from goldenctl.support.file_names import ARCHIVE_SUFFIXES
 from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.npy import Contents, is_npy, read_contents
+from goldenctl.tensors.suffixes import ARCHIVE_SUFFIXES
 
 Read = Callable[[DType | None], Contents]  # from the dtype of elements that do not name theirs
 _MOST_LISTED = 8

@@ -16,7 +16,7 @@ from goldenctl.verdict import cross_check
 from goldenctl.verdict.figures import Figures, each_block
 from goldenctl.verdict.judge import Judged, arrange, wrong_size
 from goldenctl.verdict.results import Against, CrossCheck
-from goldenctl.verdict.standards.published import COSINE_GAP, LEVELS, NEEDS_BASELINE
+from goldenctl.verdict.standards.published import COSINE_GAP, LEVELS, MERE_MOST, NEEDS_BASELINE, limits_for
 from goldenctl.verdict.target import values_in
 
 # A baseline is no result of this formula if it loses this share of what zeros would lose. It is chosen, not derived.
@@ -73,6 +73,14 @@ class Acceptance:
         )
         self._record(Figures.joined(blocks), against)
         return judged
+
+    def beside_mere(self) -> Judged:
+        """Adds the figures to a verdict of `mere`, which is by the golden. A note says if they would not pass it."""
+        result, limit = self.with_figures().result, limits_for(self.judged.subject, "mere").mere_threshold
+        assert result.mere is not None and result.mare is not None
+        if result.status == "pass" and not (result.mere < limit and result.mare < MERE_MOST * limit):
+            result.notes.append("it passes against the rounded golden, but its MERE or MARE is above the limit")
+        return self.judged
 
     def _failure(self, message: str, by_auto: Judged) -> Judged:
         """Fails the dump. These standards mark no element as wrong, so findings go by what `auto` marks."""

@@ -63,4 +63,6 @@ def judge_output(
         acceptance = Acceptance(judged, by_auto, crew)
         if judged.criterion.standard == "cross-check":
             return acceptance.by_cross_check(baseline, choice.settings.get("level", USUAL_LEVEL))
-        return acceptance.by_cosine() if judged.criterion.standard == "cosine" else acceptance.with_figures()
+        if judged.criterion.standard == "cosine":
+            return acceptance.by_cosine()
+        return acceptance.beside_mere() if judged.criterion.standard == "mere" else acceptance.with_figures()

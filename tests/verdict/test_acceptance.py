@@ -70,6 +70,13 @@ def test_a_formula_is_measured_against_its_unrounded_value(op, count, formula, t
     assert output.mere > 1e-4
 
 
+def test_mere_says_when_only_the_rounded_golden_passes_it():
+    for size, count in ((1.0, 0), (3e-4, 1)):  # The second product is subnormal, so its rounding is coarse.
+        reference = goldenctl.reference("mul", F16([size]), F16([size]))
+        output = verdict(reference.golden, reference, standard="mere")
+        assert (output.status, sum("above the limit" in note for note in output.notes)) == ("pass", count)
+
+
 def test_ignored_elements_are_left_out(exact):
     def first_half(x):
         return goldenctl.ignored(x * 3, np.arange(100) >= 50)

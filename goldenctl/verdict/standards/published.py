@@ -37,7 +37,7 @@ _LIMITS = (
 _PYPTO_ZERO, _PYPTO_MOST_ZEROS = 1e-6, 1000
 _MIXED_CAP_ULPS = 32
 MERE_GUARD = 1e-7  # keeps the divisor from zero
-_MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
+MERE_MOST = 10  # the limit of the largest error, as a multiple of the mean's
 _ALLCLOSE_RTOL = 1e-5  # NumPy's default
 COSINE_GAP = 0.01  # the limit of 1 - cosine
 # The cross-check's limits of the ratios of figures, from the most lenient level on.
@@ -174,7 +174,7 @@ def mixed_ttk(subject: Subject) -> Criterion:
 def mere(subject: Subject) -> Criterion:
     """Limits the mean and the maximum relative error. Both limits are strict."""
     threshold = limits_for(subject, "mere").mere_threshold
-    most = _MERE_MOST * threshold
+    most = MERE_MOST * threshold
 
     def relative(pair: Pair) -> Array:
         return pair.error / (pair.magnitude() + MERE_GUARD)
@@ -193,7 +193,7 @@ def mere(subject: Subject) -> Criterion:
         measure=lambda pair: relative(pair) / math.nextafter(most, 0),
         counts=lambda pair, _: float(np.nansum(relative(pair), dtype=np.float64)),
         objection=objection,
-        knobs=[Knob("T", lambda pair: relative(pair) / _MERE_MOST, floor=mean_of)],
+        knobs=[Knob("T", lambda pair: relative(pair) / MERE_MOST, floor=mean_of)],
         is_published=True,
     )
 
