@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, RefusedError
+from goldenctl.tensors.suffixes import ARCHIVE_SUFFIXES
 
 CONFIG = "config.json"
 FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
 RECORDED = ".goldenctl-recorded"  # beside a script's goldens, with a case's folder for each
-DATA_SUFFIXES = (".bin", ".npy")
+DATA_SUFFIXES = (".bin", ".npy", *ARCHIVE_SUFFIXES)
 
 _LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix
 _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")

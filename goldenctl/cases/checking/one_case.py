@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
@@ -14,6 +15,7 @@ from goldenctl.cases.checking.roles import Roles, is_named, roles_by_name, says_
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
+from goldenctl.tensors.tensor_files import names_in
 from goldenctl.verdict.results import CaseResult, OutputResult
 
 
@@ -104,14 +106,21 @@ def _open_case(
 
 
 def _judge_recorded(
-    name: str, recorded: RecordedCase, dump_of: Callable[[str], Path], options: Options, crew: Crew
+    name: str,
+    recorded: RecordedCase,
+    dump_of: Callable[[str], Path],
+    baseline_of: Callable[[str], Path] | None,
+    options: Options,
+    crew: Crew,
 ) -> OutputResult:
     """Judges the dump of a script's golden by its hidden case."""
     assert recorded.case.config
     ((own_name, spec),) = recorded.case.config.outputs.items()
     try:
         recorded.verify()
-        (result,) = OpenDumps(recorded.case, lambda _: dump_of(name), options, crew).judge({own_name: spec.file}, {})
+        of_baseline = baseline_of and (lambda _: baseline_of(name))
+        dumps = OpenDumps(recorded.case, lambda _: dump_of(name), options, crew, of_baseline)
+        (result,) = dumps.judge({own_name: spec.file}, {})
         recorded.case.verify_others()
     except EXPECTED as error:
         return unjudged(name, error, options)
@@ -124,29 +133,32 @@ def _judge_recorded(
 def _judge_case(out: Path, golden: Path, found: Sequence[str], options: Options, crew: Crew) -> list[OutputResult]:
     case, roles, pairing, recorded = _open_case(out, golden, found, options)
     due = _due(case, roles, pairing, out, options)
-    require(len(due) <= 1 or not out.is_file(), f"{golden} has {len(due)} outputs, so OUT must be a folder")
+    for each, what in ((out, "OUT"), (options.baseline, "the baseline")):
+        is_one_tensor = len(due) > 1 and each and each.is_file() and not names_in(each)
+        require(not is_one_tensor, f"{golden} has {len(due)} outputs, so {what} must be a folder, or hold them by name")
 
     taken: dict[Path, str] = {}
 
-    def dump_of(name: str) -> Path:
+    def dump_of(name: str, out: Path = out) -> Path:
         require(name in due, f"this output may come in any order, so it must be checked together with {name}")
         path = _dump_of(pairing, name, due[name], out, options)
-        if not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
+        if path != out and not options.dump_for(name, due[name]) and taken.setdefault(path, name) != name:
             raise GoldenctlError(f"{path} may be the dump of {taken[path]} or of {name}: say which with --map")
         return path
 
+    baseline_of = partial(dump_of, out=options.baseline) if options.baseline else None
     recorded = {file: each for file, each in recorded.items() if each.describes(options.dtype_for(file))}
     outputs = case.config.outputs if case.config else ()
     described = {name: file for name, file in due.items() if name in outputs and file not in recorded}
     results = []
     if described:  # The outputs of one formula explain each other.
         stages = {} if golden.is_file() else _stage_dumps(case, pairing, out, options)
-        results += OpenDumps(case, dump_of, options, crew).judge(described, stages)
+        results += OpenDumps(case, dump_of, options, crew, baseline_of).judge(described, stages)
     for name, file in due.items():
         if file in recorded:
-            results.append(_judge_recorded(name, recorded[file], dump_of, options, crew))
+            results.append(_judge_recorded(name, recorded[file], dump_of, baseline_of, options, crew))
         elif name not in described:  # Other files may be many, and are opened one at a time.
-            results += OpenDumps(case, dump_of, options, crew).judge({name: file}, {})
+            results += OpenDumps(case, dump_of, options, crew, baseline_of).judge({name: file}, {})
     if left := [file for name, file in roles.unknown.items() if name not in due]:
         question = f"nothing says which files of {case.path} are outputs, and these have no dump: {abridged(left)}"
         advice = "name the outputs with --outputs, or the other files with --ignore"
