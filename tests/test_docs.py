@@ -77,7 +77,7 @@ def test_every_name_is_documented(matmuls):
 
 
 def test_help_version_and_completion(project):
-    for command in ("gen", "check", "hunt", "list", "show", "clean"):
+    for command in ("gen", "record", "check", "hunt", "list", "show", "clean"):
         assert f"goldenctl {command} " in project.run(command, "--help").stdout.partition("Example:")[2]
     assert project.run("--version").stdout == f"goldenctl {goldenctl.__version__}\n"
     for words, place, offered in (("goldenctl che", 1, "check"), ("goldenctl check --jun", 2, "--junit")):

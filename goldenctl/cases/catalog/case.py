@@ -19,7 +19,7 @@ from goldenctl.tensors.spec import TensorSpec
 from goldenctl.verdict.standards.selection import Choice
 
 # Raise this when a change to sampling, a formula or an error rule changes what gen writes.
-REVISION = 7
+REVISION = 8
 
 
 @dataclass(frozen=True)

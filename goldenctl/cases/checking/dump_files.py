@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,6 +100,13 @@ class OpenDumps:
     def _described(self, name: str, file_of: Finder, target: Target, opened: dict[str, FileBuffer]) -> Contents:
         """Reads the dump or the baseline of an output that config.json describes."""
         dump = self._open(file_of(name)).read(name, target.spec.dtype)
+        if (
+            self._case.config
+            and self._case.config.op == "script"
+            and dump.shape != target.spec.shape
+            and not dump.fortran
+        ):
+            dump = replace(dump, shape=None)  # A script's raw file has no shape, whatever its array had.
         if self._is_described(indices := target.verdict.unordered_by):
             order = self._case.target(indices, self._stack, opened, lambda: None)
             return in_rank_order(dump, target, self._open(file_of(indices)).read(indices, order.spec.dtype), order)

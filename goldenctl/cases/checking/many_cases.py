@@ -70,10 +70,12 @@ def _name_of(golden: Path) -> str:
 
 
 def _size(folder: Path) -> int:
-    try:
-        return sum(entry.stat().st_size for entry in os.scandir(folder))
-    except OSError:
-        return 0
+    """Gives the bytes in a folder of dumps, and in the classic layout's folder of outputs."""
+    size = 0
+    for each in (folder, folder / "output"):
+        with suppress(OSError):
+            size += sum(entry.stat().st_size for entry in os.scandir(each))
+    return size
 
 
 def _with_goldens(root: Path, cases: Inventory) -> Inventory:
