@@ -1,96 +1,38 @@
 """Hunts for inputs on which a kernel fails. The kernel is a Python function or a program."""
 
 import inspect
-import signal
 import tempfile
-import threading
-import time
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from goldenctl.api.arrays import Reference
-from goldenctl.api.borrowed import Borrowed, digest_of
-from goldenctl.api.judging import judge
+from goldenctl.api import trials as prepare
+from goldenctl.api.arrays import _OUR_KEYWORDS, _name_of
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
 from goldenctl.cases.folder.root import Root
-from goldenctl.cases.generate.case_tensors import make
 from goldenctl.cases.generate.workload import Request, workload
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.operators.declare import Operator
+from goldenctl.frontends.real_run import Invocation
+from goldenctl.hunting.case_variants import CaseVariant
 from goldenctl.hunting.command import Command
-from goldenctl.hunting.hunter import DEFAULT_TRIALS, Hunter, Settings
-from goldenctl.hunting.outcome import Hunt, Outcome, outcome_of, why_skipped
+from goldenctl.hunting.example_variants import ExampleVariant
+from goldenctl.hunting.examples import Examples
+from goldenctl.hunting.function import Function
+from goldenctl.hunting.hunter import Hunter
+from goldenctl.hunting.layouts import OVER, REUSED, VIEW_LAYOUTS, suits
+from goldenctl.hunting.outcome import GIVEN, Hunt
+from goldenctl.hunting.plan import DEFAULT_MEGABYTES, DEFAULT_TRIALS, Settings
+from goldenctl.hunting.variants import V
 from goldenctl.report import hunts
 from goldenctl.report.text import Screen
 from goldenctl.support.parallel import Crew, Progress, crew_of
 from goldenctl.support.parameters import Size, checked, require
-from goldenctl.tensors import trees
-from goldenctl.tensors.interop import from_array, to_numpy
-from goldenctl.verdict.allowances.derive import in_memory
-
-
-class _TimeIsUp(BaseException):
-    pass
-
-
-@contextmanager
-def _time_limit(limit: float) -> Iterator[None]:
-    """Raises _TimeIsUp after `limit` seconds, but only on the main thread, and if no timer is set already."""
-    if threading.current_thread() is not threading.main_thread() or signal.getitimer(signal.ITIMER_REAL)[0]:
-        yield
-        return
-
-    def ring(*_: object) -> None:
-        raise _TimeIsUp
-
-    before = signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, limit)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
-
-
-def _trace(error: BaseException) -> str:
-    """Formats an error's traceback, from the kernel's own frame on."""
-    frames = error.__traceback__ and error.__traceback__.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).strip()
-
-
-def _run_function(kernel: Callable[..., Any], crew: Crew, case: Case, limit: float, explain: bool) -> Outcome:
-    """Runs one trial of a kernel that is a Python function."""
-    drawn, made = make(case, in_memory, crew)
-    if reason := why_skipped(case, drawn.has_probes, made.unjudgeable):
-        return Outcome("skipped", reason)
-    inputs = {name: np.array(to_numpy(view)) for name, view in drawn.inputs.items()}
-    started = time.perf_counter()
-    try:
-        with _time_limit(limit), np.errstate(all="ignore"):
-            results = kernel(**inputs)
-    except _TimeIsUp as error:
-        return Outcome("hang", f"the kernel did not return within {limit:.3g} s", output=_trace(error))
-    except (Exception, SystemExit) as error:
-        return Outcome("crash", f"the kernel raised {type(error).__name__}", output=_trace(error))
-    seconds = time.perf_counter() - started
-    if results is None:
-        return Outcome("missing", "the kernel returned nothing")
-    targets = {name: replace(target, parameters=case.parameters) for name, target in made.targets.items()}
-    try:
-        report = judge(results, Reference(case.name, targets, [], Borrowed(()), made.formula), explain=explain)
-    except GoldenctlError as error:
-        return Outcome("missing", f"the kernel's results cannot be judged: {error}")
-    digest = digest_of(*(from_array(each) for _, each in trees.leaves(results)))
-    return outcome_of(report.cases[0], digest, seconds)
+from goldenctl.tensors.trees import signature_of
 
 
 class HuntResult(str):
@@ -113,11 +55,15 @@ class HuntResult(str):
         return str(self)
 
 
-def settings_of(trials: int, seed: int | None, shapes: bool, timeout: float | None) -> Settings:
+def settings_of(
+    trials: int | None, seed: int | None, shapes: bool, timeout: float | None, megabytes: float | None
+) -> Settings:
     if timeout is not None:
         require(0 < checked("timeout", timeout, int | float) < 1e7, "timeout must be a number of seconds")
-    trials = checked("trials", trials, Size)
-    return Settings(trials, None if seed is None else checked("seed", seed, int), shapes, timeout)
+    megabytes = DEFAULT_MEGABYTES if megabytes is None else checked("megabytes", megabytes, int | float)
+    require(0 <= megabytes < 1e7, "megabytes must be the memory that the large trial may take, or 0 for no such trial")
+    count = DEFAULT_TRIALS * (2 if shapes else 1) if trials is None else checked("trials", trials, Size)
+    return Settings(count, None if seed is None else checked("seed", seed, int), shapes, timeout, megabytes)
 
 
 def case_of(op: str | Operator, keys: Mapping[str, Any], seed: int = 0) -> Case:
@@ -134,28 +80,87 @@ def _check_arguments(kernel: Callable[..., Any], case: Case) -> None:
         pass  # A compiled function may have no signature.
 
 
+def _aliases(examples: Examples, allowed: bool | str | Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Pairs each output argument with the allowed inputs that have its shape and dtype."""
+    if not allowed:
+        return ()
+    kinds = {name: (view.shape, view.dtype) for name, view in examples.views.items()}
+    inputs = [name for name in kinds if name not in examples.written]
+    names = inputs if allowed is True else [allowed] if isinstance(allowed, str) else list(allowed)
+    pairs = tuple((out, name) for out in sorted(examples.dirty) for name in inputs if kinds[out] == kinds[name])
+    unpaired = [name for name in names if all(name != each for _, each in pairs)]
+    if not pairs or (unpaired and allowed is not True):
+        raise GoldenctlError(
+            f"may_alias: no output argument has the shape and dtype of {' or '.join(map(str, unpaired))}"
+        )
+    return tuple(pair for pair in pairs if pair[1] in names)
+
+
+def _of_examples(
+    golden: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], may_alias: Any, crew: Crew
+) -> ExampleVariant:
+    taken = signature.parameters if (signature := signature_of(golden)) else ()
+    options = {key: keys.pop(key) for key in _OUR_KEYWORDS if key in keys and key not in taken}
+    options = {key: each for key, each in options.items() if each is not None}
+    examples = Examples(Invocation(golden, args, keys), options, crew)
+    aliases = _aliases(examples, may_alias)
+    return ExampleVariant(
+        name=_name_of(golden), seed=0, regime=GIVEN, examples=examples, own_sizes=examples.sizes, may_alias=aliases
+    )
+
+
+def _placed(variant: V, placement: Mapping[str, str]) -> V:
+    inputs = variant.inputs
+    for name, layout in checked("placement", placement, dict).items():
+        require(name in inputs, f"placement: {name!r} is none of the tensors {', '.join(inputs)}")
+        known = [*VIEW_LAYOUTS, REUSED, *(OVER + other for other in inputs if other not in placement)]
+        choices = [each for each in known if suits(each, inputs[name].shape)]
+        require(layout in choices, f"placement: {name} cannot be {layout!r}; choose from {', '.join(choices)}")
+    return replace(variant, placement=placement)
+
+
 def hunt(
     kernel: Callable[..., Any],
-    op: str | Operator,
+    golden: str | Operator | Callable[..., Any],
     /,
-    *,
+    *examples: Any,
     shapes: bool = False,
-    trials: int = DEFAULT_TRIALS,
+    views: bool = True,
+    may_alias: bool | str | Sequence[str] = False,
+    trials: int | None = None,
     seed: int | None = None,
     timeout: float | None = None,
+    megabytes: float | None = None,
+    placement: Mapping[str, str] | None = None,
     **keys: Any,
 ) -> HuntResult:
-    """Runs `kernel` on a case of `op` under each regime of values, and shrinks the first trial that fails.
+    """Runs `kernel` on many kinds of values and layouts, and shrinks the first trial that fails.
 
-    `kernel` takes the inputs by name, as NumPy arrays, and returns what `judge` takes. Other keywords are a case's
-    keys. With `shapes`, other sizes are tried too.
+    `hunt(kernel, my_golden, q, k, v, causal=True)` takes any function that `reference` takes, with examples of its
+    arguments. The kernel gets arguments of the same kind, on the same device and in the same places.
+
+    `hunt(kernel, "rms_norm", shape=[32, 256])` takes an operator and a case's keys. The kernel gets NumPy arrays by name.
+
+    With `shapes`, other sizes are tried too, and one whose tensors take up to `megabytes`. `views=False` leaves out
+    strided and offset inputs. `may_alias` names the inputs whose memory an output argument may share. `placement` gives
+    the layouts of the first trial, as a report prints them.
     """
-    require(callable(kernel), "hunt takes the kernel first, and then the operator")
-    require(isinstance(op, str | Operator), "hunt takes an operator's name, or a function that @operator decorates")
-    settings, case = settings_of(trials, seed, shapes, timeout), case_of(op, keys)
-    _check_arguments(kernel, case)
+    require(callable(kernel), "hunt takes the kernel first, and then the golden or the operator")
+    settings = replace(settings_of(trials, seed, shapes, timeout, megabytes), has_memory=True, views=views)
     with crew_of(None) as crew:
-        found = Hunter(case, partial(_run_function, kernel, crew), settings, crew).hunt()
+        if isinstance(golden, str | Operator):
+            require(not (examples or may_alias), "with an operator, hunt takes a case's keys, such as shape=[32, 256]")
+            case = case_of(golden, keys)
+            _check_arguments(kernel, case)
+            first = _placed(CaseVariant.of(case, shapes, crew), placement or {})
+            found = Hunter(first, Function(partial(prepare.of_case, kernel)).run, settings).hunt()
+        else:
+            require(callable(golden), f"hunt takes a function or an operator's name, not a {type(golden).__name__}")
+            given = _of_examples(golden, examples, keys, may_alias, crew)
+            given = _placed(given.with_groups() if shapes else given, placement or {})
+            found = Hunter(given, Function(partial(prepare.of_examples, kernel)).run, settings).hunt()
+            if shapes and not given.groups:
+                found.notes.append("the golden took no other sizes, so only those of the examples were tried")
     if found.is_interrupted:
         raise KeyboardInterrupt
     return HuntResult(found)
@@ -175,7 +180,8 @@ def hunt_command(
         require(cases or results, "hunt needs a case of the catalog: a script's inputs cannot be varied")
         progress.total = len(cases) * settings.trials
         for case in cases:
-            hunter = Hunter(case, Command(words, environment, Path(folder), crew).run, settings, crew)
+            command = Command(words, environment, Path(folder), crew)
+            hunter = Hunter(CaseVariant.of(case, settings.shapes, crew), command.run, settings)
             try:
                 results.append(hunter.hunt(partial(progress.advance, case.name, 1)))
             except GoldenctlError as error:

@@ -19,7 +19,13 @@ def hunt(
     shapes: Annotated[
         bool, Option("--shapes", help="Try other sizes too. The kernel must read them from config.json.")
     ] = False,
-    trials: Annotated[int, Option("--trials", min=1, metavar="N", help="For each case.")] = 50,
+    trials: Annotated[
+        int | None, Option("--trials", min=1, metavar="N", help="For each case [default: 50, or 100 with --shapes]")
+    ] = None,
+    megabytes: Annotated[
+        int | None,
+        Option("--megabytes", min=0, metavar="N", help="For the tensors of the large trial of --shapes [default: 160]"),
+    ] = None,
     seed: given.Seed = None,
     timeout: Annotated[
         float | None,
@@ -46,7 +52,8 @@ def hunt(
         raise GoldenctlError("hunt needs the kernel's command after --, as in: goldenctl hunt Suite.case -- ./my_test")
     for stop in (signal.SIGTERM, signal.SIGHUP):  # The command has a session of its own, and must end with us.
         signal.signal(stop, signal.default_int_handler)
-    request, settings = Request(patterns or None, exclude or (), catalog), settings_of(trials, seed, shapes, timeout)
+    request = Request(patterns or None, exclude or (), catalog)
+    settings = settings_of(trials, seed, shapes, timeout, megabytes)
     with progress_bar("hunting") as progress:
         results = hunt_command(request, words, context.obj["environment"], settings, progress)
     write(hunts.render_json(results) if as_json else hunts.render(results, screen_of(sys.stdout)))

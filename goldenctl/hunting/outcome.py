@@ -4,12 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-from goldenctl.cases.catalog.case import Case
 from goldenctl.inputs.sources import MIXED, ORDINARY
 from goldenctl.verdict.results import CaseResult, Finding, OutputResult, Status
 
 # `skipped` is for a trial that says nothing of the kernel: its regime suits no input, or the verdict cannot tell.
-Kind = Literal["pass", "wrong", "crash", "hang", "missing", "race", "skipped"]
+# `declined` is for one that the kernel need not take, such as a view. `memory` is for a write that it must not make.
+Kind = Literal["pass", "wrong", "memory", "crash", "hang", "missing", "race", "skipped", "declined"]
+GIVEN = "the examples'"  # in place of a regime
 UNSUITED = "the regime suits no input"
 
 
@@ -23,10 +24,11 @@ class Outcome:
     output: str = ""  # what the kernel printed, or its traceback
     digest: int = 0  # of its results
     seconds: float = 0  # that the kernel took
+    layouts: tuple[str, ...] = ()  # how each input lay in memory, unless it was dense
 
     @property
     def has_failed(self) -> bool:
-        return self.kind not in ("pass", "skipped")
+        return self.kind not in ("pass", "skipped", "declined")
 
     @property
     def outputs(self) -> list[OutputResult]:
@@ -42,8 +44,8 @@ class Outcome:
         return self.kind, wrong[0].name if wrong else None, is_finite
 
 
-def why_skipped(case: Case, has_probes: bool, unjudgeable: Collection[str]) -> str | None:
-    if case.regime not in (MIXED, ORDINARY) and not has_probes:
+def why_skipped(regime: str, has_probes: bool, unjudgeable: Collection[str]) -> str | None:
+    if regime not in (MIXED, ORDINARY, GIVEN) and not has_probes:
         return UNSUITED
     return next(iter(unjudgeable), None)
 
@@ -69,7 +71,9 @@ class Hunt:
     failure: Outcome | None = None
     regime: str | None = None  # of the trial that failed
     changes: dict[str, object] = field(default_factory=dict)  # the sizes in which the smallest failing case differs
-    toml: str = ""  # that case
+    toml: str = ""  # that case, for an operator
+    code: str = ""  # Python that runs that case, for a golden with examples
+    cause: Finding | None = None  # if the hunt itself has found it, by changing where the inputs lie
     notes: list[str] = field(default_factory=list)
     is_interrupted: bool = False
 
@@ -86,4 +90,6 @@ class Hunt:
 
     @property
     def findings(self) -> list[Finding]:
+        if self.cause:
+            return [self.cause]
         return [finding for output in self.failure.outputs for finding in output.findings] if self.failure else []

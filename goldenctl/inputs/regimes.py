@@ -13,6 +13,7 @@ from goldenctl.tensors.rounding import round_to, spacing
 
 _SHARES = np.array([1, 0.3, 0.1, 0.04])  # From 300, these pass where exp overflows float32, and then float16.
 _FIRST_TILE = 256
+_SCATTERING = 37  # shares no factor with the usual lengths
 _ODD_ABOVE_FLOAT32 = 2**24 + 1
 
 
@@ -43,6 +44,7 @@ class Regime(NamedTuple):
     for_elements: bool = True  # that is, where each fiber is one element
     spacing: int = 1  # As the regime of a whole input, it takes one fiber in this many.
     is_harsh: bool = False  # whether it makes values larger
+    may_give: Callable[[Array], Array] | None = None  # tests for the results that are meant to be not finite
 
 
 def _large(block: Block, top: float) -> Array:
@@ -97,6 +99,29 @@ def _ends(block: Block, divisor: float) -> Array:
     return np.array(ends[: 2 if block.length > 1 else None], block.dtype.storage).take(block.turn, mode="wrap")
 
 
+def _is_marked(block: Block) -> Array:
+    """Picks one element of each fiber: the first, the last, and then others in turn."""
+    others = block.turn * _SCATTERING % block.length
+    return block.place == np.where(block.turn % 4 < 2, -(block.turn % 4) % block.length, others)
+
+
+def _infinities(block: Block, sign: float) -> Array:
+    """Gives each fiber one infinity, of that sign. With no sign, they alternate."""
+    return np.where(_is_marked(block), (sign or block.sign) * np.inf, block.values)
+
+
+def _signed_zeros(block: Block, _: float) -> Array:
+    """Gives each fiber a negative zero. In every other fiber that is the largest value."""
+    return np.where(_is_marked(block), -0.0, np.where(block.turn % 2, block.values, _one_sign(-1, block)))
+
+
+def _integer_ties(block: Block, _: float) -> Array:
+    """Gives integers just past a tie of bfloat16 or float32, which a rounding to a wider float takes for that tie."""
+    top = block.dtype.bits - 2
+    values = [2**top + 2 ** (top - digits) + 1 for digits in (8, 24) if digits < top] or [1]
+    return np.array(values, block.dtype.storage).take(block.turn, mode="wrap")
+
+
 REGIMES = {
     # The square of 300 overflows float16, and its exponential float32.
     "large": Regime(_large, (300, 30, 8), is_harsh=True),
@@ -114,4 +139,9 @@ REGIMES = {
     "rounding": Regime(_rounding, for_fibers=False),
     "ends": Regime(_ends, (1, 2, 16, 2**16), for_floats=False, for_integers=True, is_harsh=True),
     "nonfinite": Regime(_nonfinite, for_fibers=False, spacing=2, is_harsh=True),
+    "nans": Regime(lambda block, _: np.where(_is_marked(block), np.nan, block.values), spacing=3, may_give=np.isnan),
+    "infinities": Regime(_infinities, (0, 1, -1), spacing=3, may_give=np.isinf),
+    "signed_zeros": Regime(_signed_zeros, spacing=3),
+    "subnormals": Regime(lambda block, _: block.values / block.scale * block.dtype.smallest_normal, spacing=2),
+    "integer_ties": Regime(_integer_ties, for_floats=False, for_integers=True, for_fibers=False, spacing=2),
 }

@@ -5,7 +5,7 @@ result is not finite or has no useful allowance, unless that is so on ordinary i
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -132,13 +132,16 @@ class Corners:
         roots = [] if has_own_dtypes else [node for node in ancestors(results) if node.op == "sqrt"]
         self._exempt = set(filter(_SUM_OF_SQUARES.match, ancestors(roots)))
 
-    def observe(self, with_typical: bool) -> _Observed:
+    def observe(self, with_typical: bool, may_give: Iterable[Callable[[Array], Array]] = ()) -> _Observed:
         watcher, typical = _Watcher(self._kernel.machine, {}, exempt=self._exempt), []
         with np.errstate(all="ignore"):
             results = watcher.evaluate(self.requests)
             for (node, box), result in zip(self.requests, results, strict=True):
                 for dtype in (dtype for output, dtype in self._outputs if output is node):
-                    if (is_useless := _is_useless(result, dtype)).any():
+                    is_useless = _is_useless(result, dtype)
+                    for is_meant in may_give if dtype.inf is not None else ():
+                        is_useless = is_useless & ~is_meant(result.value)
+                    if is_useless.any():
                         watcher.troubles.append((node, box, is_useless))
                 if with_typical:
                     size = np.median(np.abs(result.value.astype(float)))
@@ -199,9 +202,10 @@ def screen(corners: Callable[[], Corners], views: Mapping[str, Probed], may_blun
     `corners` is for the inputs as they are now. The probes of `may_blunt` must not widen a typical allowance either.
     """
     ordinary = None
+    may_give = {test for view in views.values() for probe in view.probes if (test := REGIMES[probe.regime].may_give)}
     rounds = _MOST_ROUNDS if _elements(corners().requests) <= _MOST_ELEMENTS else 0
     for _ in range(rounds):
-        probed = corners().observe(bool(may_blunt))
+        probed = corners().observe(bool(may_blunt), may_give)
         if not (probed.troubles or may_blunt):
             return
         if ordinary is None:

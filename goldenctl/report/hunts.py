@@ -26,15 +26,20 @@ def _lines(hunt: Hunt, screen: Screen) -> list[str]:
     lines += [line for note in hunt.notes for line in screen.wrap(f"note: {note}", 2, "yellow")]
     if not (failure := hunt.failure):
         return lines
-    if failure.kind != "wrong":
+    if hunt.cause:
+        lines += screen.wrap(hunt.cause.message, 2, "bold")
+    elif failure.kind != "wrong":
         lines += screen.wrap(failure.message, 2, "bold")
+    lines += [line for layout in failure.layouts for line in screen.wrap(layout, 4)]
     if failure.checked and failure.kind != "missing":
         for output in failures(failure.checked):
             lines += terminal.output_lines(output, screen)
     if failure.output:
         lines += ["", "  The kernel's output:", *(screen.paint(f"    {line}") for line in failure.output.splitlines())]
-    catalog = [screen.paint(line) for line in hunt.toml.splitlines()]
-    return [*lines, "", "  This catalog reproduces it:", "", *catalog, ""]
+    heading = "This catalog has its values" if failure.layouts else "This catalog reproduces it"
+    if hunt.code:
+        heading = "This reproduces it, given your `kernel` and `golden`"
+    return [*lines, "", f"  {heading}:", "", *map(screen.paint, (hunt.code or hunt.toml).splitlines()), ""]
 
 
 def render(hunts: Sequence[Hunt], screen: Screen) -> str:

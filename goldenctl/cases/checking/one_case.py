@@ -7,6 +7,7 @@ from pathlib import Path
 
 from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
+from goldenctl.cases.checking.guards import broken_guards
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
 from goldenctl.cases.checking.roles import Roles, roles_by_name, tensor_name
@@ -139,4 +140,4 @@ def check_case(name: str, out: Path, golden: Path, found: Sequence[str], options
         results = _judge_case(out, golden, found, options, crew)
     except EXPECTED as error:
         results = [unjudged("", error, options)]
-    return CaseResult(name, results, time.perf_counter() - started)
+    return CaseResult(name, results + broken_guards(out), time.perf_counter() - started)

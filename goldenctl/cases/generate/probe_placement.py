@@ -1,7 +1,8 @@
 """Decides which regimes suit an input's place in the graph, and which of its fibers take them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from goldenctl.cases.catalog.case import Case
 from goldenctl.engine.walk import demanded_boxes
@@ -13,7 +14,7 @@ from goldenctl.inputs.regimes import REGIMES
 from goldenctl.inputs.sources import MIXED, RANGES, default_source
 from goldenctl.model.formula import Formula
 from goldenctl.model.rules import PRIMITIVES
-from goldenctl.model.rules.traits import CASTS, CONVERSIONS
+from goldenctl.model.rules.traits import CASTS, CONVERSIONS, MARKS
 from goldenctl.tensors.boxes import BLOCK, extents
 from goldenctl.tensors.dtypes import DType
 
@@ -26,8 +27,27 @@ _FINITENESS_TEST = through(
 )
 _FARTHEST = 4.2  # deviations that a normal source reaches: see `_normal_knots` in inputs/sampling.py
 _FOR_ELEMENTS = ("zeros", *["large"] * 8, *["ends"] * 6, *["tiny"] * 2, *["ties"] * 4, *["rounding"] * 6)
+_SPECIAL = ("nans", "infinities", "signed_zeros", "subnormals", "integer_ties")
 _NOT_FINITE = ("nonfinite",) * 3  # NaN and both infinities
 _FOR_FIBERS = ("outliers", "zeros", "ends", "ends", "negative", "offset", "tiny", "ties", "offset", "large", "positive")
+# Steps that give the same in every right kernel, whatever the values are.
+_EXACT = (
+    MOVES | CASTS | MARKS | {"cast", "negative", "absolute", "max", "min", "maximum", "minimum", "cummax", "cummin"}
+)
+# Right kernels differ on what these make of NaN or infinity: they compare, skip terms or split their operands.
+_UNDEFINED = {
+    "where",
+    "rank",
+    "places",
+    "scatter",
+    "matmul",
+    "run",
+    "opaque",
+    "measured",
+    "sign",
+    "reinterpret",
+    "power",
+}
 
 
 def _domain(case: Case, name: str) -> Domain | None:
@@ -80,7 +100,29 @@ def _first_steps(nodes: Sequence[Node], x: Node) -> tuple[set[str], set[str]]:
     return {node.op for node in near}, nonlinear
 
 
-def _is_index(nodes: Sequence[Node], x: Node) -> bool:
+def reached_by(nodes: Sequence[Node], x: Node) -> list[Node]:
+    """Gives the steps that depend on an input."""
+    reached = {x: None}
+    for node in nodes:
+        if any(arg in reached for arg in node.args):
+            reached[node] = None
+    return list(reached)[1:]
+
+
+def _special_values(steps: Sequence[Node]) -> set[str]:
+    """Names the regimes of special values whose results these steps define."""
+    rounded = [node for node in steps if node.op not in _EXACT]
+    found = {"signed_zeros"}
+    if len(rounded) <= 1 and all(node.op != "matmul" for node in rounded):  # Several steps may underflow in many ways.
+        found.add("subnormals")
+    if all(node.op not in _UNDEFINED and node.dtype.inf is not None for node in steps):
+        found |= {"nans", "infinities"}
+    if not rounded and any(node.dtype.is_float for node in steps):
+        found.add("integer_ties")
+    return found
+
+
+def is_index(nodes: Sequence[Node], x: Node) -> bool:
     indices = [node for node in nodes if node.op == "index"]
     return x in ancestors(indices, lambda node: () if node.dtype.is_float else node.args)
 
@@ -117,19 +159,22 @@ class _Use:
         self.has_softmax = {"max", "exp"} <= self.nonlinear
         # One row says little in the total of many, unless it can make that total overflow, as in a loss.
         self.is_lost_in_a_total = self.is_far_reaching and view.fibers.count > largest and not self.has_softmax
-        # Right kernels differ on NaN, unless the formula is a test of whether its input is finite.
+        self.special_values = _special_values(reached_by(nodes, x))
+        # The default inputs have NaN only if the formula is a test of whether its input is finite.
         self.is_classified = any(found["x"] is x for found in map(_FINITENESS_TEST.match, results) if found)
 
 
-def _uses(case: Case, formula: Formula, views: Mapping[str, Probed]) -> Iterator[tuple[str, _Use]]:
+def _uses(
+    domain_of: Callable[[str], Domain | None], formula: Formula, views: Mapping[str, Probed]
+) -> Iterator[tuple[str, _Use]]:
     """Yields the inputs that may take probes, and gives their views a domain. Indices and lengths take none."""
     results = [node for node in formula.results.values() if node.size]
     nodes, spanned = ancestors(results), _spanned(results)
     by_name = {node["name"]: node for node in nodes if node.op == "input" and node.size}
     for name, view in views.items():
-        if not (x := by_name.get(name)) or not (domain := _domain(case, name)):
+        if not (x := by_name.get(name)) or not (domain := domain_of(name)):
             continue
-        if x.dtype.is_float or not (name in formula.asked or _is_index(nodes, x)):
+        if x.dtype.is_float or not (name in formula.asked or is_index(nodes, x)):
             view.domain, view.narrower = domain, _narrower(view.dtype, formula)
             yield name, _Use(view, x, results, nodes, spanned.get(x, set(range(x.ndim)[-1:])))
 
@@ -162,7 +207,8 @@ def _regimes_in_order(use: _Use) -> list[str]:
 def _suits(name: str, view: Probed) -> bool:
     regime, domain = REGIMES[name], view.domain
     is_missing = {"zeros": not domain.has_zero, "negative": domain.low >= 0, "rounding": not view.narrower}
-    is_missing |= {"positive": domain.low >= 0, "ends": domain.high < view.dtype.max}
+    is_missing |= {"positive": domain.low >= 0, "signed_zeros": domain.low >= 0, "subnormals": not domain.has_zero}
+    is_missing |= dict.fromkeys(("ends", "integer_ties", "nans", "infinities"), domain.high < view.dtype.max)
     is_missing |= dict.fromkeys(("large", "huge", "outliers", "offset", "masked"), domain.high <= domain.scale)
     is_of_kind = regime.for_floats if view.dtype.is_float else regime.for_integers
     is_of_shape = regime.for_fibers if view.fibers.length > 1 else regime.for_elements
@@ -182,8 +228,9 @@ def _mixture(use: _Use, is_first: bool, taken: int) -> list[Probe]:
 
 def _throughout(regime: str, use: _Use) -> list[Probe]:
     """Gives the probe that lays one regime over a whole input, if it suits that input."""
-    is_invited = {"masked": use.has_softmax, "nonfinite": use.is_classified}.get(regime, True)
-    return [Probe(regime, None)] if is_invited and _suits(regime, use.view) else []
+    is_invited = {"masked": use.has_softmax, "nonfinite": use.is_classified}
+    is_invited |= {name: name in use.special_values for name in _SPECIAL}
+    return [Probe(regime, None)] if is_invited.get(regime, True) and _suits(regime, use.view) else []
 
 
 def _own_probes(regime: str, use: _Use, is_first: bool, taken: int) -> list[Probe]:
@@ -198,11 +245,21 @@ def _own_probes(regime: str, use: _Use, is_first: bool, taken: int) -> list[Prob
 
 
 def place_probes(case: Case, formula: Formula, views: Mapping[str, Probed]) -> set[str]:
-    """Gives the views their probes. Returns the inputs in which a probe of a mixture may reach all of a result."""
-    uses = dict(_uses(case, formula, views))
-    if case.regime != MIXED and case.regime_input:
-        if use := uses.get(case.regime_input):
-            use.view.probes = _throughout(case.regime, use)
+    """Gives a case's views their probes, as `place_regime` does."""
+    return place_regime(case.regime, case.regime_input, partial(_domain, case), formula, views)
+
+
+def place_regime(
+    regime: str, only: str, domain_of: Callable[[str], Domain | None], formula: Formula, views: Mapping[str, Probed]
+) -> set[str]:
+    """Gives the views their probes. Returns the inputs in which a probe of a mixture may reach all of a result.
+
+    `only` names the input that a single regime is for, if that is not the first.
+    """
+    uses = dict(_uses(domain_of, formula, views))
+    if regime != MIXED and only:
+        if use := uses.get(only):
+            use.view.probes = _throughout(regime, use)
         return set()
     taken, is_first = 0, True
     shared: dict[str, list[Probe]] = {}  # A sum is small, or of one sign, only if all its terms are.
@@ -211,11 +268,11 @@ def place_probes(case: Case, formula: Formula, views: Mapping[str, Probed]) -> s
         if name in shared:
             view.probes = [replace(probe) for probe in shared[name] if _suits(probe.regime, view)]
         else:
-            view.probes = _own_probes(case.regime, use, is_first, taken)
+            view.probes = _own_probes(regime, use, is_first, taken)
         if is_first and view.dtype.is_float and view.fibers.length > 1:
             mild = [probe for probe in view.probes if not REGIMES[probe.regime].is_harsh]
             shared = dict.fromkeys(use.addends, mild)
         taken += len(view.probes)
         if view.dtype.is_float or view.probes:
             is_first = False
-    return {name for name, use in uses.items() if case.regime == MIXED and use.is_far_reaching and use.view.probes}
+    return {name for name, use in uses.items() if regime == MIXED and use.is_far_reaching and use.view.probes}
