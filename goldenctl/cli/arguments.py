@@ -43,7 +43,8 @@ Regime = Annotated[
         "--inputs",
         metavar="REGIME",
         help="One kind of values for every case: mixed, ordinary, large, huge, outliers, offset, negative, positive, "
-        "zeros, tiny, ties, masked, rounding, ends or nonfinite.",
+        "zeros, tiny, ties, masked, rounding, ends, nonfinite, nans, infinities, signed_zeros, subnormals or "
+        "integer_ties.",
     ),
 ]
 Jobs = Annotated[

@@ -20,7 +20,7 @@ _LONGEST_LOOP = 33
 _FOR_LATER_INPUTS, _MOST_IN_LATER_INPUTS = ("large", "zeros", "tiny", "offset", "nans"), 24
 _FOR_SINGLE_INPUTS, _MOST_FOR_SINGLE_INPUTS = ("pitched", "transposed", "strided", "offset", BROADCAST), 12
 _EARLY_SHAPES = 48  # that come before the regimes of later inputs
-_BESIDE = (3, 5, 17, 2, 9, 33, 1, 16)  # for the sizes that a trial is not about
+_BESIDE = (3, 5, 17, 7, 9, 33, 1, 16)  # for the sizes that a trial is not about
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Hunts with a golden and examples."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -141,8 +142,10 @@ def test_special_values(golden, kernel, regime):
 
 
 def test_integers_that_round_twice():
-    x = np.arange(64) * 1000
-    result = goldenctl.hunt(lambda x: x.astype(float).astype(np.float32), lambda x: x.astype(np.float32), x)
+    def kernel(x):
+        return x.astype(np.float32).astype(ml_dtypes.bfloat16)
+
+    result = goldenctl.hunt(kernel, "cast", dtype="int32", out_dtype="bf16", shape=[8, 16])
     assert result.regime == "integer_ties"
 
 

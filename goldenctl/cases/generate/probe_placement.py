@@ -66,7 +66,7 @@ def _domain(case: Case, name: str) -> Domain | None:
     low = -high if source.kind == "signed" else low
     scale = float(max(-low, high)) or 1.0
     is_data = dtype.is_float or tensor.dtype is None or dtype.bits <= 8  # and not, say, a zero point
-    is_ours = case.op.family and tensor.dtype is None and dtype.is_float
+    is_ours = case.op.family and tensor.dtype is None and (dtype.is_float or case.regime == "integer_ties")
     if source.is_default and is_data and (is_ours or source.args == default_source(None, dtype, ()).args):
         return Domain(dtype.min if low < 0 else 0, dtype.max, scale, has_zero)
     return Domain(max(low, dtype.min), min(high, dtype.max), scale, has_zero)
@@ -116,7 +116,9 @@ def _special_values(steps: Sequence[Node]) -> set[str]:
     if len(rounded) <= 1 and all(node.op != "matmul" for node in rounded):  # Several steps may underflow in many ways.
         found.add("subnormals")
     if all(node.op not in _UNDEFINED and node.dtype.inf is not None for node in steps):
-        found |= {"nans", "infinities"}
+        found.add("nans")
+        if all(node.op != "sqrt" for node in steps):  # A right kernel may take x * rsqrt(x).
+            found.add("infinities")
     if not rounded and any(node.dtype.is_float for node in steps):
         found.add("integer_ties")
     return found
