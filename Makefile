@@ -45,6 +45,7 @@ lines: .venv/installed-dev
 	$(BIN)/python -m benchmarks.lines "$(RECORDINGS)" 2 23
 
 hunts: .venv/installed-dev
+	$(BIN)/python -m benchmarks.drawn_reports
 	$(BIN)/python -m benchmarks.hunts
 
 pretrained: .venv/installed-pretrained

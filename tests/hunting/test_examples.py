@@ -55,7 +55,7 @@ def test_gradients():
     golden, x = goldenctl.with_gradients(lambda x: functional.silu(x)), randn(4, 32).requires_grad_()
     kernel = goldenctl.with_gradients(lambda x: Silu.apply(x))
     assert "x.grad" in goldenctl.hunt(kernel, golden, x).message
-    assert (result := goldenctl.hunt(golden, golden, x, trials=20)), result
+    assert goldenctl.hunt(golden, golden, x, trials=20)
     assert x.grad is None
 
 
@@ -72,7 +72,7 @@ def test_sizes_that_belong_together_change_together():
 
     rng = np.random.default_rng(0)
     examples = [rng.normal(size=shape).astype(np.float32) for shape in ((8, 8), (8, 24), (12,))]
-    assert (result := goldenctl.hunt(kernel, golden, *examples, shapes=True, views=False, trials=40, **QUICK)), result
+    assert goldenctl.hunt(kernel, golden, *examples, shapes=True, views=False, trials=40, **QUICK)
     assert all(k == rows and columns == 2 * width for _, k, rows, columns, width in seen)
     assert all(len(set(sizes)) > 2 for sizes in zip(*seen, strict=True))
     assert any(m != k for m, k, *_ in seen)
@@ -103,7 +103,7 @@ def test_indices_and_lengths_keep_their_meaning():
 
     rng = np.random.default_rng(0)
     examples = rng.normal(size=(20, 8)).astype(np.float32), rng.integers(0, 20, (3, 12)), np.array([12, 5, 7])
-    assert (result := goldenctl.hunt(kernel, golden, *examples, shapes=True, trials=55, **QUICK)), result
+    assert goldenctl.hunt(kernel, golden, *examples, shapes=True, trials=55, **QUICK)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -121,7 +121,7 @@ def test_a_table_keeps_the_structure_that_a_kernel_counts_on():
     angles = np.arange(8)[:, None] * 0.5 ** np.arange(8)
     cos = np.cos(np.concatenate([angles, angles], 1)).astype(np.float32)
     x = np.random.default_rng(0).normal(size=(8, 16)).astype(np.float32)
-    assert (result := goldenctl.hunt(lambda x, cos: x * np.tile(cos[:, :8], 2), lambda x, cos: x * cos, x, cos)), result
+    assert goldenctl.hunt(lambda x, cos: x * np.tile(cos[:, :8], 2), lambda x, cos: x * cos, x, cos)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_special_values(golden, kernel, regime):
     result = goldenctl.hunt(kernel, golden, x)
     assert result.regime == regime
     fails_again(result, kernel, golden)
-    assert (result := goldenctl.hunt(golden, golden, x)), result
+    assert goldenctl.hunt(golden, golden, x)
 
 
 def test_integers_that_round_twice():

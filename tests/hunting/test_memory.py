@@ -114,8 +114,8 @@ def test_an_output_starts_dirty():
 
     zeros = np.zeros_like(X)
     fails_again(goldenctl.hunt(adding, centre, X, out=zeros), adding, centre)
-    assert (result := goldenctl.hunt(centre, centre, X, out=zeros, may_alias="x")), result
-    assert (result := goldenctl.hunt(centre, lambda x, out: x - x.mean(-1, keepdims=True), X, zeros)), result
+    assert goldenctl.hunt(centre, centre, X, out=zeros, may_alias="x")
+    assert goldenctl.hunt(centre, lambda x, out: x - x.mean(-1, keepdims=True), X, zeros)
     assert not zeros.any()
 
 
