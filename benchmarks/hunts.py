@@ -18,6 +18,7 @@ from goldenctl.tensors.interop import to_numpy
 from goldenctl.verdict.allowances.derive import in_memory
 
 LEAST_BY_DEFAULT, LEAST_BY_HUNT, MOST_MILLISECONDS = 0.75, 0.95, 20
+MEGABYTES = 4  # for the large trial, which would otherwise take most of the time of 302 hunts
 TOLERANCES = {2: 1e-2, 4: 1e-4}  # rtol and atol, by the bytes of a float; others must be equal
 WAYS = ("plain inputs, `allclose`", "plain inputs, `auto`", "default inputs, `auto`", "`hunt`", "`hunt --shapes`")
 
@@ -39,7 +40,9 @@ def on_plain_inputs(kernel, op, keys, seed):
 
 def failures(kernel, op, keys, seed):
     """For each of WAYS, whether it fails the kernel. The first trial of a hunt has the default inputs."""
-    hunts = [goldenctl.hunt(kernel, op, seed=seed, shapes=shapes, **keys) for shapes in (False, True)]
+    hunts = [
+        goldenctl.hunt(kernel, op, seed=seed, shapes=shapes, megabytes=MEGABYTES, **keys) for shapes in (False, True)
+    ]
     assert all(each.status != "error" for each in hunts), hunts
     is_first = not hunts[0].passed and hunts[0].trials == 1
     return *(not passed for passed in on_plain_inputs(kernel, op, keys, seed)), is_first, *(not each for each in hunts)

@@ -151,5 +151,8 @@ class Examples:
                 is_data = view.dtype.bits <= 8 or not has_floats or (is_first and not is_compared)
                 if not is_data or is_index(nodes, x) or x["name"] in formula.asked or (is_compared and not is_first):
                     continue
-            if self.forms[name].has_own_places() and (found := distribution_of(view.values(), view.dtype, is_first)):
+            is_repeated = any(
+                size > 1 and not step for size, step in zip(view.shape, self.forms[name].strides, strict=True)
+            )
+            if not is_repeated and (found := distribution_of(view.values(), view.dtype, is_first)):
                 self.distributions[name] = found

@@ -22,6 +22,9 @@ _MOST_SHRINKING_RUNS, _MOST_SHRINKING_SECONDS = 200, 60.0
 _REPEATS, _MOST_REPEATING_SECONDS = 8, 20.0
 _RACE = "two runs on the same inputs gave different results"
 VARYING_NOTE = f"{_RACE}, though both pass: the kernel has a race, or adds in no fixed order"
+_UNSTEADY = f"{_RACE} in the same wrong elements, as with memory that was not set, or with a race"
+_STALE = "the kernel gave the result of an earlier call on other inputs, so it keeps something between calls"
+_LEAST_TELLING = 64  # wrong elements of a result that is not equal to an earlier one by chance
 _READS_POISON = (
     "the result changes with memory that holds no input: "
     "the kernel reads outside its inputs, or counts on what an output held before"
@@ -44,6 +47,7 @@ class Hunter(Generic[V]):
         self._slowest: float | None = None
         self._declined: dict[str, None] = {}
         self._smallest: tuple[V, Outcome] | None = None
+        self._right_digests: set[int] = set()
         self.result = Hunt(first.name)
 
     def _run(self, variant: V, explain: bool = False) -> Outcome:
@@ -95,6 +99,7 @@ class Hunter(Generic[V]):
                     return variant, _as_race(outcome)
             if outcome.has_failed:
                 return variant, outcome
+            self._right_digests.add(outcome.digest)
             if result.trials >= self._settings.trials:
                 break
         if not result.trials:
@@ -136,24 +141,36 @@ class Hunter(Generic[V]):
         if variant.placement and self._trial(replace(variant, placement={})).kind == "pass":
             layouts = " and ".join(in_words(*each) for each in variant.placement.items())
             return f"the kernel is right on fresh, dense tensors, and wrong when {layouts}"
+        if _UNSTEADY in self.result.notes:
+            return None
         other = self._trial(replace(variant, has_other_poison=True))
         return _READS_POISON if other.kind in ("pass", "wrong") and other.digest != failure.digest else None
+
+    def _is_stale(self, variant: V, failure: Outcome) -> bool:
+        is_telling = sum(each.mismatches for each in failure.outputs) >= _LEAST_TELLING
+        return is_telling and not variant.placement and failure.digest in self._right_digests
 
     def _follow_up(self, variant: V, failure: Outcome) -> None:
         """Repeats a failure and shrinks it, except a hang, which would be slow, or a race, which would mislead."""
         self.result.regime, self._smallest = variant.regime, (variant, failure)
         if failure.kind in ("hang", "race"):
             return
-        deadline = time.monotonic() + _MOST_REPEATING_SECONDS
+        deadline, digests = time.monotonic() + _MOST_REPEATING_SECONDS, {failure.digest}
         for turn in range(_REPEATS):
             again = self._run(variant, explain=not turn)
-            if again.failure_mode != failure.failure_mode or again.digest != failure.digest:
+            digests.add(again.digest)
+            if again.failure_mode != failure.failure_mode or again.wrong_places != failure.wrong_places:
                 self._smallest = variant, _as_race(failure)
                 return
             if not turn:
                 self._smallest = variant, again
             if time.monotonic() > deadline:
                 break
+        if len(digests) > 1:
+            self.result.notes.append(_UNSTEADY)
+        if self._is_stale(variant, failure):  # No single trial shows that, so there is none to shrink.
+            self.result.cause = Finding("memory", _STALE)
+            return
         self._shrink(*self._smallest)
         if cause := self._cause(*self._smallest):
             self.result.cause = Finding("memory", cause)

@@ -35,6 +35,11 @@ class Outcome:
         return self.checked.outputs if self.checked else []
 
     @property
+    def wrong_places(self) -> object:
+        """Gives a value that is equal for two runs if, as far as can be told, the same elements are wrong."""
+        return [(each.mismatches, [sample.index for sample in each.samples]) for each in self.outputs]
+
+    @property
     def failure_mode(self) -> object:
         """Gives a value that is equal for two trials if they fail in the same way."""
         if self.kind == "crash":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from goldenctl.engine.plan import passes_to_make
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import ancestors
+from goldenctl.hunting.layouts import OVER
 from goldenctl.inputs.sources import MIXED
 from goldenctl.model.formula import Formula
 from goldenctl.tensors.spec import TensorSpec
@@ -52,7 +53,7 @@ class Variant(ABC):
     @property
     def may_decline(self) -> bool:
         """Says whether a kernel may refuse this trial by raising an error."""
-        return bool(self.placement)
+        return any(not layout.startswith(OVER) for layout in self.placement.values())
 
     @property
     def written(self) -> frozenset[str]:

@@ -194,7 +194,9 @@ def test_a_number_of_groups_is_no_size():
     def kernel(x, weight):
         return torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(weight), groups=4)
 
-    result = goldenctl.hunt(kernel, "conv2d", shapes=True, shape=[1, 8, 8, 8], out_channels=8, kernel=3, groups=4)
+    result = goldenctl.hunt(
+        kernel, "conv2d", shapes=True, megabytes=0, shape=[1, 8, 8, 8], out_channels=8, kernel=3, groups=4
+    )
     assert result, result
 
 

@@ -102,6 +102,19 @@ def test_state_between_calls():
     assert "earlier one" in goldenctl.hunt(lambda x: np.multiply(x, 2, out=kept), double, X).message
     result = goldenctl.hunt(lambda x: cache.setdefault(id(x), (x, x * 2))[1].copy(), double, X)
     assert "held other values in the call before" in result.findings[0].message
+    by_shape = goldenctl.hunt(lambda x: cache.setdefault(x.shape, x * 2).copy(), double, X)
+    assert "result of an earlier call" in by_shape.findings[0].message
+
+
+def test_garbage_in_the_same_elements_is_a_failure_that_repeats():
+    rng = np.random.default_rng(0)
+
+    def kernel(x):
+        return np.where(np.arange(16) < 15, x * 2, rng.normal(99, size=x.shape)).astype(x.dtype)
+
+    result = goldenctl.hunt(kernel, double, X)
+    assert (result.failure.kind, result.cause) == ("wrong", None)
+    assert "same wrong elements" in result.notes[0]
 
 
 def centre(x, out):
