@@ -62,7 +62,7 @@ class ExampleVariant(Variant):
         def takes(sizes: Sizes) -> bool:
             return replace(self, regime=ORDINARY, own_sizes=sizes).cost().work < math.inf
 
-        may_split = set(self.examples.unread) <= set(self.examples.holders.values())  # Else no refusal binds its axes.
+        may_split = self.examples.are_shapes_bound  # A golden takes any shape for an argument that it ignores.
         return replace(self, groups=tuple(groups_of(self.own_sizes, takes, may_split)))
 
     @property

@@ -69,8 +69,12 @@ class Examples:
         self.returned = list(self._real.returned)
         results = (*self._real.returned.values(), *(self._real.arguments[name] for name in self._real.changed))
         self.gives_nan = any(view.dtype.is_float and np.isnan(view.values()).any() for view in results)
+        self._filled: dict[str, str] = {}  # by result: the output argument that has its shape
         formula = self.recorded(self.views, self.sizes)
         self._find_outputs(formula)
+        for result, name in (self.optional_holders | self.holders).items():
+            if name in self.dirty and formula.results[result].shape == self.views[name].shape:
+                self._filled[result] = name
         self._find_meanings(formula)
 
     def first_name(self, name: str) -> str:
@@ -91,6 +95,8 @@ class Examples:
         """Records the golden. The labels of its inputs are then the names that the arguments have here."""
         declared = Declared.parse(self.options.get("compute"), self.options.get("accumulate"))
         formula = record_function(self.dense_call(views, sizes), self._real.uses_pytorch, declared, self.crew)
+        for result, name in self._filled.items():  # PyTorch would resize an `out`, and a golden may ignore it.
+            require(formula.results[result].shape == views[name].shape, f"{name} has not the shape of its result")
         names = {leaf: self.first_name(re.sub(r"\[(\d+)\]", r".\1", label)) for leaf, label in formula.labels.items()}
         return replace(formula, labels={leaf: name for leaf, name in names.items() if name in views})
 
@@ -134,7 +140,7 @@ class Examples:
     def _find_meanings(self, formula: Formula) -> None:
         """Fits a distribution to each argument that is plain data, and finds the size that each index runs over."""
         nodes, read = ancestors(formula.results.values()), self._read(formula)
-        self.unread = [name for name in self.views if name not in read]
+        self.are_shapes_bound = all(name in read or name in self._filled.values() for name in self.views)
         self.distributions: dict[str, Distribution] = {}
         self.indexed: dict[str, int] = {}
         has_floats = any(view.dtype.is_float for name, view in self.views.items() if name not in self.dirty)

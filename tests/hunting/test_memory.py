@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -143,6 +144,19 @@ def test_an_output_may_alias_an_input_only_if_that_is_allowed():
     fails_again(result, early, centre)
 
 
+@pytest.mark.parametrize("golden", [lambda x, out: torch.neg(x, out=out), lambda x, out: -x])
+def test_an_output_keeps_the_shape_of_its_result(golden):
+    shapes = set()
+
+    def kernel(x, out):
+        shapes.add((x.shape, out.shape))
+        return torch.neg(x, out=out)
+
+    assert goldenctl.hunt(kernel, golden, randn(8, 8), torch.empty(8, 8), shapes=True, views=False, trials=25)
+    assert all(x == out for x, out in shapes)
+    assert any(rows != columns for (rows, columns), _ in shapes)
+
+
 def test_a_golden_that_works_in_place():
     def golden(x):
         return x.mul_(2)
@@ -198,3 +212,16 @@ def test_guarded_buffers_in_cpp(project):
         subprocess.run([project / "main", mode], cwd=(project / "main").parent, check=True)
         assert words in project.run("check", "out", "golden", status=int(mode in faults)).stdout
     assert "past its end" in project.run("hunt", "--", "./main", "past", status=1).stdout
+
+
+def test_a_buffer_on_a_device_is_read_back_from_there():
+    class Device(str):  # PyTorch takes it for the CPU, and the buffer for an accelerator.
+        type = "npu"
+
+    x = torch.tensor(X).bfloat16()
+    view, form = from_array(x), replace(Form.of(x), device=Device("cpu"))
+    buffer = Buffer(form, x.shape, view, poison_of(view.dtype, 0), "pitched", 0)
+    assert torch.equal(buffer.tensor, x)
+    assert buffer.stray_write("x", is_writable=False) is None
+    buffer.tensor.as_strided((1,), (1,), 16).zero_()
+    assert "between the elements of x" in buffer.stray_write("x", is_writable=False)
