@@ -36,7 +36,7 @@ from goldenctl.tensors.views import InMemory
 from goldenctl.verdict.allowances.derive import in_memory
 from goldenctl.verdict.target import Target
 
-_OUR_KEYWORDS = ("compute", "accumulate", "out_dtype", "jobs")  # unless the function has such a parameter
+OUR_KEYWORDS = ("compute", "accumulate", "out_dtype", "jobs")  # unless the function has such a parameter
 
 
 @dataclass(frozen=True)
@@ -162,14 +162,14 @@ def _with_other_route(found: Evaluation, inputs: Borrowed, crew: Crew) -> Evalua
     return found
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     function = unwrapped(function.func if isinstance(function, partial) else function)
     return getattr(function, "__name__", type(function).__name__)
 
 
 def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any]) -> Reference:
     taken = signature.parameters if (signature := signature_of(function)) else ()
-    compute, accumulate, out_dtype, jobs = (None if key in taken else keys.pop(key, None) for key in _OUR_KEYWORDS)
+    compute, accumulate, out_dtype, jobs = (None if key in taken else keys.pop(key, None) for key in OUR_KEYWORDS)
     declared, given = Declared.parse(compute, accumulate), Invocation.of(function, args, keys)
     out_dtype = None if out_dtype is None else checked("out_dtype", out_dtype, DType)
     real = run_for_real(given)
@@ -193,7 +193,7 @@ def _of_function(function: Callable[..., Any], args: tuple[Any, ...], keys: dict
     with crew_of(jobs) as crew:
         warnings = hold_to_real_run(replace(recorded, dtypes=own), found.targets, real, crew)
     return Reference(
-        name=_name_of(function),
+        name=name_of(function),
         targets=found.targets,
         warnings=found.warnings + warnings,
         inputs=inputs,

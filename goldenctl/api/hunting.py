@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from goldenctl.api import trials as prepare
-from goldenctl.api.arrays import _OUR_KEYWORDS, _name_of
+from goldenctl.api.arrays import OUR_KEYWORDS, name_of
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
 from goldenctl.cases.catalog.resolve import resolve
@@ -100,12 +100,12 @@ def _of_examples(
     golden: Callable[..., Any], args: tuple[Any, ...], keys: dict[str, Any], may_alias: Any, crew: Crew
 ) -> ExampleVariant:
     taken = signature.parameters if (signature := signature_of(golden)) else ()
-    options = {key: keys.pop(key) for key in _OUR_KEYWORDS if key in keys and key not in taken}
+    options = {key: keys.pop(key) for key in OUR_KEYWORDS if key in keys and key not in taken}
     options = {key: each for key, each in options.items() if each is not None}
     examples = Examples(Invocation(golden, args, keys), options, crew)
     aliases = _aliases(examples, may_alias)
     return ExampleVariant(
-        name=_name_of(golden), seed=0, regime=GIVEN, examples=examples, own_sizes=examples.sizes, may_alias=aliases
+        name=name_of(golden), seed=0, regime=GIVEN, examples=examples, own_sizes=examples.sizes, may_alias=aliases
     )
 
 
