@@ -59,8 +59,8 @@ def _note_file(listener: Listener, given: object, event: Event) -> None:
         listener("variable", WORKING_FOLDER)
 
 
-def install(current: Callable[[], Listener | None]) -> None:
-    """Reports from now on what is read to the listener that `current` gives. Python cannot undo this."""
+def watch_files(current: Callable[[], Listener | None]) -> None:
+    """Reports from now on which files are used to the listener that `current` gives. Python cannot undo this."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event in ("open", "os.rename", "os.link", "os.listdir", "os.scandir") and (listener := current()):
@@ -70,6 +70,12 @@ def install(current: Callable[[], Listener | None]) -> None:
                 _note_file(listener, args[1], "written")
             else:
                 _note_file(listener, args[0] or ".", "read")
+
+    sys.addaudithook(audit)
+
+
+def install(current: Callable[[], Listener | None]) -> None:
+    """Reports from now on which files and environment variables are used, as `watch_files` does."""
 
     def note_variable(name: str) -> None:
         if (listener := current()) and _is_asked_by_user(sys._getframe(2)):
@@ -84,7 +90,7 @@ def install(current: Callable[[], Listener | None]) -> None:
             note_variable(EVERY_VARIABLE)
             return super().__iter__()
 
-    sys.addaudithook(audit)
+    watch_files(current)
     os.environ.__class__ = os.environb.__class__ = Watched
 
 

@@ -11,7 +11,7 @@ from goldenctl.cases.checking.inventory import TOP, Inventory, take_inventory
 from goldenctl.cases.checking.one_case import check_case
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import case_around, dump_names
-from goldenctl.cases.checking.roles import says_golden, says_output, spellings, tensor_name
+from goldenctl.cases.checking.roles import is_golden_name, says_output, spellings, tensor_name
 from goldenctl.cases.folder.config import read_config
 from goldenctl.cases.folder.documents import read_document
 from goldenctl.cases.folder.folder import CaseFolder
@@ -84,7 +84,7 @@ def _with_goldens(root: Path, cases: Inventory) -> Inventory:
 
     def is_case(name: str, files: list[str]) -> bool:
         is_marked = any(os.path.lexists(root / name / each) for each in (MARKER, RECORD, CONFIG))
-        if name in recorded or is_marked or not files or any(map(says_golden, files)):
+        if name in recorded or is_marked or not files or any(map(is_golden_name, files)):
             return True
         is_input = os.path.basename(name).lower().startswith("input")
         return any(map(says_output, files)) or not (recorded or is_input or "CMakeFiles" in name.split("/"))

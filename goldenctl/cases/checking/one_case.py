@@ -11,7 +11,15 @@ from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
 from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
 from goldenctl.cases.checking.recorded_golden import RecordedCase
-from goldenctl.cases.checking.roles import Roles, is_named, roles_by_name, says_golden, says_output, tensor_name
+from goldenctl.cases.checking.roles import (
+    Roles,
+    is_golden_name,
+    is_named,
+    roles_by_name,
+    says_golden,
+    says_output,
+    tensor_name,
+)
 from goldenctl.errors import GoldenctlError
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
@@ -22,7 +30,9 @@ from goldenctl.verdict.results import CaseResult, OutputResult
 def _roles(case: GoldenCase, found: Sequence[str], recorded: Mapping[str, RecordedCase], options: Options) -> Roles:
     undescribed = dict.fromkeys([*case.undescribed(found, options.outputs), *(recorded if not case.config else ())])
     files = [file for file in undescribed if not options.is_ignored(file)]
-    roles = roles_by_name(files, options.outputs, case.marker is not None, recorded)
+    # The script's goldens that could not be recorded are due too.
+    goldens = {*recorded, *(file for file in files if recorded and is_golden_name(file))}
+    roles = roles_by_name(files, options.outputs, case.marker is not None, goldens)
     for name, file in list(roles.outputs.items()):
         if file in recorded and recorded[file].provenance.is_intermediate and not is_named(file, options.outputs):
             roles.inputs[name] = roles.outputs.pop(name)  # It is compared only if it has a dump.

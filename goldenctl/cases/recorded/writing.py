@@ -3,12 +3,13 @@
 import os
 import shutil
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from goldenctl.cases.checking.roles import is_golden_name, tensor_name
+from goldenctl.cases.checking.roles import is_golden_name, may_be_tensor, tensor_name
 from goldenctl.cases.folder.config import config_document
 from goldenctl.cases.folder.folder import CaseFolder, Marker
 from goldenctl.cases.folder.writing import CaseWriter
@@ -135,16 +136,19 @@ def write_recordings(script: ScriptRecording, jobs: int | None, within: Path | N
     files = script.exports.by_file()
     files = {path: each for path, each in files.items() if within is None or within in path.parents}
     arrays = {path: each for path, each in files.items() if each and each.values.size}
+    by_folder = defaultdict[Path, list[str]](list)
+    for path in sorted(files):
+        by_folder[path.parent].append(path.name)
     with script.recorder.budget.spending():
         goldens, recorded = goldens_of(script.recorder.heap, arrays, lambda path: is_golden_name(path.name)), []
     for path in files:
         if recording_of(path).is_dir():  # It is that of an earlier run.
             shutil.rmtree(recording_of(path))
         if path in goldens:
-            beside = sorted(each.name for each in files if each.parent == path.parent)
+            beside = by_folder[path.parent]
             recorded.append(
                 RecordedGolden(path, _write_case(path, goldens[path], beside, script.recorder.budget, jobs))
             )
-        elif is_golden_name(path.name) and not files[path]:
+        elif is_golden_name(path.name) and may_be_tensor(path.name) and not files[path]:
             recorded.append(RecordedGolden(path, "it was not written from whole arrays, so check needs its --dtype"))
     return recorded

@@ -34,14 +34,20 @@ class _Follower(DispatchMode):
             recorder.note_gap([], [result], "")
             return result
         if schema.name == "_local_scalar_dense":
-            if args[0].is_floating_point():
-                recorder.note_escape("`item` takes a float out of a tensor")
+            if args[0].is_floating_point() and not recorder.is_exact(args[0]):
+                recorder.note_escape("a computed float is taken out of a tensor")
             return func(*args, **kwargs)
-        replay = partial(self._replay, func, args, kwargs)
-        return recorder.follow(partial(func, *args, **kwargs), replay, (args, *kwargs.values()), written)
+        run = partial(func, *args, **kwargs)
+        args, kwargs = trees.mapped_call(args, kwargs, float, recorder.original_of)
+        return recorder.follow(run, partial(self._replay, func, args, kwargs), (args, *kwargs.values()), written)
 
     def _replay(self, func: Any, args: Any, kwargs: dict[str, Any], of: Callable[[Any], Recorded]) -> Any:
-        operands, options = trees.mapped_call(args, kwargs, torch.Tensor, lambda x: RecordedTensor.sharing(of(x)))
+        def as_tensor(operand: Any) -> Any:
+            if (recorded := of(operand)) is operand:
+                return operand
+            return RecordedTensor.sharing(Recorded(recorded.node) if recorded.is_scalar else recorded)
+
+        operands, options = trees.mapped_call(args, kwargs, torch.Tensor | float, as_tensor)
         return self._aten.__torch_dispatch__(func, (), operands, options)
 
 

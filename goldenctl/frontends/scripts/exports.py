@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from goldenctl.frontends.scripts.recorder import ScriptRecorder
 from goldenctl.graph import moves
 from goldenctl.graph.node import Node, current_place
 from goldenctl.graph.source_locations import Place
+from goldenctl.support.watching import Event
 from goldenctl.tensors.views import InMemory
 
+_MOST_MOVED = 256  # arrays that a file is compared with
 _MOST_BYTES_OBJECTS = 64  # that `tobytes` gave and that may yet be written
 
 
@@ -34,6 +37,12 @@ class Exports:
         self._recorder = recorder
         self._pieces: dict[Path, list[Export]] = {}
         self._as_bytes: dict[int, tuple[bytes, Export | None]] = {}
+        self._opened: set[Path] = set()
+
+    def notice(self, event: Event, path: str) -> None:
+        """Notes each file that the script writes, in whatever way."""
+        if event == "written":
+            self._opened.add(Path(path))
 
     def _export(self, array: Any) -> Export | None:
         """Gives an array's present values and node, or None for a dtype that no device has."""
@@ -91,21 +100,34 @@ class Exports:
 
     def by_file(self) -> dict[Path, Export | None]:
         """Gives what each written file now holds. That is None if its bytes are not those of recorded arrays."""
-        found: dict[Path, Export | None] = {}
-        for path, pieces in self._pieces.items():
-            with suppress(OSError):  # The script has removed it again.
-                found[path] = _joined(pieces, path) if path.is_file() else None
-        return {path: each for path, each in found.items() if path.is_file()}
+        found = {path: _joined(self._pieces.get(path, []), path) for path in self._written() if path.is_file()}
+        for path in (path for path, export in found.items() if not export):
+            # The script may have written it under another name, and moved it here.
+            moved = (each for old, pieces in self._pieces.items() if old not in found for each in pieces)
+            found[path] = next(filter(None, (_joined([each], path) for each in islice(moved, _MOST_MOVED))), None)
+        return found
+
+    def _written(self) -> list[Path]:
+        return [*self._pieces, *sorted(self._opened - set(self._pieces))]
+
+
+def _contents(path: Path) -> bytes:
+    if path.suffix == ".npy":
+        with suppress(ValueError, EOFError):  # It is one only by name, or holds objects.
+            return np.load(path).tobytes()
+    return path.read_bytes()
 
 
 def _joined(pieces: list[Export], path: Path) -> Export | None:
     """Gives the last arrays that were written to a file as one, if the file holds just them."""
-    data = np.load(path).tobytes() if path.suffix == ".npy" else path.read_bytes()
-    kept, nbytes = list[Export](), 0
+    if not pieces or (path.suffix != ".npy" and sum(each.values.codes.nbytes for each in pieces) < path.stat().st_size):
+        return None
+    data, kept, nbytes = _contents(path), list[Export](), 0
     for piece in reversed(pieces):
         if nbytes < len(data) or not kept:
-            kept.insert(0, piece)
+            kept.append(piece)
             nbytes += piece.values.codes.nbytes
+    kept.reverse()
     if len({each.values.dtype for each in kept}) != 1 or b"".join(each.values.codes.tobytes() for each in kept) != data:
         return None
     if len(kept) == 1:

@@ -12,7 +12,7 @@ import numpy as np
 
 from goldenctl.frontends.scripts.exports import Export
 from goldenctl.frontends.scripts.heap import Gap, Heap
-from goldenctl.graph import leaves, moves, steps
+from goldenctl.graph import leaves
 from goldenctl.graph.bitcast import with_bits_as
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade
@@ -20,8 +20,7 @@ from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.model.rules.traits import CASTS
-from goldenctl.tensors.codec import encode
-from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT32, DType
+from goldenctl.tensors.dtypes import DType
 from goldenctl.tensors.views import InMemory
 
 _MOST_INPUTS = 256  # of one formula. More come only from a loop over single elements.
@@ -46,19 +45,12 @@ def _sources(node: Node) -> set[Node]:
     return {each for each in found if not each.is_constant}
 
 
-def _as_floats(export: Export, heap: Heap) -> Export:
+def _as_floats(export: Export) -> Export:
     """Gives an array as floats if its integers are only their bits, as scripts write the floats that NumPy lacks."""
     values, bits = export.values, behind(export.node, VIEWS)
     if bits.op == "reinterpret" and bits.args[0].dtype.is_float:
         dtype = bits.args[0].dtype
         return Export(InMemory(values.codes.view(dtype.storage), dtype), with_bits_as(export.node, dtype), export.place)
-    if values.dtype.kind == "int" and values.dtype.bits == BFLOAT16.bits:  # It may be rounded by shifts and masks.
-        codes = values.codes.view(BFLOAT16.storage)
-        integers = ancestors([export.node], lambda node: () if node.dtype.is_float else node.args)
-        for node in (each.args[0] for each in integers if each.op == "reinterpret" and each.size == codes.size):
-            if node.dtype is FLOAT32 and np.array_equal(encode(heap.values_of(node), BFLOAT16).ravel(), codes.ravel()):
-                rounded = moves.reshape(steps.cast(node, BFLOAT16, skippable=True), codes.shape)
-                return Export(InMemory(codes, BFLOAT16), rounded, export.place)
     return export
 
 
@@ -69,16 +61,6 @@ def _is_integer_division(result: Node) -> bool:
     return not result.dtype.is_float and are_whole and any(node.op == "divide" for node in floats)
 
 
-def _before_bit_rounding(golden: Export, heap: Heap) -> Node:
-    """Gives a golden's node, without a rounding to bfloat16 that the script made before it wrote the bits."""
-    earlier = behind(golden.node, VIEWS | CASTS)
-    if golden.values.dtype is not BFLOAT16 or earlier.op != "reinterpret":
-        return golden.node
-    bits = Export(InMemory(golden.values.codes.view(np.uint16), DTYPES["uint16"]), earlier.args[0], golden.place)
-    found = _as_floats(bits, heap)
-    return golden.node if found is bits else found.node
-
-
 class _Cutter:
     def __init__(self, heap: Heap, inputs: Iterable[Export]) -> None:
         self._heap = heap
@@ -86,7 +68,10 @@ class _Cutter:
         self._formats: dict[Node, DType] = {}  # for each node that an input file holds, that file's dtype
         for export in inputs:
             self._values[export.node] = export.values
-            self._formats |= dict.fromkeys(_sources(export.node), export.values.dtype)
+            for node in _sources(export.node):
+                # A file that holds a node as it is leaves no doubt, whatever rounded copy another file has.
+                if not (node in self._formats and self._formats[node].holds(node.dtype)):
+                    self._formats[node] = export.values.dtype
 
     def _is_cut(self, node: Node) -> bool:
         return node in self._formats and (node in self._values or node.op == "input")
@@ -123,21 +108,41 @@ class _Cutter:
         return formula, next(iter(gaps), None)
 
 
+def _says_input(path: Path) -> bool:
+    return path.name.lower().startswith("input")
+
+
+def _unnamed_goldens(heap: Heap, files: Mapping[Path, Export], read: Mapping[Path, set[Node]]) -> list[Path]:
+    """Gives the goldens among the files of one folder, where no name tells them."""
+    steps = {path: set(ancestors([export.node])) for path, export in files.items()}
+    computed = [path for path in files if read[path]]
+    needed = set[Node]().union(*(steps[path] for path in computed))
+    # What was computed out of sight, and what only rearranges another file, is a golden unless a golden needs it.
+    spare = [path for path, export in files.items() if not _sources(export.node) & needed]
+    unseen = [path for path in spare if computed and not steps[path].isdisjoint(heap.gaps)]
+    nodes = {export.node for export in files.values()}
+    moved = [path for path, export in files.items() if not computed and nodes & steps[path] - {export.node}]
+    return [*computed, *unseen, *moved]
+
+
 def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Path], bool]) -> dict[Path, Golden]:
     """Gives the goldens among the written files. Where no name tells them, they are what is computed from other files."""
-    files = {path: _as_floats(export, heap) for path, export in files.items()}
+    files = {path: _as_floats(export) for path, export in files.items()}
     sources = {path: _sources(export.node) for path, export in files.items()}
     written = set[Node]().union(*sources.values())
     read = {path: written.intersection(ancestors([export.node])) - sources[path] for path, export in files.items()}
     named = [path for path in files if is_golden(path)]
-    with_names = {path.parent for path in named}
-    computed = [path for path in files if read[path] and path.parent not in with_names]
-    computed = [path for path in computed if not (named and path.parent.name.lower().startswith("input"))]
-    cutter = _Cutter(heap, (export for path, export in files.items() if not (path in named or read[path])))
+    given = {path for path in files if _says_input(path) or (named and _says_input(path.parent))} - set(named)
+    folders, with_names = dict[Path, dict[Path, Export]](), {path.parent for path in named}
+    for path in (path for path in files if path.parent not in with_names):
+        folders.setdefault(path.parent, {})[path] = files[path]
+    computed = [path for each in folders.values() for path in _unnamed_goldens(heap, each, read) if path not in given]
+    inputs = (path for path in files if path in given or not (path in named or path in computed or read[path]))
+    cutter = _Cutter(heap, map(files.__getitem__, inputs))
     used = set[Node]().union(*(read[path] for path in (*named, *computed)))
     goldens = {}
     for path in (*named, *computed):
-        result, gap = cutter.cut(_before_bit_rounding(files[path], heap))
+        result, gap = cutter.cut(files[path].node)
         if cutter.is_unexplained(files[path]):
             gap = gap or Gap(files[path].place, "its floats are not computed from any input file")
         if _is_integer_division(result):

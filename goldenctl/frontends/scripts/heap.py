@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.scripts.elements import Expression, with_elements
@@ -43,6 +44,7 @@ class Allocation:
     nbytes: int
     node: Node | None = None
     gap: Gap | None = None  # if that data was computed where the recording could not follow
+    checksum: int | None = None  # of that data, until a write is seen. It tells of the writes that were not.
     writes: int = 0
     is_copy: bool = False  # whether that data was only moved here, by a loop that was not recorded
     elements: dict[int, Expression] = field(default_factory=dict)  # written since the node was made, by flat place
@@ -73,6 +75,13 @@ def _address(memory: Any) -> int:
 
 def has_floats(array: Any) -> bool:
     return array.dtype.kind not in "biu" if isinstance(array, np.ndarray) else array.is_floating_point()
+
+
+def _checksum(owner: Any) -> int | None:
+    """Gives a checksum of the floats in a NumPy array's memory."""
+    if not (isinstance(owner, np.ndarray) and has_floats(owner)) or owner.dtype.hasobject:
+        return None
+    return xxhash.xxh3_64_intdigest(owner.ravel("K").view(np.uint8))
 
 
 def snapshot_of(array: Any) -> InMemory:
@@ -107,6 +116,20 @@ class Heap:
         self._allocations[key] = Allocation(reference, _address(owner), nbytes, gap=gap)
         return self._allocations[key]
 
+    def seal(self, array: Any) -> None:
+        """Notes that an array's data is as the recording has seen it made."""
+        allocation = self.allocation_of(array)
+        allocation.checksum = _checksum(allocation.owner())
+
+    def _notice_unseen_writes(self, allocation: Allocation) -> None:
+        if allocation.checksum is not None and allocation.checksum != _checksum(allocation.owner()):
+            allocation.gap = Gap(current_place(), "this array was written by code that is not recorded")
+        allocation.checksum = None
+
+    def release(self, array: Any) -> None:
+        """Stops following an array, and drops the weak reference to it."""
+        self._allocations.pop(id(array), None)
+
     def allocation_of(self, array: Any) -> Allocation:
         """Gives an array's allocation. Floats that come from nowhere may have been computed, and are a gap."""
         if found := self.find(array):
@@ -117,7 +140,7 @@ class Heap:
     def forget(self, array: Any, gap: Gap | None = None) -> None:
         """Takes an array's whole allocation for data from now on."""
         allocation = self.allocation_of(array)
-        allocation.gap = gap or allocation.gap
+        allocation.gap, allocation.checksum = gap or allocation.gap, None
         allocation.node, allocation.elements, allocation.is_copy = None, {}, allocation.writes > 0
 
     def region_of(self, array: Any) -> Region:
@@ -158,6 +181,7 @@ class Heap:
     def before_elements(self, allocation: Allocation, array: Any) -> Node:
         """Gives the node of a whole allocation as it was before the single elements that were written last."""
         if allocation.node is None:
+            self._notice_unseen_writes(allocation)
             owner = allocation.owner()
             if isinstance(owner, np.ndarray):
                 whole = owner.transpose(self.region_of(owner).layout.order())
@@ -188,7 +212,7 @@ class Heap:
         else:
             held = self.held_by(allocation, array)
             allocation.node = with_bits_as(strides.written(with_bits_as(held, dtype), layout, ordered), held.dtype)
-        allocation.writes += 1
+        allocation.writes, allocation.checksum = allocation.writes + 1, None
 
     def remember(self, array: Any) -> None:
         """Keeps a result's real values, in case the script writes them as one of the kernel's inputs."""
@@ -196,11 +220,13 @@ class Heap:
         if allocation.node is None or array.nbytes != allocation.nbytes:
             return
         node = self.read(array)
-        if node.op == "input" or node in self.real:
-            return
-        self.real[node] = snapshot_of(array)
-        self._remembered += array.nbytes
-        while self._remembered > _MOST_REMEMBERED:
+        if node.op != "input" and node not in self.real:
+            self.keep_real(node, snapshot_of(array))
+
+    def keep_real(self, node: Node, values: InMemory) -> None:
+        self.real[node] = values
+        self._remembered += values.codes.nbytes
+        while self.real and self._remembered > _MOST_REMEMBERED:
             self._remembered -= self.real.pop(next(iter(self.real))).codes.nbytes
 
     def values_of(self, node: Node) -> Array:
@@ -218,6 +244,7 @@ class Heap:
 
     def holds_exact(self, array: Any) -> bool:
         allocation = self.allocation_of(array)
+        self._notice_unseen_writes(allocation)
         if allocation.elements:
             self.held_by(allocation, array)
         return self.is_exact(allocation.node) if allocation.node else allocation.gap is None

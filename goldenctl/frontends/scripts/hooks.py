@@ -7,30 +7,35 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.numpy import extras
 from goldenctl.frontends.numpy.array import Recorded, lift
 from goldenctl.frontends.scripts.elements import unchanged
 from goldenctl.frontends.scripts.exports import Exports
+from goldenctl.frontends.scripts.heap import Gap, has_floats
+from goldenctl.frontends.scripts.instrumentation import HOOKS
 from goldenctl.frontends.scripts.recorder import Replay, ScriptRecorder, is_float, leaves_of
-from goldenctl.graph.node import open_graph
+from goldenctl.graph.node import current_place, open_graph
 from goldenctl.tensors import trees
 
 _NEVER_RECORDED = frozenset({int, bool, str, list, tuple, dict, set, bytes, range, type(None)})
 _REPLAYED_LIBRARIES = ("numpy", "scipy")
-_WATCHED_LIBRARIES = (*_REPLAYED_LIBRARIES, "ml_dtypes", "math", "_struct")
+_WATCHED_LIBRARIES = (*_REPLAYED_LIBRARIES, "ml_dtypes", "math")
+# What these are given may come back as plain floats.
+_TAKING_APART = {"_struct", "statistics", "itertools", "_functools", "heapq", "_heapq", "multiprocessing", "concurrent"}
 _WRITING = {"copyto", "put", "put_along_axis", "fill_diagonal", "place", "putmask", "at"}  # into their first argument
-_WRITING_METHODS = {"sort", "fill", "put", "partition", "itemset", "resize"}
+_WRITING_METHODS = {"sort", "fill", "put", "partition", "itemset"}
 # These give the values of their first argument, perhaps in another dtype.
 _CONVERTERS = {"array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "tensor", "as_tensor", "Tensor"}
-_ITERATING = (list, tuple, zip, enumerate, map, sorted, iter, sum, max, min)
+_ITERATING = frozenset(map(id, (list, tuple, set, zip, enumerate, map, filter, sorted, reversed, iter, max, min)))
+_UNFOLLOWED = frozenset(map(id, (round, divmod, memoryview, np.nditer, np.ndenumerate)))
 _NUMBERS = (int, float, np.generic)
 # By name, which `math` shares with NumPy.
 _ELEMENTWISE: dict[str, Any] = {
@@ -60,6 +65,13 @@ def _element_index(array: Any, index: Any) -> tuple[int, ...] | None:
     return index
 
 
+def _is_callback(value: Any) -> bool:
+    """Says whether a value may run the script's own code, which must not happen twice."""
+    if isinstance(value, np.ufunc):
+        return all("O" in each for each in value.types)  # It comes from `frompyfunc`.
+    return callable(value) and not isinstance(value, type)
+
+
 def _first(recorded: Callable[[Any], Any], value: Any) -> Recorded:
     return lift(recorded(value))
 
@@ -86,11 +98,17 @@ class Hooks:
         is_idle = not (self._recorder.is_busy or self._recorder.stopped)
         return is_idle and threading.get_ident() == self._thread and open_graph() is not None
 
+    def _note_taken_apart(self, values: Any, by: str) -> None:
+        """Notes that code which is not followed has got some values, if they are floats of the recording."""
+        for each in leaves_of(values):
+            if self._recorder.knows(each) or (trees.is_array(each) and has_floats(each)):
+                self._recorder.note_escape(f"{by} takes floats out of the recording")
+                return
+
     def _on_numbers(self, function: Any, repeat: Any, operands: Sequence[Any]) -> Any:
         """Calls an element-wise function of single numbers, which `repeat` does on vectors."""
         result, started = function(*operands), time.perf_counter()
-        with suppress(GoldenctlError):  # A dtype that no device has is of no use to us.
-            self._recorder.note_scalar(repeat, operands, result)
+        self._recorder.note_scalar(repeat, operands, result)
         self._recorder.charge(started)
         return result
 
@@ -115,11 +133,20 @@ class Hooks:
         return self._follow(function, operands, {}, function, operands[0] if is_in_place else None)
 
     def subscripted(self, value: Any) -> Any:
-        return _Subscripts(self, value) if type(value) is np.ndarray and self._is_on() else value
+        if type(value) is not np.ndarray:
+            return value
+        if threading.get_ident() != self._thread:
+            self._note_taken_apart(value, "another thread")
+        return _Subscripts(self, value) if self._is_on() else value
 
-    def iterated(self, value: Any) -> Any:
-        if type(value) is np.ndarray and value.ndim == 1 and value.size and is_float(value[0]):
-            self._recorder.note_escape("a loop takes floats out of an array one by one")
+    def iterated(self, value: Any, axes: int = 1) -> Any:
+        if isinstance(value, np.ndarray) and value.ndim <= axes:
+            self._note_taken_apart(value, "a loop over an array")
+        return value
+
+    def exposed(self, value: Any, attribute: str) -> Any:
+        if isinstance(value, np.ndarray):
+            self._note_taken_apart(value, f"`{attribute}`")
         return value
 
     def read(self, array: Any, index: Any) -> Any:
@@ -127,8 +154,7 @@ class Hooks:
         if type(result) is not np.ndarray and not is_float(result):
             return result  # An integer is taken as it is.
         if is_float(result) and (element := _element_index(array, index)) is not None:
-            with suppress(GoldenctlError):
-                self._recorder.note_read(array, element, result)
+            self._recorder.note_read(array, element, result)
             self._recorder.charge(started)
             return result
         if type(result) is np.ndarray and result.base is not None and self._recorder.heap.find(result):
@@ -140,23 +166,22 @@ class Hooks:
         recorder, started = self._recorder, time.perf_counter()
         doubt, element = recorder.doubt_about(values), _element_index(array, index)
         if not doubt and element is not None and isinstance(values, _NUMBERS):
-            with suppress(GoldenctlError):
-                recorder.note_write(array, element, values)
+            recorder.note_write(array, element, values)
             recorder.charge(started)
             array[index] = values
         elif doubt or recorder.is_plain_loop(array, (index, values)):
             array[index] = values
-            recorder.heap.forget(array, doubt)
+            recorder.note_lost(array, doubt)
         else:
             self._follow(operator.setitem, (array, index, values), {}, operator.setitem, array)
 
     def callee(self, function: Any) -> Any:
         """Gives the function to call in place of one that the script names."""
         if not self._is_on():
-            return self._writer(function) if self._recorder.stopped else function
+            return self._writer(function) if open_graph() and not self._recorder.is_busy else function
         if not self._follows_pytorch and "torch" in sys.modules:
             self._follow_pytorch()
-        if type(function) is FunctionType and function.__module__ == "__main__":
+        if type(function) is FunctionType and HOOKS in function.__code__.co_names:
             return function
         if (writer := self._writer(function)) is not function:
             return writer
@@ -166,9 +191,11 @@ class Hooks:
     def _writer(self, function: Any) -> Any:
         """Gives the stand-in for a function that writes an array to a file, or any other function as it is."""
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-        if name in ("tofile", "tobytes") and (type(owner) is np.ndarray or isinstance(owner, np.generic)):
+        if name in ("tofile", "tobytes") and (type(owner) in (np.ndarray, np.matrix) or isinstance(owner, np.generic)):
             return partial(getattr(self._exports, name), owner)
         if name == "write" and isinstance(owner, io.IOBase):
+            return partial(self._exports.write, function)
+        if name == "write_bytes" and isinstance(owner, Path):
             return partial(self._exports.write, function)
         return partial(self._exports.save, function) if function is np.save else function
 
@@ -184,17 +211,23 @@ class Hooks:
     def _handler_of(self, function: Any) -> Callable[..., Any] | None:
         owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
         if type(owner) is np.ndarray or isinstance(owner, np.generic):
-            return self._method
+            return self._resize if name == "resize" else self._method
         if function is float or function is copy.deepcopy or function is copy.copy:
             return self._converter
-        if any(function is each for each in _ITERATING):
+        if id(function) in _ITERATING:
             return self._iterator
+        if function is sum:
+            return self._sum
+        if name in ("item", "tolist") and trees.is_tensor(owner):
+            return self._from_tensor
         library = _library_of(function)
+        if id(function) in _UNFOLLOWED or library.partition(".")[0] in _TAKING_APART:
+            return self._unfollowed
         is_scalar_type = isinstance(function, type) and issubclass(function, np.generic)
         if is_scalar_type or (name in _CONVERTERS and library.startswith(("numpy", "torch"))):
             return self._converter
         is_watched = library.partition(".")[0] in _WATCHED_LIBRARIES and not isinstance(function, type)
-        return self._function if is_watched or function is abs else None
+        return self._function if is_watched or function is abs or function is pow else None
 
     def _follow(self, function: Any, args: Any, kwargs: dict[str, Any], repeat: Any, changed: Any = None) -> Any:
         """Calls `function`, and `repeat` on the recorded arguments."""
@@ -209,12 +242,51 @@ class Hooks:
     def _iterator(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*map(self.iterated, args), **kwargs)
 
+    def _unfollowed(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._note_taken_apart(args, f"`{getattr(function, '__name__', 'this call')}`")
+        return function(*args, **kwargs)
+
+    def _sum(self, function: Any, iterable: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_vector = type(iterable) is np.ndarray and iterable.ndim == 1
+        terms = [self.read(iterable, place) for place in range(len(iterable))] if is_vector else list(iterable)
+        every = [*(args or kwargs.values() or [0]), *terms]
+        if any(type(each) is np.ndarray for each in every):
+            return self._follow(function, (terms, *args), kwargs, function)
+        result = function(terms, *args, **kwargs)
+        if self._are_known_numbers(every):
+            self._recorder.note_sum(every, result)
+        return result
+
+    def _from_tensor(self, method: Any, /) -> Any:
+        """Calls a tensor's `item` or `tolist`."""
+        tensor = method.__self__
+        if method.__name__ == "item":
+            return self._number_in(tensor, method)
+        self._note_taken_apart(tensor, "`tolist`")
+        return method()
+
+    def _number_in(self, tensor: Any, take: Callable[[], Any]) -> Any:
+        def run() -> Any:
+            with self._recorder.working():  # PyTorch would report that the float has left.
+                return take()
+
+        return self._recorder.follow(run, partial(_first, value=tensor), (tensor,))
+
+    def _resize(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls an array's `resize`, which refuses if anything else refers to the array, as the hooks do."""
+        array = method.__self__
+        gap = None if self._recorder.is_exact(array) else Gap(current_place(), "`resize` is not recorded")
+        self._recorder.heap.release(array)
+        method(*args, **{**kwargs, "refcheck": False})
+        self._recorder.note_results(array, None, gap)
+
     def _method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         array, name = method.__self__, method.__name__
         if name in ("astype", "item") and self._recorder.knows(array):
             return self._on_numbers(lambda _: method(*args, **kwargs), unchanged, (array,))
-        if name == "tolist" and array.size and is_float(array.flat[0]):
-            self._recorder.note_escape("`tolist` takes floats out of an array")
+        if name == "tolist":
+            self._note_taken_apart(array, "`tolist`")
+            return method(*args, **kwargs)
 
         def call(first: Any, *others: Any, **options: Any) -> Any:
             return getattr(first, name)(*others, **options)
@@ -224,11 +296,10 @@ class Hooks:
     def _converter(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._are_known_numbers(args) and isinstance(function, type):
             return self._on_numbers(function, unchanged, args)
+        if function is float and args and trees.is_tensor(args[0]):
+            return self._number_in(args[0], partial(function, *args, **kwargs))
         recorder, result = self._recorder, function(*args, **kwargs)
         if not args or not (trees.is_array(result) or is_float(result)):
-            return result
-        if doubt := recorder.doubt_about(args[0]):
-            recorder.note_results(result, None, doubt)
             return result
         replay: Replay = partial(_first, value=args[0])
         return recorder.follow(lambda: result, replay, args[:1])
@@ -238,22 +309,23 @@ class Hooks:
         if library.startswith("numpy.random") or name in _ONLY_SHAPES:
             result = function(*args, **kwargs)
             recorder.note_results(result, None)
-            if name == "shuffle" and trees.is_array(args[0]):
-                recorder.heap.forget(args[0])
+            if name == "shuffle":
+                recorder.note_gap([], args[:1], "")
             return result
-        elementwise = function if function is abs else _ELEMENTWISE.get(name)
+        elementwise = function if function is abs or function is pow else _ELEMENTWISE.get(name)
         if elementwise and not kwargs and self._are_known_numbers(args):
             return self._on_numbers(function, elementwise, args)
-        if library == "_struct" and any(map(recorder.knows, args)):
-            recorder.note_escape("`struct` takes floats apart")
-        if doubt := recorder.doubt_about(args[0] if args else None):
+        if name.startswith("from") and (doubt := recorder.doubt_about_source(args[0] if args else None)):
             result = function(*args, **kwargs)
             recorder.note_results(result, None, doubt)
             return result
-        # A function of the script's own must not be called twice.
-        has_callback = any(isinstance(each, FunctionType) for each in leaves_of((args, *kwargs.values())))
-        is_pure = (function is abs or library.startswith(_REPLAYED_LIBRARIES)) and not isinstance(
-            function, np.vectorize
-        )
-        repeat = function if is_pure and not has_callback else None
-        return self._follow(function, args, kwargs, repeat, args[0] if name in _WRITING and args else None)
+        owner = getattr(function, "__self__", function)
+        if trees.is_array(owner):  # It is of a subclass, such as a masked array.
+            return recorder.follow(partial(function, *args, **kwargs), None, (owner, args))
+        is_users = isinstance(function, np.vectorize) or (isinstance(owner, np.ufunc) and _is_callback(owner))
+        has_effects = is_users or name == "rvs" or any(map(_is_callback, leaves_of((args, *kwargs.values()))))
+        is_replayed = function is abs or function is pow or library.startswith(_REPLAYED_LIBRARIES)
+        changed = args[0] if name in _WRITING and args else None
+        if isinstance(function, np.ufunc) and len(args) > function.nin:
+            changed = args[function.nin :]
+        return self._follow(function, args, kwargs, function if is_replayed and not has_effects else None, changed)

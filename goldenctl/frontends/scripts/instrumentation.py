@@ -32,6 +32,11 @@ def _operation(name: str, *operands: ast.expr) -> ast.expr:
     return _hook("operate", ast.Constant(f"__{name}__"), *operands)
 
 
+def _depth_of(target: ast.expr) -> int:
+    """Gives the number of axes that an assignment to a target unpacks."""
+    return 1 + max(map(_depth_of, target.elts), default=0) if isinstance(target, ast.Tuple | ast.List) else 0
+
+
 class _Instrumenter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         kept = {field: getattr(node, field) for field in _NOT_EVALUATED if hasattr(node, field)}
@@ -58,7 +63,13 @@ class _Instrumenter(ast.NodeTransformer):
             case ast.Call():  # The call itself stays in the script's frame, where `super` and `locals` need it.
                 node.func = _hook("callee", node.func)
             case ast.For() | ast.comprehension():
-                node.iter = _hook("iterated", node.iter)
+                node.iter = _hook("iterated", node.iter, ast.Constant(_depth_of(node.target) + 1))
+            case ast.Assign([target, *_]) if depth := _depth_of(target):
+                node.value = _hook("iterated", node.value, ast.Constant(depth))
+            case ast.Starred(ctx=ast.Load()) | ast.YieldFrom():
+                node.value = _hook("iterated", node.value)
+            case ast.Attribute(attr="flat" | "data" | "ctypes", ctx=ast.Load()):
+                node.value = _hook("exposed", node.value, ast.Constant(node.attr))
         return node
 
     def _assignments(self, node: ast.AugAssign) -> list[ast.stmt]:

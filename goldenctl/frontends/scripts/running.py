@@ -13,6 +13,7 @@ from goldenctl.frontends.scripts.hooks import Hooks
 from goldenctl.frontends.scripts.instrumentation import HOOKS, instrumenting_imports
 from goldenctl.frontends.scripts.recorder import ScriptRecorder
 from goldenctl.model.arithmetic import Arithmetic
+from goldenctl.support import watching
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.dtypes import FLOAT32
 
@@ -29,7 +30,10 @@ class ScriptRecording:
 def recording_script() -> Iterator[ScriptRecording]:
     """Sets up the hooks that `instrumented` code calls. They stay afterwards, as for `atexit`, but record nothing."""
     found = ScriptRecording()
+    listeners: list[watching.Listener | None] = [None, found.exports.notice]
+    watching.watch_files(lambda: listeners[-1])
     with ExitStack() as stack:
+        stack.callback(listeners.pop)
         stack.enter_context(recording(Arithmetic(FLOAT32, FLOAT32, FLOAT32), Crew()))
         stack.enter_context(instrumenting_imports())
         setattr(builtins, HOOKS, Hooks(found.recorder, found.exports, stack))
