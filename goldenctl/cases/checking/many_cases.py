@@ -18,7 +18,7 @@ from goldenctl.cases.folder.folder import CaseFolder
 from goldenctl.cases.folder.root import Root, walk
 from goldenctl.cases.recorded.location import is_recorded
 from goldenctl.errors import GoldenctlError, MistakesError
-from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES, MARKER, RECORD
+from goldenctl.support.file_names import CONFIG, DATA_SUFFIXES, MARKER, RECORD, RECORDED
 from goldenctl.support.parallel import Crew
 from goldenctl.support.parameters import require
 from goldenctl.tensors.tensor_files import names_in
@@ -83,7 +83,7 @@ def _with_goldens(root: Path, cases: Inventory) -> Inventory:
     recorded = {name for name, files in cases.items() if any(is_recorded(root / name / file) for file in files)}
 
     def is_case(name: str, files: list[str]) -> bool:
-        is_marked = any(os.path.lexists(root / name / each) for each in (MARKER, RECORD, CONFIG))
+        is_marked = any(os.path.lexists(root / name / each) for each in (MARKER, RECORD, RECORDED, CONFIG))
         if name in recorded or is_marked or not files or any(map(is_golden_name, files)):
             return True
         is_input = os.path.basename(name).lower().startswith("input")

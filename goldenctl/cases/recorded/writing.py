@@ -15,7 +15,7 @@ from goldenctl.cases.folder.folder import CaseFolder, Marker
 from goldenctl.cases.folder.writing import CaseWriter
 from goldenctl.cases.recorded.location import Provenance, recording_of
 from goldenctl.errors import GoldenctlError, explain
-from goldenctl.frontends.scripts.formulas import Golden, goldens_of
+from goldenctl.frontends.scripts.formulas import Golden, goldens_of, unrelated_folders
 from goldenctl.frontends.scripts.heap import Gap
 from goldenctl.frontends.scripts.recorder import OUT_OF_TIME, Budget
 from goldenctl.frontends.scripts.running import ScriptRecording
@@ -24,7 +24,7 @@ from goldenctl.graph.serialization import to_json
 from goldenctl.model.declared import Declared
 from goldenctl.model.formula import Formula
 from goldenctl.model.rewrites.real_casts import with_real_casts
-from goldenctl.support.file_names import CONFIG, FORMULA
+from goldenctl.support.file_names import CONFIG, FORMULA, RECORDED
 from goldenctl.support.parallel import Crew, Stopped, crew_of
 from goldenctl.tensors.boxes import runs
 from goldenctl.tensors.buffers import file_checksum
@@ -141,6 +141,9 @@ def write_recordings(script: ScriptRecording, jobs: int | None, within: Path | N
         by_folder[path.parent].append(path.name)
     with script.recorder.budget.spending():
         goldens, recorded = goldens_of(script.recorder.heap, arrays, lambda path: is_golden_name(path.name)), []
+    for folder in unrelated_folders(arrays, goldens) if within is None else ():
+        if len(by_folder[folder]) > 1:
+            (folder / RECORDED).mkdir(exist_ok=True)  # `check` then asks about it, and does not pass it over.
     for path in files:
         if recording_of(path).is_dir():  # It is that of an earlier run.
             shutil.rmtree(recording_of(path))

@@ -24,6 +24,8 @@ from goldenctl.support.origins import is_library
 
 # Slow to import, so a worker imports them once for all the cases that need them.
 HEAVY_LIBRARIES = ("ml_dtypes", "pandas", "scipy", "torch")
+# PyTorch takes seconds to import these when it first works out some shapes for the recording.
+_IMPORTED_BY_RECORDING = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
 
 
 class _Seeder:
@@ -144,4 +146,5 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     if case and "error" not in reply:
         flush_open_files()
         write_recordings(recording, jobs=1, within=Path(case["output"]))
+        reply["warm"] = [name for name in _IMPORTED_BY_RECORDING if name in sys.modules]
     return reply

@@ -80,5 +80,10 @@ def _answer(request: dict[str, Any], replies: IO[str]) -> dict[str, Any]:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Nothing that a library prints may pass for a reply.
+    warm: list[str] = []  # what the last case had to import, and the next should find loaded
     for line in sys.stdin:
-        print(json.dumps(_answer(json.loads(line), replies)), file=replies, flush=True)
+        request = json.loads(line)
+        request["libraries"] += warm if "torch" in request["libraries"] else []
+        reply = _answer(request, replies)
+        warm = reply.pop("warm", warm)
+        print(json.dumps(reply), file=replies, flush=True)

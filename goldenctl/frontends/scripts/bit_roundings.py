@@ -20,12 +20,12 @@ _MOST_SHIFTS = 12  # steps from the floats to the result. The usual spelling tak
 
 
 def _floats_behind(integers: Node) -> Node | None:
-    """Gives the nearest float32 array of the same size whose bits some integers were computed from."""
+    """Gives the nearest float32 or bfloat16 array of the same size whose bits some integers were computed from."""
     level = [integers]
     for _ in range(_MOST_SHIFTS):
         level = list(dict.fromkeys(arg for node in level if not node.dtype.is_float for arg in node.args))
         for node in level:
-            if node.op == "reinterpret" and node.args[0].dtype is FLOAT32 and node.size == integers.size:
+            if node.op == "reinterpret" and node.args[0].dtype in (FLOAT32, BFLOAT16) and node.size == integers.size:
                 return node.args[0]
     return None
 
@@ -38,7 +38,8 @@ def note_bit_rounding(heap: Heap, array: Any) -> None:
     if (floats := _floats_behind(held)) is None:
         return
     codes = encode(heap.values_of(floats), BFLOAT16).reshape(held.shape)
-    rounded, dtype = moves.reshape(steps.cast(floats, BFLOAT16, skippable=True), held.shape), BFLOAT16
+    narrow = floats if floats.dtype is BFLOAT16 else steps.cast(floats, BFLOAT16, skippable=True)
+    rounded, dtype = moves.reshape(narrow, held.shape), BFLOAT16
     if array.itemsize == 4:
         codes, rounded, dtype = codes.astype(np.uint32) << 16, steps.cast(rounded, FLOAT32), FLOAT32
     real = from_array(array).codes

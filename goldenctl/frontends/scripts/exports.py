@@ -4,22 +4,24 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.scripts.heap import Gap, snapshot_of
 from goldenctl.frontends.scripts.recorder import ScriptRecorder
 from goldenctl.graph import moves
+from goldenctl.graph.bitcast import with_bits_as
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, current_place
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 from goldenctl.support.watching import Event
 from goldenctl.tensors.views import InMemory
 
-_MOST_MOVED = 256  # arrays that a file is compared with
 _MOST_BYTES_OBJECTS = 64  # that `tobytes` gave and that may yet be written
 
 
@@ -88,7 +90,7 @@ class Exports:
         if len(self._as_bytes) > _MOST_BYTES_OBJECTS:
             del self._as_bytes[next(iter(self._as_bytes))]
         if not (self._recorder.stopped or self._recorder.is_exact(array)):
-            self._recorder.note_escape("`tobytes` takes computed values out of an array")
+            self._recorder.note_bytes()
         return data
 
     def write(self, write: Any, data: Any, /) -> Any:
@@ -101,14 +103,27 @@ class Exports:
     def by_file(self) -> dict[Path, Export | None]:
         """Gives what each written file now holds. That is None if its bytes are not those of recorded arrays."""
         found = {path: _joined(self._pieces.get(path, []), path) for path in self._written() if path.is_file()}
-        for path in (path for path, export in found.items() if not export):
-            # The script may have written it under another name, and moved it here.
-            moved = (each for old, pieces in self._pieces.items() if old not in found for each in pieces)
-            found[path] = next(filter(None, (_joined([each], path) for each in islice(moved, _MOST_MOVED))), None)
+        lost = [path for path, export in found.items() if not export and path not in self._pieces]
+        sizes = {path.stat().st_size for path in lost}
+        # The script may have written them under another name, and then moved or copied them.
+        pieces = (each for some in self._pieces.values() for each in some if each.values.codes.nbytes in sizes)
+        by_digest = {xxh3_128_digest(each.values.codes.tobytes()): each for each in pieces}
+        for path in lost if by_digest else ():
+            if moved := by_digest.get(xxh3_128_digest(path.read_bytes())):
+                found[path] = _as_floats(moved)
         return found
 
     def _written(self) -> list[Path]:
         return [*self._pieces, *sorted(self._opened - set(self._pieces))]
+
+
+def _as_floats(export: Export) -> Export:
+    """Gives an array as floats if its integers are only their bits, as scripts write the floats that NumPy lacks."""
+    values, bits = export.values, behind(export.node, VIEWS)
+    if bits.op == "reinterpret" and bits.args[0].dtype.is_float:
+        dtype = bits.args[0].dtype
+        return Export(InMemory(values.codes.view(dtype.storage), dtype), with_bits_as(export.node, dtype), export.place)
+    return export
 
 
 def _contents(path: Path) -> bytes:
@@ -130,6 +145,8 @@ def _joined(pieces: list[Export], path: Path) -> Export | None:
     kept.reverse()
     if len({each.values.dtype for each in kept}) != 1 or b"".join(each.values.codes.tobytes() for each in kept) != data:
         return None
+    if len({each.values.dtype for each in map(_as_floats, kept)}) == 1:
+        kept = list(map(_as_floats, kept))
     if len(kept) == 1:
         return kept[0]
     values = InMemory(np.concatenate([each.values.codes.ravel() for each in kept]), kept[0].values.dtype)

@@ -4,7 +4,7 @@ A kernel starts from the input files, and not from the random numbers that the s
 graph is cut where it meets an input file.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,10 +13,7 @@ import numpy as np
 from goldenctl.frontends.scripts.exports import Export
 from goldenctl.frontends.scripts.heap import Gap, Heap
 from goldenctl.graph import leaves
-from goldenctl.graph.bitcast import with_bits_as
-from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors, remade
-from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 from goldenctl.model.rules.primitive import moved_operands
 from goldenctl.model.rules.traits import CASTS
@@ -43,15 +40,6 @@ def _sources(node: Node) -> set[Node]:
     """Gives the nodes of which a node is only a copy, in another order or dtype."""
     found = ancestors([node], lambda each: each.args if each.op in _SAME_VALUES else moved_operands(each))
     return {each for each in found if not each.is_constant}
-
-
-def _as_floats(export: Export) -> Export:
-    """Gives an array as floats if its integers are only their bits, as scripts write the floats that NumPy lacks."""
-    values, bits = export.values, behind(export.node, VIEWS)
-    if bits.op == "reinterpret" and bits.args[0].dtype.is_float:
-        dtype = bits.args[0].dtype
-        return Export(InMemory(values.codes.view(dtype.storage), dtype), with_bits_as(export.node, dtype), export.place)
-    return export
 
 
 def _is_integer_division(result: Node) -> bool:
@@ -125,9 +113,16 @@ def _unnamed_goldens(heap: Heap, files: Mapping[Path, Export], read: Mapping[Pat
     return [*computed, *unseen, *moved]
 
 
+def unrelated_folders(files: Mapping[Path, Export], goldens: Collection[Path]) -> set[Path]:
+    """Gives the folders that hold neither a golden nor an input of one. Each may be a case whose golden was not told."""
+    needed = set(ancestors(files[path].node for path in goldens))
+    related = {path.parent for path, export in files.items() if not needed.isdisjoint(_sources(export.node))}
+    related |= {path.parent for path in goldens}
+    return {path.parent for path in files if not _says_input(path.parent)} - related
+
+
 def goldens_of(heap: Heap, files: Mapping[Path, Export], is_golden: Callable[[Path], bool]) -> dict[Path, Golden]:
     """Gives the goldens among the written files. Where no name tells them, they are what is computed from other files."""
-    files = {path: _as_floats(export) for path, export in files.items()}
     sources = {path: _sources(export.node) for path, export in files.items()}
     written = set[Node]().union(*sources.values())
     read = {path: written.intersection(ancestors([export.node])) - sources[path] for path, export in files.items()}

@@ -243,7 +243,10 @@ class Hooks:
         return function(*map(self.iterated, args), **kwargs)
 
     def _unfollowed(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._note_taken_apart(args, f"`{getattr(function, '__name__', 'this call')}`")
+        name = getattr(function, "__name__", "this call")
+        self._note_taken_apart(args, f"`{name}`")
+        if "unpack" in name:
+            self._recorder.note_unpacking()
         return function(*args, **kwargs)
 
     def _sum(self, function: Any, iterable: Any, /, *args: Any, **kwargs: Any) -> Any:

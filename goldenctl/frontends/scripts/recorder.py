@@ -109,6 +109,7 @@ class ScriptRecorder:
         self._by_value: dict[float, Any] = {}  # computed floats, for PyTorch, which hands on copies of them
         # From the first time that floats have left the recording, as through `tolist`, any float may stem from them.
         self._escape: Gap | None = None
+        self._escaped_bytes: Gap | None = None  # Only what reads bytes may stem from these.
 
     def knows(self, value: Any) -> bool:
         return id(value) in self._scalars
@@ -127,6 +128,14 @@ class ScriptRecorder:
     def note_escape(self, reason: str) -> None:
         self._escape = self._escape or Gap(current_place(), reason)
 
+    def note_bytes(self) -> None:
+        reason = "`tobytes` takes computed values out of an array"
+        self._escaped_bytes = self._escaped_bytes or Gap(current_place(), reason)
+
+    def note_unpacking(self) -> None:
+        """Notes that bytes are turned into plain numbers."""
+        self._escape = self._escape or self._escaped_bytes
+
     def doubt_about(self, values: Any) -> Gap | None:
         """Gives the gap that the plain floats among some values may have come through."""
         if self._escape is None:
@@ -137,7 +146,7 @@ class ScriptRecorder:
     def doubt_about_source(self, source: Any) -> Gap | None:
         """Gives the gap that an array's contents may have come through, where they cannot be looked at too."""
         is_raw = isinstance(source, bytes | bytearray | memoryview | Iterator)
-        return self._escape if is_raw else self.doubt_about(source)
+        return (self._escape or self._escaped_bytes) if is_raw else self.doubt_about(source)
 
     @contextmanager
     def working(self) -> Iterator[None]:
