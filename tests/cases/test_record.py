@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -60,6 +61,12 @@ SPELLINGS = {
         lambda x, w: np.exp(x[:, 0]) * np.arange(1, 25),
     ),
     "lists": ("y = np.array([np.exp(row) / np.exp(row).sum() for row in x], np.float32)", lambda x, w: softmax(x)),
+    "python's sum": (
+        "y = np.float32([sum(x[i, k] * w[i, k] for k in range(40)) for i in range(24)]) - sum(w[0])",
+        lambda x, w: (x * w[:24]).sum(1) - w[0].sum(),
+    ),
+    "full": ("y = np.full((24, 40), x[0, 1] / 3) * x", lambda x, w: x[0, 1] / 3 * x),
+    "positional out": ("y = np.empty_like(x)\nnp.exp(x, y)\ny = y + w[:24]", lambda x, w: np.exp(x) + w[:24]),
     "pytorch": (
         "import torch\ny = torch.softmax(torch.from_numpy(x) @ torch.tensor(w) / 8, 1).numpy()",
         lambda x, w: softmax(x @ w / 8),
@@ -113,6 +120,8 @@ def test_a_golden_from_values_that_the_kernel_gets_rounded(project):
         "import ml_dtypes\ny = np.exp(x).astype(ml_dtypes.bfloat16).view(np.uint16)",
         "y = np.exp(x).view(np.uint32)\ny = ((y + 0x7FFF + ((y >> 16) & 1)) >> 16).astype(np.uint16)",
         "y = np.exp(x).view('u4')\ny = ((y + 0x7FFF + ((y >> 16) & 1)) >> 16 << 16).view('f4')\ny = (y.view('u4') >> 16).astype('u2')",
+        "def bits(a):\n    a = a.view('u4')\n    return ((a + 0x7FFF + ((a >> 16) & 1)) >> 16).astype('u2')\n"
+        "y = (bits(np.exp(x)).astype('u4') << 16).view('f4')\ny[24:] = 0\ny = bits(y)",
     ],
 )
 def test_bfloat16_that_is_written_as_integers(project, bits):
@@ -128,6 +137,12 @@ def test_bfloat16_that_is_written_as_integers(project, bits):
         ("y = x * 2\ny = np.vectorize(lambda each: print('called') or each / 3, otypes='f')(y[:1, :1])", 7),
         ("y = np.float32([each * each for each in x[0]])", 6),
         ("y = np.frombuffer(struct.pack('3f', 0.1, 0.2, 0.3), 'f4')", 9),
+        ("y = np.zeros_like(x)\ny.flat[:] = np.exp(x)\ny = y + w[:24]", 8),
+        ("a, b, *_ = np.exp(x[0])\ny = w - a * b", 6),
+        ("y = w - __import__('statistics').fmean(x[0])", 6),
+        ("y = np.ma.masked_less(x, 0).sum(0).filled(0) + w", 6),
+        ("y = x + 1j\ny *= y\ny = np.abs(y) + x", 8),
+        ("y = np.exp(x)\ny.resize(24, 40, 2)\ny = y[..., 0] + x", 7),
     ],
 )
 def test_what_cannot_be_recorded_falls_to_the_dtype_rule(project, body, line):
@@ -272,3 +287,104 @@ def test_a_registered_script_is_recorded_too(project):
         assert project.check().cases[0].status == status
     project.run("clean")
     assert not (project / "golden/S.exp").exists()
+
+
+def test_floats_that_are_written_as_integers_row_by_row(project):
+    tail = "x.tofile('x.bin'), w.tofile('w.bin')\nfile = open('golden.bin', 'wb')\n"
+    record(project, "", tail=tail + "for row in np.exp(x):\n    file.write(row.view('i4').tobytes())")
+    right = np.exp(next(inputs(project)))
+    assert [judged(project, np.float32(right * each)).status for each in (1 + 1e-7, 1.0001)] == ["pass", "fail"]
+
+
+def test_a_float_from_item_keeps_its_error(project):
+    """The kernel's mean is off by a rounding of its large terms, which is far more than a rounding of the results."""
+    body = "import torch\nx = x / 64 + 100\nt = torch.from_numpy(x)\ny = (t - t.mean().item()).numpy()"
+    record(project, body)
+    x, _ = inputs(project)
+    outputs = [judged(project, np.float32(x - x.mean() - off)) for off in (np.spacing(np.float32(100)), 0.005)]
+    assert [(each.status, each.rule.startswith("derived")) for each in outputs] == [("pass", True), ("fail", True)]
+
+
+def test_a_computed_input_is_not_the_kernels_work(project):
+    body = "x = np.exp(x).astype('f2')\nnp.log(x).tofile('input_log.bin')\n"
+    record(project, body + "y = np.log(x).astype('f4') * w[:24]")
+    log, w = np.fromfile(project / "input_log.bin", np.float16), np.fromfile(project / "w.bin", np.float32)[:960]
+    assert [judged(project, log * w * np.float32(each)).status for each in (1, 1.0001)] == ["pass", "fail"]
+
+
+def test_a_rounded_copy_of_an_input_widens_nothing(project):
+    record(project, "y = x * 3", tail=TAIL + "x.astype('f2').tofile('half.bin')")
+    x, _ = inputs(project)
+    assert [judged(project, np.float32(x * each)).status for each in (3, 3.0003)] == ["pass", "fail"]
+
+
+def test_a_golden_that_is_moved_and_copied(project):
+    body = "import pathlib, shutil\npathlib.Path('new').write_bytes((x / 3).tobytes())\n"
+    body += "os.rename('new', 'golden.bin')\nshutil.copy('golden.bin', 'output.bin')\nx.tofile('x.bin')"
+    record(project, body, tail="")
+    assert goldenctl.check(project.path).cases[0].status == "missing"
+    x = np.fromfile(project / "x.bin", np.float32)
+    assert [judged(project, x / np.float32(each)).status for each in (3, 3.0001)] == ["pass", "fail"]
+
+
+def test_no_golden_is_passed_over(project):
+    script = """\
+        for case in "abcde":
+            os.mkdir(case)
+            x.tofile(f"{case}/x.bin") if case != "e" else np.random.rand(3).tofile("e/x.bin")
+        for case in "ab":
+            (x / 3).tofile(f"{case}/expect_y.bin")
+        open("b/expect_z.bin", "wb").write(struct.pack("2f", 1, 2))
+        np.concatenate([x, x]).tofile("c/y.bin")
+        (x / 3).tofile("d/y.bin")
+        np.vectorize(math.exp)(w).tofile("d/z.bin")
+        np.random.rand(3).tofile("e/y.bin")
+    """
+    record(project, textwrap.dedent(script), tail="")
+    for golden in ("a/expect_y", "b/expect_y", "d/y"):
+        project.write(f"{golden}_out.bin", (project / f"{golden}.bin").read_bytes())
+    passed = {case.name: case.status == "pass" for case in goldenctl.check(project.path).cases}
+    assert passed == {"a": True, "b": False, "c": False, "d": False, "e": False}
+
+
+def test_a_baseline_may_equal_the_dump(project):
+    project.write("case/gen.py", HEAD + "os.chdir('case')\ny = x / 3" + TAIL)
+    project.run("record", "case/gen.py")
+    for folder in ("case", "rival"):
+        project.write(f"{folder}/output.bin", (project / "case/golden.bin").read_bytes())
+    project.run("check", "case", "--standard", "cross-check", "--baseline", "rival")
+
+
+def test_the_hooks_change_nothing_that_a_script_shows(project):
+    script = """\
+        import xxhash
+        class Noisy:
+            def scale(self, row):
+                return row * np.random.rand()
+        records = np.zeros(2, [("a", "f4"), ("b", "i4")])
+        records["a"] = x[0, :2] / 3
+        records.sort(order="a")
+        wide = x.astype(np.longdouble)
+        wide += 1
+        for _ in range(2):
+            np.log(x)
+        np.log(w)
+        y = np.apply_along_axis(Noisy().scale, 1, x) + np.frompyfunc(Noisy().scale, 1, 1)(x).astype("f4")
+        print(xxhash.名字, records[0], wide.sum(), y.sum(), np.random.rand())
+    """
+    project.write("xxhash.py", "# coding: gbk\r\n名字 = 2 * 3\r\n".encode("gbk"))
+    recorded = record(project, textwrap.dedent(script))
+    plain = subprocess.run(
+        [sys.executable, "gen_data.py"], cwd=project.path, env=ENVIRONMENT, capture_output=True, text=True, check=True
+    )
+    assert recorded.stdout == plain.stdout
+    assert plain.stderr.count("RuntimeWarning") == 2
+    assert recorded.stderr.startswith(plain.stderr)
+
+
+def test_arrays_that_the_script_has_dropped_are_not_kept(project):
+    body = "import tracemalloc\nkept = x / 3\ntracemalloc.start()\nfor _ in range(100):\n    np.ones(1 << 20) * 2\n"
+    done = record(project, body + "print(tracemalloc.get_traced_memory()[1])\ny = kept * w[:24]")
+    assert int(done.stdout) < 100 * (8 << 20) / 2
+    x, w = inputs(project)
+    assert [judged(project, np.float32(x / each * w[:24])).status for each in (3, 3.0001)] == ["pass", "fail"]

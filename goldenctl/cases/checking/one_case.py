@@ -9,7 +9,7 @@ from pathlib import Path
 from goldenctl.cases.checking.dump_files import EXPECTED, OpenDumps, unjudged
 from goldenctl.cases.checking.golden_case import BadGoldenError, GoldenCase
 from goldenctl.cases.checking.options import Options
-from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around
+from goldenctl.cases.checking.pairing import MissingDumpError, Pairing, abridged, case_around, dump_names
 from goldenctl.cases.checking.recorded_golden import RecordedCase
 from goldenctl.cases.checking.roles import (
     Roles,
@@ -31,7 +31,8 @@ def _roles(case: GoldenCase, found: Sequence[str], recorded: Mapping[str, Record
     undescribed = dict.fromkeys([*case.undescribed(found, options.outputs), *(recorded if not case.config else ())])
     files = [file for file in undescribed if not options.is_ignored(file)]
     # The script's goldens that could not be recorded are due too.
-    goldens = {*recorded, *(file for file in files if recorded and is_golden_name(file))}
+    written = {name for each in recorded.values() for name in each.provenance.written_beside}
+    goldens = {*recorded, *(file for file in files if os.path.basename(file) in written and is_golden_name(file))}
     roles = roles_by_name(files, options.outputs, case.marker is not None, goldens)
     for name, file in list(roles.outputs.items()):
         if file in recorded and recorded[file].provenance.is_intermediate and not is_named(file, options.outputs):
@@ -111,6 +112,8 @@ def _open_case(
         roles = Roles(_one_file(case, files[0]))
     scripts_own = [path for each in recorded.values() for path in each.scripts_own()]
     dumps = [file for file in dumps if case.path / file not in scripts_own]
+    if is_beside:  # A baseline may have the very bytes of a dump, and is no copy for that.
+        witnesses -= {*dumps, *(each for name, file in roles.outputs.items() for each in dump_names(name, file))}
     lone_dump = dumps[0] if len(dumps) == len(roles.outputs) == 1 else ""
     return case, roles, Pairing(case.path, sorted(witnesses), scripts_own, lone_dump), recorded
 

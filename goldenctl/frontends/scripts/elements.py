@@ -53,6 +53,10 @@ class Forms:
             self._known[key] = Form(array, dtype, current_place(), is_exact(array))
         return Expression(self._known[key], (place,))
 
+    def arrays(self) -> list[Node]:
+        """Lists the arrays that elements were read from."""
+        return [form.source for form in self._known.values() if isinstance(form.source, Node)]
+
     def result(self, function: Callable[..., Any], dtype: DType, operands: tuple[Any, ...]) -> Expression:
         key = function, dtype, *(each.form if type(each) is Expression else type(each) for each in operands)
         if key not in self._known:

@@ -65,6 +65,7 @@ class Exports:
                 )
             except Exception as error:  # The script must go on all the same.
                 node = recorder.heap.input_of(values, Gap(place, explain(error)))
+        recorder.heap.pinned.add(node)
         return Export(values, node, place)
 
     def _add(self, file: Any, export: Export | None) -> None:

@@ -5,6 +5,7 @@ made, and NumPy and PyTorch may share memory.
 """
 
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.scripts.elements import Expression, with_elements
 from goldenctl.graph import leaves, moves, strides
 from goldenctl.graph.bitcast import with_bits_as
-from goldenctl.graph.node import Node, ancestors, current_place
+from goldenctl.graph.node import Node, ancestors, current_place, open_graph
 from goldenctl.graph.source_locations import Place
 from goldenctl.graph.strides import Layout
 from goldenctl.model.rules.primitive import moved_operands
@@ -26,6 +27,7 @@ from goldenctl.tensors.interop import from_array
 from goldenctl.tensors.views import InMemory
 
 _MOST_REMEMBERED = 1 << 30  # bytes of real results
+_LEAST_SWEPT = 1 << 27  # bytes of new inputs, after which those that nothing needs are dropped
 
 
 class Gap(NamedTuple):
@@ -96,7 +98,9 @@ class Heap:
         self.real: dict[Node, InMemory] = {}  # what the script itself got for recent results
         self._allocations: dict[int, Allocation] = {}  # by their owner's id
         self._is_exact: dict[Node, bool] = {}
+        self.pinned: set[Node] = set()  # what the script has written to files
         self._remembered = self._inputs = 0
+        self._until_sweep = _LEAST_SWEPT
 
     def find(self, array: Any) -> Allocation | None:
         """Gives the allocation that an array lies in, or None if it is new to the recording."""
@@ -162,10 +166,30 @@ class Heap:
 
     def input_of(self, values: InMemory, gap: Gap | None = None) -> Node:
         self._inputs += 1
+        self._until_sweep -= values.codes.nbytes
         node = leaves.of_input(f"array {self._inputs}", values)
         if gap:
             self.gaps[node] = gap
         return node
+
+    def is_crowded(self) -> bool:
+        return self._until_sweep < 0
+
+    def sweep(self, others: Iterable[Node]) -> None:
+        """Drops the inputs that no array, file or node among `others` stems from, and all that was made of them."""
+        held = [each.node for each in list(self._allocations.values()) if each.node]
+        live, dead, graph = set(ancestors([*held, *self.pinned, *others])), set[Node](), open_graph()
+        assert graph
+        for node in graph.nodes.values():  # Operands come first.
+            if (node.op == "input" and node not in live) or not dead.isdisjoint(node.args):
+                dead.add(node)
+        graph.nodes = {key: node for key, node in graph.nodes.items() if node not in dead}
+        self.copies -= dead
+        for node in dead:
+            self.gaps.pop(node, None)
+            self._is_exact.pop(node, None)
+            self._remembered -= self.real.pop(node).codes.nbytes if node in self.real else 0
+        self._until_sweep = _LEAST_SWEPT
 
     def held_by(self, allocation: Allocation, array: Any) -> Node:
         """Gives the node of a whole allocation, in which `array` lies."""

@@ -72,6 +72,11 @@ def _is_callback(value: Any) -> bool:
     return callable(value) and not isinstance(value, type)
 
 
+def _full(shape: Any, fill_value: Any, *_: Any, **__: Any) -> Any:
+    """Stands for `np.full`, which would ask a recorded value for a plain array."""
+    return np.broadcast_to(fill_value, shape)
+
+
 def _first(recorded: Callable[[Any], Any], value: Any) -> Recorded:
     return lift(recorded(value))
 
@@ -322,6 +327,8 @@ class Hooks:
             result = function(*args, **kwargs)
             recorder.note_results(result, None, doubt)
             return result
+        if function is np.full:
+            return self._follow(function, args, kwargs, _full)
         owner = getattr(function, "__self__", function)
         if trees.is_array(owner):  # It is of a subclass, such as a masked array.
             return recorder.follow(partial(function, *args, **kwargs), None, (owner, args))

@@ -273,6 +273,8 @@ class ScriptRecorder:
         `replay` takes a function that turns any operand into a recorded one, and gives the recorded results.
         """
         started = time.perf_counter()
+        if self.heap.is_crowded():
+            self.heap.sweep(self._forms.arrays())
         targets = [each for each in leaves_of(changed) if trees.is_array(each)]
         given = [each for each in leaves_of(operands) if trees.is_array(each) or self.knows(each)]
         doubt = self.doubt_about(operands)
