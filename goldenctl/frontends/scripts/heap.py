@@ -83,7 +83,7 @@ def _checksum(owner: Any) -> int | None:
     """Gives a checksum of the floats in a NumPy array's memory."""
     if not (isinstance(owner, np.ndarray) and has_floats(owner)) or owner.dtype.hasobject:
         return None
-    return xxhash.xxh3_64_intdigest(owner.ravel("K").view(np.uint8))
+    return xxhash.xxh3_64_intdigest(owner.ravel("K").view(np.uint8).data)
 
 
 def snapshot_of(array: Any) -> InMemory:
