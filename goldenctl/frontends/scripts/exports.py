@@ -8,13 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from goldenctl.errors import GoldenctlError, explain
 from goldenctl.frontends.scripts.heap import Gap, snapshot_of
 from goldenctl.frontends.scripts.recorder import ScriptRecorder
 from goldenctl.graph import moves
+from goldenctl.graph.bitcast import with_bits_as
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, current_place
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
+from goldenctl.support.watching import Event
 from goldenctl.tensors.views import InMemory
 
 _MOST_BYTES_OBJECTS = 64  # that `tobytes` gave and that may yet be written
@@ -34,6 +39,12 @@ class Exports:
         self._recorder = recorder
         self._pieces: dict[Path, list[Export]] = {}
         self._as_bytes: dict[int, tuple[bytes, Export | None]] = {}
+        self._opened: set[Path] = set()
+
+    def notice(self, event: Event, path: str) -> None:
+        """Notes each file that the script writes, in whatever way."""
+        if event == "written":
+            self._opened.add(Path(path))
 
     def _export(self, array: Any) -> Export | None:
         """Gives an array's present values and node, or None for a dtype that no device has."""
@@ -54,6 +65,7 @@ class Exports:
                 )
             except Exception as error:  # The script must go on all the same.
                 node = recorder.heap.input_of(values, Gap(place, explain(error)))
+        recorder.heap.pinned.add(node)
         return Export(values, node, place)
 
     def _add(self, file: Any, export: Export | None) -> None:
@@ -79,7 +91,7 @@ class Exports:
         if len(self._as_bytes) > _MOST_BYTES_OBJECTS:
             del self._as_bytes[next(iter(self._as_bytes))]
         if not (self._recorder.stopped or self._recorder.is_exact(array)):
-            self._recorder.note_escape("`tobytes` takes computed values out of an array")
+            self._recorder.note_bytes()
         return data
 
     def write(self, write: Any, data: Any, /) -> Any:
@@ -91,23 +103,51 @@ class Exports:
 
     def by_file(self) -> dict[Path, Export | None]:
         """Gives what each written file now holds. That is None if its bytes are not those of recorded arrays."""
-        found: dict[Path, Export | None] = {}
-        for path, pieces in self._pieces.items():
-            with suppress(OSError):  # The script has removed it again.
-                found[path] = _joined(pieces, path) if path.is_file() else None
-        return {path: each for path, each in found.items() if path.is_file()}
+        found = {path: _joined(self._pieces.get(path, []), path) for path in self._written() if path.is_file()}
+        lost = [path for path, export in found.items() if not export and path not in self._pieces]
+        sizes = {path.stat().st_size for path in lost}
+        # The script may have written them under another name, and then moved or copied them.
+        pieces = (each for some in self._pieces.values() for each in some if each.values.codes.nbytes in sizes)
+        by_digest = {xxh3_128_digest(each.values.codes.tobytes()): each for each in pieces}
+        for path in lost if by_digest else ():
+            if moved := by_digest.get(xxh3_128_digest(path.read_bytes())):
+                found[path] = _as_floats(moved)
+        return found
+
+    def _written(self) -> list[Path]:
+        return [*self._pieces, *sorted(self._opened - set(self._pieces))]
+
+
+def _as_floats(export: Export) -> Export:
+    """Gives an array as floats if its integers are only their bits, as scripts write the floats that NumPy lacks."""
+    values, bits = export.values, behind(export.node, VIEWS)
+    if bits.op == "reinterpret" and bits.args[0].dtype.is_float:
+        dtype = bits.args[0].dtype
+        return Export(InMemory(values.codes.view(dtype.storage), dtype), with_bits_as(export.node, dtype), export.place)
+    return export
+
+
+def _contents(path: Path) -> bytes:
+    if path.suffix == ".npy":
+        with suppress(ValueError, EOFError):  # It is one only by name, or holds objects.
+            return np.load(path).tobytes()
+    return path.read_bytes()
 
 
 def _joined(pieces: list[Export], path: Path) -> Export | None:
     """Gives the last arrays that were written to a file as one, if the file holds just them."""
-    data = np.load(path).tobytes() if path.suffix == ".npy" else path.read_bytes()
-    kept, nbytes = list[Export](), 0
+    if not pieces or (path.suffix != ".npy" and sum(each.values.codes.nbytes for each in pieces) < path.stat().st_size):
+        return None
+    data, kept, nbytes = _contents(path), list[Export](), 0
     for piece in reversed(pieces):
         if nbytes < len(data) or not kept:
-            kept.insert(0, piece)
+            kept.append(piece)
             nbytes += piece.values.codes.nbytes
+    kept.reverse()
     if len({each.values.dtype for each in kept}) != 1 or b"".join(each.values.codes.tobytes() for each in kept) != data:
         return None
+    if len({each.values.dtype for each in map(_as_floats, kept)}) == 1:
+        kept = list(map(_as_floats, kept))
     if len(kept) == 1:
         return kept[0]
     values = InMemory(np.concatenate([each.values.codes.ravel() for each in kept]), kept[0].values.dtype)

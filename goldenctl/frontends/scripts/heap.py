@@ -5,16 +5,18 @@ made, and NumPy and PyTorch may share memory.
 """
 
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.frontends.scripts.elements import Expression, with_elements
 from goldenctl.graph import leaves, moves, strides
 from goldenctl.graph.bitcast import with_bits_as
-from goldenctl.graph.node import Node, ancestors, current_place
+from goldenctl.graph.node import Node, ancestors, current_place, open_graph
 from goldenctl.graph.source_locations import Place
 from goldenctl.graph.strides import Layout
 from goldenctl.model.rules.primitive import moved_operands
@@ -25,6 +27,7 @@ from goldenctl.tensors.interop import from_array
 from goldenctl.tensors.views import InMemory
 
 _MOST_REMEMBERED = 1 << 30  # bytes of real results
+_LEAST_SWEPT = 1 << 27  # bytes of new inputs, after which those that nothing needs are dropped
 
 
 class Gap(NamedTuple):
@@ -43,6 +46,7 @@ class Allocation:
     nbytes: int
     node: Node | None = None
     gap: Gap | None = None  # if that data was computed where the recording could not follow
+    checksum: int | None = None  # of that data, until a write is seen. It tells of the writes that were not.
     writes: int = 0
     is_copy: bool = False  # whether that data was only moved here, by a loop that was not recorded
     elements: dict[int, Expression] = field(default_factory=dict)  # written since the node was made, by flat place
@@ -75,6 +79,13 @@ def has_floats(array: Any) -> bool:
     return array.dtype.kind not in "biu" if isinstance(array, np.ndarray) else array.is_floating_point()
 
 
+def _checksum(owner: Any) -> int | None:
+    """Gives a checksum of the floats in a NumPy array's memory."""
+    if not (isinstance(owner, np.ndarray) and has_floats(owner)) or owner.dtype.hasobject:
+        return None
+    return xxhash.xxh3_64_intdigest(owner.ravel("K").view(np.uint8).data)
+
+
 def snapshot_of(array: Any) -> InMemory:
     view = from_array(array)
     return InMemory(np.array(view.codes, order="C"), view.dtype)
@@ -87,7 +98,9 @@ class Heap:
         self.real: dict[Node, InMemory] = {}  # what the script itself got for recent results
         self._allocations: dict[int, Allocation] = {}  # by their owner's id
         self._is_exact: dict[Node, bool] = {}
+        self.pinned: set[Node] = set()  # what the script has written to files
         self._remembered = self._inputs = 0
+        self._until_sweep = _LEAST_SWEPT
 
     def find(self, array: Any) -> Allocation | None:
         """Gives the allocation that an array lies in, or None if it is new to the recording."""
@@ -107,6 +120,20 @@ class Heap:
         self._allocations[key] = Allocation(reference, _address(owner), nbytes, gap=gap)
         return self._allocations[key]
 
+    def seal(self, array: Any) -> None:
+        """Notes that an array's data is as the recording has seen it made."""
+        allocation = self.allocation_of(array)
+        allocation.checksum = _checksum(allocation.owner())
+
+    def _notice_unseen_writes(self, allocation: Allocation) -> None:
+        if allocation.checksum is not None and allocation.checksum != _checksum(allocation.owner()):
+            allocation.gap = Gap(current_place(), "this array was written by code that is not recorded")
+        allocation.checksum = None
+
+    def release(self, array: Any) -> None:
+        """Stops following an array, and drops the weak reference to it."""
+        self._allocations.pop(id(array), None)
+
     def allocation_of(self, array: Any) -> Allocation:
         """Gives an array's allocation. Floats that come from nowhere may have been computed, and are a gap."""
         if found := self.find(array):
@@ -117,7 +144,7 @@ class Heap:
     def forget(self, array: Any, gap: Gap | None = None) -> None:
         """Takes an array's whole allocation for data from now on."""
         allocation = self.allocation_of(array)
-        allocation.gap = gap or allocation.gap
+        allocation.gap, allocation.checksum = gap or allocation.gap, None
         allocation.node, allocation.elements, allocation.is_copy = None, {}, allocation.writes > 0
 
     def region_of(self, array: Any) -> Region:
@@ -139,10 +166,30 @@ class Heap:
 
     def input_of(self, values: InMemory, gap: Gap | None = None) -> Node:
         self._inputs += 1
+        self._until_sweep -= values.codes.nbytes
         node = leaves.of_input(f"array {self._inputs}", values)
         if gap:
             self.gaps[node] = gap
         return node
+
+    def is_crowded(self) -> bool:
+        return self._until_sweep < 0
+
+    def sweep(self, others: Iterable[Node]) -> None:
+        """Drops the inputs that no array, file or node among `others` stems from, and all that was made of them."""
+        held = [each.node for each in list(self._allocations.values()) if each.node]
+        live, dead, graph = set(ancestors([*held, *self.pinned, *others])), set[Node](), open_graph()
+        assert graph
+        for node in graph.nodes.values():  # Operands come first.
+            if (node.op == "input" and node not in live) or not dead.isdisjoint(node.args):
+                dead.add(node)
+        graph.nodes = {key: node for key, node in graph.nodes.items() if node not in dead}
+        self.copies -= dead
+        for node in dead:
+            self.gaps.pop(node, None)
+            self._is_exact.pop(node, None)
+            self._remembered -= self.real.pop(node).codes.nbytes if node in self.real else 0
+        self._until_sweep = _LEAST_SWEPT
 
     def held_by(self, allocation: Allocation, array: Any) -> Node:
         """Gives the node of a whole allocation, in which `array` lies."""
@@ -158,6 +205,7 @@ class Heap:
     def before_elements(self, allocation: Allocation, array: Any) -> Node:
         """Gives the node of a whole allocation as it was before the single elements that were written last."""
         if allocation.node is None:
+            self._notice_unseen_writes(allocation)
             owner = allocation.owner()
             if isinstance(owner, np.ndarray):
                 whole = owner.transpose(self.region_of(owner).layout.order())
@@ -188,7 +236,7 @@ class Heap:
         else:
             held = self.held_by(allocation, array)
             allocation.node = with_bits_as(strides.written(with_bits_as(held, dtype), layout, ordered), held.dtype)
-        allocation.writes += 1
+        allocation.writes, allocation.checksum = allocation.writes + 1, None
 
     def remember(self, array: Any) -> None:
         """Keeps a result's real values, in case the script writes them as one of the kernel's inputs."""
@@ -196,11 +244,13 @@ class Heap:
         if allocation.node is None or array.nbytes != allocation.nbytes:
             return
         node = self.read(array)
-        if node.op == "input" or node in self.real:
-            return
-        self.real[node] = snapshot_of(array)
-        self._remembered += array.nbytes
-        while self._remembered > _MOST_REMEMBERED:
+        if node.op != "input" and node not in self.real:
+            self.keep_real(node, snapshot_of(array))
+
+    def keep_real(self, node: Node, values: InMemory) -> None:
+        self.real[node] = values
+        self._remembered += values.codes.nbytes
+        while self.real and self._remembered > _MOST_REMEMBERED:
             self._remembered -= self.real.pop(next(iter(self.real))).codes.nbytes
 
     def values_of(self, node: Node) -> Array:
@@ -218,6 +268,7 @@ class Heap:
 
     def holds_exact(self, array: Any) -> bool:
         allocation = self.allocation_of(array)
+        self._notice_unseen_writes(allocation)
         if allocation.elements:
             self.held_by(allocation, array)
         return self.is_exact(allocation.node) if allocation.node else allocation.gap is None
