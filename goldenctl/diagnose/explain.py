@@ -6,6 +6,7 @@ from dataclasses import replace
 from goldenctl.diagnose import affine, input_ranges, layouts, misplaced, numerics, wrong_values
 from goldenctl.diagnose.causes import described, with_law
 from goldenctl.diagnose.evidence import Evidence, Mismatches
+from goldenctl.diagnose.location import Location, located
 from goldenctl.diagnose.search import Cause, search, search_settings
 from goldenctl.diagnose.survey import Survey
 from goldenctl.edits import OF_CONSTANT_RESULTS, ROUNDS
@@ -57,6 +58,7 @@ LAST_RESORTS: Tests = (("step", wrong_values.copied), ("precision", numerics.pre
 _OF_THE_FILE = ("dtype", "layout", "padded")  # No step of a formula does these.
 _MOVED = ("transposed", "shifted", "permuted")  # Only a usual edit adds to these, so no other is worth a verdict.
 _LAWS = (*_MOVED, "scaled", "offset")  # These say all that happened, though not where.
+_WITHOUT_A_CAUSE = ("region", "range", "precision")  # The last goes only by the size of the errors here.
 _NEARLY_ALL = 0.9
 CUT_SHORT_NOTE = "the search for a wrong step stopped at its budget; a smaller case, or stages, would let it finish"
 
@@ -120,6 +122,14 @@ def _by_the_formula(
     return [described(failure, cause), *of_values, *(pattern if is_kept else [])], cause.edit
 
 
+def _with_location(findings: list[Finding], location: Location | None) -> list[Finding]:
+    """Adds a location. It refutes a loss of precision, or else says where that happened."""
+    if location is None:
+        return findings
+    others = [each for each in findings if each.kind != "precision"]
+    return [location.finding, *others] if location.is_smooth or others == findings else [*findings, location.finding]
+
+
 def explain(
     judged: Judged,
     formula: Formula | None,
@@ -151,6 +161,8 @@ def explain(
     if formula and not any(each.kind in _OF_THE_FILE for each in pattern):
         result.findings, edit = _by_the_formula(failure, formula, pattern, result.notes)
     result.findings = result.findings or _first(_REGION if are_indices else LAST_RESORTS, failure)
+    if formula and not (edit or are_indices) and all(each.kind in _WITHOUT_A_CAUSE for each in result.findings):
+        result.findings = _with_location(result.findings, located(failure, formula))
     if are_indices and survey.count < survey.size and all(each.kind != "indices" for each in result.findings):
         result.findings += _first(PATTERNS_OF_INDICES[-1:], failure)
     if survey.nonfinite and result.findings[0].kind == "unwritten":

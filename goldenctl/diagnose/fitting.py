@@ -74,6 +74,8 @@ def fit_constant(hypothesis: FittedConstant, sampled: Sampled) -> Iterator[Edit]
         return
     enough = loss_at(best) * _NEARLY_AS_GOOD[0] + _NEARLY_AS_GOOD[1]
     plain = next((each for each in (guess, *_plain_numbers(best)) if loss_at(each) <= enough), best)
+    if hypothesis.is_count and not (plain == round(plain) or plain in hypothesis.guesses):
+        return
     if plain != hypothesis.own and hypothesis.limits[0] <= plain <= hypothesis.limits[1]:
         yield replace(hypothesis.at(plain), fitted=int(plain not in hypothesis.guesses))
 

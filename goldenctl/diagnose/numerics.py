@@ -95,7 +95,10 @@ def _is_spread_thin(failure: Mismatches, error: Array, golden: Array) -> bool:
 
 
 def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str | None:
-    """Finds an approximate instruction. Its error differs between operands, unlike that of a wrong count or epsilon."""
+    """Finds an approximate instruction. Its error differs between operands, unlike that of a wrong count or epsilon.
+
+    The instruction is blamed alone only if no narrow format fits.
+    """
     relative = error[golden != 0] / golden[golden != 0]
     low, middle, high = np.quantile(relative, [0.1, 0.5, 0.9])
     if high - low < abs(middle) or max(high, -low) < min(APPROXIMATIONS):
@@ -105,10 +108,12 @@ def _by_an_instruction(failure: Mismatches, error: Array, golden: Array) -> str 
     instruction, is_shared = approximate_instruction(failure) or (None, False)
     if not instruction or (is_shared and _is_like_noise(error, golden)):
         return None
-    found = f"the errors fit the {instruction} instruction, which is only good to about 3e-3: use "
-    found += "Sqrt and Div" if instruction == "Rsqrt" else "Div"
+    instead = "Sqrt and Div" if instruction == "Rsqrt" else "Div"
+    found = f"the {instruction} instruction, which is only good to about 3e-3"
     key = declaration(failure) if is_shared else None
-    return f"{found}. They also fit a float16 sum{if_meant(key)}" if key else found
+    if other := f"the errors fit a float16 sum{if_meant(key)}" if key else _by_a_narrow_format(failure):
+        return f"{other}. They also fit {found}; if the kernel has it, use {instead}"
+    return f"the errors fit {found}: use {instead}"
 
 
 def _longest_sum(failure: Mismatches) -> int | None:

@@ -11,6 +11,7 @@ from goldenctl.tensors.dtypes import Array
 
 _REGIONS_TRIED = 6
 _MOST_OF_IT = 0.95  # A region that leaves out less than this does says nothing.
+_EITHER = "the kernel stored that value, or nothing; to tell which, fill the output with bytes of 0xCD before the run"
 
 
 def _holds_only(failure: Mismatches, region: Region, code: int) -> bool:
@@ -44,6 +45,7 @@ def saturated(failure: Mismatches) -> str | None:
 
 
 def unwritten(failure: Mismatches) -> str | None:
+    """Finds wrong elements that all hold one value. Only a fill pattern or a tile's tail shows that none was stored."""
     if len(failure.survey.codes) != 1:
         return None
     (code,), dtype = failure.survey.codes, failure.actual.dtype
@@ -51,15 +53,19 @@ def unwritten(failure: Mismatches) -> str | None:
     value, is_memset = decode(codes, dtype)[0], len(set(codes.tobytes())) == 1
     if not np.isfinite(value) and not is_memset:
         return None
+    is_fill = is_memset and code != 0 and codes.itemsize > 1
     filling = "zeros" if code == 0 else f"{value:.6g}"
     if code and (is_memset or dtype.bits > 16):
         filling = f"0x{code:0{dtype.bits // 4}X} ({filling})"
     if (failure.survey.size > 1 or code == 0) and failure.is_one_value:
+        if not is_fill:
+            return f"the dump is all {filling}: {_EITHER}"
         other = "it computed NaN everywhere" if np.isnan(value) else "it was saved too early"
         return f"the dump is all {filling}: the kernel did not write this buffer, or {other}"
     for region in failure.regions[:_REGIONS_TRIED]:
         if _holds_only(failure, region, code):
-            cause = f"the tail of {region.tail} is not written" if region.tail else "that part is not written"
+            cause = "that part is not written" if is_fill else _EITHER
+            cause = f"the tail of {region.tail} is not written" if region.tail else cause
             return f"{region.text} {'are' if region.is_plural else 'is all'} {filling}: {cause}"
     return None
 
@@ -86,7 +92,11 @@ def nonfinite(failure: Mismatches) -> str | None:
         poisoned = " or ".join(map(failure.quoted, failure.poisoned_inputs))
         cause = f"check whether the kernel uses elements of {poisoned} that hold NaN, and that the formula does not use there"
         return f"{found}: {cause}, such as those past a length"
-    cause = "uninitialised memory, 0/0 or inf - inf" if survey.nans else "an overflow or a division by zero"
+    cause = (
+        "an overflow (inf * 0, inf - inf), 0/0, an invalid operand or uninitialised memory"
+        if survey.nans
+        else "an overflow or a division by zero"
+    )
     return f"{found}: look for {cause}"
 
 

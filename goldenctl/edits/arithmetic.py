@@ -56,7 +56,7 @@ def operands(site: Site, node: Node) -> Iterator[Edit]:
         yield site.edit(words, lambda n: n.rebuilt([n.args[0], n.args[2], n.args[1]]))
     for op in _CONFUSED.get(node.op, ()):
         if node.dtype.is_float or op != "divide":
-            odds = Odds.USUAL if op == _CONFUSED[node.op][0] else Odds.UNUSUAL
+            odds = Odds.USUAL if op == _CONFUSED[node.op][0] and not SQUARE.match(node) else Odds.UNUSUAL
             yield site.edit(f"it computes {site.say(with_op(op)(node))}, not {site.say()}", with_op(op), odds)
     if node.op in ("subtract", "divide"):
         yield site.edit(f"the operands of {site.say()} are exchanged", lambda n: n.rebuilt(n.args[::-1]))
@@ -71,7 +71,10 @@ def operands(site: Site, node: Node) -> Iterator[Edit]:
             yield site.edit(f"{site.say()} is just {site.say(arg)}", partial(_kept, place))
         elif node.op in _NEUTRAL and scalar_of(arg) is None:
             neutral = filled(_NEUTRAL[node.op])
-            yield site.edit(f"{site.say(arg)} is left out of {site.say()}", on_operand(place, neutral))
+            # Autograd adds up the gradients of a value's uses, and a missing one belongs to the line of that use.
+            is_share = node.op == "add" and all(x.place and x.place.is_gradient for x in (node, arg))
+            at = arg.place if is_share else site.place
+            yield site.edit(f"{site.say(arg)} is left out of {site.say()}", on_operand(place, neutral), place=at)
             yield site.edit(f"{site.say(arg)} is applied twice in {site.say()}", partial(_again, place))
 
 
@@ -110,6 +113,9 @@ def _role(site: Site, value: float) -> str:
 
 def _constant_edit(site: Site, place: int, own: float, value: float) -> Edit:
     node, made_at, change = site.node, site.node.args[place].place, on_operand(place, filled(value))
+    if not (later := site.nodes[-1]).args[place].is_constant:  # Only the first pass of a loop reads the constant.
+        how = "left out of" if value == _NEUTRAL.get(node.op) else f"always {number(value)} in"
+        return site.edit(f"{site.say(later.args[place])} is {how} {site.say(later)}", change)
     if own == 0 and node.args[place].size > 1 and node.op in _NEUTRAL and made_at:
         return site.edit(f"these zeros are {number(value)}", change, place=made_at)
     if idioms.MEAN.match(node):
@@ -152,7 +158,8 @@ def constants(site: Site, node: Node) -> Iterator[Edit | FittedConstant]:
             yield from (at(value) for value in dict.fromkeys((0, 1, -_LARGE, -math.inf, -own)) if value != own)
         elif math.isfinite(own):
             limits = (0, 1) if _is_epsilon(node, own) else (-math.inf, math.inf)
-            yield FittedConstant(at, own, _guesses(node.op, own), node.op == "divide" and place == 1, limits)
+            is_divisor, is_count = node.op == "divide" and place == 1, bool(idioms.MEAN.match(node))
+            yield FittedConstant(at, own, _guesses(node.op, own), is_divisor, limits, is_count)
 
 
 @applies_to(VARYING.where(is_float))

@@ -88,6 +88,7 @@ class FittedConstant:
     guesses: Sequence[float]
     is_divisor: bool = False  # The result is then more nearly linear in its reciprocal.
     limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that anyone would write
+    is_count: bool = False  # Nobody writes one that is not whole.
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,10 @@ def with_number(x: Node, op: str, value: float) -> Node:
 
 def flipped(x: Node, axes: Sequence[int]) -> Node:
     return moves.part(x, tuple(range(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)))
+
+
+def first_along(axis: int, x: Node) -> Node:
+    return moves.broadcast(moves.part(x, moves.along(x.shape, axis, range(1))), x.shape)
 
 
 def regrouped(first: int, second: int, inner: int, x: Node) -> Node:

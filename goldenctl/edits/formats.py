@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from goldenctl.edits.edit import Change, Edit, Odds, cast_to, on_operand, with_op, with_params
-from goldenctl.edits.idioms import is_float, is_move, varying
+from goldenctl.edits.idioms import VARYING, is_float, is_move, varying
 from goldenctl.edits.outline import Site, applies_to, line_of
 from goldenctl.graph import steps
 from goldenctl.graph.leaves import full, scalar_of
-from goldenctl.graph.node import Node
+from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.patterns import ANY, step
 from goldenctl.model.rules.nonsmooth import TO_WHOLE
 from goldenctl.tensors.dtypes import BFLOAT16, DTYPES, FLOAT16, HF32, INT64, Array, DType
@@ -123,6 +123,37 @@ def narrower(site: Site, node: Node) -> Iterator[Edit]:
         if len(of_line) > len(site.nodes) and outline.is_first("line", line, dtype):
             words = f"every step {'of this line ' if node.place else ''}is done in {dtype}"
             yield edit(words, dict.fromkeys(of_line, partial(_throughout, dtype)))
+
+
+@applies_to(VARYING.where(is_float).where(lambda node: node.place and node.op != "input"))
+def narrower_calls(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes that a move's result is stored in 16 bits, or that a line is done in them as far as a reduction."""
+    outline = site.outline
+    if not (outline.are_errors_slight and site.ends_a_call):
+        return
+
+    def operands(each: Node) -> list[Node]:
+        return [arg for arg in each.args if line_of(arg.place) == line_of(node.place) and arg.op != "input"]
+
+    inside = [each for each in ancestors(site.nodes, operands) if is_float(each) and not each.is_constant]
+    for dtype in (each for each in (FLOAT16, BFLOAT16) if each.fraction < outline.arithmetic.step_of(node).fraction):
+        edit = partial(site.edit, kind="precision", held_in=dtype)
+        if node.op in ("patch", "retype", "gather"):
+            yield edit(f"{site.say()} is rounded to {dtype}", partial(_held_in, dtype))
+        if any(each.op in ("sum", "matmul") for each in inside):
+            # Within one call, a library works in float32.
+            calls = {each.place for each in inside}
+            ends = {x for x in inside if x in site.nodes or any(y.place is not x.place for y in outline.readers[x])}
+            changes = {x: partial(_in_call, dtype, x in ends, [y not in inside for y in x.args]) for x in inside}
+            if len(calls) > 1:
+                yield edit(f"every step of {site.say()} is done in {dtype}", changes)
+
+
+def _in_call(dtype: DType, is_end: bool, are_entering: Sequence[bool], node: Node) -> Node:
+    """Rounds the operands that enter a piece of source, and the step's result if it ends a call."""
+    pairs = zip(node.args, are_entering, strict=True)
+    node = node.rebuilt(_held_in(dtype, arg) if is_entering and is_float(arg) else arg for arg, is_entering in pairs)
+    return _held_in(dtype, node) if is_end else node
 
 
 def _with_rounded_constants(dtype: DType, factor: float, power: int, node: Node) -> Node:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from goldenctl.edits.edit import Change, Edit, on_operand, regrouped, with_number, with_params
-from goldenctl.edits.idioms import ARITHMETIC
+from goldenctl.edits.idioms import ARITHMETIC, TRANSPARENT
 from goldenctl.edits.outline import Outline, Site, applies_to, grouped
 from goldenctl.graph import indexing, moves
 from goldenctl.graph.leaves import iota
@@ -53,6 +53,21 @@ class _Split:
         joins = [node for node in reached if node.op == "patch" and node.size == size]
         return next((node for node in joins if not set(outline.readers[node]).intersection(joins)), None)
 
+    def tables(self, outline: Outline, join: Node) -> dict[Node, Change]:
+        """Gives the changes that lay out, for the other pairing, the tables that multiply the whole and its join."""
+        source = self.slices[0].args[0]
+        later = set(outline.descendants([behind(source, TRANSPARENT)], lambda _: True))
+        products = (each for each in later if each.op == "multiply" and each.shape == source.shape)
+        wholes = {behind(each, TRANSPARENT) for each in (source, join)}
+        return {
+            node: on_operand(place, self.other_way(is_back=True))
+            for node in products
+            for place, arg in enumerate(node.args)
+            if arg not in later
+            and arg.shape[-1:] == source.shape[-1:]
+            and behind(node.args[1 - place], TRANSPARENT) in wholes
+        }
+
 
 @applies_to(step("slice"))
 def parts(site: Site, node: Node) -> Iterator[Edit]:
@@ -68,6 +83,10 @@ def parts(site: Site, node: Node) -> Iterator[Edit]:
     writes = {join: each.other_way(is_back=True) for each in splits if (join := each.join(outline))}
     if writes:
         yield site.edit(f"the pairing is of {other}, not of {own}", reads | writes)
+        tables = [each.tables(outline, join) for each in splits if (join := each.join(outline))]
+        if laid_out := {node: change for each in tables for node, change in each.items()}:
+            words = f"the pairing is of {other}, not of {own}, with tables that are laid out for {other}"
+            yield site.edit(words, reads | writes | laid_out)
         yield site.edit(f"the parts are joined as {other}, not as {own}", writes, place=next(iter(writes)).place)
     yield site.edit(f"{source} is split into {other}, not into {own}", reads)
     for one, two in itertools.combinations(range(count), 2):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, Odds, flipped, on_operand, regrouped, replaced_by
+from goldenctl.edits.edit import Change, Edit, Odds, first_along, flipped, on_operand, regrouped, replaced_by
 from goldenctl.edits.idioms import ARITHMETIC, VARYING, is_move, varying
 from goldenctl.edits.outline import Outline, Site, applies_to
 from goldenctl.graph import moves, steps
@@ -58,10 +58,6 @@ def _read_as(dtype: DType, x: Node) -> Node:
     return steps.retyped(steps.elementwise("reinterpret", x, dtype=dtype), x.dtype)
 
 
-def _first(axis: int, x: Node) -> Node:
-    return moves.broadcast(moves.part(x, moves.along(x.shape, axis, range(1))), x.shape)
-
-
 def _is_unpacked(outline: Outline, x: Node) -> bool:
     reached = outline.descendants([x], lambda node: is_move(node) or node.op == "cast")
     return any(each.op in ("right_shift", "bitwise_and") for node in reached for each in outline.readers[node])
@@ -81,7 +77,7 @@ def _misreadings(outline: Outline, x: Node) -> Iterator[tuple[str, Change]]:
         yield f"{{}} is read backwards{along}", partial(flipped, axes=[axis])
         yield f"{{}} is read one place too late{along}", partial(moves.rolled, shift=-1, axis=axis)
         yield f"{{}} is read one place too early{along}", partial(moves.rolled, shift=1, axis=axis)
-        yield f"{{}} is always read at index 0{along}", partial(_first, axis)
+        yield f"{{}} is always read at index 0{along}", partial(first_along, axis)
         if x.shape[axis] % 2 == 0 and x.shape[axis] > 2:
             yield f"the halves of {{}} are exchanged{along}", partial(moves.rolled, shift=x.shape[axis] // 2, axis=axis)
     if len(long) < 2:

@@ -23,7 +23,7 @@ from goldenctl.edits.outline import Outline, Site, applies_to, spot_of
 from goldenctl.graph import moves, steps
 from goldenctl.graph.leaves import constant
 from goldenctl.graph.node import Node, ancestors, substituted
-from goldenctl.graph.patterns import ANY, step
+from goldenctl.graph.patterns import ANY, behind, step
 
 _CONFUSED = {"sum": ("max",), "max": ("min", "sum"), "min": ("max",), "prod": ("sum",)}
 _NAMES = {"sum": "sum", "max": "maximum", "min": "minimum", "prod": "product"}
@@ -132,6 +132,23 @@ def norms(site: Site, node: Node, **_: Node) -> Iterator[Edit]:
 def padding(site: Site, node: Node) -> Iterator[Edit]:
     name = _NAMES[node.op]
     yield site.edit(f"a zero joins the {name}, from padding or as its first value", lambda n: with_number(n, name, 0))
+
+
+def _with_padded_squares(count: int, total: Node) -> Node:
+    """Adds to a sum of centred squares those of `count` zeros."""
+    centred = behind(parts_of(_SUM_OF_SQUARES, total)["x"], TRANSPARENT)
+    mean = moves.reshape(steps.retyped(behind(centred.args[1], ("broadcast",)), total.dtype), total.shape)
+    return total.then("add", with_number(mean.then("multiply", mean), "multiply", count))
+
+
+@applies_to(_SUM_OF_SQUARES)
+def padded_variances(site: Site, node: Node, x: Node, **_: Node) -> Iterator[Edit]:
+    """Proposes that the zeros which fill a tile are centred too, and so are no longer zeros."""
+    count = term_count(node)
+    widths = {count + -count % tile for tile in (*TILES, 1 << (count - 1).bit_length())} - {count}
+    for width in sorted(widths) if _CENTRED.match(x) else ():
+        words = f"the zeros that pad {count} terms to {width} join the variance, once the mean is subtracted from them"
+        yield site.edit(words, partial(_with_padded_squares, width - count))
 
 
 def _from_the_end(node: Node) -> Node:

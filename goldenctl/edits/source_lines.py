@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from goldenctl.edits.edit import Change, Edit, FittedConstant, Odds, filled, on_operand
+from goldenctl.edits.edit import Change, Edit, FittedConstant, Odds, filled, first_along, on_operand, replaced_by
 from goldenctl.edits.idioms import VARYING
 from goldenctl.edits.outline import Site, applies_to, grouped, line_of
 from goldenctl.edits.words import number
@@ -16,6 +16,7 @@ from goldenctl.graph.patterns import behind
 from goldenctl.graph.source_locations import Place
 
 _MOST_VALUES = 8  # that one line reads. Each pair of them is tried.
+_MOST_RESULTS = 4  # that one line makes
 
 
 def _is_on_line(own: Place | None, node: Node) -> bool:
@@ -59,6 +60,11 @@ def _shifted(places: Sequence[int], shift: int, axis: int, result: Node) -> Node
     return _reading({values[place]: moves.rolled(values[place], shift, axis) for place in places}, result)
 
 
+def _at_start(places: Sequence[int], axis: int, result: Node) -> Node:
+    values = _values(result)
+    return _reading({values[place]: first_along(axis, values[place]) for place in places}, result)
+
+
 def _is_alike(one: Node, two: Node) -> bool:
     return one.shape == two.shape and one.dtype.is_float == two.dtype.is_float
 
@@ -70,11 +76,13 @@ def _are_two_inputs(one: Node, two: Node) -> bool:
 
 
 def _tables_shifted(site: Site, values: Sequence[Node]) -> Iterator[Edit]:
-    """Proposes that tables of one shape, such as a cosine and a sine, are all read one position off."""
+    """Proposes that tables of one shape, such as a cosine and a sine, are all read at a wrong position."""
     for shape in dict.fromkeys(each.shape for each in values if each.size < site.node.size):
         places = [place for place, each in enumerate(values) if each.shape == shape]
         names = " and ".join(site.say(values[place]) for place in places)
         for axis in (axis for axis, size in enumerate(shape) if size > 1 and len(places) > 1):
+            words = f"this line always reads {names} at index 0 along axis {axis}"
+            yield site.edit(words, partial(_at_start, places, axis), Odds.UNUSUAL)
             for shift, when in ((-1, "late"), (1, "early")):
                 words = f"this line reads {names} one place too {when} along axis {axis}"
                 yield site.edit(words, partial(_shifted, places, shift, axis), Odds.UNUSUAL)
@@ -94,6 +102,24 @@ def values_read(site: Site, node: Node) -> Iterator[Edit]:
             odds = Odds.UNUSUAL if _are_two_inputs(one, two) else Odds.USUAL
             yield site.edit(words, partial(_exchanged, first, second), odds)
     yield from _tables_shifted(site, values)
+
+
+@applies_to(VARYING.where(lambda node: node.place and node.op != "input"))
+def values_made(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes that two results of one line, as in `cos, sin = ...`, get each other's names."""
+    outline = site.outline
+    if not outline.is_first("results", line_of(node.place), site.scope):
+        return
+    steps = (each for each in outline.nodes if each.op != "input" and line_of(each.place) == line_of(node.place))
+    results = [x for x in steps if any(not _is_on_line(x.place, reader) for reader in outline.readers[x])]
+    # The results of a loop's header take turns, though one site may make them all.
+    for alike in grouped(results, lambda each: (each.shape, each.dtype.is_float, each.is_constant)):
+        sources = grouped(alike, lambda each: (outline.site_of.get(each), behind(each, VIEWS)))
+        for ones, others in itertools.combinations(sources, 2) if len(sources) <= _MOST_RESULTS else ():
+            if len(ones) == len(others) and ones[0] not in ancestors(others[:1]):
+                changes = {a: replaced_by(b) for pair in zip(ones, others, strict=True) for a, b in (pair, pair[::-1])}
+                words = f"{site.say(ones[0])} and {site.say(others[0])} are exchanged where they are made"
+                yield site.edit(words, changes, Odds.UNUSUAL)
 
 
 def _arguments(call: Place, result: Node) -> list[Node]:

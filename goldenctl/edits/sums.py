@@ -16,6 +16,7 @@ from goldenctl.graph.patterns import Pattern
 from goldenctl.tensors.dtypes import BOOL
 
 _LEAST_TILE = 8
+_MOST_HALVINGS = 3  # of the largest tile that is shorter than a sum
 _WHOLE_TILES = (8, 16, 32, 64)
 
 
@@ -147,6 +148,17 @@ def last_terms(site: Site, node: Node) -> Iterator[Edit]:
         else:
             text = f"{words} missing from {site.say()} in {ELEMENTS}"
             yield site.edit(text, partial(_weighted, span_of, 0), Odds.UNUSUAL, kind="terms")
+
+
+@applies_to(_with_terms("matmul", "sum"))
+def single_tiles(site: Site, node: Node) -> Iterator[Edit]:
+    """Proposes that a sum keeps just its first or its last tile. That needs no fit, so it shows even in one element."""
+    count = _count(node)
+    largest = 1 << (count - 1).bit_length() - 1
+    for tile in (largest >> halvings for halvings in range(_MOST_HALVINGS + 1)):
+        if tile >= _LEAST_TILE and all(_count(each) == count for each in site.nodes):
+            yield _range_edit(site, range(tile, count), 0)
+            yield _range_edit(site, range((count - 1) // tile * tile), 0)
 
 
 def _remainder(tile: int, count: int) -> range:

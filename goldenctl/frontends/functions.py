@@ -49,9 +49,13 @@ def _node_if_any(call: Call, value: Any) -> Node | None:
 
 
 def _labels(named: Iterable[tuple[str, Node]]) -> dict[Node, str]:
-    """Gives each input's name as Python spells it: `xs[0]` for `xs.0`."""
-    spelt = ((re.sub(r"\.(\d+)", r"[\1]", name), node) for name, node in named)
-    return {leaf: name for name, node in spelt for leaf in ancestors([node]) if leaf.op == "input"}
+    """Gives each input's name as Python spells it: `xs[0]` for `xs.0`. Views of one tensor each keep their own."""
+    spelt = {node: re.sub(r"\.(\d+)", r"[\1]", name) for name, node in named}
+    names: dict[Node, list[str]] = {}
+    for node, name in spelt.items():
+        for leaf in (each for each in ancestors([node]) if each.op == "input"):
+            names.setdefault(leaf, []).append(name)
+    return {leaf: ", ".join(each) for leaf, each in names.items()} | spelt
 
 
 def _module_parameters(given: Invocation) -> Iterable[tuple[str, Any]]:

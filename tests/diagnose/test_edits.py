@@ -52,6 +52,12 @@ def rotation(x, y, order=1):
     return x * cos + other * sin
 
 
+def rotation_by_lines(x, y, order):
+    cos, sin = (np.cos(y), np.sin(y))[::order]
+    first = x * cos
+    return np.tanh(first) + sin
+
+
 def residual(x, y, is_late=False):
     hidden = np.tanh(x)
     gated = hidden * y
@@ -164,6 +170,20 @@ PLANTED = {
         "the angle is rounded to bfloat16",
     ),
     "formats.narrower": (lambda x, y, f: f(np.exp(x)) * y, same, lambda x: x.astype(BF16), "is rounded to bfloat16"),
+    "formats.narrower_calls": (
+        lambda x, y, f: x / f(np.square(f(y)).astype(F32).mean(-1, keepdims=True)),
+        same,
+        lambda x: x.astype(BF16),
+        "is done in bfloat16",
+    ),
+    "sums.single_tiles": (lambda x, y, n: np.exp(x * y)[:, :n].sum(), 40, 16, "the range 16..39 of the 40 terms"),
+    "reductions.padded_variances": (
+        lambda x, y, pad: x / np.square(np.pad(y, [(0, 0), (0, pad)]) - y.mean(-1, keepdims=True)).sum(-1)[:, None],
+        0,
+        24,
+        "the zeros that pad 40 terms to 64 join the variance",
+    ),
+    "source_lines.values_made": (rotation_by_lines, 1, -1, "are exchanged where they are made"),
     "reading.transposed": (lambda x, y, f: x.T @ f(y @ x.T), same, np.transpose, "is transposed in"),
     "reading.inputs": (lambda x, y, f: np.exp(x) * f(y), same, np.fliplr, "`y` is read backwards along axis 1"),
     "reading.other_operands": (residual, False, True, "is read in place of `x`"),
