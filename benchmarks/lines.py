@@ -163,7 +163,8 @@ def trials(case, dtype, most, seed):
         ):
             found = "twin"
         yield mutant.kind, found, took, story
-    for results in noisy(right, reference, torch.Generator().manual_seed(seed)):
+    # The inputs have the seed 0. Noise with that seed would be a multiple of an input, and so have a cause.
+    for results in noisy(right, reference, torch.Generator().manual_seed(seed + 1)):
         started = time.perf_counter()
         report = goldenctl.judge(results, reference)
         if not report.passed:

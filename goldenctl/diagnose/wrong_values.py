@@ -11,6 +11,7 @@ from goldenctl.tensors.dtypes import Array
 
 _REGIONS_TRIED = 6
 _MOST_OF_IT = 0.95  # A region that leaves out less than this does says nothing.
+_CAUSES_OF_NAN = "an overflow (inf * 0, inf - inf), 0/0, the root or log of a negative, or uninitialised memory"
 _EITHER = "the kernel stored that value, or nothing; to tell which, fill the output with bytes of 0xCD before the run"
 
 
@@ -92,11 +93,7 @@ def nonfinite(failure: Mismatches) -> str | None:
         poisoned = " or ".join(map(failure.quoted, failure.poisoned_inputs))
         cause = f"check whether the kernel uses elements of {poisoned} that hold NaN, and that the formula does not use there"
         return f"{found}: {cause}, such as those past a length"
-    cause = (
-        "an overflow (inf * 0, inf - inf), 0/0, an invalid operand or uninitialised memory"
-        if survey.nans
-        else "an overflow or a division by zero"
-    )
+    cause = _CAUSES_OF_NAN if survey.nans else "an overflow or a division by zero"
     return f"{found}: look for {cause}"
 
 

@@ -14,7 +14,7 @@ import goldenctl
 from benchmarks import lines
 from benchmarks.accumulators import BF16, F16, F32
 from benchmarks.mutants import KINDS, mutants
-from goldenctl.diagnose import explain, search
+from goldenctl.diagnose import explain, location, search
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.differentiation import differentiated
 from tests import layers
@@ -305,6 +305,7 @@ def test_the_search_keeps_to_its_budget(monkeypatch):
     inputs = layers.inputs(torch.float32)
     dump = layers.layer(*inputs, norm=lambda x, gain: layers.rms_norm(x, gain.flip(0)))
     monkeypatch.setattr(search, "BUDGET", 1 << 25)
+    monkeypatch.setattr(location, "BUDGET", 1 << 20)
     result = verdict(dump, goldenctl.reference(layers.layer, *inputs))
     assert (result.status, result.findings, result.notes) == ("fail", [], [explain.CUT_SHORT_NOTE])
 

@@ -171,10 +171,10 @@ PLANTED = {
     ),
     "formats.narrower": (lambda x, y, f: f(np.exp(x)) * y, same, lambda x: x.astype(BF16), "is rounded to bfloat16"),
     "formats.narrower_calls": (
-        lambda x, y, f: x / f(np.square(f(y)).astype(F32).mean(-1, keepdims=True)),
+        lambda x, y, f: f(np.stack([np.exp(x), np.sin(y)])),
         same,
-        lambda x: x.astype(BF16),
-        "is done in bfloat16",
+        lambda x: x.astype(BF16).astype(F32),
+        "is rounded to bfloat16",
     ),
     "sums.single_tiles": (lambda x, y, n: np.exp(x * y)[:, :n].sum(), 40, 16, "the range 16..39 of the 40 terms"),
     "reductions.padded_variances": (
