@@ -21,10 +21,11 @@ from pathlib import Path
 import torch
 
 import goldenctl
+from benchmarks import published_formulas as published
 from benchmarks import torch_formulas as formulas
 from benchmarks.mutants import mutants
 
-LEAST_RIGHT, MOST_WRONG = 0.85, 0.02
+LEAST_RIGHT, MOST_WRONG = 0.80, 0.02  # A twin's line does not count as right.
 DTYPES = ("float32", "float16", "bfloat16")
 OUTCOMES = ("right", "twin", "none", "wrong")
 SAME = 0.1  # Two bugs are twins if their results differ by less than this share of their errors.
@@ -60,7 +61,24 @@ class Case:
         return results
 
 
-CASES = (
+PUBLISHED = (
+    Case(published.lstm_cell, ((24, 32), (24, 32), (24, 32), (64, 128))),
+    Case(published.batch_norm_relu, ((96, 40), (40,), (40,))),
+    Case(published.cosine_scores, ((40, 48), (48, 48))),
+    Case(published.alibi_attention, ((3, 32, 32), (3, 32, 32), (3, 32, 32), (3, 1, 1))),
+    Case(published.focal_loss, ((128, 40), (128, 40))),
+    Case(published.lora_linear, ((32, 48), (48, 48), (48, 8), (8, 48), (48,))),
+    Case(published.merge_attention, ((64, 32), (64, 32), (64, 1), (64, 1))),
+    Case(published.lamb, ((32, 64),) * 3),
+    Case(published.linear_attention, ((2, 40, 24),) * 3),
+    Case(published.modulated_norm, ((4, 16, 32), (4, 1, 24), (24, 64))),
+    Case(published.response_norm, ((3, 24, 40), (40,), (40,))),
+    Case(published.gated_convolution, ((2, 16, 40), (16, 1, 4), (2, 16, 40))),
+    Case(published.lstm_cell, ((24, 32), (24, 32), (24, 32), (64, 128)), grads=(0,)),
+    Case(published.batch_norm_relu, ((96, 40), (40,), (40,)), grads=(0, 1)),
+)
+# The findings are developed on these.
+PRACTICE = (
     Case(formulas.rms_norm, ((24, 96), (96,))),
     Case(formulas.group_norm, ((16, 160), (160,), (160,))),
     Case(formulas.gated_mlp, ((16, 32), (64, 32), (32, 32))),
@@ -77,6 +95,7 @@ CASES = (
     Case(formulas.gated_mlp, ((16, 32), (64, 32), (32, 32)), grads=(0,)),
     Case(formulas.capped_log_softmax, ((16, 40), (40, 40)), grads=(1,)),
 )
+CASES = (*PUBLISHED, *PRACTICE)
 
 
 def lines_run(function, inputs, file):
@@ -188,7 +207,8 @@ def cases_in(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the cases to run; by default, all")
+    parser.add_argument("names", nargs="*", help="the cases to run; by default, the published ones")
+    parser.add_argument("--practice", action="store_true", help="run the formulas that findings are developed on")
     parser.add_argument("--bugs", type=int, default=2, help="the most of each kind, for each formula and dtype")
     parser.add_argument("--seed", type=int, default=23)
     parser.add_argument("--dtype", action="append", choices=DTYPES, help="by default, all three")
@@ -197,6 +217,8 @@ def main():
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     cases = cases_in(options.recordings) if options.recordings else CASES
+    if not (options.recordings or options.names):
+        cases = PRACTICE if options.practice else PUBLISHED
     if unknown := set(options.names) - {case.name for case in cases}:
         parser.error(f"no case is called {' or '.join(sorted(unknown))}")
     by_kind, by_group, seconds = Counter(), Counter(), []
@@ -213,10 +235,7 @@ def main():
     table("Formulas", by_group)
     print(f"\nSeconds for each: median {statistics.median(seconds):.2f}, most {max(seconds):.1f}")
     total = sum(by_group["all", each] for each in OUTCOMES)
-    is_met = (
-        by_group["all", "right"] + by_group["all", "twin"] >= LEAST_RIGHT * total
-        and by_group["all", "wrong"] < MOST_WRONG * total
-    )
+    is_met = by_group["all", "right"] >= LEAST_RIGHT * total and by_group["all", "wrong"] < MOST_WRONG * total
     return 0 if is_met and not by_kind["noise", "wrong"] else "a target is missed"
 
 

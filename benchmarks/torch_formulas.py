@@ -1,4 +1,4 @@
-"""The PyTorch formulas that benchmarks/lines.py plants bugs in. It has their inputs."""
+"""The PyTorch formulas that findings are developed on. benchmarks/lines.py has their inputs, and plants bugs."""
 
 import torch
 import torch.nn.functional as F
