@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,13 +21,14 @@ from goldenctl.model.formula import Formula
 from goldenctl.model.rules.estimate import finite
 
 _MOST_PASSES = 8  # Of a longer loop, only the first and the last pass are edited alone.
+_Item = TypeVar("_Item")
 _RESHAPING = ("broadcast", "reshape", "transpose")
 
 
-def grouped(nodes: Iterable[Node], key: Callable[[Node], object]) -> list[list[Node]]:
-    groups: dict[object, list[Node]] = {}
-    for node in nodes:
-        groups.setdefault(key(node), []).append(node)
+def grouped(items: Iterable[_Item], key: Callable[[_Item], object]) -> list[list[_Item]]:
+    groups: dict[object, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 
