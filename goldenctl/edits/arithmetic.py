@@ -72,8 +72,9 @@ def operands(site: Site, node: Node) -> Iterator[Edit]:
         elif node.op in _NEUTRAL and scalar_of(arg) is None:
             neutral = filled(_NEUTRAL[node.op])
             # Autograd adds up the gradients of a value's uses, and a missing one belongs to the line of that use.
-            is_share = node.op == "add" and all(x.place and x.place.is_gradient for x in (node, arg))
-            at = arg.place if is_share else site.place
+            share = behind(arg, idioms.TRANSPARENT)
+            is_share = node.op == "add" and all(x.place and x.place.is_gradient for x in (node, share))
+            at = share.place if is_share else site.place
             yield site.edit(f"{site.say(arg)} is left out of {site.say()}", on_operand(place, neutral), place=at)
             yield site.edit(f"{site.say(arg)} is applied twice in {site.say()}", partial(_again, place))
 
