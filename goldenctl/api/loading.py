@@ -21,8 +21,8 @@ from goldenctl.support.parameters import require
 from goldenctl.tensors.buffers import FileBuffer, path_checksum
 from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.interop import to_numpy
-from goldenctl.tensors.npy import read_contents
 from goldenctl.tensors.spec import TensorSpec
+from goldenctl.tensors.tensor_files import TensorFile
 from goldenctl.tensors.views import View
 
 
@@ -65,10 +65,12 @@ def altered_files(path: Path) -> list[str]:
 @contextmanager
 def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSpec, View]]]:
     """Opens every tensor of a case's folder, or one file, whether it was altered or not."""
-    case = GoldenCase(path if path.is_dir() else path.parent, None, None)
+    case = GoldenCase(path if path.is_dir() else case_around(path) or path.parent, None, None)
     config = read_config(case.path)
     specs = {spec.file: spec for side in (config.inputs, config.outputs) for spec in side.values()} if config else {}
-    files = [path.name] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
+    files = (
+        [os.path.relpath(path, case.path)] if path.is_file() else list(specs) or take_inventory(path, path).get(TOP, [])
+    )
     for error in options.misnamed(files, [spec.name for spec in specs.values()]):
         raise error
     require(files, f"{path} holds no tensor")
@@ -78,8 +80,11 @@ def opened_tensors(path: Path, options: Options) -> Iterator[list[tuple[TensorSp
             if file in specs and not (path.is_file() and options.dtypes):
                 tensors.append((specs[file], case.view(specs[file], stack, {})))
                 continue
-            contents = read_contents(case.open_file(file, stack), options.dtype_for(file))
-            require(contents.count, f"{path} holds no elements")
-            view = bare_target(file, contents, contents, options.shape).golden
-            tensors.append((TensorSpec(Path(file).stem, view.shape, view.dtype, file), view))
+            held = TensorFile(case.open_file(file, stack), stack)
+            for name in held.names:
+                contents = held.read(name, options.dtype_for(file))
+                if contents.count:
+                    view = bare_target(file, contents, contents, options.shape).golden
+                    tensors.append((TensorSpec(name or Path(file).stem, view.shape, view.dtype, file), view))
+        require(tensors, f"{path} holds no elements")
         yield tensors

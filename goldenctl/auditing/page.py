@@ -5,7 +5,7 @@ from pathlib import Path
 from goldenctl.auditing.results import Failure, Results, Site, Tally
 from goldenctl.auditing.text import headline, lists, source_of, wrong_outputs
 from goldenctl.report import html
-from goldenctl.report.html import _output, _row, _text
+from goldenctl.report.html import escaped, output_details, table_row
 from goldenctl.report.text import percent
 
 _MOST_DETAILED = 20
@@ -17,9 +17,9 @@ _STYLE = """
 
 
 def _failure(failure: Failure) -> str:
-    heading = f'<h2><span class="fail">FAIL</span> {_text(failure.title)}</h2>'
-    place = f'<p class="soft">call {failure.number:,} <code>{_text(source_of(failure))}</code></p>'
-    return f"<section>{heading}{place}{''.join(map(_output, wrong_outputs(failure)))}</section>\n"
+    heading = f'<h2><span class="fail">FAIL</span> {escaped(failure.title)}</h2>'
+    place = f'<p class="soft">call {failure.number:,} <code>{escaped(source_of(failure))}</code></p>'
+    return f"<section>{heading}{place}{''.join(map(output_details, wrong_outputs(failure)))}</section>\n"
 
 
 def _layer(name: str, tallies: dict[Site, Tally]) -> str:
@@ -30,13 +30,13 @@ def _layer(name: str, tallies: dict[Site, Tally]) -> str:
     share = 1 if failed else min(most.allowance_used, 1)
     bar = f'<div class="bar {"fail" if failed else "pass"}"><i style="width:{share:.0%}"></i></div>'
     counts = (f"{each:,}" if each else "" for each in (calls, failed, other))
-    return _row(
+    return table_row(
         [
-            _text(name),
+            escaped(name),
             *counts,
-            _text(percent(most.allowance_used)),
+            escaped(percent(most.allowance_used)),
             bar,
-            _text(site.operator or site.module_class or ""),
+            escaped(site.operator or site.module_class or ""),
         ]
     )
 
@@ -46,7 +46,9 @@ def render(found: Results) -> str:
     explained = [each for each in found.failures if each.repeats is None]
     sections = [*map(_failure, explained[:_MOST_DETAILED])]
     for heading, lines in lists(found).items():
-        sections.append(f"<section><h2>{heading}</h2>{''.join(f'<p>{_text(line)}</p>' for line in lines)}</section>\n")
+        sections.append(
+            f"<section><h2>{heading}</h2>{''.join(f'<p>{escaped(line)}</p>' for line in lines)}</section>\n"
+        )
     layers: dict[str, dict[Site, Tally]] = {}
     for site, tally in found.tallies.items():
         layers.setdefault(site.layer, {})[site] = tally
@@ -56,7 +58,7 @@ def render(found: Results) -> str:
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{word}: goldenctl audit</title><style>{style}</style></head>
-<body><h1 class="{"pass" if found.passed else "fail"}">{word}</h1><p>{_text(counts)}</p>
+<body><h1 class="{"pass" if found.passed else "fail"}">{word}</h1><p>{escaped(counts)}</p>
 {"".join(sections)}<section><h2>The allowance that each layer used, in the order of the calls</h2>
-<div class="scroll"><table>{_row(_HEADINGS, "th")}{rows}</table></div></section></body></html>
+<div class="scroll"><table>{table_row(_HEADINGS, "th")}{rows}</table></div></section></body></html>
 """

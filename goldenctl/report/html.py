@@ -7,6 +7,7 @@ from pathlib import Path
 
 from goldenctl.report.text import (
     SAMPLE_HEADINGS,
+    acceptance,
     consequence,
     counted,
     failures,
@@ -38,11 +39,11 @@ _CASE_HEADINGS = (
 )
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _row(cells: Iterable[str], tag: str = "td") -> str:
+def table_row(cells: Iterable[str], tag: str = "td") -> str:
     return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
 
 
@@ -73,7 +74,7 @@ def _heat_map(errors: ErrorMap) -> str:
     return (
         f'<figure><svg class="map" role="img" aria-label="error heat map" viewBox="{box}" preserveAspectRatio="none">'
         f'{paths}</svg><div class="legend">{_legend(least, most, _SHADES in shades)}</div>'
-        f"<figcaption>Heat map of the largest error among the wrong elements of each cell, over {_text(errors.caption)}. "
+        f"<figcaption>Heat map of the largest error among the wrong elements of each cell, over {escaped(errors.caption)}. "
         f"Row 0 is at the top; a cell is {errors.cell_rows:,} x {errors.cell_columns:,}.</figcaption></figure>"
     )
 
@@ -82,7 +83,7 @@ def _listing(finding: Finding) -> str:
     lines, previous = [], None
     for line, text in finding.listing.items():
         if finding.line and abs(line - finding.line) <= _LINES_AROUND:
-            row = f"{line:>4}  {_text(text)}"
+            row = f"{line:>4}  {escaped(text)}"
             if previous and line > previous + 1:
                 lines.append("")
             lines.append(f"<mark>{row}</mark>" if line == finding.line else row)
@@ -91,8 +92,8 @@ def _listing(finding: Finding) -> str:
 
 
 def _finding(finding: Finding) -> str:
-    place = f" at <code>{_text(location(finding))}</code>" if finding.file else ""
-    return f'<p class="finding"><b>{finding.kind}</b>{place}: {_text(finding.message)}</p>'
+    place = f" at <code>{escaped(location(finding))}</code>" if finding.file else ""
+    return f'<p class="finding"><b>{finding.kind}</b>{place}: {escaped(finding.message)}</p>'
 
 
 def _histogram(classes: list[tuple[str, int]]) -> str:
@@ -106,22 +107,24 @@ def _histogram(classes: list[tuple[str, int]]) -> str:
     return f'<figure><div class="histogram">{bars}</div><figcaption>{caption}</figcaption></figure>'
 
 
-def _output(output: OutputResult) -> str:
+def output_details(output: OutputResult) -> str:
     placed = [each for each in output.findings if each.file]
     parts = [*map(_finding, output.findings), *map(_listing, placed[-1:])]
     tensor = f"{output.dtype}[{format_shape(output.shape)}]" if output.dtype else ""
-    parts.append(f"<p><b>{_text(output.name)}</b> {tensor} {_text(consequence(output))}</p>")
+    parts.append(f"<p><b>{escaped(output.name)}</b> {tensor} {escaped(consequence(output))}</p>")
     if output.follows:
         return "".join(parts)
     sentences = [*figures(output), *output.notes, *([f"dump: {output.dump}"] if output.dump else [])]
-    parts += [f'<p class="soft">{_text(sentence)}</p>' for sentence in sentences]
+    parts += [f'<p class="soft">{escaped(sentence)}</p>' for sentence in sentences]
     if output.histogram:
         heat_map = _heat_map(output.error_map) if output.error_map else ""
         parts.append(f'<div class="figures">{heat_map}{_histogram(output.histogram)}</div>')
     if output.worst:
         samples = [("worst", output.worst), *((str(place), each) for place, each in enumerate(output.samples, 1))]
-        rows = "".join(_row([label, *sample_cells(sample, output.dtype)]) for label, sample in samples)
-        parts.append(f'<div class="scroll"><table>{_row(["mismatch", *SAMPLE_HEADINGS], "th")}{rows}</table></div>')
+        rows = "".join(table_row([label, *sample_cells(sample, output.dtype)]) for label, sample in samples)
+        parts.append(
+            f'<div class="scroll"><table>{table_row(["mismatch", *SAMPLE_HEADINGS], "th")}{rows}</table></div>'
+        )
     return "".join(parts)
 
 
@@ -130,7 +133,7 @@ def _status(case: CaseResult) -> str:
 
 
 def _case_rows(place: int, case: CaseResult) -> str:
-    name = _text(case.name) if case.passed else f'<a href="#case-{place}">{_text(case.name)}</a>'
+    name = escaped(case.name) if case.passed else f'<a href="#case-{place}">{escaped(case.name)}</a>'
     rows = []
     for output in case.outputs:
         remarks = [finding.kind for finding in output.findings] or output.notes
@@ -142,7 +145,17 @@ def _case_rows(place: int, case: CaseResult) -> str:
             percent(output.allowance_used),
             fine_percent(output.allowance_width),
         )
-        rows.append(_row([_status(case), name, _text(output.name), *map(_text, numbers), _text("; ".join(remarks))]))
+        rows.append(
+            table_row(
+                [
+                    _status(case),
+                    name,
+                    escaped(output.name),
+                    *map(escaped, numbers),
+                    escaped("; ".join([*remarks, *acceptance(output)])),
+                ]
+            )
+        )
     return "".join(rows)
 
 
@@ -150,18 +163,18 @@ def render(report: Report) -> str:
     word, counts = headline(report)
     cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
     sections = "".join(
-        f'<section id="case-{place}"><h2>{_status(case)} {_text(case.name)}</h2>'
-        + "".join(map(_output, failures(case)))
+        f'<section id="case-{place}"><h2>{_status(case)} {escaped(case.name)}</h2>'
+        + "".join(map(output_details, failures(case)))
         + "</section>\n"
         for place, case in cases
         if not case.passed
     )
-    headings = _row(_CASE_HEADINGS, "th")
+    headings = table_row(_CASE_HEADINGS, "th")
     rows = "\n".join(_case_rows(place, case) for place, case in cases)
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{word}: goldenctl check</title><style>{Path(__file__).with_name("page.css").read_text()}</style></head>
-<body><h1 class="{"pass" if report.passed else "fail"}">{word}</h1><p>{_text(counts)}</p>
+<body><h1 class="{"pass" if report.passed else "fail"}">{word}</h1><p>{escaped(counts)}</p>
 {sections}<section><h2>{counted(len(cases), "case")}</h2>
 <div class="scroll"><table class="cases">{headings}{rows}</table></div></section></body></html>"""

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from goldenctl.errors import GoldenctlError, RefusedError
+from goldenctl.tensors.suffixes import ARCHIVE_SUFFIXES
 
 CONFIG = "config.json"
 FORMULA = "formula.json"
 MARKER = "golden_desc.json"
 RECORD = ".goldenctl-files"
-DATA_SUFFIXES = (".bin", ".npy")
+RECORDED = ".goldenctl-recorded"  # beside a script's goldens, with a case's folder for each
+DATA_SUFFIXES = (".bin", ".npy", *ARCHIVE_SUFFIXES)
 
 _LONGEST_PART = 240  # bytes; file systems allow 255, and some of our files add a suffix
 _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\\]")
@@ -45,6 +47,11 @@ def family_of(name: str) -> str:
 def is_index(name: str) -> bool:
     last = name.rpartition("/")[2]
     return last.isascii() and last.isdigit()
+
+
+def folders_of(file: str) -> list[str]:
+    """Gives the folders on the way to a relative path, outermost first: `a` and `a/b` for `a/b/c`."""
+    return list(itertools.accumulate(file.split("/")[:-1], "{}/{}".format))
 
 
 def numbered(path: Path) -> Iterator[Path]:

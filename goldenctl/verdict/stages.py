@@ -13,6 +13,7 @@ from goldenctl.graph.patterns import behind
 from goldenctl.model.arithmetic import coarsest, half_floats
 from goldenctl.model.declared import OTHER_ROUTE
 from goldenctl.model.formula import Formula
+from goldenctl.model.rules.traits import CONVERSIONS
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT32, INT32, INT64, Array, DType
@@ -24,7 +25,7 @@ from goldenctl.verdict.judge import Judged
 from goldenctl.verdict.routes import judge_output
 from goldenctl.verdict.standards.selection import Choice
 
-SAME_VALUES = ("stage", "reshape", "retype", "narrow")
+SAME_VALUES = CONVERSIONS | {"stage", "reshape"}
 
 
 def raw_dtype(formula: Formula, name: str, nbytes: int) -> DType:
@@ -38,6 +39,8 @@ def raw_dtype(formula: Formula, name: str, nbytes: int) -> DType:
 
 
 class _Widened(View):
+    """A tensor of 16-bit floats, read as float32."""
+
     def __init__(self, base: View) -> None:
         self._base, self.dtype, self.shape = base, FLOAT32, base.shape
 

@@ -13,8 +13,8 @@ import torch
 import goldenctl
 from benchmarks import lines
 from benchmarks.accumulators import BF16, F16, F32
-from benchmarks.mutants import mutants
-from goldenctl.diagnose import explain, search
+from benchmarks.mutants import KINDS, mutants
+from goldenctl.diagnose import explain, location, search
 from goldenctl.frontends.numpy.session import concretize
 from goldenctl.graph.differentiation import differentiated
 from tests import layers
@@ -276,6 +276,13 @@ def test_bugs_that_are_planted_in_the_source_get_their_line(dtype, wrap):
         assert lines.outcome(lines.first_finding(goldenctl.judge(results, reference)), None) == "none"
 
 
+def test_every_kind_of_mutant_gets_its_line():
+    (case,) = (each for each in lines.CASES if each.name == "gated_mlp")
+    outcomes = [(kind, found) for kind, found, _, _ in lines.trials(case, "float32", most=2, seed=0)]
+    assert {kind for kind, found in outcomes if found in ("right", "twin")} == set(KINDS)
+    assert ("noise", "wrong") not in outcomes
+
+
 def test_our_gradient_is_autograds():
     def everything(x, w, index):
         y = torch.nn.functional.gelu(x @ w).cumsum(-1)[:, index].tanh() / (x.abs().amax(-1, keepdim=True) + 1).sqrt()
@@ -298,6 +305,7 @@ def test_the_search_keeps_to_its_budget(monkeypatch):
     inputs = layers.inputs(torch.float32)
     dump = layers.layer(*inputs, norm=lambda x, gain: layers.rms_norm(x, gain.flip(0)))
     monkeypatch.setattr(search, "BUDGET", 1 << 25)
+    monkeypatch.setattr(location, "BUDGET", 1 << 20)
     result = verdict(dump, goldenctl.reference(layers.layer, *inputs))
     assert (result.status, result.findings, result.notes) == ("fail", [], [explain.CUT_SHORT_NOTE])
 

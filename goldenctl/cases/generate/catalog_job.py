@@ -17,8 +17,6 @@ from goldenctl.support.file_names import CONFIG, FORMULA, MARKER, RECORD
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors import allowance
 from goldenctl.tensors.boxes import BLOCK
-from goldenctl.tensors.spec import TensorSpec
-from goldenctl.tensors.views import View
 
 
 class CatalogJob(Job):
@@ -62,8 +60,7 @@ class CatalogJob(Job):
         self._refuse_own_sources(root, marker.sources)
         made.warnings += root.make_folder(self.name)
         made.warnings += erase(root, self.name)
-        in_the_way = set(os.listdir(folder.path)).intersection([*files, *map(part_of, files), MARKER, RECORD])
-        made.warnings += [root.move_aside(f"{self.name}/{file}") for file in sorted(in_the_way)]
+        made.warnings += root.make_room(self.name, [*files, *map(part_of, files), MARKER, RECORD])
         with CaseWriter(folder, origin, self.key, files) as writer:
             self._write(writer, crew, made)
         marker.files = writer.stamps
@@ -77,8 +74,8 @@ class CatalogJob(Job):
 
     def _refuse_own_sources(self, root: Root, sources: list[str]) -> None:
         for source in sources:
-            name, file = os.path.split(source)
-            if name == self.name and file in (*self.case.files, *owned_files(root, name)):
+            file = source.removeprefix(f"{self.name}/")
+            if file != source and file in (*self.case.files, *owned_files(root, self.name)):
                 raise RefusedError(
                     f"it reads {root.path / source}, which it would also write: keep that file elsewhere"
                 )
@@ -87,15 +84,12 @@ class CatalogJob(Job):
         from goldenctl.cases.generate.case_tensors import make  # Only a gen with work to do loads all this.
         from goldenctl.graph.serialization import to_json
 
-        def create(spec: TensorSpec) -> View:
-            return spec.view(writer.create(spec.file, spec.nbytes))
-
         def commit_inputs() -> None:
             if not self.is_quick:  # A file that gets its name in the marker's clock tick is read again by every run.
                 writer.commit()
 
         case = self.case
-        drawn, result = make(case, create, crew, commit_inputs, writer.discard)
+        drawn, result = make(case, writer.create_tensor, crew, commit_inputs, writer.discard)
         self.has_probes, self.unjudgeable = drawn.has_probes, result.unjudgeable
         made.warnings += result.warnings
         formula, verdicts = result.formula, {}
