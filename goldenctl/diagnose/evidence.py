@@ -122,6 +122,8 @@ class Evidence:
     def is_telling(self) -> bool:
         """Says whether the golden has several values. One of a single value matches itself in any arrangement."""
         golden = self.target.golden
+        if not golden.size:
+            return False
         first = self.read(golden, runs(golden.shape, 1)[0]).reshape(())
         return not self.fits(golden, test=lambda _, values, room: agree(first, values, room))
 
