@@ -151,7 +151,8 @@ def _padded_rows(evidence: Evidence, pitch: int) -> str | None:
     spec = evidence.target.spec
     rows, columns = spec.size // spec.shape[-1], spec.shape[-1]
     held, matrix = min((evidence.dump.count - columns) // pitch + 1, rows), evidence.reference.reshaped((rows, columns))
-    if pitch == columns or matrix is None or held < max(min(rows, 8 // columns), 2):
+    # The pitch may come from a search for the second row, so only a third row is evidence for it.
+    if pitch == columns or matrix is None or held < min(rows, max(8 // columns, 3)):
         return None
     corner, elements = whole((held, columns)), evidence.dump.flat()
     # In a golden that repeats itself, those rows may be right at the proper pitch as well.

@@ -54,6 +54,12 @@ def test_particulars(dump, words):
     assert words in said(dump, goldenctl.reference("matmul", A, B, out_dtype=F32))[0]
 
 
+def test_a_second_row_that_turns_up_far_away_is_no_row_pitch():
+    dump = np.concatenate([C[:1], C[1:] + np.random.default_rng(1).normal(size=(23, 35)).astype(F32)])
+    dump.reshape(-1)[600:635] = C[1]
+    assert "pitch" not in "".join(said(dump, goldenctl.reference("matmul", A, B, out_dtype=F32)))
+
+
 def test_terms_through_transposes_bias_relu_and_scale():
     bias = rng.uniform(-1, 1, 35).astype(F32)
     options = {"transpose_a": True, "transpose_b": True, "relu": True, "scale": 0.5}
