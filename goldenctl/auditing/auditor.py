@@ -103,13 +103,18 @@ class Auditor(ExitStack):
         )
 
     @contextmanager
-    def aside(self, site: Site) -> Iterator[None]:
-        """Works on a call where the model cannot notice. Whatever goes wrong, the model goes on and the call is listed."""
+    def aside(self, site: Site, is_needed: bool = False) -> Iterator[None]:
+        """Works on a call where the model cannot notice. Whatever goes wrong, the model goes on and the call is listed.
+
+        If a verdict `is_needed`, the audit cannot pass without it.
+        """
         with GLOBAL_STATE, unrecorded(), torch.inference_mode(False), torch.no_grad():
             try:
                 yield
             except Exception as error:
-                self.found.skip(site, explain(error))
+                self.found.skip(site, explain(error), is_error=True)
+                if is_needed:
+                    self.found.gaps.add(site)
 
     def skip(self, site: Site, reason: str) -> None:
         with GLOBAL_STATE:
@@ -119,7 +124,9 @@ class Auditor(ExitStack):
         """Enters a call's verdict, and explains it if it is among the first of its kind to fail."""
         unjudged = [each for each in trial.case.outputs if each.status == "error"]
         if unjudged and not trial.has_failed:
-            self.found.skip(site, f"{unjudged[0].name} {unjudged[0].message.partition('. ')[0]}")
+            self.found.skip(site, f"{unjudged[0].name} {unjudged[0].message.partition('. ')[0]}", is_error=True)
+            if not site.operator:  # Its caller takes its results as given.
+                self.found.gaps.add(site)
         else:
             self.found.count(site, trial.case, trial.has_failed)
         if trial.has_failed:

@@ -11,10 +11,11 @@ from goldenctl.auditing.auditor import Trial
 from goldenctl.model.declared import OTHER_ROUTE, Declared
 from goldenctl.tensors.dtypes import BFLOAT16, FLOAT16, HF32
 
+TRANSPOSED = "transposed_convolution"  # which ATen does not name apart
 _HALVES = {torch.float16: FLOAT16, torch.bfloat16: BFLOAT16}
 # These add up in the tensor's 16-bit dtype: by atomic additions on any device, and in the loops of the CPU's kernels.
 _SCATTERS = ("index_add", "index_put", "_index_put_impl", "scatter_add", "*pool*_backward", "upsample*_backward")
-_ON_THE_CPU = ("convolution_backward", "native_layer_norm_backward", "embedding_dense_backward")
+_ON_THE_CPU = (TRANSPOSED, "convolution_backward", "native_layer_norm_backward", "embedding_dense_backward")
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv")
 # By device, the switches in `torch` that let convolutions and matmuls round their operands to TF32 or HF32.
 _SWITCHES = {

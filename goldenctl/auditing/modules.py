@@ -13,7 +13,7 @@ import torch
 
 from goldenctl.auditing.auditor import DRAWS, Auditor, Trial
 from goldenctl.auditing.copies import Copies
-from goldenctl.auditing.libraries import as_pytorch_does
+from goldenctl.auditing.libraries import TRANSPOSED, as_pytorch_does
 from goldenctl.auditing.replay import (
     HANDED,
     Arguments,
@@ -38,6 +38,7 @@ _NO_TWIN = "the original has no module of this name, so it is judged only as a p
 _OTHER_ARGUMENTS = (
     "the original needs an argument that the port does not pass, so it is judged only as a part of its caller"
 )
+_NOT_CALLED = "only its parts were called; to judge its own code, write port(x) and not port.forward(x)"
 _PLAINLY = 4  # A difference that is this many times as wide as an allowance would not stay within it.
 
 
@@ -48,6 +49,7 @@ class _Open:
     classes: list[str]
     inner: list[ModuleCall] = field(default_factory=list)
     failures: list[Failed] = field(default_factory=list)
+    unjudged: set[Site] = field(default_factory=set)  # until a caller is judged with them
 
 
 class _Thread(threading.local):
@@ -81,6 +83,7 @@ class _Modules:
 
     def __init__(self, auditor: Auditor, twins: list[Twin], strays: list[Twin]) -> None:
         self._auditor, self._thread = auditor, _Thread()
+        self.called: set[Twin] = set()
         self._copies = Copies({id(each.port): each.original for each in twins})
         by_port = {id(each.port): each for each in twins}
         by_original = {id(each.original): each for each in strays}
@@ -112,12 +115,14 @@ class _Modules:
     def call(self, twin: Twin, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.is_judging:
             return run(*args, **kwargs)
+        self.called.add(twin)
         callers, before = self._thread.open, None
         site = Site(twin.name, type(twin.port).__name__, None, *_definition(twin.port))
         outer = callers[-1] if callers else _Open([])
         own = _Open([*outer.classes, type(twin.port).__name__])
         with self._aside(site):
             before = self._moment(twin, (args, kwargs))
+        is_wanted = self._auditor.selection.declared(names_of(site, own.classes)) is not None
         callers.append(own)
         answers = own.inner  # Unless this call can be judged, its caller runs it again.
         try:
@@ -128,12 +133,16 @@ class _Modules:
                     call = ModuleCall(twin, before, after, self._copies.of(result), own.inner, own.failures)
                     self._judge(site, call, own.classes)
                     call.inner, answers = [], [call]
+            if is_wanted:
+                own.unjudged = {site} if answers is own.inner else set()
             return result
         finally:
             callers.pop()
             outer.inner += answers
             outer.failures += own.failures
+            outer.unjudged |= own.unjudged
             if not callers:
+                self._auditor.found.gaps |= own.unjudged
                 self._settle(own.failures)
 
     def _settle(self, failures: list[Failed]) -> None:
@@ -214,7 +223,7 @@ def _hear(rerun: Rerun, trial: Trial) -> None:
 def _main_operator(module: torch.nn.Module) -> str:
     """Names the operator whose arithmetic a module may have. Any module in float32 may hold a product in TF32."""
     if isinstance(module, torch.nn.modules.conv._ConvNd):
-        return "convolution"
+        return TRANSPOSED if module.transposed else "convolution"
     is_wide = all(each.dtype == torch.float32 for each in module.parameters())
     return "mm" if is_wide or isinstance(module, torch.nn.Linear) else ""
 
@@ -243,3 +252,5 @@ def auditing_modules(auditor: Auditor, port: torch.nn.Module, original: torch.nn
             )
             stack.enter_context(intercepted(module, instead))
         yield
+    if modules.called and pairs[0][2] not in modules.called:
+        auditor.skip(Site("", type(port).__name__), _NOT_CALLED)

@@ -10,7 +10,7 @@ from goldenctl.auditing import formulas
 from goldenctl.auditing.auditor import DRAWS, Auditor, Trial, Verdicts, invocation
 from goldenctl.auditing.copies import are_identical, host_copy
 from goldenctl.auditing.exact import is_exact
-from goldenctl.auditing.libraries import as_pytorch_does
+from goldenctl.auditing.libraries import TRANSPOSED, as_pytorch_does
 from goldenctl.auditing.results import LEFT_OUT
 from goldenctl.auditing.sites import Sites
 from goldenctl.frontends.functions import CHANGED
@@ -102,7 +102,8 @@ class _Call:
             return Trial(reference, results, case, self._arguments, {"operator": str(func), **declared.as_keys()})
 
         trial = tried(declared)
-        return as_pytorch_does(trial, tried, schema.name, [*after.values()], declared) if trial.has_failed else trial
+        name = TRANSPOSED if schema.name == "convolution" and self._named["transposed"] else schema.name
+        return as_pytorch_does(trial, tried, name, [*after.values()], declared) if trial.has_failed else trial
 
     def _arguments(self) -> dict[str, Any]:
         """Gives the arguments as they were, with their own strides, since a kernel may fail only for those."""
@@ -155,7 +156,7 @@ class _Operators(DispatchMode):
                 call = _Call(func, named)
         result = func(*args, **kwargs)
         if call and declared:
-            with auditor.aside(site):
+            with auditor.aside(site, is_needed=schema_of(func).name in SUPPLIED):
                 if named.get("non_blocking") and torch.accelerator.is_available():
                     torch.accelerator.synchronize()
                 if trial := call.judged(result, auditor.verdicts, declared):

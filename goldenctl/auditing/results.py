@@ -83,11 +83,12 @@ class Results:
     judged: int = 0  # calls
     failed: int = 0
     kept: dict[int, Path] = field(default_factory=dict)  # the folders with the tensors of failures, by their numbers
-    _skipped: dict[Site, Skipped] = field(default_factory=dict)
+    gaps: set[Site] = field(default_factory=set)  # where the user's own code went unjudged, so that nothing passes
+    _skipped: dict[tuple[Site, bool], Skipped] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
-        return self.judged > 0 and not self.failed
+        return self.judged > 0 and not self.failed and not self.gaps
 
     def __bool__(self) -> bool:
         return self.passed
@@ -101,9 +102,10 @@ class Results:
         """Lists the sites with a call that passed only by another route than its formula's own."""
         return [site for site, tally in self.tallies.items() if tally.by_other_route]
 
-    def skip(self, site: Site, reason: str) -> None:
-        known = self._skipped.get(site, Skipped(reason=reason, count=0))
-        self._skipped[site] = Skipped(**vars(site), reason=known.reason, count=known.count + 1)
+    def skip(self, site: Site, reason: str, is_error: bool = False) -> None:
+        """Lists a call that was not judged. An error is listed apart, so that an earlier remark does not hide it."""
+        known = self._skipped.get((site, is_error), Skipped(reason=reason, count=0))
+        self._skipped[site, is_error] = Skipped(**vars(site), reason=known.reason, count=known.count + 1)
 
     def count(self, site: Site, case: CaseResult, has_failed: bool) -> None:
         tally = self.tallies.setdefault(site, Tally())

@@ -21,6 +21,8 @@ def headline(found: Results) -> tuple[str, str]:
     rest = f", and {skipped:,} more {'was' if skipped == 1 else 'were'} not judged" if skipped else ""
     if found.failed:
         return "FAILED", f"{found.failed:,} of {calls} failed{rest}"
+    if found.gaps and found.judged:
+        return "ERROR", f"{min(each.title for each in found.gaps)} could not be judged; {calls} passed{rest}"
     return ("PASSED", f"{calls} passed{rest}") if found.judged else ("ERROR", f"no {found.subject} call was judged")
 
 

@@ -57,7 +57,8 @@ def dtype(evidence: Evidence) -> str | None:
         if matches and not evidence.fits(evidence.target.golden, test=lambda _, golden, room: golden == 0):
             return f"matches when read as {other}: the kernel writes {other}, but the case expects {spec.dtype}"
     swapped = replace(dump, swap=not dump.swap)
-    if dump.dtype.bits > 8 and _elements(evidence, count) and evidence.fits(spec.arrange(swapped.flat(), spec.shape)):
+    can_tell = dump.dtype.bits > 8 and _elements(evidence, count) and evidence.is_telling
+    if can_tell and evidence.fits(spec.arrange(swapped.flat(), spec.shape)):
         return "matches when read as big-endian: dumps must be little-endian"
     return None
 

@@ -216,3 +216,46 @@ def test_what_cannot_be_judged_is_listed_and_errors_pass_through():
     assert not found.passed
     with pytest.raises(goldenctl.GoldenctlError, match="needs the port"), goldenctl.audit(against=original):
         pass
+
+
+class Sparse(nn.Module):
+    def forward(self, x):
+        return x.to_sparse()
+
+
+class Cancelling(nn.Module):
+    def forward(self, x):
+        return (x + 3000) - 3000
+
+
+@pytest.mark.parametrize(("last", "dtype"), [(Sparse, torch.float32), (Cancelling, torch.bfloat16)])
+def test_an_audit_does_not_pass_while_a_module_cannot_be_judged(last, dtype):
+    port, original, x = pair(lambda: nn.Sequential(nn.Linear(16, 4), last()), dtype)
+    with goldenctl.audit(port, against=original) as found:
+        port(x)
+    assert (found.passed, found.failed, found.judged > 0) == (False, 0, True)
+    assert str(found).startswith("ERROR")
+    with goldenctl.audit(port, against=original, only="Linear") as found:
+        port(x)
+    assert found.passed, found
+
+
+def test_a_model_that_is_run_through_its_forward_is_listed():
+    port, original, x = pair(lambda: nn.Sequential(nn.Linear(16, 4)))
+    with goldenctl.audit(port, against=original) as found:
+        port.forward(x)
+    assert ["port.forward" in each.reason for each in found.skipped] == [True]
+
+
+@pytest.mark.parametrize("by_modules", [False, True])
+def test_a_transposed_convolution_may_add_up_in_16_bits_on_the_cpu(by_modules):
+    port, original, _ = pair(lambda: nn.ConvTranspose2d(16, 3, 3, padding=1), torch.bfloat16)
+    x = torch.randn(2, 16, 8, 8).bfloat16()
+    with goldenctl.audit(port, against=original if by_modules else None) as found:
+        port(x)
+    assert found.passed, found
+
+
+def test_a_class_is_no_pattern():
+    with pytest.raises(goldenctl.GoldenctlError, match="must be text"), goldenctl.audit(only=nn.Linear):
+        pass

@@ -22,6 +22,9 @@ LIBRARY.define("store(Tensor(a!) cache, Tensor x, int row) -> ()")
 LIBRARY.impl("scaled", lambda x, factor: x * abs(factor), "CPU")
 LIBRARY.impl("unknown", lambda x: x + 1, "CPU")
 LIBRARY.impl("store", lambda cache, x, row: cache.__setitem__(min(row, 2), x), "CPU")
+LIBRARY.define("misspelt(Tensor x) -> Tensor")
+LIBRARY.impl("misspelt", lambda x: x + 1, "CPU")
+goldenctl.formula_for("audited.misspelt")(lambda x: x.plus(1))
 goldenctl.formula_for("audited.scaled")(lambda x, factor: x * factor)
 goldenctl.formula_for("audited.store")(lambda cache, x, row: cache.__setitem__(row, x))
 
@@ -105,6 +108,13 @@ def test_a_backward_step_has_its_forward_site_in_any_thread():
         thread.start()
         thread.join()
     assert [(each.module, each.line, each.is_backward) for each in found.failures] == [("1", SILU_LINE, True)]
+
+
+def test_a_formula_that_raises_does_not_pass():
+    with goldenctl.audit() as found:
+        torch.ops.audited.misspelt(torch.ones(8) * 2)
+    assert (found.passed, found.judged > 0) == (False, True)
+    assert "plus" in found.skipped[0].reason
 
 
 def test_custom_operators_need_a_formula():
