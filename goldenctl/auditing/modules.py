@@ -122,7 +122,7 @@ class _Modules:
         own = _Open([*outer.classes, type(twin.port).__name__])
         with self._aside(site):
             before = self._moment(twin, (args, kwargs))
-        is_wanted = self._auditor.selection.declared(names_of(site, own.classes)) is not None
+        declared = self._auditor.selection.declared(names_of(site, own.classes))
         callers.append(own)
         answers = own.inner  # Unless this call can be judged, its caller runs it again.
         try:
@@ -131,9 +131,9 @@ class _Modules:
                 with self._aside(site):
                     after = self._moment(twin, (args, kwargs))
                     call = ModuleCall(twin, before, after, self._copies.of(result), own.inner, own.failures)
-                    self._judge(site, call, own.classes)
+                    self._judge(site, call, declared)
                     call.inner, answers = [], [call]
-            if is_wanted:
+            if declared is not None:
                 own.unjudged = {site} if answers is own.inner else set()
             return result
         finally:
@@ -155,9 +155,8 @@ class _Modules:
                 else:
                     self._auditor.enter(each.site, each.trial)
 
-    def _judge(self, site: Site, call: ModuleCall, classes: list[str]) -> None:
+    def _judge(self, site: Site, call: ModuleCall, declared: Declared | None) -> None:
         auditor, port = self._auditor, call.twin.port
-        declared = auditor.selection.declared(names_of(site, classes))
         if declared is None:
             return auditor.skip(site, LEFT_OUT)
         with _as_on_the_device():
@@ -176,11 +175,9 @@ class _Modules:
         if replay.unmade:
             auditor.skip(site, f"the port does not return {', '.join(replay.unmade)}; its other results are judged")
         call.has_passed = trial.case.passed
-        return (
-            call.failures.append(Failed(site, trial, left_out(call)))
-            if trial.has_failed
-            else auditor.enter(site, trial)
-        )
+        if trial.has_failed:
+            return call.failures.append(Failed(site, trial, left_out(call)))
+        return auditor.enter(site, trial)
 
     def _tried(self, call: ModuleCall, declared: Declared) -> tuple[Replay, Trial | None]:
         """Judges a module's own code. If the port shares the work out otherwise, the module is judged as a whole."""

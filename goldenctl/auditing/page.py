@@ -1,11 +1,8 @@
 """Renders an audit as one HTML file that needs no script and fetches nothing."""
 
-from pathlib import Path
-
 from goldenctl.auditing.results import Failure, Results, Site, Tally
 from goldenctl.auditing.text import headline, lists, source_of, wrong_outputs
-from goldenctl.report import html
-from goldenctl.report.html import escaped, output_details, table_row
+from goldenctl.report.html import document, escaped, output_details, table_row
 from goldenctl.report.text import percent
 
 _MOST_DETAILED = 20
@@ -42,7 +39,6 @@ def _layer(name: str, tallies: dict[Site, Tally]) -> str:
 
 
 def render(found: Results) -> str:
-    word, counts = headline(found)
     explained = [each for each in found.failures if each.repeats is None]
     sections = [*map(_failure, explained[:_MOST_DETAILED])]
     for heading, lines in lists(found).items():
@@ -53,12 +49,6 @@ def render(found: Results) -> str:
     for site, tally in found.tallies.items():
         layers.setdefault(site.layer, {})[site] = tally
     rows = "\n".join(map(_layer, layers, layers.values()))
-    style = Path(html.__file__).with_name("page.css").read_text() + _STYLE
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{word}: goldenctl audit</title><style>{style}</style></head>
-<body><h1 class="{"pass" if found.passed else "fail"}">{word}</h1><p>{escaped(counts)}</p>
-{"".join(sections)}<section><h2>The allowance that each layer used, in the order of the calls</h2>
-<div class="scroll"><table>{table_row(_HEADINGS, "th")}{rows}</table></div></section></body></html>
-"""
+    body = f"""{"".join(sections)}<section><h2>The allowance that each layer used, in the order of the calls</h2>
+<div class="scroll"><table>{table_row(_HEADINGS, "th")}{rows}</table></div></section>"""
+    return document("audit", found.passed, *headline(found), body, _STYLE) + "\n"

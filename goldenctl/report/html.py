@@ -159,8 +159,17 @@ def _case_rows(place: int, case: CaseResult) -> str:
     return "".join(rows)
 
 
+def document(command: str, passed: bool, word: str, counts: str, body: str, style: str = "") -> str:
+    """Makes a whole page, with its headline, around a body of HTML."""
+    return f"""<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{word}: goldenctl {command}</title><style>{Path(__file__).with_name("page.css").read_text()}{style}</style></head>
+<body><h1 class="{"pass" if passed else "fail"}">{word}</h1><p>{escaped(counts)}</p>
+{body}</body></html>"""
+
+
 def render(report: Report) -> str:
-    word, counts = headline(report)
     cases = list(enumerate(sorted(report.cases, key=lambda case: (case.passed, case.status == "missing"))))
     sections = "".join(
         f'<section id="case-{place}"><h2>{_status(case)} {escaped(case.name)}</h2>'
@@ -171,10 +180,6 @@ def render(report: Report) -> str:
     )
     headings = table_row(_CASE_HEADINGS, "th")
     rows = "\n".join(_case_rows(place, case) for place, case in cases)
-    return f"""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{word}: goldenctl check</title><style>{Path(__file__).with_name("page.css").read_text()}</style></head>
-<body><h1 class="{"pass" if report.passed else "fail"}">{word}</h1><p>{escaped(counts)}</p>
-{sections}<section><h2>{counted(len(cases), "case")}</h2>
-<div class="scroll"><table class="cases">{headings}{rows}</table></div></section></body></html>"""
+    body = f"""{sections}<section><h2>{counted(len(cases), "case")}</h2>
+<div class="scroll"><table class="cases">{headings}{rows}</table></div></section>"""
+    return document("check", report.passed, *headline(report), body)
