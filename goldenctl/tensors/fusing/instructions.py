@@ -62,8 +62,10 @@ class Writer:
     def constant(self, number: Any, dtype: np.dtype[Any]) -> Value:
         held = np.array(number, dtype)
         if dtype.kind == "f":
-            return Value(f"splat ({element_type(dtype)} 0x{int(held.astype(np.float64).view(np.uint64)):016X})", dtype)
-        return Value(f"splat ({'i1' if dtype == BOOL else element_type(dtype)} {int(held)})", dtype)
+            element = f"{element_type(dtype)} 0x{int(held.astype(np.float64).view(np.uint64)):016X}"
+        else:
+            element = f"{'i1' if dtype == BOOL else element_type(dtype)} {int(held)}"
+        return Value(f"<{', '.join([element] * self.width)}>", dtype)
 
     def binary(self, instruction: str, a: Value, b: Value) -> Value:
         return Value(self.line(f"{instruction} {self.typed(a)}, {b.name}"), a.dtype)

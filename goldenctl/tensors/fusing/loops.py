@@ -2,6 +2,8 @@
 
 It takes one table of int64: the three sizes, and then each array's address and its strides along the first two axes.
 It returns a bit for each guard that some element breaks.
+
+Pointers have types and constants list their elements, since numba pins llvmlite to versions that read nothing newer.
 """
 
 import ctypes
@@ -18,12 +20,13 @@ from goldenctl.tensors.fusing.tracing import BOOL, SCANS, Step
 WIDTH = 16  # elements at a time. The last ones of a row overlap those before them, so a row must be this long.
 _FLAGS, _BYTES = np.dtype(np.uint32), np.dtype(np.uint8)
 MOST_GUARDS = 8 * _FLAGS.itemsize
+_OLDEST_LLVM = 14  # that of llvmlite 0.41
 _COMPILING = threading.Lock()
 
 _FRAME = """{declarations}
 declare i32 @llvm.vector.reduce.or.v{width}i32({flags})
 declare i64 @llvm.smin.i64(i64, i64)
-define i32 @loop(ptr %table) nounwind "min-legal-vector-width"="512" {{
+define i32 @loop(i64* %table) nounwind "min-legal-vector-width"="512" {{
 entry:
 {entry}
 %rows = mul i64 %size0, %size1
@@ -64,34 +67,39 @@ class _LoopWriter(Writer):
 
     def _from_table(self, place: int) -> str:
         self.lines = self.blocks["entry"]
-        return self.line(f"load i64, ptr {self.line(f'getelementptr i64, ptr %table, i64 {place}')}")
+        return self.line(f"load i64, i64* {self.line(f'getelementptr i64, i64* %table, i64 {place}')}")
 
-    def _row_of(self, array: int) -> str:
+    def _row_of(self, array: int, element: str) -> str:
+        """Gives the pointer to an array's row, with its type."""
         address, outer, inner = (self._from_table(3 + 3 * array + each) for each in range(3))
         self.lines = self.blocks["row"]
         offset = self.line(f"add i64 {self.line(f'mul i64 {outer}, %r0')}, {self.line(f'mul i64 {inner}, %r1')}")
-        return self.line(f"inttoptr i64 {self.line(f'add i64 {address}, {offset}')} to ptr")
+        return f"{element}* " + self.line(f"inttoptr i64 {self.line(f'add i64 {address}, {offset}')} to {element}*")
 
     def _elements_of(self, array: int, dtype: np.dtype[Any]) -> str:
-        row = self._row_of(array)
+        """Gives the pointer to the vector of an array that is due, with its type."""
+        element, vector = element_type(dtype), self.type(dtype)
+        row = self._row_of(array, element)
         self.lines = self.blocks["body"]
-        return self.line(f"getelementptr {element_type(dtype)}, ptr {row}, i64 %i")
+        first = self.line(f"getelementptr {element}, {row}, i64 %i")
+        return f"{vector}* " + self.line(f"bitcast {element}* {first} to {vector}*")
 
     def load(self, array: int, dtype: np.dtype[Any], is_same_along_row: bool) -> Value:
         held = _BYTES if dtype == BOOL else dtype
         vector, element = self.type(held), element_type(held)
         if is_same_along_row:
-            one = self.line(f"load {element}, ptr {self._row_of(array)}, align 1")
+            one = self.line(f"load {element}, {self._row_of(array, element)}, align 1")
             first = self.line(f"insertelement {vector} poison, {element} {one}, i32 0")
             name = self.line(f"shufflevector {vector} {first}, {vector} poison, <{self.width} x i32> zeroinitializer")
         else:
-            name = self.line(f"load {vector}, ptr {self._elements_of(array, held)}, align 1")
+            name = self.line(f"load {vector}, {self._elements_of(array, held)}, align 1")
         return self.convert(Value(name, held), BOOL) if dtype == BOOL else Value(name, held)
 
     def store(self, array: int, x: Value) -> None:
-        pointer = self._elements_of(array, x.dtype)
+        self.lines = self.blocks["body"]
         stored = self.convert(x, _BYTES) if x.dtype == BOOL else x
-        self.lines.append(f"store {self.typed(stored)}, ptr {pointer}, align 1")
+        pointer = self._elements_of(array, stored.dtype)
+        self.lines.append(f"store {self.typed(stored)}, {pointer}, align 1")
 
     def scan(self, step: Step, x: Value) -> Value:
         """Writes a running sum or maximum, which starts from its identity. That of a sum is -0, since 0 + -0 is 0."""
@@ -141,12 +149,14 @@ def loop_text(
 
 @cache
 def _llvm() -> Any:
-    """Loads LLVM. Gives None on a system that has no llvmlite, or that forbids a program to make machine code."""
+    """Loads LLVM. Gives None on a system that has no usable llvmlite, or that forbids making machine code."""
     try:
         from llvmlite import binding
 
         binding.check_jit_execution()
     except (ImportError, OSError):
+        return None
+    if binding.llvm_version_info[0] < _OLDEST_LLVM:
         return None
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
