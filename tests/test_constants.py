@@ -127,7 +127,7 @@ HELD = {
     "verdict.standards.by_dtype._GAP": (MORE, typical),
     "verdict.standards.by_dtype._ONE_IN": (LESS, typical),
     "verdict.vacuous._MOST_UNJUDGED": (MORE, thresholds.test_an_output_that_is_mostly_unjudged),
-    "verdict.lost_parts._LOST": (MORE, thresholds.test_a_run_of_lost_elements),
+    "verdict.scan.LOST": (MORE, thresholds.test_a_run_of_lost_elements),
     "verdict.lost_parts._WINDOW": (MORE, thresholds.test_a_run_of_lost_elements),
     "verdict.lost_parts._MOST_LOST": (MORE, thresholds.test_scattered_lost_elements),
     "verdict.lost_parts.SMALL": (MORE, small),

@@ -90,7 +90,7 @@ class Evidence:
     def expected(self, reference: Reference, box: Box) -> tuple[Array, Array]:
         """Gives the golden's values in a box, and how far ordinary rounding noise may take a dump from each."""
         dtype, codes = reference.golden.dtype, reference.golden.read(box).ravel()
-        pair = Pair(codes, dtype, codes, dtype, lambda: codes).decode()
+        pair = Pair(codes, dtype, codes, dtype, lambda: codes)
         golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
         room = np.zeros_like(golden)
         if reference.table:

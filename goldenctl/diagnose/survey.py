@@ -78,7 +78,7 @@ class Survey:
 
     def _add(self, pair: Pair, places: Callable[[Array], Array]) -> Array:
         """Counts one block of the comparison, and gives some of its wrong places."""
-        usage, _, fatal = self._criterion.judge(pair.decode())
+        usage, _, fatal = self._criterion.judge(pair, self._criterion.usage(pair))
         used = _levels(usage)
         needs = [
             used if knob.need == self._criterion.usage else _levels(knob.need(pair)) for knob in self._criterion.knobs

@@ -21,7 +21,7 @@ class Chain:
     machine: Machine
 
     def __post_init__(self) -> None:
-        self.evaluate = Fused(self._evaluate)
+        self.evaluate = Fused(self._evaluate, self.steps[-1].size)
 
     def _evaluate(self, *arrays: Array | None) -> tuple[Array, Array | None]:
         """Runs the steps' rules. The arrays are each operand's value and then its variance."""

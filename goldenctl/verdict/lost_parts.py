@@ -15,13 +15,12 @@ from goldenctl.tensors.dtypes import Array
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.samples import sample_of
 from goldenctl.tensors.views import View
-from goldenctl.verdict.scan import Tally
+from goldenctl.verdict.scan import LOST, Tally
 from goldenctl.verdict.standards.by_dtype import MASK_BELOW
 from goldenctl.verdict.standards.criterion import Criterion
 from goldenctl.verdict.standards.derived import widest
 from goldenctl.verdict.target import Target, values_in
 
-_LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.
 SMALL = 0.125  # of the typical size. Less than this may be what is left where terms cancel.
 _NOISE = 2.0**-12  # of the mean size. Beside a few large values, as in a spectrum, the others may be only their noise.
 _WINDOW = 8  # elements of a fiber. Poles are rare and scattered, so most of a window is never lost by chance.
@@ -71,7 +70,7 @@ def _losses_in(box: Box, target: Target, actual: View, least: float) -> _Losses:
     squares = float(np.dot(flat, flat))
     if not 0 < squares < np.inf:
         squares = float(np.square(flat[np.isfinite(flat)], dtype=float).sum())
-    is_lost = ~(error <= np.maximum(np.abs(golden) * _LOST, least))
+    is_lost = ~(error <= np.maximum(np.abs(golden) * LOST, least))
     if not is_lost.any():
         return _Losses(squares)
     words = target.table.read(box)
@@ -90,8 +89,9 @@ def lost_part(target: Target, actual: View, tally: Tally, criterion: Criterion, 
     golden = target.golden
     if not (target.table and golden.shape) or target.verdict.basis == "ranks" or golden.dtype.kind == "bool":
         return None
-    sample = sample_of(golden) if tally.max_error else []
-    if not sample or tally.max_error <= SMALL * min(typical_size(golden.values(box)) for box in sample):
+    largest = min(tally.max_error, tally.may_be_lost)
+    sample = sample_of(golden) if largest else []
+    if not sample or largest <= SMALL * min(typical_size(golden.values(box)) for box in sample):
         return None
     values = values_in(golden, sample)
     if not (typical := typical_size(values)):  # Where all terms cancel, nothing is left to lose.

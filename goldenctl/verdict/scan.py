@@ -4,20 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
+from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array
-from goldenctl.tensors.uniform_allowance import UniformWords
+from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.views import View
 from goldenctl.verdict.results import Sample
 from goldenctl.verdict.standards.criterion import Criterion, Totals
 from goldenctl.verdict.standards.pair import Pair
 
 SAMPLES = 10
+LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.
+_WORTH_A_LOOP = 8 * BLOCK  # elements. Each scan must trace its criterion anew.
+Measures = tuple[Array, Array, Array]  # each element's error, its usage, and its error again if that is above LOST
 Result = TypeVar("Result")
 
 
@@ -57,8 +61,6 @@ class Comparison:
         @cache
         def stored() -> Array:
             assert self.table
-            if isinstance(self.table, UniformWords):  # These follow from the golden, which is not read again.
-                return self.table.recode(golden).ravel()
             return (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
 
         return Pair(actual.ravel(), self.actual.dtype, golden.ravel(), self.golden.dtype, stored)
@@ -126,6 +128,7 @@ class Tally:
     total_error: float = 0
     counted: float = 0
     first: list[int] = field(default_factory=list)
+    may_be_lost: float = 0  # the largest error among those above LOST, or NaN
 
     def totals(self, size: int) -> Totals:
         return Totals(size, self.max_error, self.golden_at_max_error, self.counted)
@@ -140,14 +143,49 @@ class Tally:
         return criterion.objection(self.totals(size))
 
 
-def tally_block(criterion: Criterion, pair: Pair, places: Callable[[Array], Array] = lambda within: within) -> Tally:
-    if pair.is_identical():
-        return Tally()
-    usage, most, fatal = criterion.judge(pair.decode())
+def _measures(criterion: Criterion, pair: Pair) -> Measures:
+    is_like = pair.float_error() <= pair.magnitude() * LOST
+    return pair.error, criterion.usage(pair), np.where(is_like, 0, pair.float_error())
+
+
+def _in_one_loop(comparison: Comparison, criterion: Criterion) -> Callable[[Criterion, Pair], Measures]:
+    """Gives a form of `_measures` that goes from codes to results in one compiled loop."""
+
+    def of_codes(actual: Array, golden: Array, words: Any) -> Measures:
+        return _measures(
+            criterion, Pair(actual, comparison.actual.dtype, golden, comparison.golden.dtype, lambda: words)
+        )
+
+    loop = Fused(of_codes, comparison.golden.size)
+    return lambda _, pair: loop(pair.actual_codes, pair.golden_codes, pair.stored() if criterion.reads_table else None)
+
+
+def tally_block(
+    criterion: Criterion,
+    pair: Pair,
+    places: Callable[[Array], Array] = lambda within: within,
+    measures: Callable[[Criterion, Pair], Measures] = _measures,
+) -> Tally:
+    """Judges one block. Elements with the golden's own bits count for nothing, so a few others are picked out."""
+    if (differing := pair.few_differing()) is not None:
+        if not differing.size:
+            return Tally()
+        return _tally(
+            criterion, pair.at(differing, in_float64=False), lambda within: places(differing[within]), measures
+        )
+    return _tally(criterion, pair, places, measures)
+
+
+def _tally(
+    criterion: Criterion, pair: Pair, places: Callable[[Array], Array], measures: Callable[[Criterion, Pair], Measures]
+) -> Tally:
+    pair.error, usage, lost = measures(criterion, pair)
+    usage, most, fatal = criterion.judge(pair, usage)
     error = pair.error
     largest = int(error.argmax())
-    tally = Tally(False, fatal=fatal, usage=most, golden_at_max_error=float(pair.golden[largest]))
-    tally.max_error = error[largest : largest + 1].tolist()[0]
+    golden = decode(pair.golden_codes[largest : largest + 1], pair.golden_dtype)
+    tally = Tally(False, fatal=fatal, usage=most, golden_at_max_error=float(golden[0]))
+    tally.max_error, tally.may_be_lost = error[largest : largest + 1].tolist()[0], float(lost.max())
     tally.total_error = float(np.einsum("i->", error) if error.dtype.kind == "f" else error.sum(dtype=float))
     tally.counted = criterion.counts(pair, usage) if criterion.counts else 0
     if most > 1:
@@ -174,6 +212,7 @@ def merge(parts: list[Tally]) -> Tally:
         sum(part.total_error for part in parts),
         sum(part.counted for part in parts),
         sorted(place for part in parts for place in part.first)[:SAMPLES],
+        max((part.may_be_lost for part in parts), key=_nan_largest),
     )
 
 
@@ -182,4 +221,5 @@ def _nan_largest(error: float) -> tuple[bool, float]:
 
 
 def scan(comparison: Comparison, criterion: Criterion, crew: Crew) -> Tally:
-    return merge(comparison.each_block(crew, partial(tally_block, criterion)))
+    measures = _in_one_loop(comparison, criterion) if comparison.golden.size >= _WORTH_A_LOOP else _measures
+    return merge(comparison.each_block(crew, partial(tally_block, criterion, measures=measures)))

@@ -65,12 +65,14 @@ class Fused(Generic[Arguments, Result]):
     """Compiles a function whose every element depends only on the same element of its arrays, which may broadcast.
 
     Its other arguments must be hashable. It returns arrays of the whole shape and constants, perhaps in tuples.
+    If it is known to be due for `expected` elements, that time counts from the first call.
     """
 
     scans = False
 
-    def __init__(self, function: Callable[Arguments, Result]) -> None:
+    def __init__(self, function: Callable[Arguments, Result], expected: int = 0) -> None:
         self._function: Callable[..., Result] = function
+        self._expected = expected
         self._kinds: dict[Hashable, _Kind] = {}
 
     def __call__(self, *args: Arguments.args, **_: Arguments.kwargs) -> Result:
@@ -92,7 +94,7 @@ class Fused(Generic[Arguments, Result]):
         kind = self._kinds.setdefault((per_row, *map(_kind_of, args)), _Kind())
         known: Answers = ()  # what these arrays answer to the first guards
         while variant := self._variant(kind, known, args, per_row):
-            if not (ran := _run(variant.program, arrays, geometry)):
+            if not (ran := _run(variant.program, arrays, geometry, self._expected)):
                 break
             results, answers = ran
             if answers == variant.program.answers:
@@ -150,12 +152,13 @@ class FusedScans(Fused[Arguments, Result]):
     scans = True
 
 
-def _run(program: "Program", arrays: "Arrays", geometry: "Geometry") -> Any:
+def _run(program: "Program", arrays: "Arrays", geometry: "Geometry", expected: int) -> Any:
     """Runs a program as machine code. Gives None while it has not yet cost enough to be worth compiling."""
     from goldenctl.tensors.fusing.loops import is_loaded
 
     _SPENT[program.key] += math.prod(geometry.shape) * program.passes
     cost = sum(COST_OF_A_LOOP + COST_OF_AN_INSTRUCTION * length for length in program.lengths)
-    if _SPENT[program.key] < cost or not (is_loaded() or _SPENT.total() >= COST_OF_LOADING):
+    due = expected * program.passes
+    if _SPENT[program.key] + due < cost or not (is_loaded() or _SPENT.total() + due >= COST_OF_LOADING):
         return None
     return program.run(arrays, geometry)

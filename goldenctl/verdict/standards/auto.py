@@ -45,7 +45,9 @@ def _unforgiving(subject: Subject) -> Criterion:
     if subject.basis == "interval":
         return by_interval(subject.golden.dtype)
     if subject.basis == "ranks":
-        return Criterion("auto", "any order that ties allow", lambda _: 0.0, lambda pair: pair.stored() * 2.0)
+        return Criterion(
+            "auto", "any order that ties allow", lambda _: 0.0, lambda pair: pair.stored() * 2.0, reads_table=True
+        )
     if subject.basis == "equal" or not subject.dtype.is_float or subject.dtype.min > 0:
         is_derived = subject.basis == "equal" and subject.verdict.route is not None
         return Criterion("auto", "derived: equal values" if is_derived else "equal values", lambda _: 0.0)

@@ -78,6 +78,7 @@ class Criterion:
     # For elements that are not both finite and not the same: which pass all the same.
     excuses: Callable[[Pair], Array] | None = None
     is_bitwise: bool = False
+    reads_table: bool = False  # whether `usage` asks for what is stored beside the golden
     judges_figures: bool = False  # whether a dump that passes these tests must still be judged by its figures
     is_published: bool = False  # Its thresholds are someone else's, so they must hold to the last bit.
 
@@ -91,12 +92,12 @@ class Criterion:
             return self.measure(pair)
         return pair.float_error() / self.allowed(pair)
 
-    def judge(self, pair: Pair) -> tuple[Array, float, int]:
-        """Gives each element's usage, the largest, and the count of mismatches of NaN or infinity.
+    def judge(self, pair: Pair, usage: Array) -> tuple[Array, float, int]:
+        """Corrects the usage of NaN and infinity. Gives it, its largest value, and the count of such mismatches.
 
         Such a mismatch has infinite usage. Where two such values match, `pair.error` is set to 0.
         """
-        usage, fatal = self.usage(pair), 0
+        fatal = 0
         if pair.golden_dtype.is_float and not pair.error.max() < np.inf:
             index = np.flatnonzero(~(pair.error < np.inf))
             few = pair.at(index)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from goldenctl.tensors import allowance, interval_allowance
+from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.verdict.standards.criterion import Criterion, Totals
@@ -36,12 +36,15 @@ def by_interval(dtype: DType) -> Criterion:
         return interval_allowance.toward(pair.stored(), pair.actual < pair.golden, dtype)
 
     excuses = partial(_excuses, dtype, allowed, lambda _: np.asarray(False))
-    return Criterion("auto", "derived per element", allowed, excuses=excuses).with_factor_knob()
+    return Criterion("auto", "derived per element", allowed, excuses=excuses, reads_table=True).with_factor_knob()
 
 
 def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
+    def words(pair: Pair) -> Array:
+        return verdict.uniform.words(decode(pair.golden_codes, dtype), dtype) if verdict.uniform else pair.stored()
+
     def allowed(pair: Pair) -> Array:
-        room = allowance.toward(pair.stored(), pair.actual < pair.golden, pair.float_golden(), dtype)
+        room = allowance.toward(words(pair), pair.actual < pair.golden, pair.float_golden(), dtype)
         if not verdict.flushes:
             return room
         is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
@@ -60,19 +63,16 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         reach, error = reach_of(pair), pair.float_error()
         scale = spacing(pair.golden, dtype)
         scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
-        usage = error / np.maximum(scale, reach, out=scale)
-        beyond: Any = np.flatnonzero(error > reach)
-        if beyond.size:
-            if 8 * beyond.size < error.size:  # Picking them out pays only while they are few.
-                few = pair.at(beyond)
-            else:
-                few, beyond = pair, slice(None)
-            room, error = allowed(few), few.float_error()
-            passing = error / np.maximum(room, scale[beyond])
-            if verdict.flushes:
-                passing[few.actual == 0] = 0  # That is no noise.
-            usage[beyond] = np.where(error > room, np.maximum(error / room, _JUST_FAILING), passing)
-        return usage
+        np.maximum(scale, reach, out=scale)
+        is_beyond = error > reach
+        if not is_beyond.any():
+            return error / scale
+        room = allowed(pair)
+        is_wrong = is_beyond & (error > room)
+        usage = error / np.where(is_wrong, room, np.maximum(scale, np.where(is_beyond, room, 0)))
+        if verdict.flushes:
+            usage[is_beyond & ~is_wrong & (pair.actual == 0)] = 0  # That is no noise.
+        return np.where(is_wrong, np.maximum(usage, _JUST_FAILING), usage)
 
     def squares(pair: Pair, usage: Array) -> float:
         total = float(np.dot(usage, usage))
@@ -90,11 +90,19 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         )
 
     def is_open(pair: Pair) -> Array:
-        return np.isnan(allowance.reach_of(pair.stored(), dtype))
+        return np.isnan(allowance.reach_of(words(pair), dtype))
 
     excuses = partial(_excuses, dtype, allowed, is_open)
     criterion = Criterion(
-        "auto", "derived per element", allowed, measure, counts=squares, objection=objection, excuses=excuses, rms=rms
+        "auto",
+        "derived per element",
+        allowed,
+        measure,
+        counts=squares,
+        objection=objection,
+        excuses=excuses,
+        rms=rms,
+        reads_table=not verdict.uniform,
     )
     return criterion.with_factor_knob(floor=lambda totals: rms(totals) / verdict.rms_limit)
 

@@ -8,9 +8,14 @@ import numpy as np
 from goldenctl.tensors.codec import bit_patterns, decode
 from goldenctl.tensors.dtypes import Array, DType
 
+_FEW = 8  # Picking out more than one element in this many costs more than judging all.
 
-def integer_distance(a: Array, b: Array) -> Array:
-    """Gives |a - b| exactly, for any two integer types."""
+
+def distance(a: Array, b: Array) -> Array:
+    """Gives |a - b|, which is exact for any two integer types."""
+    if b.dtype.kind == "f":
+        difference = a - b
+        return np.abs(difference, out=difference)
     common = np.result_type(a, b)
     if common.kind == "f":  # int64 against uint64
         return np.abs(a.astype(object) - b.astype(object))
@@ -27,18 +32,36 @@ class Pair:
     golden_dtype: DType
     stored: Callable[[], Array]  # what gen stored for these elements; read only if a criterion asks
     in_float64: bool = False
+    # Before Python 3.12, a cached_property would make all threads take turns.
+    _actual: Array | None = None
+    _golden: Array | None = None
+    _error: Array | None = None
 
-    def decode(self) -> "Pair":
-        self.actual = decode(self.actual_codes, self.actual_dtype)
-        self.golden = decode(self.golden_codes, self.golden_dtype)
-        if self.golden_dtype.is_float:
-            if self.in_float64:
-                self.actual, self.golden = self.actual.astype(np.float64), self.golden.astype(np.float64)
-            self.error = self.actual - self.golden
-            np.abs(self.error, out=self.error)
-        else:
-            self.error = integer_distance(self.actual, self.golden)
-        return self
+    def _decoded(self, codes: Array, dtype: DType) -> Array:
+        values = decode(codes, dtype)
+        return values.astype(np.float64) if self.in_float64 and self.golden_dtype.is_float else values
+
+    @property
+    def actual(self) -> Array:
+        if self._actual is None:
+            self._actual = self._decoded(self.actual_codes, self.actual_dtype)
+        return self._actual
+
+    @property
+    def golden(self) -> Array:
+        if self._golden is None:
+            self._golden = self._decoded(self.golden_codes, self.golden_dtype)
+        return self._golden
+
+    @property
+    def error(self) -> Array:
+        if self._error is None:
+            self._error = distance(self.actual, self.golden)
+        return self._error
+
+    @error.setter
+    def error(self, known: Array) -> None:
+        self._error = known
 
     @property
     def same_format(self) -> bool:
@@ -47,10 +70,13 @@ class Pair:
     def same_bits(self) -> Array:
         return bit_patterns(self.actual_codes) == bit_patterns(self.golden_codes)
 
-    def is_identical(self) -> bool:
-        if not self.same_format or self.actual_codes[:16].tobytes() != self.golden_codes[:16].tobytes():
-            return False
-        return bool(self.same_bits().all())
+    def few_differing(self) -> Array | None:
+        """Gives the places where the bits differ, or None if those are many."""
+        if not self.same_format:
+            return None
+        differs = bit_patterns(self.actual_codes) != bit_patterns(self.golden_codes)
+        count = np.count_nonzero(differs)
+        return np.flatnonzero(differs) if count * _FEW <= differs.size else None
 
     def float_error(self) -> Array:
         return self.error if self.golden_dtype.is_float else self.error.astype(np.float64)
@@ -61,7 +87,7 @@ class Pair:
     def magnitude(self) -> Array:
         return np.abs(self.float_golden())
 
-    def at(self, index: Array) -> "Pair":
-        """Picks some of the elements, and decodes them to float64."""
+    def at(self, index: Array, in_float64: bool = True) -> "Pair":
+        """Picks some of the elements."""
         actual, golden = self.actual_codes[index], self.golden_codes[index]
-        return Pair(actual, self.actual_dtype, golden, self.golden_dtype, lambda: self.stored()[index], True).decode()
+        return Pair(actual, self.actual_dtype, golden, self.golden_dtype, lambda: self.stored()[index], in_float64)

@@ -10,7 +10,7 @@ from goldenctl.tensors.codec import decode, encode, ordinals
 from goldenctl.tensors.dtypes import BFLOAT16, E4M3, E5M2, FLOAT16, FLOAT32, FLOAT64, HF32, Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.verdict.standards.criterion import Criterion, Knob, Subject, Totals
-from goldenctl.verdict.standards.pair import Pair, integer_distance
+from goldenctl.verdict.standards.pair import Pair, distance
 
 
 class Limits(NamedTuple):
@@ -72,8 +72,8 @@ def ulp(subject: Subject, ulp: int = 1) -> Criterion:
         golden = pair.golden_codes if pair.golden_dtype is dtype else encode(pair.golden, dtype)
         larger = np.maximum(np.abs(pair.actual), pair.magnitude()).astype(float)
         is_outside = larger >= dtype.beyond  # Encoded, these would land a step away.
-        distance = integer_distance(ordinals(actual, dtype), ordinals(golden, dtype)).astype(np.float64)
-        return distance if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, distance)
+        apart = distance(ordinals(actual, dtype), ordinals(golden, dtype)).astype(np.float64)
+        return apart if pair.same_format else np.where(is_outside & (pair.error > 0), np.inf, apart)
 
     return Criterion(
         "ulp",
