@@ -4,13 +4,11 @@ import gc
 import sys
 
 INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
-_OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python's 700 is far too eager.
 
 
 def collect_garbage_again() -> None:
     """Turns the collector on after a command's imports. What they made is never looked at again."""
     gc.freeze()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
 
 

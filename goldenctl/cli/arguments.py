@@ -50,7 +50,13 @@ Regime = Annotated[
 Jobs = Annotated[
     int | None,
     Option(
-        "-j", "--jobs", "--job_num", min=0, max=1024, metavar="N", help="Threads or workers [default: cores, up to 8]"
+        "-j",
+        "--jobs",
+        "--job_num",
+        min=0,
+        max=1024,
+        metavar="N",
+        help="Threads or workers [default: cores, as memory allows]",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]

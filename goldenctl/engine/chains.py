@@ -2,44 +2,101 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from goldenctl.graph.node import Node, ancestors, new_node
+from goldenctl.graph.source_locations import Place
 from goldenctl.model.rules.estimate import Estimate, Machine
 from goldenctl.model.rules.primitive import Task, elementwise, evaluate, is_elementwise, register
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.fusing import Fused, fused
 
 _LONGEST = 24  # A loop works out again what an earlier one did not keep, so a chain should be short.
 
 
-@dataclass(eq=False)
+class _Operand(NamedTuple):
+    """All that an element-wise rule may know of an operand, apart from its values."""
+
+    dtype: DType
+    is_constant: bool
+
+
+class _Step(NamedTuple):
+    """One step of a chain. `args` are places among the chain's operands and, after those, its steps."""
+
+    op: str
+    args: tuple[int, ...]
+    dtype: DType
+    params: tuple[tuple[str, Any], ...]
+    place: Place | None  # only for integers, whose rules name it in warnings
+
+
+@dataclass(frozen=True)
+class _Reports:
+    """What a chain's rules have reported. A compiled loop runs no rule, so this is a part of its result."""
+
+    warnings: set[str]
+    choices: dict[int, int]
+    marks: list[int]  # places among the steps
+
+
+class _Loop:
+    """The rules of some steps, as one function of arrays. It holds no graph, so chains of one form can share it."""
+
+    def __init__(self, operands: tuple[_Operand, ...], steps: tuple[_Step, ...], machine: Machine) -> None:
+        self._machine, self.evaluate = machine, Fused(self._evaluate)
+        nodes = [new_node("constant" if x.is_constant else "input", (), (), x.dtype, {}, None) for x in operands]
+        for op, args, dtype, params, place in steps:
+            nodes.append(new_node(op, tuple(nodes[arg] for arg in args), (), dtype, dict(params), place))
+        self._operands, self._steps = nodes[: len(operands)], nodes[len(operands) :]
+        self._last_readers = {arg: node for node in self._steps for arg in node.args}
+
+    def _evaluate(self, *arrays: Any) -> tuple[Array, Array | None, _Reports | None]:
+        """Runs the steps' rules. The arrays are each operand's value and then its variance."""
+        made = dict(zip(self._operands, map(Estimate, arrays[::2], arrays[1::2]), strict=True))
+        machine = self._machine.without_reports()
+        for node in self._steps:
+            operands = [made[arg] for arg in node.args]
+            made[node] = evaluate(Task(node, (), [()] * len(operands), lambda place, _: operands[place], machine))  # noqa: B023
+            for arg in node.args:
+                if self._last_readers[arg] is node:
+                    made.pop(arg, None)
+        result, reports = made[self._steps[-1]], None
+        if machine.warnings or machine.choices or machine.marks:
+            reports = _Reports(machine.warnings, machine.choices, [*map(self._steps.index, machine.marks)])
+        return result.value, result.variance, reports
+
+
+_loop_for = lru_cache(512)(_Loop)
+
+
 class Chain:
     """Element-wise steps that run as one loop. The last of `steps` is the result, and `operands` come from outside."""
 
-    steps: list[Node]
-    operands: list[Node]
-    machine: Machine
-
-    def __post_init__(self) -> None:
-        self.evaluate = Fused(self._evaluate, self.steps[-1].size)
-
-    def _evaluate(self, *arrays: Array | None) -> tuple[Array, Array | None]:
-        """Runs the steps' rules. The arrays are each operand's value and then its variance."""
-        pairs = zip(self.operands, arrays[::2], arrays[1::2], strict=True)
-        made = {node: Estimate(value, variance) for node, value, variance in pairs if value is not None}
-        last_readers = {arg: node for node in self.steps for arg in node.args}
-        for node in self.steps:
-            operands = [made[arg] for arg in node.args]
-            task = Task(node, (), [()] * len(operands), lambda place, _: operands[place], self.machine)  # noqa: B023
-            made[node] = evaluate(task)
-            for arg in {arg for arg in node.args if last_readers[arg] is node}:
-                del made[arg]
-        return made[self.steps[-1]].value, made[self.steps[-1]].variance
+    def __init__(self, steps: list[Node], machine: Machine) -> None:
+        self.steps = steps
+        self.operands = list(dict.fromkeys([arg for step in steps for arg in step.args if arg not in steps]))
+        place_of = {node: place for place, node in enumerate(self.operands + steps)}.__getitem__
+        of_operands = [_Operand(x.dtype, x.is_constant) for x in self.operands]
+        of_steps = [
+            _Step(x.op, (*map(place_of, x.args),), x.dtype, (*x.params.items(),), None if x.dtype.is_float else x.place)
+            for x in steps
+        ]
+        self.loop = _loop_for(tuple(of_operands), tuple(of_steps), machine)
 
 
 def _evaluate(task: Task) -> Estimate:
-    arrays = [array for x in task.operands() for array in (x.value, x.variance)]
-    return Estimate(*task.node["chain"].evaluate(*arrays))
+    chain, machine, arrays = task.node["chain"], task.machine, list[Array | None]()
+    for x in task.operands():
+        arrays += x.value, x.variance
+    value, variance, reports = chain.loop.evaluate.expecting(task.node.size, arrays)
+    if reports:
+        machine.warnings.update(reports.warnings)
+        machine.marks.update(chain.steps[place] for place in reports.marks)
+        for decision, count in reports.choices.items():
+            machine.report_choices(decision, count)
+    return Estimate(value, variance)
 
 
 register("chain", elementwise(_evaluate))
@@ -52,7 +109,7 @@ def _may_join(node: Node) -> bool:
 
 def with_chains(roots: Sequence[Node], machine: Machine) -> dict[Node, Node]:
     """Maps each root to its form with chains. A step joins a chain if nothing outside that chain reads it."""
-    nodes, members = ancestors(roots), dict[Node, list[Node]]()
+    nodes, members, machine = ancestors(roots), dict[Node, list[Node]](), machine.without_reports()
     if not any(map(_may_join, nodes)):
         return {root: root for root in roots}
     read_by: dict[Node, set[Node | None]] = {root: {None} for root in roots}  # the last steps of the readers' chains
@@ -69,9 +126,9 @@ def with_chains(roots: Sequence[Node], machine: Machine) -> dict[Node, Node]:
     new: dict[Node, Node] = {}
     for node in nodes:
         if steps := members.get(node):
-            operands = list(dict.fromkeys(arg for step in steps for arg in step.args if arg not in steps))
-            args, params = tuple(new[arg] for arg in operands), {"chain": Chain(steps, operands, machine)}
-            new[node] = new_node("chain", args, node.shape, node.dtype, params, node.place)
+            chain = Chain(steps, machine)
+            args = tuple([new[arg] for arg in chain.operands])
+            new[node] = new_node("chain", args, node.shape, node.dtype, {"chain": chain}, node.place)
         elif not _may_join(node):
             new[node] = node.rebuilt(new[arg] for arg in node.args)
     return {root: new[root] for root in roots}

@@ -15,6 +15,8 @@ Spans = tuple[range, ...]  # the indices taken along each axis
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
+    if x.shape == shape:
+        return x
     if np.broadcast_shapes(x.shape, shape) != shape:
         raise ValueError(f"shape {x.shape} cannot be broadcast to {shape}")
     if math.prod(shape) == x.size:
@@ -23,6 +25,8 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 
 def reshape(x: Node, sizes: Sequence[int]) -> Node:
+    if tuple(sizes) == x.shape:
+        return x
     known = math.prod(size for size in sizes if size != -1)
     shape = tuple(x.size // known if size == -1 and known else size for size in sizes)
     if math.prod(shape) != x.size or min(shape, default=0) < 0 or list(sizes).count(-1) > 1:
@@ -32,6 +36,8 @@ def reshape(x: Node, sizes: Sequence[int]) -> Node:
 
 
 def transpose(x: Node, order: Sequence[int]) -> Node:
+    if list(order) == list(range(x.ndim)):
+        return x
     if sorted(order) != list(range(x.ndim)):
         raise ValueError(f"the axes {tuple(order)} do not match an array of {x.ndim} axes")
     if x.op == "transpose":

@@ -4,7 +4,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -85,6 +85,8 @@ Follow = Callable[[Node], Iterable[Node]]  # the operands that a walk goes on to
 Remake = Callable[[Node, list[Node]], Node]  # from a node as it was and its new operands, to the new node
 Chosen = Collection[Node] | None  # None for every node
 _ALL: Follow = attrgetter("args")
+_NUMBER, _IS_CONSTANT = attrgetter("number"), attrgetter("is_constant")
+_UNCHANGED = nullcontext()
 _OPEN: ContextVar[Graph | None] = ContextVar("graph", default=None)
 
 
@@ -104,11 +106,14 @@ def current_place() -> Place | None:
     return graph.place or graph.locator.place_of(sys._getframe(1))
 
 
-@contextmanager
-def placed(place: Place | None) -> Iterator[None]:
+def placed(place: Place | None) -> AbstractContextManager[None]:
     """Gives new steps this place in the source. It is for steps that are recorded after their code has run."""
-    graph = _OPEN.get() or Graph()
-    before, graph.place = graph.place, place or graph.place
+    return _placing(place, graph) if place and (graph := _OPEN.get()) else _UNCHANGED
+
+
+@contextmanager
+def _placing(place: Place, graph: Graph) -> Iterator[None]:
+    before, graph.place = graph.place, place
     try:
         yield
     finally:
@@ -118,19 +123,18 @@ def placed(place: Place | None) -> Iterator[None]:
 def new_node(
     op: str, args: tuple[Node, ...], shape: Shape, dtype: DType, params: dict[str, Any], place: Place | None
 ) -> Node:
-    is_constant = op != "input" and all(arg.is_constant for arg in args)
+    is_constant = op != "input" and all(map(_IS_CONSTANT, args))
     return Node(op, args, shape, dtype, params, place, math.prod(shape), is_constant)
 
 
 def _interned(
     op: str, args: tuple[Node, ...], shape: Shape, dtype: DType, params: dict[str, Any], place: Place | None
 ) -> Node:
-    graph, key = _OPEN.get(), (op, args, shape, dtype, *params.items())
-    if graph and (known := graph.nodes.get(key)):
-        return known
-    node = new_node(op, args, shape, dtype, params, place)
-    if graph:
-        graph.nodes[key] = node
+    if (graph := _OPEN.get()) is None:
+        return new_node(op, args, shape, dtype, params, place)
+    key = op, args, shape, dtype, *params.items()
+    if (node := graph.nodes.get(key)) is None:
+        node = graph.nodes[key] = new_node(op, args, shape, dtype, params, place)
     return node
 
 
@@ -147,7 +151,7 @@ def ancestors(roots: Iterable[Node], follow: Follow = _ALL) -> list[Node]:
             if arg not in seen:
                 seen.add(arg)
                 pending.append(arg)
-    return sorted(seen, key=lambda node: node.number)
+    return sorted(seen, key=_NUMBER)
 
 
 def remade(roots: Sequence[Node], remake: Remake, follow: Follow = _ALL, only: Chosen = None) -> list[Node]:

@@ -13,6 +13,14 @@ from goldenctl.tensors.boxes import strides as strides_of
 from goldenctl.tensors.dtypes import INT64
 
 
+@lru_cache(4096)
+def _order_and_moving(shape: Shape, strides: Shape) -> tuple[tuple[int, ...], tuple[tuple[int, int], ...]]:
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    by_stride = iter(sorted(long, key=lambda axis: -strides[axis]))
+    order = tuple(next(by_stride) if size != 1 else axis for axis, size in enumerate(shape))
+    return order, tuple((shape[axis], strides[axis]) for axis in order if shape[axis] != 1 and strides[axis])
+
+
 class Layout(NamedTuple):
     """A strided view of a row-major array, counted in elements. No stride is negative."""
 
@@ -28,16 +36,13 @@ class Layout(NamedTuple):
         """Gives the size of the smallest array that holds this view."""
         return 0 if 0 in self.shape else self.offset + sum((size - 1) * stride for size, stride in self.moving()) + 1
 
-    def order(self) -> list[int]:
+    def order(self) -> tuple[int, ...]:
         """Lists the axes from the largest stride to the smallest. Those of size 1 stay in their places."""
-        long = [axis for axis, size in enumerate(self.shape) if size != 1]
-        by_stride = iter(sorted(long, key=lambda axis: -self.strides[axis]))
-        return [next(by_stride) if size != 1 else axis for axis, size in enumerate(self.shape)]
+        return _order_and_moving(self.shape, self.strides)[0]
 
-    def moving(self) -> list[tuple[int, int]]:
+    def moving(self) -> tuple[tuple[int, int], ...]:
         """Lists the size and stride of each axis that is neither of size 1 nor broadcast, outermost first."""
-        pairs = ((self.shape[axis], self.strides[axis]) for axis in self.order())
-        return [(size, stride) for size, stride in pairs if size != 1 and stride]
+        return _order_and_moving(self.shape, self.strides)[1]
 
     def may_overlap(self) -> bool:
         span, count = 0, 1
@@ -57,7 +62,7 @@ class Layout(NamedTuple):
 
 def _spans_in(shape: Shape, layout: Layout) -> moves.Spans | None:
     """Gives the layout as a slice of an array of that shape, or None if it is not one."""
-    spans, left = [], layout.moving()
+    spans, left = [], list(layout.moving())
     for size, unit in zip(shape, strides_of(shape), strict=True):
         start, count, step = layout.offset // unit % size, 1, 1
         if left and size > 1 and left[0][1] % unit == 0:

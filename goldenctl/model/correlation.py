@@ -7,8 +7,9 @@ Neither matters for float32 errors that a rounding to 16 bits drowns.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,8 +37,7 @@ class Sharing(IntEnum):
     ANY = 2
 
 
-@dataclass(frozen=True)
-class Errors:
+class Errors(NamedTuple):
     """What the graph shows of the errors in one node."""
 
     sharing: Sharing = Sharing.NONE
@@ -82,14 +82,14 @@ def _as_broadcast(node: Node, arg: Node, errors: Errors) -> Errors:
     """Gives an operand's errors as the step meets them, which is many times each if it broadcasts."""
     if not is_elementwise(node) and node.op != "broadcast":
         keeps_axes = node.op in ACCUMULATIONS or node.op == "retype" or not errors.sharing
-        return errors if keeps_axes else replace(errors, axes=None)
+        return errors if keeps_axes else errors._replace(axes=None)
     is_rounded_constant = node.op in ("add", "subtract") and _is_rounded_constant(arg)
     if arg.size == node.size or not arg.dtype.is_float or (arg.is_constant and not is_rounded_constant):
         return errors
     sharing = Sharing.FACTOR if node.op in ("multiply", "divide") else Sharing.ANY
     repeated = {axis for axis in range(-node.ndim, 0) if axis < -arg.ndim or arg.shape[axis] < node.shape[axis]}
     axes = None if errors.axes is None else errors.axes | repeated
-    return replace(errors, sharing=max(errors.sharing, sharing), axes=axes, sources=0 if errors.sharing else arg.size)
+    return errors._replace(sharing=max(errors.sharing, sharing), axes=axes, sources=0 if errors.sharing else arg.size)
 
 
 def _adds_shared_errors(fold: Node, errors: Errors) -> bool:
@@ -99,7 +99,8 @@ def _adds_shared_errors(fold: Node, errors: Errors) -> bool:
     return (errors.axes is None or not summed.isdisjoint(errors.axes)) and not _OF_ONE_SIGN.match(fold.args[0])
 
 
-def _joined(operands: list[Errors]) -> Errors:
+@lru_cache(1024)
+def _joined(*operands: Errors) -> Errors:
     """Gives the errors of all operands together. Beside narrow errors, those of float32 do not count."""
     is_narrow = any(each.is_narrow for each in operands)
     counted = [each for each in operands if each.is_narrow == is_narrow]
@@ -122,7 +123,7 @@ def _after_fold(fold: Node, errors: Errors, is_drowned: bool) -> Errors:
         is_simulated = errors.is_simulated or errors.depth >= _DEEPEST or _adds_shared_errors(fold, errors)
     is_independent = fold.op == "sum" and not is_simulated
     sharing, axes = (Sharing.NONE, frozenset[int]()) if is_independent else (Sharing.ANY, None)
-    return replace(errors, sharing=sharing, axes=axes, sources=0, depth=errors.depth + 1, is_simulated=is_simulated)
+    return errors._replace(sharing=sharing, axes=axes, sources=0, depth=errors.depth + 1, is_simulated=is_simulated)
 
 
 def _after_step(node: Node, errors: Errors, is_drowned: bool, has_exact_condition: bool) -> Errors:
@@ -134,12 +135,12 @@ def _after_step(node: Node, errors: Errors, is_drowned: bool, has_exact_conditio
     rejoins = errors.rejoins + facts_of(node).is_correlated
     if node.op in KINKS and not has_exact_condition:
         # No run may reach a kink that a kernel does, so its rule takes over until the next sum.
-        errors = replace(errors, sharing=Sharing.ANY, axes=None) if errors.is_simulated else errors
-        return replace(errors, rejoins=min(rejoins, _MOST_REJOINS - 1), is_simulated=False)
+        errors = errors._replace(sharing=Sharing.ANY, axes=None) if errors.is_simulated else errors
+        return errors._replace(rejoins=min(rejoins, _MOST_REJOINS - 1), is_simulated=False)
     if node.size <= errors.sources:
-        errors = replace(errors, sharing=Sharing.NONE, axes=frozenset(), sources=0)
+        errors = errors._replace(sharing=Sharing.NONE, axes=frozenset(), sources=0)
     most_rejoins = _MOST_REJOINS * (_ROOM_WHEN_DROWNED if is_drowned else 1)
-    return replace(errors, rejoins=rejoins, is_simulated=errors.is_simulated or rejoins > most_rejoins)
+    return errors._replace(rejoins=rejoins, is_simulated=errors.is_simulated or rejoins > most_rejoins)
 
 
 def errors_of(nodes: Sequence[Node], unrounded: Iterable[Node]) -> dict[Node, Errors]:
@@ -153,7 +154,7 @@ def errors_of(nodes: Sequence[Node], unrounded: Iterable[Node]) -> dict[Node, Er
     for node in (node for node in nodes if node.args and not is_certain(node) and not facts_of(node).is_folded):
         operands = [_as_broadcast(node, arg, found[arg]) for arg in node.args if arg in found]
         if operands and is_continuous(node):
-            errors, has_exact_condition = _joined(operands), node.op == "where" and node.args[0] not in found
+            errors, has_exact_condition = _joined(*operands), node.op == "where" and node.args[0] not in found
             found[node] = _after_step(node, errors, not (errors.is_narrow or node in exposed), has_exact_condition)
         elif operands or (node.dtype.is_float and adds_error(node)):
             is_narrow = _is_narrow_rounding(node) or any(each.is_narrow for each in operands)

@@ -1,17 +1,20 @@
 """Threads shared by nested loops: over cases, and over the blocks of one large case."""
 
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Beyond this, threads mostly queue for the interpreter lock, and each still costs memory.
-MOST_DEFAULT_JOBS = 8
+_MEMORY_PER_JOB = 256 << 20  # bytes. A thread's tiles take up to half of this.
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # of a container
+_OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python's 700 is far too eager.
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 HELPER = "goldenctl helper"  # the name of our own threads
 
@@ -20,9 +23,20 @@ class Stopped(BaseException):
     """Unwinds a thread after another one was interrupted."""
 
 
+@cache
+def _memory() -> int:
+    """Gives the bytes of memory of the machine, or of the container if that has less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):  # It may be missing, or say "max".
+            limits.append(int(Path(file).read_text()))
+    return min(limits)
+
+
 def default_jobs() -> int:
+    """Gives one job for each core that the process may use, as far as memory allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, MOST_DEFAULT_JOBS)
+    return max(min(cores or 1, _memory() // _MEMORY_PER_JOB), 1)
 
 
 class Progress:
@@ -113,11 +127,11 @@ class Crew:
 
 
 @cache
-def _blas() -> Any:
-    """Gives the controller of the loaded BLAS libraries. Finding them takes milliseconds, so it is done once."""
+def _blas() -> list[Any]:
+    """Gives the controllers of the loaded BLAS libraries. Finding them takes milliseconds, so it is done once."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @cache
@@ -128,9 +142,23 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew]:
-    """Makes a crew, and holds BLAS to one thread so that the two do not compete for cores."""
+    """Makes a crew, and holds BLAS to one thread so that the two do not compete for cores.
+
+    It also spaces out garbage collections. A graph has many objects, and with PyTorch loaded a full one takes 0.1 s.
+    """
     _keep_freed_memory()
-    with ExitStack() as stack:
-        if not ONE_BLAS_THREAD.items() <= os.environ.items():
-            stack.enter_context(_blas().limit(limits=1, user_api="blas"))
+    is_held = all(os.environ.get(name) == "1" for name in ONE_BLAS_THREAD)
+    threads = [] if is_held else [(each, count) for each in _blas() if (count := each.get_num_threads()) != 1]
+    objects, *rest = gc.get_threshold()
+    is_eager = 0 < objects < _OBJECTS_PER_COLLECTION
+    try:
+        for library, _ in threads:
+            library.set_num_threads(1)
+        if is_eager:
+            gc.set_threshold(_OBJECTS_PER_COLLECTION, *rest)
         yield Crew(default_jobs() if jobs is None else max(jobs, 1), progress)
+    finally:
+        for library, count in threads:
+            library.set_num_threads(count)
+        if is_eager:
+            gc.set_threshold(objects, *rest)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]  # one slice per axis, each with a start and a stop
@@ -10,14 +11,16 @@ Box = tuple[slice, ...]  # one slice per axis, each with a start and a stop
 BLOCK = 1 << 17
 
 
+@lru_cache(4096)
 def whole(shape: Shape) -> Box:
     return tuple(slice(0, size) for size in shape)
 
 
 def extents(box: Box) -> Shape:
-    return tuple(side.stop - side.start for side in box)
+    return tuple([side.stop - side.start for side in box])
 
 
+@lru_cache(4096)
 def strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -52,6 +55,7 @@ class Grid(Sequence[Box]):
         return tuple(reversed(sides))
 
 
+@lru_cache(1024)
 def runs(shape: Shape, most: int = BLOCK) -> Grid:
     """Cuts a shape into tiles of at most `most` elements, each of them consecutive in row-major order."""
     tile = []

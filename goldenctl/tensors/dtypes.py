@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -41,29 +42,29 @@ class DType:
             return np.dtype(bool if self.kind == "bool" else self.storage)
         return np.dtype(np.float16 if self.name == "float16" else np.float32)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def is_native(self) -> bool:
         """Says whether the codes are already values that NumPy computes with."""
         return not self.is_float or self.bits >= 32
 
-    @property
+    @cached_property
     def roundoff(self) -> float:
         """Gives the unit roundoff, which is the largest relative error of rounding to nearest."""
         return 2.0 ** -(self.fraction + 1)
 
-    @property
+    @cached_property
     def smallest_normal(self) -> float:
         return 2.0**self.emin
 
-    @property
+    @cached_property
     def smallest(self) -> float:
         return 2.0 ** (self.emin - self.fraction)
 
-    @property
+    @cached_property
     def beyond(self) -> float:
         """Gives the value that would follow `max`. Infinity counts as this when distances are measured."""
         if self.bits == 64:

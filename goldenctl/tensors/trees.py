@@ -18,6 +18,7 @@ from goldenctl.errors import GoldenctlError
 
 _NOT_PLAIN = {*sys.stdlib_module_names, "numpy", __name__.partition(".")[0]}  # packages whose objects are left whole
 _PLAIN = ("SimpleNamespace", "Namespace", "UserDict", "UserList")  # but for these
+_SEQUENCES = (list, tuple)
 Path = tuple[Any, ...]
 
 
@@ -141,21 +142,23 @@ def _with_items(sequence: Any, items: list[Any]) -> Any:
 
 def mapped(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
     """Applies `change` to each instance of `kind` in nested lists and tuples."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, _SEQUENCES):
         return change(value) if isinstance(value, kind) else value
-    return _with_items(value, [mapped(each, kind, change) for each in value])
+    items = [mapped(each, kind, change) for each in value]
+    return tuple(items) if type(value) is tuple else _with_items(value, items)
 
 
 def mapped_call(args: Any, kwargs: Mapping[str, Any], kind: Any, change: Callable[[Any], Any]) -> tuple[Any, Any]:
     """Applies `change` to each instance of `kind` in a call's arguments, and gives the new `args` and `kwargs`."""
-    return mapped(args, kind, change), {key: mapped(each, kind, change) for key, each in kwargs.items()}
+    options = {key: mapped(each, kind, change) for key, each in kwargs.items()} if kwargs else {}
+    return mapped(args, kind, change), options
 
 
 def instances(kind: Any, *values: Any) -> list[Any]:
     """Gives the instances of `kind` in nested lists and tuples, in order."""
     found = []
     for each in values:
-        if isinstance(each, list | tuple):
+        if isinstance(each, _SEQUENCES):
             found += instances(kind, *each)
         elif isinstance(each, kind):
             found.append(each)

@@ -178,5 +178,10 @@ def _note_looseness(result: OutputResult, comparison: Comparison, target: Target
     is_wide = (result.allowance_width or 0) > _WIDE and dtype.is_float and dtype.bits > 8
     if is_wide and not result.message:
         result.notes.append(WIDE_NOTE + (_WIDE_ADVICE if target.verdict.has_narrow_steps else ""))
-    if (result.standard != "auto" or not result.max_abs_error) and zeros_would_pass(comparison, criterion):
+    # Under `auto`, a dump with errors has been through `why_unjudgeable`, and so has a target that is judgeable.
+    is_tested = target.is_judgeable and not (
+        criterion.atol or criterion.forgiven or result.unjudged or comparison.has_ranks
+    )
+    is_strict = result.standard == "auto" and (result.max_abs_error or is_tested)
+    if not is_strict and zeros_would_pass(comparison, criterion):
         result.notes.append(f"an all-zero dump would pass too: {result.standard} is too loose for this golden")

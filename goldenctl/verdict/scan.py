@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,17 +11,15 @@ import numpy as np
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import BLOCK, Box, Shape, extents, runs, squares
 from goldenctl.tensors.codec import decode
-from goldenctl.tensors.dtypes import Array
+from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.views import View
 from goldenctl.verdict.results import Sample
 from goldenctl.verdict.standards.criterion import Criterion, Totals
-from goldenctl.verdict.standards.pair import Pair
+from goldenctl.verdict.standards.pair import OfPair, Pair
 
 SAMPLES = 10
 LOST = 0.5  # of its value. An element that errs by more has no correct bit. Zeroing or doubling it gives 1.
-_WORTH_A_LOOP = 8 * BLOCK  # elements. Each scan must trace its criterion anew.
-Measures = tuple[Array, Array, Array]  # each element's error, its usage, and its error again if that is above LOST
 Result = TypeVar("Result")
 
 
@@ -56,12 +54,14 @@ class Comparison:
         return self, [(*box[:axis], slice(0, self.shape[axis]), *box[axis:]) for box in fibers]
 
     def pair(self, box: Box) -> Pair:
-        actual, golden = self.actual.read(box), self.golden.read(box)
+        actual, golden, held = self.actual.read(box), self.golden.read(box), None
 
-        @cache
         def stored() -> Array:
+            nonlocal held
             assert self.table
-            return (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
+            if held is None:
+                held = (self._misplaced(box, actual) if self.has_ranks else self.table.read(box)).ravel()
+            return held
 
         return Pair(actual.ravel(), self.actual.dtype, golden.ravel(), self.golden.dtype, stored)
 
@@ -143,43 +143,34 @@ class Tally:
         return criterion.objection(self.totals(size))
 
 
-def _measures(criterion: Criterion, pair: Pair) -> Measures:
-    is_like = pair.float_error() <= pair.magnitude() * LOST
-    return pair.error, criterion.usage(pair), np.where(is_like, 0, pair.float_error())
+@lru_cache(64)
+def _measuring(allowed: OfPair, measure: OfPair | None, actual_dtype: DType, golden_dtype: DType) -> Fused[..., Any]:
+    """Gives a function from codes and words to each element's error, its usage, and its error if above LOST."""
+    usage = Criterion("", "", allowed, measure).usage
 
+    def of_codes(actual: Array, golden: Array, words: Array) -> tuple[Array, Array, Array]:
+        pair = Pair(actual, actual_dtype, golden, golden_dtype, lambda: words)
+        is_like = pair.float_error() <= pair.magnitude() * LOST
+        return pair.error, usage(pair), np.where(is_like, 0, pair.float_error())
 
-def _in_one_loop(comparison: Comparison, criterion: Criterion) -> Callable[[Criterion, Pair], Measures]:
-    """Gives a form of `_measures` that goes from codes to results in one compiled loop."""
-
-    def of_codes(actual: Array, golden: Array, words: Any) -> Measures:
-        return _measures(
-            criterion, Pair(actual, comparison.actual.dtype, golden, comparison.golden.dtype, lambda: words)
-        )
-
-    loop = Fused(of_codes, comparison.golden.size)
-    return lambda _, pair: loop(pair.actual_codes, pair.golden_codes, pair.stored() if criterion.reads_table else None)
+    return Fused(of_codes)
 
 
 def tally_block(
-    criterion: Criterion,
-    pair: Pair,
-    places: Callable[[Array], Array] = lambda within: within,
-    measures: Callable[[Criterion, Pair], Measures] = _measures,
+    criterion: Criterion, pair: Pair, places: Callable[[Array], Array] = lambda within: within, of_all: int = 0
 ) -> Tally:
-    """Judges one block. Elements with the golden's own bits count for nothing, so a few others are picked out."""
-    if (differing := pair.few_differing()) is not None:
-        if not differing.size:
-            return Tally()
-        return _tally(
-            criterion, pair.at(differing, in_float64=False), lambda within: places(differing[within]), measures
-        )
-    return _tally(criterion, pair, places, measures)
+    """Judges one block `of_all` elements. Those with the golden's own bits count for nothing, and may be left out."""
+    if (differing := pair.few_differing()) is None:
+        return _tally(criterion, pair, places, of_all)
+    if not differing.size:
+        return Tally()
+    return _tally(criterion, pair.at(differing, in_float64=False), lambda within: places(differing[within]), 0)
 
 
-def _tally(
-    criterion: Criterion, pair: Pair, places: Callable[[Array], Array], measures: Callable[[Criterion, Pair], Measures]
-) -> Tally:
-    pair.error, usage, lost = measures(criterion, pair)
+def _tally(criterion: Criterion, pair: Pair, places: Callable[[Array], Array], expected: int) -> Tally:
+    measuring = _measuring(criterion.allowed, criterion.measure, pair.actual_dtype, pair.golden_dtype)
+    words = pair.stored() if criterion.reads_table else None
+    pair.error, usage, lost = measuring.expecting(expected, (pair.actual_codes, pair.golden_codes, words))
     usage, most, fatal = criterion.judge(pair, usage)
     error = pair.error
     largest = int(error.argmax())
@@ -199,6 +190,8 @@ def _tally(
 
 
 def merge(parts: list[Tally]) -> Tally:
+    if len(parts) == 1:
+        return parts[0]
     worst = max(parts, key=lambda part: (part.usage, _nan_largest(part.max_error)))
     furthest = max(parts, key=lambda part: _nan_largest(part.max_error))
     return Tally(
@@ -221,5 +214,4 @@ def _nan_largest(error: float) -> tuple[bool, float]:
 
 
 def scan(comparison: Comparison, criterion: Criterion, crew: Crew) -> Tally:
-    measures = _in_one_loop(comparison, criterion) if comparison.golden.size >= _WORTH_A_LOOP else _measures
-    return merge(comparison.each_block(crew, partial(tally_block, criterion, measures=measures)))
+    return merge(comparison.each_block(crew, partial(tally_block, criterion, of_all=comparison.golden.size)))

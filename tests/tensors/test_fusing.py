@@ -59,7 +59,7 @@ INTEGERS = [
 @pytest.fixture
 def loops_run(monkeypatch):
     """Compiles at the first call, and counts the runs of machine code."""
-    for name in ("COST_OF_A_LOOP", "COST_OF_AN_INSTRUCTION", "COST_OF_LOADING"):
+    for name in ("COST_OF_A_LOOP", "COST_OF_A_COMPILED_STEP", "COST_OF_TRACING", "COST_OF_LOADING"):
         monkeypatch.setattr(fused, name, 0)
     monkeypatch.setattr(fused, "SMALLEST", 64)
     runs, run = [], Program.run

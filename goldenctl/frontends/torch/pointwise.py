@@ -55,7 +55,10 @@ def times(x: Any, factor: Any, out: MetaResult) -> Any:
 
 
 def _add_or_subtract(name: str, out: MetaResult, a: Any, b: Any, alpha: Any = 1) -> Node:
-    return _step(name, out, a, times(b, alpha, out))
+    b = times(b, alpha, out)
+    if name == "add" and out.dtype.is_float:
+        return steps.added(operand(a, out.dtype), operand(b, out.dtype))
+    return _step(name, out, a, b)
 
 
 def _whole_division(name: str, out: MetaResult, a: Any, b: Any) -> Node:

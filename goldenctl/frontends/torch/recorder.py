@@ -20,7 +20,7 @@ from goldenctl.frontends.torch.captured_tensors import Captures
 from goldenctl.frontends.torch.dtypes import stored_as
 from goldenctl.frontends.torch.eager import DispatchMode, call_on_cpu, with_defaults
 from goldenctl.frontends.torch.inner_steps import mark_inner_steps
-from goldenctl.frontends.torch.meta_results import MetaCache, MetaResult, on_meta
+from goldenctl.frontends.torch.meta_results import MetaResult, meta_results, on_meta
 from goldenctl.frontends.torch.opaque import measured
 from goldenctl.frontends.torch.schemas import Schema, schema_of, written_arguments
 from goldenctl.frontends.torch.tensor import RecordedTensor, layout_of
@@ -59,7 +59,7 @@ class Recorder(DispatchMode):
 
     def __init__(self, captures: Captures) -> None:
         super().__init__()
-        self._captures, self._meta_cache, self._backward_places = captures, MetaCache(), BackwardPlaces()
+        self._captures, self._backward_places = captures, BackwardPlaces()
         self._open: list[Any] = []  # the operators that are being broken down
         self._is_in_kernel = False
 
@@ -70,7 +70,7 @@ class Recorder(DispatchMode):
         operands, options = trees.mapped_call(args, kwargs or {}, torch.Tensor, self._captures.stand_in_for)
         with placed(self._backward_places.origin()):
             result = self._call(func, schema, operands, options)
-        if not func._schema.returns:
+        if not schema.has_results:
             return None
         # A write returns the very tensor that it was given.
         return args[0] if schema.written == ("self",) and isinstance(result, RecordedTensor) else result
@@ -86,7 +86,7 @@ class Recorder(DispatchMode):
             return self._call(copying, schema_of(copying), args, kwargs)
         if schema.is_view:
             return trees.mapped(on_meta(func, args, kwargs), torch.Tensor, args[0].viewed_as)
-        if torch.Tag.inplace_view in func.tags:
+        if schema.restrides:
             return self._restrided(func, schema, args, kwargs)
         if schema.functional and not schema.is_random:
             return self._writing(schema, args, kwargs)
@@ -162,7 +162,7 @@ class Recorder(DispatchMode):
         return targets[0] if len(targets) == 1 else tuple(targets)
 
     def _by_lowering(self, func: Any, schema: Schema, args: Any, kwargs: dict[str, Any]) -> Any:
-        metas = self._meta_cache(func, schema.is_pointwise, args, kwargs)
+        metas = meta_results(func, schema.is_pointwise, args, kwargs)
         first, tensors = next(filter(None, metas)), _tensors_in(args, *kwargs.values())
         if not first.dtype.is_float and _are_tables(tensors) and any(each.node.dtype.is_float for each in tensors):
             # No kernel differs on which side of 3 a table's 3.0 lies.

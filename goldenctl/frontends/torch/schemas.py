@@ -16,6 +16,8 @@ class Schema:
     name: str  # with its namespace, unless that is aten
     is_composite: bool  # whether PyTorch defines it by other operators
     is_view: bool
+    restrides: bool  # whether it changes a tensor's shape or strides in place
+    has_results: bool
     is_random: bool
     is_pointwise: bool
     written: tuple[str, ...]  # the arguments that it writes to
@@ -23,10 +25,20 @@ class Schema:
     functional: Any  # the overload that returns those results instead, if there is one
 
 
+@cache
+def _places_of(func: Any, others: tuple[str, ...]) -> list[tuple[int, str]]:
+    names = (*schema_of(func).written, *others)
+    return [(place, each.name) for place, each in enumerate(func._schema.arguments) if each.name in names]
+
+
 def written_arguments(func: Any, args: Any, kwargs: dict[str, Any], *others: str) -> list[Any]:
     """Gives the arguments that a call writes to, and those with the other names."""
-    given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
-    return [given.get(name) for name in (*schema_of(func).written, *others)]
+    return [args[place] if place < len(args) else kwargs.get(name) for place, name in _places_of(func, others)]
+
+
+@cache
+def takes_device(func: Any) -> bool:
+    return any(each.name == "device" and each.kwarg_only for each in func._schema.arguments)
 
 
 def _signature(func: Any) -> list[tuple[str, str]]:
@@ -53,6 +65,8 @@ def schema_of(func: Any) -> Schema:
         name if func.namespace == "aten" else f"{func.namespace}.{name}",
         is_composite=torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), "CompositeImplicitAutograd"),
         is_view=func.namespace == "aten" and (func.is_view or name in _ALSO_VIEWS),
+        restrides=torch.Tag.inplace_view in func.tags,
+        has_results=bool(func._schema.returns),
         is_random=torch.Tag.nondeterministic_seeded in func.tags,
         is_pointwise=torch.Tag.pointwise in func.tags,
         written=tuple(each.name for each in written),

@@ -47,8 +47,8 @@ def _transpose(task: Task) -> Estimate:
 
 
 def _slice_needs(node: Node, box: Box) -> list[Box]:
-    taken = (span[side] for span, side in zip(node["spans"], box, strict=True))
-    return [tuple(slice(min(span[0], span[-1]), max(span[0], span[-1]) + 1) for span in taken)]
+    ends = [(span[side.start], span[side.stop - 1]) for span, side in zip(node["spans"], box, strict=True)]
+    return [tuple([slice(min(pair), max(pair) + 1) for pair in ends])]
 
 
 def _slice(task: Task) -> Estimate:
@@ -86,7 +86,7 @@ def _covering(first: int, last: int, shape: Shape) -> list[slice]:
 
 def _reshape_needs(node: Node, box: Box) -> list[Box]:
     old = node.args[0].shape
-    if extents(box) == node.shape:
+    if box == whole(node.shape):
         return [whole(old)]
     sides = []
     for was, now in axis_groups(old, node.shape):

@@ -87,6 +87,12 @@ class Machine:
     choices: dict[int, int] = field(default_factory=dict, compare=False)
     marks: set[Node] = field(default_factory=set, compare=False)
 
+    def without_reports(self) -> "Machine":
+        return Machine(self.base, self.accumulate, self.is_tree)
+
+    def report_choices(self, decision: int, count: int) -> None:
+        self.choices[decision] = max(count, self.choices.get(decision, 0))
+
 
 def unit(dtype: DType) -> float:
     """Gives the unit roundoff. That of float64 is doubled, since our own evaluation errs as much as the kernel."""

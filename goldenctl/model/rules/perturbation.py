@@ -2,7 +2,7 @@
 
 import math
 import threading
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,7 +11,7 @@ from goldenctl.graph.node import Node
 from goldenctl.model.rules.doubts import UNJUDGED
 from goldenctl.model.rules.estimate import Estimate, estimate, finite, of_bias
 from goldenctl.model.rules.primitive import Primitive, Task, register
-from goldenctl.tensors.boxes import Box, extents, strides
+from goldenctl.tensors.boxes import Box, Shape, extents, strides
 from goldenctl.tensors.dtypes import FLOAT64, Array
 from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.rounding import high_part, round_to
@@ -37,12 +37,19 @@ def _stretches() -> Array:
     return sliding_window_view(np.concatenate([table, table[:_STRETCH]]), _STRETCH)
 
 
+@lru_cache(64)
+def _row_starts(shape: Shape, *rows: range) -> Array:
+    """Gives the flat index of the first element of some rows."""
+    starts = np.zeros((), np.uint64)
+    for side, stride in zip(rows, strides(shape), strict=False):
+        starts = np.add.outer(starts, np.arange(side.start * stride, side.stop * stride, stride, dtype=np.uint64))
+    return starts
+
+
 def _draws(node: Node, box: Box) -> Array:
     """Gives one draw for each element. It depends on the element's index alone, and not on tiles or threads."""
     shape, (*rows, columns) = (*node.shape, 1)[: max(node.ndim, 2)], (*box, slice(0, 1))[: max(node.ndim, 2)]
-    firsts = np.array(node["seed"] << 40, np.uint64)
-    for side, stride in zip(rows, strides(shape), strict=False):
-        firsts = np.add.outer(firsts, np.arange(side.start * stride, side.stop * stride, stride, dtype=np.uint64))
+    firsts = _row_starts(shape, *(range(side.start, side.stop) for side in rows)) + np.uint64(node["seed"] << 40)
     parts = []
     for start in range(columns.start // _STRETCH * _STRETCH, columns.stop, _STRETCH):
         places = _hashed(firsts + np.uint64(start)) >> np.uint64(64 - _TABLE_BITS)

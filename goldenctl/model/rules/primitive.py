@@ -17,7 +17,7 @@ Needs = Callable[[Node, Box], Sequence[Box | None]]  # None for an operand that 
 Read = Callable[[int, Box], Estimate]  # any part of what is needed of the operand at a place
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Task:
     """The work of evaluating one box of one node, with a way to read its operands."""
 
@@ -45,7 +45,7 @@ class Task:
         0 is the formula's own way. None leaves the step in doubt, so that its variance must cover them all.
         """
         if (decision := self.node.params.get("decision")) is not None:
-            self.machine.choices[decision] = max(count, self.machine.choices.get(decision, 0))
+            self.machine.report_choices(decision, count)
         return self.node.params.get("choice")
 
 
@@ -121,7 +121,7 @@ def evaluate(task: Task) -> Estimate:
 
 def aligned(operand: Node, box: Box) -> Box:
     """Gives the box of an operand that broadcasts to `box`."""
-    own = box[len(box) - operand.ndim :]
+    own = box[len(box) - len(operand.shape) :]
     if 1 not in operand.shape:
         return own
     return tuple([ONE if size == 1 else side for side, size in zip(own, operand.shape, strict=True)])

@@ -1,28 +1,27 @@
 """A function that is compiled once it has taken about as long in NumPy as compiling it takes."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
+from goldenctl.tensors.fusing.geometry import WIDTH, Geometry
 from goldenctl.tensors.fusing.tracing import SCANS, NotTraceable, Trace, Traced
 
 if TYPE_CHECKING:
-    from goldenctl.tensors.fusing.program import Arrays, Geometry, Program
+    from goldenctl.tensors.fusing.program import Arrays, Program
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Answers = tuple[bool, ...]  # to a trace's guards, in order
 
-SMALLEST = 1 << 15  # elements. For fewer, NumPy is as quick as finding the loop.
-# These are in passes over one element, of which NumPy makes two or three in a nanosecond.
-COST_OF_A_LOOP, COST_OF_AN_INSTRUCTION, COST_OF_LOADING = 8_000_000, 100_000, 200_000_000
-_MOST_VARIANTS, _MOST_KINDS, _MOST_OPERANDS = 12, 256, 32
+SMALLEST = WIDTH  # elements
+# These are in passes over one element, of which NumPy makes two or three in a nanosecond. The first two are per step.
+COST_OF_A_CALL, COST_OF_TRACING = 2_000, 100_000
+COST_OF_A_LOOP, COST_OF_A_COMPILED_STEP, COST_OF_LOADING = 10_000_000, 250_000, 200_000_000
+_MOST_VARIANTS, _MOST_SIGNATURES, _MOST_OPERANDS = 12, 256, 32
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 2, 64
-_SPENT: Counter[int] = Counter()  # by program. Cases that differ only in their sizes share one.
 
 
 @dataclass
@@ -31,6 +30,7 @@ class _Variant:
 
     program: "Program"
     form: Any
+    spent: int = 0  # on it in NumPy
 
 
 @dataclass
@@ -39,6 +39,7 @@ class _Kind:
 
     variants: list[_Variant] = field(default_factory=list)
     is_traceable: bool = True
+    spent: int = 0  # on each step in NumPy, before any trace
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Place:
 
 
 def _mapped(result: Any, change: Callable[[Any], Any]) -> Any:
-    return tuple(_mapped(each, change) for each in result) if isinstance(result, tuple) else change(result)
+    return tuple([_mapped(each, change) for each in result]) if type(result) is tuple else change(result)
 
 
 def _varies(argument: object) -> bool:
@@ -55,52 +56,82 @@ def _varies(argument: object) -> bool:
     return isinstance(argument, np.ndarray) and argument.ndim > 0
 
 
-def _kind_of(argument: Any) -> tuple[Any, Any]:
+def _as_constant(argument: Any) -> Any:
     if isinstance(argument, np.ndarray | np.generic):
-        return argument.dtype, tuple(size > 1 for size in argument.shape) or argument.tobytes()
+        return argument.dtype, argument.tobytes()
     return type(argument), repr(argument) if isinstance(argument, float) else argument
+
+
+def _kind_of(argument: Any) -> Hashable:
+    return (argument.dtype, *(size > 1 for size in argument.shape)) if _varies(argument) else _as_constant(argument)
 
 
 class Fused(Generic[Arguments, Result]):
     """Compiles a function whose every element depends only on the same element of its arrays, which may broadcast.
 
     Its other arguments must be hashable. It returns arrays of the whole shape and constants, perhaps in tuples.
-    If it is known to be due for `expected` elements, that time counts from the first call.
     """
 
     scans = False
+    spent_by_all = 0  # in NumPy
 
-    def __init__(self, function: Callable[Arguments, Result], expected: int = 0) -> None:
+    def __init__(self, function: Callable[Arguments, Result]) -> None:
         self._function: Callable[..., Result] = function
-        self._expected = expected
         self._kinds: dict[Hashable, _Kind] = {}
+        self._signatures: dict[Hashable, tuple[Geometry, _Kind] | None] = {}
 
     def __call__(self, *args: Arguments.args, **_: Arguments.kwargs) -> Result:
+        return self.expecting(0, args)
+
+    def expecting(self, elements: int, args: Sequence[Any]) -> Result:
+        """Calls the function on one part of so many elements. It may then be compiled before it has cost anything."""
+        arrays, signature, is_small = [], list[Hashable](), True
         for each in args:
-            if type(each) is np.ndarray and each.size >= SMALLEST and each.ndim:
-                return self._call_on_large_arrays(args)
-        return self._function(*args)
-
-    def _call_on_large_arrays(self, args: Sequence[Any]) -> Result:
-        from goldenctl.tensors.fusing.program import Geometry  # Small cases never load this.
-
-        arrays = [each for each in args if _varies(each)]
-        geometry = Geometry.of(arrays, self.scans) if len(arrays) <= _MOST_OPERANDS else None
-        if geometry is None:
+            if type(each) is np.ndarray and each.ndim:
+                arrays.append(each)
+                signature.append((each.shape, each.strides, each.dtype))
+                is_small = is_small and each.size < SMALLEST
+            elif type(each) is Traced:
+                return self._function(*args)
+            else:
+                signature.append(each if each is None else _as_constant(each))
+        if is_small:
             return self._function(*args)
-        per_row = tuple(place for place, strides in enumerate(geometry.strides) if not strides[-1])
-        if len(self._kinds) > _MOST_KINDS:
+        try:
+            found = self._signatures[key := tuple(signature)]
+        except KeyError:
+            found = self._signatures[key] = self._classified(args, arrays)
+        return self._run(*found, args, arrays, elements) if found else self._function(*args)
+
+    def _classified(self, args: Sequence[Any], arrays: "Arrays") -> tuple[Geometry, _Kind] | None:
+        """Gives the geometry and the kind of some arguments, or None if no loop can take them."""
+        if len(self._signatures) > _MOST_SIGNATURES:
+            self._signatures = {}
+        if len(self._kinds) > _MOST_SIGNATURES:
             self._kinds = {}
-        kind = self._kinds.setdefault((per_row, *map(_kind_of, args)), _Kind())
+        if len(arrays) > _MOST_OPERANDS or not (geometry := Geometry.of(arrays, self.scans)):
+            return None
+        return geometry, self._kinds.setdefault((geometry.per_row, *map(_kind_of, args)), _Kind())
+
+    def _run(self, geometry: Geometry, kind: _Kind, args: Sequence[Any], arrays: "Arrays", expected: int) -> Result:
+        """Runs the loop whose guards hold for these arrays. NumPy does the work if there is none."""
+        cost = geometry.size + COST_OF_A_CALL
+        if not kind.variants and kind.spent + expected < COST_OF_TRACING:
+            kind.spent += cost
+            return self._function(*args)
         known: Answers = ()  # what these arrays answer to the first guards
-        while variant := self._variant(kind, known, args, per_row):
-            if not (ran := _run(variant.program, arrays, geometry, self._expected)):
+        while variant := self._variant(kind, known, args, geometry.per_row):
+            program = variant.program
+            if not (program.is_compiled or _is_worth_compiling(variant, cost, expected)):
+                break
+            if not (ran := program.run(arrays, geometry)):
                 break
             results, answers = ran
-            if answers == variant.program.answers:
-                kind.variants = [variant, *(each for each in kind.variants if each is not variant)]
-                return _mapped(variant.form, lambda each: results[each.place] if isinstance(each, _Place) else each)  # noqa: B023
-            first_other = next(turn for turn, each in enumerate(variant.program.answers) if each != answers[turn])
+            if answers == program.answers:
+                if variant is not kind.variants[0]:
+                    kind.variants = [variant, *(each for each in kind.variants if each is not variant)]
+                return _mapped(variant.form, lambda each: results[each.place] if type(each) is _Place else each)  # noqa: B023
+            first_other = next(turn for turn, each in enumerate(program.answers) if each != answers[turn])
             known = answers[: first_other + 1]
         return self._function(*args)
 
@@ -120,7 +151,7 @@ class Fused(Generic[Arguments, Result]):
         return variant
 
     def _traced(self, known: Answers, args: Sequence[Any], per_row: Sequence[int]) -> _Variant:
-        from goldenctl.tensors.fusing.program import Program
+        from goldenctl.tensors.fusing.program import Program  # Small cases never load this.
 
         trace, given, samples, results = Trace(known), [], list[Any](), list[int]()
         for each in args:
@@ -152,13 +183,14 @@ class FusedScans(Fused[Arguments, Result]):
     scans = True
 
 
-def _run(program: "Program", arrays: "Arrays", geometry: "Geometry", expected: int) -> Any:
-    """Runs a program as machine code. Gives None while it has not yet cost enough to be worth compiling."""
+def _is_worth_compiling(variant: _Variant, cost: int, expected: int) -> bool:
+    """Counts one more call in NumPy, and says whether those and the expected ones cost more than compiling."""
     from goldenctl.tensors.fusing.loops import is_loaded
 
-    _SPENT[program.key] += math.prod(geometry.shape) * program.passes
-    cost = sum(COST_OF_A_LOOP + COST_OF_AN_INSTRUCTION * length for length in program.lengths)
+    program = variant.program
+    variant.spent += cost * program.passes
+    Fused.spent_by_all += cost * program.passes
     due = expected * program.passes
-    if _SPENT[program.key] + due < cost or not (is_loaded() or _SPENT.total() + due >= COST_OF_LOADING):
-        return None
-    return program.run(arrays, geometry)
+    if not is_loaded() and Fused.spent_by_all + due < COST_OF_LOADING:
+        return False
+    return variant.spent + due >= sum(COST_OF_A_LOOP + COST_OF_A_COMPILED_STEP * length for length in program.lengths)

@@ -26,6 +26,10 @@ def has_instructions(op: str, operands: np.dtype[Any]) -> bool:
     return op in _OF_ANY or op in _INSTRUCTIONS[operands.kind] or op in _OTHERS[operands.kind]
 
 
+def is_held_by_loops(dtype: np.dtype[Any]) -> bool:
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
+
+
 def element_type(dtype: np.dtype[Any]) -> str:
     """Gives LLVM's type for an element in memory, where a truth takes a byte."""
     return {4: "float", 8: "double"}[dtype.itemsize] if dtype.kind == "f" else f"i{8 * dtype.itemsize}"

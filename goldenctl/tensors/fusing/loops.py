@@ -1,6 +1,6 @@
 """A loop over three axes that works out some steps, as LLVM's text and as machine code.
 
-It takes one table of int64: the three sizes, and then each array's address and its strides along the first two axes.
+It takes one table of int64: the three sizes, each array's strides along the first two axes, and each array's address.
 It returns a bit for each guard that some element breaks.
 
 Pointers have types and constants list their elements, since numba pins llvmlite to versions that read nothing newer.
@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from goldenctl.tensors.fusing.geometry import WIDTH
 from goldenctl.tensors.fusing.instructions import Value, Writer, element_type
 from goldenctl.tensors.fusing.tracing import BOOL, SCANS, Step
 
-WIDTH = 16  # elements at a time. The last ones of a row overlap those before them, so a row must be this long.
 _FLAGS, _BYTES = np.dtype(np.uint32), np.dtype(np.uint8)
 MOST_GUARDS = 8 * _FLAGS.itemsize
 _OLDEST_LLVM = 14  # that of llvmlite 0.41
@@ -59,8 +59,9 @@ ret i32 %broken
 
 
 class _LoopWriter(Writer):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, arrays: int) -> None:
         super().__init__(width)
+        self._arrays = arrays
         self.blocks: dict[str, list[str]] = {"entry": [], "row": [], "carried": [], "body": []}
         for axis in range(3):
             self.blocks["entry"].append(f"%size{axis} = add i64 {self._from_table(axis)}, 0")
@@ -71,7 +72,7 @@ class _LoopWriter(Writer):
 
     def _row_of(self, array: int, element: str) -> str:
         """Gives the pointer to an array's row, with its type."""
-        address, outer, inner = (self._from_table(3 + 3 * array + each) for each in range(3))
+        outer, inner, address = map(self._from_table, (3 + 2 * array, 4 + 2 * array, 3 + 2 * self._arrays + array))
         self.lines = self.blocks["row"]
         offset = self.line(f"add i64 {self.line(f'mul i64 {outer}, %r0')}, {self.line(f'mul i64 {inner}, %r1')}")
         return f"{element}* " + self.line(f"inttoptr i64 {self.line(f'add i64 {address}, {offset}')} to {element}*")
@@ -130,7 +131,7 @@ def loop_text(
     """Writes a loop in LLVM's text. Steps are given by their places, and those in `per_row` are constant in a row."""
     is_narrow = all(step.dtype.itemsize <= 4 for step in steps.values())
     has_scans = any(step.op in SCANS for step in steps.values())
-    writer = _LoopWriter(1 if has_scans else WIDTH if is_narrow else WIDTH // 2)
+    writer = _LoopWriter(1 if has_scans else WIDTH if is_narrow else WIDTH // 2, len(reads) + len(writes))
     values, of_rows = dict[int, Value](), set(per_row)
     for place, step in steps.items():
         if place in reads:

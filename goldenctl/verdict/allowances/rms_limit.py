@@ -35,12 +35,18 @@ def _fewest_shared(nodes: list[Node]) -> int | None:
 
 
 def _distinct(golden: View, box: Box) -> int:
-    return len(set(golden.read(box).ravel().tolist()))
+    """Counts the distinct codes in a box, up to _SAMPLE."""
+    codes, found = golden.read(box).ravel(), set[float]()
+    for first in range(0, codes.size, _SAMPLE // 2):
+        found.update(codes[first : first + _SAMPLE // 2].tolist())
+        if len(found) >= _SAMPLE:
+            return _SAMPLE
+    return len(found)
 
 
 def independent_errors(output: Output, golden: View, estimated: int) -> int:
     """Estimates how many independent errors an output has. There are few in a small one, in equal values, or in few rows."""
-    count = min(estimated, max(_distinct(golden, box) for box in sample_of(golden)), _SAMPLE)
+    count = min(estimated, max(_distinct(golden, box) for box in sample_of(golden)))
     if output.measured_errors is not None:
         return min(count, int(output.measured_errors))
     if (shared := _fewest_shared(output.nodes)) is None:

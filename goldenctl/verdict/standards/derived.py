@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from goldenctl.tensors import allowance, interval_allowance
 from goldenctl.tensors.codec import decode
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
+from goldenctl.tensors.uniform_allowance import Uniform
 from goldenctl.verdict.standards.criterion import Criterion, Totals
 from goldenctl.verdict.standards.derived_facts import Verdict
-from goldenctl.verdict.standards.pair import Pair
+from goldenctl.verdict.standards.pair import OfPair, Pair
 
 # Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
 # most half a step. No element's deviation counts as less.
@@ -39,22 +40,27 @@ def by_interval(dtype: DType) -> Criterion:
     return Criterion("auto", "derived per element", allowed, excuses=excuses, reads_table=True).with_factor_knob()
 
 
-def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
+@lru_cache(256)
+def _tests_of_elements(
+    dtype: DType, uniform: Uniform | None, deviations: float, flushes: bool, has_open: bool
+) -> tuple[OfPair, OfPair, OfPair]:
+    """Gives the functions for the room, the usage and what may be anything. Tensors that share them share a loop."""
+
     def words(pair: Pair) -> Array:
-        return verdict.uniform.words(decode(pair.golden_codes, dtype), dtype) if verdict.uniform else pair.stored()
+        return uniform.words(decode(pair.golden_codes, dtype), dtype) if uniform else pair.stored()
 
     def allowed(pair: Pair) -> Array:
         room = allowance.toward(words(pair), pair.actual < pair.golden, pair.float_golden(), dtype)
-        if not verdict.flushes:
+        if not flushes:
             return room
         is_flushed = (pair.actual == 0) & (np.abs(pair.golden) < dtype.smallest_normal)
         return np.where(is_flushed, np.maximum(room, np.abs(pair.golden)), room)
 
     def reach_of(pair: Pair) -> Array:
-        if verdict.uniform:
-            return verdict.uniform.reach(pair.golden, dtype)
+        if uniform:
+            return uniform.reach(pair.golden, dtype)
         reach = allowance.reach_of(pair.stored(), dtype)
-        if verdict.unjudged or verdict.ignored:
+        if has_open:
             reach[np.isnan(reach)] = np.inf
         return reach
 
@@ -62,7 +68,7 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         """Gives the usage: the error over the margin in deviations if it passes, and over its room if it fails."""
         reach, error = reach_of(pair), pair.float_error()
         scale = spacing(pair.golden, dtype)
-        scale *= scale.dtype.type(verdict.deviations * LEAST_DEVIATION)
+        scale *= scale.dtype.type(deviations * LEAST_DEVIATION)
         np.maximum(scale, reach, out=scale)
         is_beyond = error > reach
         if not is_beyond.any():
@@ -70,9 +76,21 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
         room = allowed(pair)
         is_wrong = is_beyond & (error > room)
         usage = error / np.where(is_wrong, room, np.maximum(scale, np.where(is_beyond, room, 0)))
-        if verdict.flushes:
+        if flushes:
             usage[is_beyond & ~is_wrong & (pair.actual == 0)] = 0  # That is no noise.
         return np.where(is_wrong, np.maximum(usage, _JUST_FAILING), usage)
+
+    def is_open(pair: Pair) -> Array:
+        return np.isnan(allowance.reach_of(words(pair), dtype))
+
+    return allowed, measure, is_open
+
+
+def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
+    has_open = bool(verdict.unjudged or verdict.ignored)
+    allowed, measure, is_open = _tests_of_elements(
+        dtype, verdict.uniform, verdict.deviations, verdict.flushes, has_open
+    )
 
     def squares(pair: Pair, usage: Array) -> float:
         total = float(np.dot(usage, usage))
@@ -88,9 +106,6 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
             "every element is within its allowance, but the errors are too large as a whole: "
             f"their root mean square is {rms(totals):.3g} deviations, and the limit is {verdict.rms_limit:g}"
         )
-
-    def is_open(pair: Pair) -> Array:
-        return np.isnan(allowance.reach_of(words(pair), dtype))
 
     excuses = partial(_excuses, dtype, allowed, is_open)
     criterion = Criterion(

@@ -91,3 +91,6 @@ class Pair:
         """Picks some of the elements."""
         actual, golden = self.actual_codes[index], self.golden_codes[index]
         return Pair(actual, self.actual_dtype, golden, self.golden_dtype, lambda: self.stored()[index], in_float64)
+
+
+OfPair = Callable[[Pair], Array]
