@@ -22,6 +22,7 @@ from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors.boxes import BLOCK, Box, ceil_div, extents, runs
 from goldenctl.tensors.codec import decode, encode
 from goldenctl.tensors.dtypes import FLOAT64, Array, DType
+from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.rounding import to_odd
 
 Index = tuple[Array, ...]
@@ -41,6 +42,11 @@ def _is_short(operand: Node) -> bool:
     """Says whether an operand's values have so few bits that a product of two is exact in float64."""
     leaves = (each.dtype for each in ancestors([operand]) if each.op in ("input", "constant"))
     return not operand.is_constant and all(dtype.bits <= (32 if dtype.is_float else 16) for dtype in leaves)
+
+
+@Fused
+def _is_in_doubt(values: Array, slack: Array, dtype: DType) -> Array:
+    return (encode(values - slack, dtype) != encode(values + slack, dtype)) & np.isfinite(values) & (slack > 0)
 
 
 @dataclass(frozen=True)
@@ -76,8 +82,7 @@ class LoneMatmul:
                 slack = slack * np.abs(other)
             running = getattr(np, op)(running, other)
             slack = slack + np.abs(running) * 2.0**-52
-        in_doubt = encode(values - slack, dtype) != encode(values + slack, dtype)
-        doubtful = np.flatnonzero(in_doubt & np.isfinite(values) & (slack > 0))
+        doubtful = np.flatnonzero(_is_in_doubt(values, slack, dtype))
         values = values.copy() if doubtful.size else values
         for first in range(0, doubtful.size, _ELEMENTS_AT_ONCE):
             index = np.unravel_index(doubtful[first : first + _ELEMENTS_AT_ONCE], values.shape)

@@ -10,7 +10,7 @@ from goldenctl.engine.storage import Stored
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.model.rules import PRIMITIVES
 from goldenctl.model.rules.estimate import Estimate, Machine
-from goldenctl.model.rules.primitive import Task, evaluate
+from goldenctl.model.rules.primitive import Task, evaluate, with_axis
 from goldenctl.tensors.boxes import BLOCK, Box, contains, hull, relative_to, volume
 
 Request = tuple[Node, Box]
@@ -131,13 +131,16 @@ class Walker:
 
 
 def demanded_boxes(requests: Sequence[Request]) -> dict[Node, list[Box]]:
-    """Gives every box of every node that the requests depend on, and perhaps some that they do not."""
+    """Gives every box of every node that the requests depend on. A gather counts as needing whole fibers."""
     demands: dict[Node, list[Box]] = {}
     for node, box in requests:
         demands.setdefault(node, []).append(box)
     for node in reversed(ancestors(demands)):
         for box in computed_boxes(node, demands.get(node, [])):
-            for arg, need in zip(node.args, PRIMITIVES[node.op].needs(node, box), strict=True):
+            needs = list(PRIMITIVES[node.op].needs(node, box))
+            if node.op == "gather" and needs[0]:  # These boxes decide on probes, so they fix the bytes of inputs.
+                needs[0] = with_axis(needs[0], node["axis"], slice(0, node.args[0].shape[node["axis"]]))
+            for arg, need in zip(node.args, needs, strict=True):
                 if need is not None:
                     merge(demands.setdefault(arg, []), need)
     return demands

@@ -8,9 +8,10 @@ import numpy as np
 from goldenctl.graph.leaves import constant, full, iota, scalar_of
 from goldenctl.graph.moves import broadcast, moveaxis, reshape, transpose
 from goldenctl.graph.node import Node, make
+from goldenctl.graph.patterns import behind
 from goldenctl.graph.steps import elementwise
 from goldenctl.tensors.boxes import Shape
-from goldenctl.tensors.dtypes import INT64
+from goldenctl.tensors.dtypes import INT64, Array
 
 
 def _checked(index: Node, size: int) -> Node:
@@ -35,6 +36,12 @@ def take_along(x: Node, index: Node, axis: int) -> Node:
     if 0 in shape:
         return full(shape, 0, x.dtype)
     return make("gather", [x, _checked(index, x.shape[axis])], shape, x.dtype, axis=axis)
+
+
+def fixed_places(gather: Node) -> Array | None:
+    """Gives the indices of a gather, if they are constants and the same in every fiber."""
+    index, axis = behind(gather.args[1], ("index", "reshape")), gather["axis"]
+    return index["data"].values.ravel() if index.op == "constant" and index.size == gather.args[1].shape[axis] else None
 
 
 def put_along(x: Node, index: Node, new: Node, axis: int, combine: str = "set") -> Node:

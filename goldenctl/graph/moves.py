@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from goldenctl.graph.earlier_writes import marks_of, with_one_more, writes_up_to
 from goldenctl.graph.leaves import full
 from goldenctl.graph.node import Node, make
 from goldenctl.tensors.boxes import Shape
@@ -92,13 +93,15 @@ def part(x: Node, spans: Spans) -> Node:
     shape = tuple(map(len, spans))
     if 0 in shape:
         return full(shape, 0, x.dtype)
+    marks = None
     while _is_one_write(x) and spans != everything(x.shape):
-        if _are_apart(spans, x["hull"]):
-            x = x["first"]
+        marks = marks or marks_of(spans)
+        if (writes := writes_up_to(x)) and not writes.touch(marks):
+            x = writes.start
         elif _are_apart(spans, x["places"][0]):
             x = x.args[0]
         elif inside := _within(spans, x["places"][0]):
-            x, spans = x.args[1], inside
+            x, spans, marks = x.args[1], inside, None
         else:
             break
     if x.op == "slice":
@@ -122,11 +125,7 @@ def patched(x: Node, spans: Spans, new: Node) -> Node:
     spans = tuple(span if span.step > 0 else span[::-1] for span in spans)
     if new.size == x.size:
         return new
-    # `hull` holds every write since `first`.
-    first, earlier = (x["first"], x["hull"]) if _is_one_write(x) else (x, spans)
-    ends = zip(map(_ends, spans), map(_ends, earlier), strict=True)
-    hull = tuple(range(min(one[0], other[0]), max(one[1], other[1]) + 1) for one, other in ends)
-    return make("patch", [x, new], x.shape, x.dtype, places=(spans,), first=first, hull=hull)
+    return make("patch", [x, new], x.shape, x.dtype, places=(spans,), earlier=with_one_more(x, spans))
 
 
 def concatenate(pieces: Sequence[Node], axis: int) -> Node:

@@ -16,7 +16,7 @@ from goldenctl.tensors.dtypes import Array, DType, as_dtype, carrier
 from goldenctl.tensors.views import View
 
 _MOST_CONSTANTS = 1 << 21  # elements; a formula with more is not kept
-_FOR_BUILDING = ("first", "hull", "view")  # parameters that only the building of a graph uses, or that it gives anew
+_FOR_BUILDING = ("earlier", "view")  # parameters that only the building of a graph uses, or that it gives anew
 
 
 def _text(values: Array) -> str:

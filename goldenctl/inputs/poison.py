@@ -7,7 +7,8 @@ import numpy as np
 
 from goldenctl.engine.execute import Wanted, run
 from goldenctl.graph import moves
-from goldenctl.graph.leaves import iota
+from goldenctl.graph.indexing import fixed_places, take
+from goldenctl.graph.leaves import constant, iota
 from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors
 from goldenctl.graph.patterns import behind
@@ -27,9 +28,8 @@ _ORDERS = ("less", "less_equal", "greater", "greater_equal")
 
 def _takes_all(gather: Node) -> bool:
     """Says whether a gather reads every element of its operand, as the windows of most convolutions do."""
-    index, size = behind(gather.args[1], ("index", "reshape")), gather.args[0].shape[gather["axis"]]
-    is_for_every_fiber = gather.args[1].size == gather.shape[gather["axis"]]
-    return is_for_every_fiber and index.op == "constant" and len(np.unique(index["data"].values % size)) == size
+    places, size = fixed_places(gather), gather.args[0].shape[gather["axis"]]
+    return places is not None and len(np.unique(places % size)) == size
 
 
 def _is_past_a_length(node: Node, places: Mapping[Node, Node]) -> bool:
@@ -65,7 +65,15 @@ def _places_read(results: Sequence[Node], x: Node) -> list[Node] | None:
     are_parts = all(node.op == "slice" for node in picking) and len({node.args[0] for node in picking}) == 1
     if is_whole or (are_parts and sum(node.size for node in picking) == x.size):
         return None
-    return [places[end] for end in ends]
+    return [_as_a_set(places[end]) for end in ends]
+
+
+def _as_a_set(places: Node) -> Node:
+    """Gives the same places with fewer repeats, in any order. The windows of a convolution repeat each many times."""
+    places = behind(places, ("broadcast", "reshape", "transpose"))
+    if places.op != "gather" or (picked := fixed_places(places)) is None:
+        return places
+    return take(places.args[0], constant(np.unique(picked), INT64), places["axis"])
 
 
 def _unread(parts: Sequence[Node], size: int, crew: Crew) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from goldenctl.errors import GoldenctlError
+from goldenctl.graph.indexing import fixed_places
 from goldenctl.graph.node import Node
 from goldenctl.model.rules.doubts import ANYTHING, LARGEST_VARIANCE, UNJUDGED, where_in_doubt
 from goldenctl.model.rules.estimate import Estimate, estimate, finite, rounding, total
@@ -32,8 +33,12 @@ def _index(task: Task) -> Estimate:
 
 
 def _gather_needs(node: Node, box: Box) -> list[Box]:
-    x, index = node.args
-    return [with_axis(aligned(x, box), node["axis"], slice(0, x.shape[node["axis"]])), aligned(index, box)]
+    (x, index), axis = node.args, node["axis"]
+    reach = slice(0, x.shape[axis])
+    if (places := fixed_places(node)) is not None:  # So a tile of a convolution needs only its part of the image.
+        own = places[box[axis]].astype(np.int64) % x.shape[axis]
+        reach = slice(int(own.min()), int(own.max()) + 1)
+    return [with_axis(aligned(x, box), axis, reach), aligned(index, box)]
 
 
 def _fetch(x: Estimate, places: Array, axis: int) -> Estimate:

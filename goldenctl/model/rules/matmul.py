@@ -98,7 +98,7 @@ class _Sums(dict[str, Array]):
         of_b, doubt_b = _split_variance(b, a.value, is_left=False, machine=machine)
         self.add("doubt", total(doubt_a, doubt_b))
         if own or of_a is not None or of_b is not None:
-            squares, inherited = squares_and_variances(a.square, of_a, b.square, of_b, own)
+            squares, inherited = squares_and_variances(a, of_a, b, of_b, own)
             self.add("squares", squares)
             self.add("inherited", inherited)
 
