@@ -13,7 +13,7 @@ from goldenctl.model.arithmetic import Arithmetic
 from goldenctl.model.declared import AS_WRITTEN, OTHER_ROUTE
 from goldenctl.model.devices import FLUSHING
 from goldenctl.model.final_rounding import without_final_cast
-from goldenctl.model.forms import Forms, are_correlated, may_be_whole
+from goldenctl.model.forms import Forms, are_correlated, bits_of_repeated_constants, may_be_whole, repeats_constant
 from goldenctl.model.identities import scaled_products
 from goldenctl.model.rewrites.table import GRAPH_REWRITES, rewritten_step
 from goldenctl.model.rules.estimate import Machine
@@ -34,6 +34,7 @@ class Kernel:
         self.machine = Machine(arithmetic.base, arithmetic.accumulate, arithmetic.is_tree)
         self._forms: dict[Node, Forms] = {}
         self._bits = itertools.count()
+        self._repeated: dict[Node, int] = {}
         self._scaled: set[Node] = set()  # the matmuls into whose operands a kernel may fold a scale
         self._readers: Counter[Node] = Counter()
         self._wide_kernels: dict[Arithmetic, Kernel] = {}
@@ -54,6 +55,7 @@ class Kernel:
         for rewrite in GRAPH_REWRITES:
             results = rewrite(results)
         self._readers = Counter(arg for node in ancestors(results) for arg in node.args)
+        self._repeated = bits_of_repeated_constants(self._readers)
         if self.arithmetic.route == OTHER_ROUTE:
             self._scaled = scaled_products(results)
         return list(map(self._output, results, dtypes))
@@ -117,7 +119,7 @@ class Kernel:
             is_held = scalar_of(node) in (0, 1) or entering.bits == 64
         read = node if is_held else node.then("may_round_exact", format=entering)
         if not is_input:
-            return Forms(node, read, entering)
+            return Forms(node, read, entering, constants=0 if is_held else self._repeated.get(node, 0))
         half = node.dtype if node.dtype.bits == 16 else None
         return Forms(node, read, node.dtype if is_held else entering, half, has_data=True)
 
@@ -187,6 +189,7 @@ class Kernel:
             step=self._inner_format(node, step),
             flushes=FLOAT16 if flushes else None,
             is_correlated=node.op in ARITHMETIC and are_correlated(operands),
+            repeats_constant=node.op in ARITHMETIC and repeats_constant(operands),
             has_positive_divisor=node.op == "divide" and operands[1].is_positive,
             may_be_whole=may_be_whole(node, operands),
         )

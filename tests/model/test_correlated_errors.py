@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import torch
 
 import goldenctl
 from benchmarks.accumulators import BF16, F16, F32, RIGHT_MATMULS
@@ -176,3 +177,19 @@ def test_an_interpolation_may_weight_both_ends():
     a, b = uniform_values(1, 2, 2, 4096).astype(F16)
     w = uniform_values(0, 0.1, 4096).astype(F16)
     assert status(a * (1 - w) + b * w, goldenctl.reference(lambda a, b, w: a + (b - a) * w, a, b, w)) == "pass"
+
+
+def moving_average(x, decay):
+    state, states = torch.zeros_like(x[0]), []
+    for row in x:
+        state = state * decay + row
+        states.append(state)
+    return torch.stack(states)
+
+
+@pytest.mark.parametrize("decay", [0.999, 0.9985])
+def test_a_rounded_constant_errs_alike_in_every_step_of_a_loop(decay):
+    x = torch.randn(500, 64, generator=torch.Generator().manual_seed(0))
+    reference = goldenctl.reference(moving_average, x, decay)
+    assert goldenctl.judge(moving_average(x, decay), reference).passed
+    assert not goldenctl.judge(moving_average(x, decay - 5e-7), reference, explain=False).passed

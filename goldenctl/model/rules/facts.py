@@ -12,6 +12,7 @@ class Facts(NamedTuple):
     step: DType | None = None  # the narrow format in which a kernel may do the step's inner arithmetic
     flushes: DType | None = None  # the format whose subnormal values the step may take for zero
     is_correlated: bool = False  # Its two operands inherit an error from one source.
+    repeats_constant: bool = False  # Both operands have the error of one rounded constant, which so adds up.
     has_positive_divisor: bool = False  # No error can take its divisor to zero.
     may_be_whole: bool = False  # Its operands may be small whole numbers, on which arithmetic is exact.
     is_normalised: bool | None = None  # It divides terms by their own sum. None if nobody has looked yet.

@@ -31,7 +31,8 @@ _LARGEST_WHOLE = 256  # bfloat16 holds every whole number up to this
 
 def _joined(node: Node, one: Array | None, other: Array | None) -> Array | None:
     """Combines what two operands hand on. Correlated errors add their deviations, and others their variances."""
-    if one is None or other is None or not facts_of(node).is_correlated:
+    facts = facts_of(node)
+    if one is None or other is None or not (facts.is_correlated or facts.repeats_constant):
         return total(one, other)
     return 4 * one if node.args[0] is node.args[1] else np.square(np.sqrt(one) + np.sqrt(other))
 
