@@ -22,7 +22,7 @@ BF16 = ml_dtypes.bfloat16
 NUMPY_TYPES = {"DT_FP16": np.float16, "DT_FP32": np.float32, "DT_BF16": BF16, "DT_INT8": np.int8, "DT_INT32": np.int32}
 # Set these low, and small cases are cut into many tiles, panels and stages.
 SIZES_OF_TILES = [f"engine.{module}.{name}" for module in ("plan", "walk") for name in ("TILE", "LARGEST_TILE")]
-SIZES_OF_TILES += ["engine.storage._MOST_IN_MEMORY", "model.rules.gather_scatter._LONGEST_READ"]
+SIZES_OF_TILES += ["engine.storage.MOST_IN_MEMORY", "model.rules.gather_scatter._LONGEST_READ"]
 
 
 def tool(name):

@@ -6,21 +6,27 @@ where several tiles or sweeps would otherwise each compute it again.
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from goldenctl.engine.storage import MOST_IN_MEMORY
 from goldenctl.engine.walk import LARGEST_TILE, TILE, computed_boxes, is_streamed, merge
+from goldenctl.graph.moves import VIEWS
 from goldenctl.graph.node import Node, ancestors
+from goldenctl.graph.patterns import behind
 from goldenctl.model.rules import PRIMITIVES
+from goldenctl.model.rules.traits import CASTS
 from goldenctl.tensors.boxes import Box, Grid, Shape, ceil_div, extents, volume, whole
 
 # Costs are counted in passes over one element.
 _PRODUCTS_PER_PASS = 24  # A matmul does this many multiplications in the time of one.
-_BESIDE_WEIGHTS = 4  # An operand of this many tiles is stored, if large weights would be prepared for each.
+_SIDE = 512  # of a tile of a matmul, which then spends little time on reading its operands
 _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading this many elements.
-_WORTH_STORING = 6  # what writing an element and reading it back costs
+_STORING, _STORING_IN_A_FILE = 6, 24  # what writing an element and reading it back costs
 _LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many times over.
 _OF_A_FOLD = 4  # the passes that a fold makes over its terms
+_THE_SAME = 1.001
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
 _LARGEST_TILE_OF_CODES = 4 * LARGEST_TILE  # Codes that are only moved have neither float64 values nor variances.
 _FEWEST_TILES = 4  # A long sweep is cut into at least this many, for the cores.
@@ -49,8 +55,13 @@ class _Trial:
 
     tile: Shape
     cost: float = 0
+    elsewhere: float = 0  # the further cost of the nodes that it leaves to other sweeps
     held: int = 0  # the largest box that must be in memory
     touched: int = 0  # the largest box, counting those that can be read in panels
+
+    def growth_to(self, other: "_Trial") -> float:
+        """Gives the factor by which another tile raises the cost, against the work of this sweep alone."""
+        return (other.cost + (other.elsewhere - self.elsewhere)) / self.cost
 
 
 def _own_passes(node: Node) -> float:
@@ -84,28 +95,59 @@ def _reading_cost(node: Node, box: Box) -> float:
     return volume(box)
 
 
+def _storing_cost(node: Node) -> int:
+    return _STORING if node.size <= MOST_IN_MEMORY else _STORING_IN_A_FILE
+
+
+def _is_like_weights(operand: Node) -> bool:
+    """Says whether a matmul's operand has large matrices that are read from an input, perhaps with a rounding."""
+    return min(operand.shape[-2:]) >= _SIDE and behind(operand, VIEWS | CASTS).op == "input"
+
+
+def _needless_reads(product: Node, asked: list[tuple[float, Box]]) -> float:
+    """Counts the elements of operands that thin boxes read beyond what square tiles would, per element of a matmul."""
+    at_least = product.args[0].shape[-1] * sum(1 / min(size, _SIDE) for size in product.shape[-2:])
+    reads = 0.0
+    for times, box in asked:
+        reads += times * (
+            sum(volume(need or ()) for need in PRIMITIVES["matmul"].needs(product, box)) - at_least * volume(box)
+        )
+    return reads / product.size
+
+
 class _Planner:
     def __init__(self, groups: Sequence[Sequence[Node]], nodes: list[Node], known: Collection[Node]) -> None:
         self.plan, self._stored = Plan(), set(known)
         self._requested = {node for group in groups for node in group}
         self._nodes = nodes
         self._passes: dict[Node, float] = {}  # to make one element from what is stored
+        self._saved: dict[Node, float] = {}  # of those, the ones that no other reader needs
         self._largest: dict[Node, int] = {}  # the largest array that making it whole would hold
         self._demands: dict[Node, dict[object, _Demand]] = {}
         self._has_bands = any("band" in node.params for node in self._nodes)
         self._survey(known)
 
     def _survey(self, known: Collection[Node]) -> None:
-        """Estimates each node's cost and size. A matmul wants its own tiles, so its small neighbours are stored."""
+        """Estimates each node's cost and size.
+
+        A matmul wants its own tiles, so its small neighbours are stored, and so is what it multiplies by large weights.
+        """
         products = [node for node in self._nodes if node.op == "matmul"]
-        small = {node: LARGEST_TILE for node in products if node not in self._requested}
-        for a, b in (pair for node in products for pair in (node.args, node.args[::-1])):
-            small[a] = _BESIDE_WEIGHTS * LARGEST_TILE if b.size > LARGEST_TILE else LARGEST_TILE
+        neighbours = {*products} - self._requested | {arg for node in products for arg in node.args}
+        pairs = (pair for node in products for pair in (node.args, node.args[::-1]))
+        tall = {a for a, b in pairs if _is_like_weights(b) and b.size > LARGEST_TILE and not _is_like_weights(a)}
+        readers = Counter(arg for node in self._nodes for arg in set(node.args))
         for node in self._nodes:
             args = () if node in known else node.args
             inherited = sum(_read_per_element(node, arg) * self._passes[arg] for arg in args if arg not in self._stored)
             self._passes[node] = min(_own_passes(node) + inherited, 1e18) if args else 0
-            if self._passes[node] and node.size <= small.get(node, -1):
+            alone = (arg for arg in set(args) if arg not in self._stored and readers[arg] == 1)
+            self._saved[node] = (
+                _own_passes(node) + sum(_read_per_element(node, x) * self._saved[x] for x in alone) if args else 0
+            )
+            if (self._passes[node] and node in neighbours and node.size <= LARGEST_TILE) or (
+                self._passes[node] >= 1 and node in tall
+            ):
                 self._stored.add(node)
             if not self._passes[node] and all(arg in self.plan.free for arg in args):
                 self.plan.free.add(node)
@@ -123,8 +165,7 @@ class _Planner:
             if not demands or not self._passes[node]:
                 self._pass_on(node, demands)
                 continue
-            boxes = ((each.times, box) for each in demands.values() for box in computed_boxes(node, each.boxes))
-            asked = sum(times * volume(box) for times, box in boxes)
+            asked = [(each.times, box) for each in demands.values() for box in computed_boxes(node, each.boxes)]
             if node in self._stored or self._is_worth_storing(node, asked):
                 self._stored.add(node)
                 self.plan.materialised[node] = self._begin([node], node)
@@ -134,10 +175,15 @@ class _Planner:
         self.plan.free |= self._stored
         return self.plan
 
-    def _is_worth_storing(self, node: Node, asked: float) -> bool:
-        if node.op == "broadcast" or asked <= _LEAST_REPEATS * node.size:
+    def _is_worth_storing(self, node: Node, asked: list[tuple[float, Box]]) -> bool:
+        """Says whether a node should have a sweep of its own, given how often each box of it is asked for."""
+        has_weights = node.op == "matmul" and any(map(_is_like_weights, node.args))
+        if has_weights and _needless_reads(node, asked) > _storing_cost(node):
+            return True
+        repeats = sum(times * volume(box) for times, box in asked) / node.size
+        if node.op == "broadcast" or repeats <= _LEAST_REPEATS:
             return False
-        return self._passes[node] * (asked / node.size - 1) > _WORTH_STORING
+        return self._saved[node] * (repeats - 1) > _storing_cost(node)
 
     def _begin(self, roots: Sequence[Node], sweep: object) -> Grid:
         grid = Grid(roots[0].shape, self._tile(roots))
@@ -185,9 +231,11 @@ class _Planner:
         best = self._trial(roots, shape)
         while best.touched > TILE:
             trials = [trial for tile in _halves(best.tile) if (trial := self._trial(roots, tile)).tile]
-            least = min((trial.cost for trial in trials), default=0)
-            half = next((trial for trial in trials if trial.cost <= least * 1.001), None)  # Outer axes first.
-            if half is None or not _is_better(half, best, roots[0].size, most_held):
+            if not trials:
+                break
+            least = min(trials, key=best.growth_to)
+            half = next(trial for trial in trials if least.growth_to(trial) <= _THE_SAME)  # Outer axes first.
+            if not _is_better(half, best, roots[0].size, most_held):
                 break
             best = half
         return best.tile
@@ -207,8 +255,9 @@ class _Planner:
                 size = volume(box)
                 if node in roots and size > math.prod(tile):
                     return _Trial(())  # This node is made in whole fibers.
-                if node not in roots and not is_read and self._is_worth_storing(node, times * size):
-                    trial.cost += times * size * self._passes[node]
+                if node not in roots and not is_read and self._is_worth_storing(node, [(times, box)]):
+                    trial.cost += times * size * self._saved[node] + node.size * _storing_cost(node)
+                    trial.elsewhere += node.size * (self._passes[node] - self._saved[node])
                     continue
                 trial.touched = max(trial.touched, size)
                 if (self._passes[node] and not is_read) or node in roots:
@@ -235,11 +284,11 @@ def _halves(tile: Shape) -> Iterator[Shape]:
 
 
 def _is_better(half: _Trial, full: _Trial, size: int, most_held: int) -> bool:
-    is_cheap = half.cost <= full.cost * _SLIGHT
+    is_cheap = full.growth_to(half) <= _SLIGHT
     if full.held > most_held:
         return is_cheap or half.held < full.held
     is_too_few = size < _FEWEST_TILES * math.prod(full.tile) and full.cost > _WORTH_SHARING
-    if is_too_few and half.cost <= full.cost * _FOR_THE_CORES:
+    if is_too_few and full.growth_to(half) <= _FOR_THE_CORES:
         return True
     return is_cheap and (half.touched < full.touched or half.held < full.held)
 

@@ -15,12 +15,12 @@ from goldenctl.tensors.buffers import FileBuffer
 from goldenctl.tensors.dtypes import FLOAT64, DType, as_dtype, carrier
 from goldenctl.tensors.views import Dense, InMemory, View
 
-_MOST_IN_MEMORY = 32 * BLOCK
+MOST_IN_MEMORY = 32 * BLOCK
 
 
 def scratch(shape: Shape, dtype: DType, stack: ExitStack | None) -> View:
     """Makes a tensor of zeros that lives as long as `stack`. With no stack, it is in memory however large it is."""
-    if stack is None or math.prod(shape) <= _MOST_IN_MEMORY:
+    if stack is None or math.prod(shape) <= MOST_IN_MEMORY:
         return InMemory(np.zeros(shape, dtype.storage), dtype)
     with tempfile.TemporaryDirectory(prefix="goldenctl-") as folder:  # The open file outlives its name.
         file = FileBuffer(Path(folder, "intermediate"), dtype.nbytes(math.prod(shape)), summed=False)

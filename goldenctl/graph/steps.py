@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.graph.leaves import constant, full, scalar_of
-from goldenctl.graph.moves import moveaxis, part, patched, reshape
+from goldenctl.graph.leaves import constant, full
+from goldenctl.graph.moves import moveaxis, reshape
 from goldenctl.graph.node import Node, make, open_graph
 from goldenctl.tensors.dtypes import BOOL, INT64, DType
 from goldenctl.tensors.rounding import Mode, cast_mode, nearest_mode
 
-_SPARSE = 8  # An array counts as sparse if at most one element in this many may be other than zero.
 _broadcast_shapes = lru_cache(1024)(np.broadcast_shapes)
 
 
@@ -22,33 +21,6 @@ def elementwise(op: str, *args: Node, dtype: DType | None = None, **params: Any)
     shapes = {arg.shape for arg in args} - {()}
     shape = _broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     return make(op, args, shape, dtype or args[0].dtype, **params)
-
-
-def added(a: Node, b: Node) -> Node:
-    """Makes a + b. If `b` is zero but for a small part, only that part is added to `a`.
-
-    The gradient of each slice that a loop takes is such an array, so adding them whole would take quadratic time.
-    """
-    sparse = _before_adding_zero(b)
-    if a.shape != b.shape or _unzeroed_size(sparse) * _SPARSE > b.size:
-        return elementwise("add", a, b)
-    (spans,), whole = sparse["places"], _before_adding_zero(a)
-    written = patched(whole, spans, added(part(whole, spans), sparse.args[1]))
-    return elementwise("add", written, constant(0, a.dtype))  # as the other zeros would have made -0 into 0
-
-
-def _is_zero(x: Node) -> bool:
-    return (value := scalar_of(x)) == 0 and math.copysign(1, value) > 0
-
-
-def _before_adding_zero(x: Node) -> Node:
-    return x.args[0] if x.op == "add" and x.args[0].shape == x.shape and _is_zero(x.args[1]) else x
-
-
-def _unzeroed_size(x: Node) -> int:
-    """Counts the elements that are left after taking away the zeros that a piece was written into."""
-    is_padded = x.op == "patch" and len(x.args) == 2 and _is_zero(x.args[0])
-    return _unzeroed_size(x.args[1]) if is_padded else max(x.size, 1)
 
 
 def retyped(x: Node, dtype: DType) -> Node:

@@ -13,7 +13,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from goldenctl.graph import moves
-from goldenctl.graph.node import Node, ancestors, new_node
+from goldenctl.graph.node import Node, ancestors, new_node, substituted
+from goldenctl.graph.patterns import behind
 from goldenctl.model.correlation import Errors, adds_error, is_continuous
 from goldenctl.model.rules.accumulation import COMMON_SHARE
 from goldenctl.model.rules.facts import facts_of
@@ -23,6 +24,7 @@ from goldenctl.model.rules.traits import MARKS, ROUNDINGS
 # A value near a tie may round the other way, which is too rare for the runs to show. That changes it by twice what
 # the cast did, so this share of the change is drawn, and the margin covers a flip.
 _SHARE_OF_FLIPS = 0.5
+_AS_THEY_ARE = ("transpose", "reshape", "slice", "retype")
 
 
 def _batched_params(node: Node, count: int) -> dict[str, Any]:
@@ -39,6 +41,14 @@ def _batched_params(node: Node, count: int) -> dict[str, Any]:
     if "places" in params:
         params["places"] = tuple((range(count), *spans) for spans in params["places"])
     return params
+
+
+def _rough(weights: Node) -> Node:
+    """Gives weights that are read from an input in float32, and not widened only to be narrowed again."""
+    source = behind(weights, _AS_THEY_ARE)
+    if source.op != "input":
+        return weights
+    return substituted(weights, source, source.rebuilt((), is_rough=True))
 
 
 class Simulation:
@@ -141,7 +151,7 @@ class Simulation:
             return new_node("subtract", (values, self._exact[x]), values.shape, x.dtype, {"values_only": True}, x.place)
 
         if a in self._runs:
-            parts.append(self._batched(node, "matmul", [change(a), self._exact[b]], is_rough=True))
+            parts.append(self._batched(node, "matmul", [change(a), _rough(self._exact[b])], is_rough=True))
         if b in self._runs:
             parts.append(self._batched(node, "matmul", [self._in_runs(a, rank), change(b)], is_rough=True))
         return self._batched(node, "add", parts) if len(parts) == 2 else next(iter(parts), None)

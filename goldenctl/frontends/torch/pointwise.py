@@ -12,6 +12,7 @@ from goldenctl.frontends.torch.scalars import node_of
 from goldenctl.graph import composites, moves, steps
 from goldenctl.graph.leaves import constant, iota, unwritten
 from goldenctl.graph.node import Node
+from goldenctl.graph.sparse_sums import added
 from goldenctl.graph.steps import elementwise
 from goldenctl.model.rules.function_errors import FUNCTIONS
 from goldenctl.model.rules.nonsmooth import EXTREMES, TO_WHOLE
@@ -57,7 +58,7 @@ def times(x: Any, factor: Any, out: MetaResult) -> Any:
 def _add_or_subtract(name: str, out: MetaResult, a: Any, b: Any, alpha: Any = 1) -> Node:
     b = times(b, alpha, out)
     if name == "add" and out.dtype.is_float:
-        return steps.added(operand(a, out.dtype), operand(b, out.dtype))
+        return added(operand(a, out.dtype), operand(b, out.dtype))
     return _step(name, out, a, b)
 
 

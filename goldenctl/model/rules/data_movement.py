@@ -16,13 +16,16 @@ from goldenctl.tensors.fusing import Fused
 
 
 @Fused
-def _values(codes: Array, dtype: DType) -> Array:
-    return decode(codes, dtype).astype(carrier(dtype), copy=False)
+def _values(codes: Array, dtype: DType, is_rough: bool) -> Array:
+    return decode(codes, dtype) if is_rough else decode(codes, dtype).astype(carrier(dtype), copy=False)
 
 
 def _input(task: Task) -> Estimate:
-    codes, dtype = task.node["view"].read(task.box), task.node.dtype
-    return estimate(codes.astype(carrier(dtype), copy=False) if dtype.is_native else _values(codes, dtype))
+    """Reads an input. One that `is_rough` is left in float32, if that holds it."""
+    codes, dtype, is_rough = task.node["view"].read(task.box), task.node.dtype, "is_rough" in task.node.params
+    if not dtype.is_native:
+        return estimate(_values(codes, dtype, is_rough))
+    return estimate(codes if is_rough else codes.astype(carrier(dtype), copy=False))
 
 
 def _constant(task: Task) -> Estimate:

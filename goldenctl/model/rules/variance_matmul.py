@@ -56,7 +56,7 @@ def rough_product(left: Array, right: Array) -> Array:
     """Multiplies matrices with float32's precision. It uses float64 near the ends of float32's range."""
     if min(left.shape[-1], right.shape[-1]) < _WORTH_NARROWING:
         return left @ right
-    a, b = left.astype(np.float32), right.astype(np.float32)
+    a, b = left.astype(np.float32), right.astype(np.float32, copy=False)
     # The rows of all runs make one tall matrix, for which BLAS packs the other operand only once.
     product = (a.reshape(-1, a.shape[-1]) @ b).reshape(*a.shape[:-1], -1) if b.ndim == 2 else a @ b
     return product.astype(np.float64) if _ROUGH_RANGE[0] < product.max() < _ROUGH_RANGE[1] else left @ right

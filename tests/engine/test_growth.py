@@ -1,0 +1,79 @@
+"""Work and memory grow no faster than the job. These tests count elements and steps, and time nothing."""
+
+import numpy as np
+import pytest
+import torch
+
+import goldenctl
+from goldenctl.engine import walk
+from goldenctl.graph import leaves, moves
+from goldenctl.graph.node import ancestors
+from goldenctl.model.rules.estimate import Machine
+from goldenctl.support import parallel
+from goldenctl.tensors.boxes import whole
+from goldenctl.tensors.dtypes import INT64
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """Collects the size of each array that the engine makes."""
+    found, step = [], walk.Walker.step
+
+    def counted(walker, task):
+        result = step(walker, task)
+        found.append(result.value.size)
+        return result
+
+    monkeypatch.setattr(walk.Walker, "step", counted)
+    return found
+
+
+def test_a_convolution_of_a_large_image_is_made_in_small_parts(sizes):
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (
+        torch.randint(-3, 4, shape, generator=generator).half() for shape in ((1, 1, 1100, 1100), (2, 1, 5, 5))
+    )
+    golden = goldenctl.reference("conv2d", x, weight, stride=2).golden
+    np.testing.assert_array_equal(golden, torch.conv2d(x.float(), weight.float(), stride=2))
+    assert max(sizes) <= walk.LARGEST_TILE
+
+
+@pytest.mark.parametrize("pick", [lambda x, t: x[:, t] * x[:, t], lambda x, t: x[0][t] * x[1][t // 2]])
+def test_the_gradient_of_a_loop_over_slices_takes_linear_work(sizes, pick):
+    differentiated = goldenctl.with_gradients(lambda x: torch.stack([pick(x, t) for t in range(x.shape[1])]))
+    work = []
+    for steps in (20, 80):
+        x = torch.randint(-3, 4, (2, steps, 8), generator=torch.Generator().manual_seed(0)).float().requires_grad_()
+        golden = goldenctl.reference(differentiated, x).outputs["x.grad"]
+        assert golden.tobytes() == differentiated(x)["x.grad"].numpy().tobytes()  # with the sign of each zero
+        work.append(sum(sizes))
+        sizes.clear()
+    assert work[1] < 5 * work[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_read_finds_its_writes_and_looks_at_few_others(seed, monkeypatch):
+    rng, shape = np.random.default_rng(seed), (3, 20_000 if seed else 700)
+    plain, x = np.zeros(shape, np.int64), leaves.full(shape, 0, INT64)
+    looks, are_apart = [], moves._are_apart
+    monkeypatch.setattr(moves, "_are_apart", lambda *spans: looks.append(1) or are_apart(*spans))
+    for turn in range(1, 501):
+        column = int(rng.integers(700)) + 2**14 * int(rng.integers(2) if seed else 0)
+        spans = range(3), range(column, min(column + int(rng.integers(1, 3)), shape[1]))
+        read = moves.part(x, (range(3), range(column, column + 1)))
+        (found,) = walk.Walker(Machine(), {}).evaluate([(read, whole(read.shape))])
+        assert (found.value == plain[:, column : column + 1]).all() and len(ancestors([read])) <= 4
+        x = moves.patched(x, spans, leaves.constant(turn))
+        plain[:, spans[1].start : spans[1].stop] = turn
+    assert len(looks) < 500 * 10
+
+
+@pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(64, 256, 64), (64, 2, 8), (2, 256, 2), (4, 0.1, 1)])
+def test_jobs_follow_the_cores_as_far_as_memory_allows(monkeypatch, tmp_path, cores, gigabytes, jobs):
+    (tmp_path / "limit").write_text(f"{int(gigabytes * 2**30)}\n")
+    (tmp_path / "none").write_text("max\n")
+    monkeypatch.setattr(parallel, "_MEMORY_LIMITS", [tmp_path / name for name in ("limit", "none", "missing")])
+    monkeypatch.setattr(parallel, "_memory", parallel._memory.__wrapped__)
+    monkeypatch.setattr("os.sysconf", lambda _: 2**20)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    assert parallel.default_jobs() == jobs
