@@ -27,11 +27,11 @@ def run_gen(
     debug: bool = False,
     progress: Progress | None = None,
     announce: Callable[[Workload], None] = lambda _: None,
-    may_fork: bool = False,
+    owns_process: bool = False,
 ) -> list[Made]:
     root = Root(output)
-    with crew_of(jobs, progress) as crew, workload(request, root, crew) as work:
-        scheduler = Scheduler(Root(output, work.spared), crew, force, debug, may_fork)
+    with crew_of(jobs, progress, owns_process) as crew, workload(request, root, crew) as work:
+        scheduler = Scheduler(Root(output, work.spared), crew, force, debug)
         return [*scheduler.make(work.jobs, lambda: announce(work)), *work.broken]
 
 

@@ -61,7 +61,7 @@ def gen(
     started = time.perf_counter()
     with progress_bar("generating", quiet) as progress:
         announce = partial(_say_sources, quiet=quiet)
-        results = run_gen(request, output, jobs, force, context.obj["debug"], progress, announce, may_fork=True)
+        results = run_gen(request, output, jobs, force, context.obj["debug"], progress, announce, owns_process=True)
     for made in results:
         for warning in made.warnings:
             tell(f"{made.name}: {warning}", "warning")

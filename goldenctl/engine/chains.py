@@ -1,13 +1,12 @@
 """Neighbouring element-wise steps of one shape become one step, whose rules then run as one loop."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from goldenctl.graph.node import Node, ancestors, new_node
 from goldenctl.graph.source_locations import Place
-from goldenctl.model.rules.estimate import Estimate, Machine
+from goldenctl.model.rules.estimate import Estimate, Machine, Reports
 from goldenctl.model.rules.primitive import Task, elementwise, evaluate, is_elementwise, register
 from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.fusing import Fused, fused
@@ -32,15 +31,6 @@ class _Step(NamedTuple):
     place: Place | None  # only for integers, whose rules name it in warnings
 
 
-@dataclass(frozen=True)
-class _Reports:
-    """What a chain's rules have reported. A compiled loop runs no rule, so this is a part of its result."""
-
-    warnings: set[str]
-    choices: dict[int, int]
-    marks: list[int]  # places among the steps
-
-
 class _Loop:
     """The rules of some steps, as one function of arrays. It holds no graph, so chains of one form can share it."""
 
@@ -52,8 +42,11 @@ class _Loop:
         self._operands, self._steps = nodes[: len(operands)], nodes[len(operands) :]
         self._last_readers = {arg: node for node in self._steps for arg in node.args}
 
-    def _evaluate(self, *arrays: Any) -> tuple[Array, Array | None, _Reports | None]:
-        """Runs the steps' rules. The arrays are each operand's value and then its variance."""
+    def _evaluate(self, *arrays: Any) -> tuple[Array, Array | None, Reports]:
+        """Runs the steps' rules. The arrays are each operand's value and then its variance.
+
+        A compiled loop runs no rule, so what they report is a part of the result.
+        """
         made = dict(zip(self._operands, map(Estimate, arrays[::2], arrays[1::2]), strict=True))
         machine = self._machine.without_reports()
         for node in self._steps:
@@ -62,10 +55,8 @@ class _Loop:
             for arg in node.args:
                 if self._last_readers[arg] is node:
                     made.pop(arg, None)
-        result, reports = made[self._steps[-1]], None
-        if machine.warnings or machine.choices or machine.marks:
-            reports = _Reports(machine.warnings, machine.choices, [*map(self._steps.index, machine.marks)])
-        return result.value, result.variance, reports
+        result = made[self._steps[-1]]
+        return result.value, result.variance, machine.reports
 
 
 _loop_for = lru_cache(512)(_Loop)
@@ -87,15 +78,11 @@ class Chain:
 
 
 def _evaluate(task: Task) -> Estimate:
-    chain, machine, arrays = task.node["chain"], task.machine, list[Array | None]()
+    chain, arrays = task.node["chain"], list[Array | None]()
     for x in task.operands():
         arrays += x.value, x.variance
     value, variance, reports = chain.loop.evaluate.expecting(task.node.size, arrays)
-    if reports:
-        machine.warnings.update(reports.warnings)
-        machine.marks.update(chain.steps[place] for place in reports.marks)
-        for decision, count in reports.choices.items():
-            machine.report_choices(decision, count)
+    task.machine.reports.add(reports)
     return Estimate(value, variance)
 
 

@@ -81,8 +81,9 @@ def _read_per_element(node: Node, arg: Node) -> float:
     return ratio if PRIMITIVES[node.op].kind == "fold" else min(ratio, 1)
 
 
-def passes_to_make(result: Node) -> float:
-    return sum(node.size * _own_passes(node) for node in ancestors([result]) if node.size)
+def passes_to_make(*results: Node, stored: Collection[Node] = ()) -> float:
+    nodes = ancestors(results, lambda node: [arg for arg in node.args if arg not in stored])
+    return sum(node.size * _own_passes(node) for node in nodes if node.size)
 
 
 def _reading_cost(node: Node, box: Box) -> float:

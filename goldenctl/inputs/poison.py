@@ -79,10 +79,10 @@ def _as_a_set(places: Node) -> Node:
 def _unread(parts: Sequence[Node], size: int, crew: Crew) -> Array:
     is_unread = np.ones(size + 1, bool)
 
-    def mark(_: Box, found: list[Estimate], __: object) -> None:
-        is_unread[found[0].value.ravel()] = False
+    def mark(_: Box, places: Estimate) -> None:
+        is_unread[places.value.ravel()] = False
 
-    run([Wanted([part], mark) for part in parts], Machine(), crew)
+    run([Wanted.one(part, mark) for part in parts], Machine(), crew)
     return is_unread[:size]
 
 

@@ -1,7 +1,9 @@
 """Threads shared by nested loops: over cases, and over the blocks of one large case."""
 
 import gc
+import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MEMORY_PER_JOB = 256 << 20  # bytes. A thread's tiles take up to half of this.
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # of a container
+_CONTAINER = "/sys/fs/cgroup"  # Its files have other names in versions 1 and 2.
 _OBJECTS_PER_COLLECTION = 50_000  # Few objects of ours are in cycles, so Python's 700 is far too eager.
 ONE_BLAS_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"), "1")
 HELPER = "goldenctl helper"  # the name of our own threads
@@ -23,20 +25,31 @@ class Stopped(BaseException):
     """Unwinds a thread after another one was interrupted."""
 
 
+def _container_numbers(file: str) -> list[int]:
+    """Reads a limit of the process's container. Gives nothing if it has no such limit."""
+    with suppress(OSError, ValueError):  # It may say "max".
+        return [*map(int, Path(_CONTAINER, file).read_text().split())]
+    return []
+
+
 @cache
-def _memory() -> int:
-    """Gives the bytes of memory of the machine, or of the container if that has less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for file in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):  # It may be missing, or say "max".
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
+def _most_jobs() -> int:
+    """Gives the number of jobs that the memory allows, and a container's share of the processors."""
+    memories = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    memories += _container_numbers("memory.max") + _container_numbers("memory/memory.limit_in_bytes")
+    jobs = min(memories) // _MEMORY_PER_JOB
+    share = (
+        _container_numbers("cpu.max")
+        + _container_numbers("cpu/cpu.cfs_quota_us")
+        + _container_numbers("cpu/cpu.cfs_period_us")
+    )
+    return min(jobs, math.ceil(share[0] / share[1])) if len(share) == 2 and share[0] > 0 else jobs
 
 
 def default_jobs() -> int:
     """Gives one job for each core that the process may use, as far as memory allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(min(cores or 1, _memory() // _MEMORY_PER_JOB), 1)
+    return max(min(cores or 1, _most_jobs()), 1)
 
 
 class Progress:
@@ -65,12 +78,21 @@ class Progress:
 
 
 class Crew:
-    """Runs loops on at most `jobs` threads. A loop runs on its caller's thread, and recruits idle ones."""
+    """Runs loops on at most `jobs` threads. A loop runs on its caller's thread, and recruits idle ones.
 
-    def __init__(self, jobs: int = 1, progress: Progress | None = None) -> None:
-        self.jobs, self.progress = jobs, progress or Progress()
+    `owns_process` is for goldenctl's own command, where no other code has threads.
+    """
+
+    def __init__(self, jobs: int = 1, progress: Progress | None = None, owns_process: bool = False) -> None:
+        self.jobs, self.progress, self._owns_process = jobs, progress or Progress(), owns_process
         self._idle = threading.Semaphore(jobs - 1)
         self._stopped = threading.Event()
+
+    def may_fork(self) -> bool:
+        """Says whether a fork is safe. Another thread of ours might hold a lock that it needs."""
+        if not self._owns_process or sys.platform != "linux":
+            return False
+        return all(thread.name != HELPER for thread in threading.enumerate())
 
     def stop(self) -> None:
         """Makes every thread raise `Stopped` at its next checkpoint."""
@@ -141,7 +163,7 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew]:
+def crew_of(jobs: int | None, progress: Progress | None = None, owns_process: bool = False) -> Iterator[Crew]:
     """Makes a crew, and holds BLAS to one thread so that the two do not compete for cores.
 
     It also spaces out garbage collections. A graph has many objects, and with PyTorch loaded a full one takes 0.1 s.
@@ -156,7 +178,7 @@ def crew_of(jobs: int | None, progress: Progress | None = None) -> Iterator[Crew
             library.set_num_threads(1)
         if is_eager:
             gc.set_threshold(_OBJECTS_PER_COLLECTION, *rest)
-        yield Crew(default_jobs() if jobs is None else max(jobs, 1), progress)
+        yield Crew(default_jobs() if jobs is None else max(jobs, 1), progress, owns_process)
     finally:
         for library, count in threads:
             library.set_num_threads(count)

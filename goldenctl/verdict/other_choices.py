@@ -144,7 +144,7 @@ def _by_nearest_choices(
     is_wrong_elsewhere = widest.result.status == "fail"
     if widest.actual is None or (is_wrong_elsewhere and not formula.alternatives):
         return widest
-    choices = _other_formulas(formula, machine.choices, is_last_route)
+    choices = _other_formulas(formula, machine.reports.choices, is_last_route)
     others = [*itertools.islice((x for x in choices if spec.name in {*x.results, *x.stages}), _MOST_CHOICES)]
     nearest, judged = _Nearest(target, widest.actual, stack), None
     for other in others:
@@ -158,7 +158,7 @@ def _by_nearest_choices(
     if is_wrong_elsewhere:
         return widest
     judged = judged or judge(nearest.target)
-    is_one_decision = len(machine.choices) <= 1 and len(others) < _MOST_CHOICES
+    is_one_decision = len(machine.reports.choices) <= 1 and len(others) < _MOST_CHOICES
     if not is_one_decision or formula.forward or is_mostly_unjudged(widest.target):
         cause = "near ties allow more results than can be listed, and the dump is none of the likeliest"
         return judged.as_error(cause, "Use inputs with fewer ties")

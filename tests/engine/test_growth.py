@@ -68,12 +68,24 @@ def test_a_read_finds_its_writes_and_looks_at_few_others(seed, monkeypatch):
     assert len(looks) < 500 * 10
 
 
-@pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(64, 256, 64), (64, 2, 8), (2, 256, 2), (4, 0.1, 1)])
-def test_jobs_follow_the_cores_as_far_as_memory_allows(monkeypatch, tmp_path, cores, gigabytes, jobs):
-    (tmp_path / "limit").write_text(f"{int(gigabytes * 2**30)}\n")
-    (tmp_path / "none").write_text("max\n")
-    monkeypatch.setattr(parallel, "_MEMORY_LIMITS", [tmp_path / name for name in ("limit", "none", "missing")])
-    monkeypatch.setattr(parallel, "_memory", parallel._memory.__wrapped__)
+@pytest.mark.parametrize(
+    ("limits", "jobs"),
+    [
+        ({}, 64),
+        ({"memory.max": "max", "cpu.max": "max 100000"}, 64),
+        ({"memory.max": 2 << 30}, 8),
+        ({"memory/memory.limit_in_bytes": 1 << 20}, 1),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, 64),
+        ({"cpu/cpu.cfs_quota_us": 200000, "cpu/cpu.cfs_period_us": 100000}, 2),
+    ],
+)
+def test_jobs_follow_the_cores_as_far_as_a_container_allows(monkeypatch, tmp_path, limits, jobs):
+    for file, limit in limits.items():
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).write_text(f"{limit}\n")
+    monkeypatch.setattr(parallel, "_CONTAINER", tmp_path)
+    monkeypatch.setattr(parallel, "_most_jobs", parallel._most_jobs.__wrapped__)
     monkeypatch.setattr("os.sysconf", lambda _: 2**20)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     assert parallel.default_jobs() == jobs

@@ -113,7 +113,7 @@ def derive_targets(
     """Derives a target for each result, in the formula's own shapes and stored dtypes. Also gives the warnings."""
     specs = {name: TensorSpec(name, node.shape, formula.dtypes[name]) for name, node in formula.results.items()}
     found, machine = derive(formula, specs, create, crew)
-    return Targets(formula, found, create, is_intact).by_name(), sorted(machine.warnings)
+    return Targets(formula, found, create, is_intact).by_name(), sorted(machine.reports.warnings)
 
 
 def evaluate(
@@ -135,4 +135,4 @@ def evaluate(
     found, machine = derive(formula, case.outputs, create, crew, advance)
     goldens = {name: each.golden for name, each in found.items()}
     check_split(case, goldens, lambda slab: record(case, inputs, crew, slab).results, formula)
-    return assess(formula, Targets(formula, found, create, is_intact).by_name(), sorted(machine.warnings), crew)
+    return assess(formula, Targets(formula, found, create, is_intact).by_name(), sorted(machine.reports.warnings), crew)

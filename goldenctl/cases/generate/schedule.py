@@ -3,12 +3,10 @@
 import errno
 import os
 import shutil
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
 
 from goldenctl.cases.folder.folder import Marker
@@ -22,7 +20,8 @@ from goldenctl.support.parameters import require
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 _FIXED_WORK = 1 << 18  # What any case costs, in bytes' worth.
 _MOST_FORKED_BYTES = 1 << 25  # A larger case spends its time in long calls, which threads can share.
-_FEWEST_FOR_A_FORK = 16
+_WORTH_A_FORK = 16 * _FIXED_WORK
+_FEWEST_FORKED = 32  # cases. Of fewer, one may take most of the time, and should then have every core.
 
 
 def state_of(job: Job, root: Root) -> tuple[State, str | None, Marker | None]:
@@ -74,10 +73,9 @@ def _by_lock(jobs: Sequence[Job]) -> list[list[Job]]:
 
 
 class Scheduler:
-    """Runs jobs on threads and forks. `may_fork` is for goldenctl's own process, where no other code has threads."""
+    """Runs jobs on threads and forks."""
 
-    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool, may_fork: bool = False) -> None:
-        self._may_fork = may_fork and sys.platform == "linux"
+    def __init__(self, root: Root, crew: Crew, force: bool, debug: bool) -> None:
         self._root, self._crew, self._force, self._debug = root, crew, force, debug
         self._results: dict[str, Made] = {}
 
@@ -119,27 +117,33 @@ class Scheduler:
         self._crew.progress.total += _work_of(due)
         due = self._left_by_forks(due)
         # Small cases hold the interpreter lock most of the time, so they take turns on one thread.
-        batches = [*_by_lock([job for job in due if not job.is_quick]), [job for job in due if job.is_quick]]
+        batches = _by_lock([job for job in due if not job.is_quick])
+        if quick := [job for job in due if job.is_quick]:
+            batches.append(quick)
         busy = self._crew.map(lambda batch: [job for job in batch if not self._build(job, wait=False)], batches)
         self._crew.map(lambda job: self._build(job, wait=True), [job for batch in busy for job in batch])
 
     def _left_by_forks(self, due: list[Job]) -> list[Job]:
         """Shares many small cases of built-in operators among processes. Returns the cases still to be made."""
         small = [job for job in due if job.nbytes < _MOST_FORKED_BYTES and job.runs_only_our_code]
-        batches, count = _by_lock(small), min(self._crew.jobs, len(small) // _FEWEST_FOR_A_FORK)
-        if not self._may_fork or min(count, len(batches)) < 2:
+        batches = _by_lock(small)
+        count = min(self._crew.jobs, len(batches), _work_of(small) // _WORTH_A_FORK)
+        if count < 2 or len(small) < _FEWEST_FORKED or not self._crew.may_fork():
             return due
-        from goldenctl.cases.generate import case_tensors, forks  # noqa: F401  Each fork would load the first again.
+        from goldenctl.cases.generate import case_tensors  # noqa: F401  Each fork would load it again.
+        from goldenctl.support.forks import forked
 
-        shares: list[list[Job]] = [[] for _ in range(min(count, len(batches)))]
-        for turn, batch in enumerate(batches):
-            shares[turn % len(shares)] += batch
-        left = {job.name: job for job in due}
-        alone = Scheduler(self._root, Crew(), self._force, self._debug)
-        with closing(forks.in_forks(partial(alone._build, wait=False), shares)) as results:
-            for made in filter(None, results):
-                self._results[made.name] = made
-                self._crew.progress.finish(made.name, _work_of([left.pop(made.name)]))
+        left, alone = {job.name: job for job in due}, Scheduler(self._root, Crew(), self._force, self._debug)
+
+        def build(batch: list[Job]) -> None:
+            for job in batch:
+                self._crew.checkpoint()
+                if made := in_a_fork(job.name):
+                    self._results[made.name] = made
+                    self._crew.progress.finish(made.name, _work_of([left.pop(made.name)]))
+
+        with forked(lambda name: alone._build(left[name], wait=False), count) as in_a_fork:
+            self._crew.map(build, batches)
         return list(left.values())
 
     def _build(self, job: Job, wait: bool) -> Made | None:

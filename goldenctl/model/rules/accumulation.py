@@ -108,4 +108,4 @@ def hides_a_term(own: Array, rss: Array, count: int) -> Array:
 
 def warn_if_weak(is_hidden: Array, machine: Machine) -> None:
     if 2 * np.count_nonzero(is_hidden) > np.size(is_hidden):
-        machine.warnings.add(WEAK)
+        machine.reports.warnings.add(WEAK)

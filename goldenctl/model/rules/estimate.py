@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from goldenctl.graph.node import Node
 from goldenctl.tensors.dtypes import FLOAT32, Array, DType
 from goldenctl.tensors.fusing import as_array
 
@@ -73,6 +72,27 @@ def estimate(value: Any, variance: Any = None) -> Estimate:
     return Estimate(value, variance)
 
 
+@dataclass
+class Reports:
+    """What the rules have found on the way."""
+
+    warnings: set[str] = field(default_factory=set)
+    choices: dict[int, int] = field(default_factory=dict)  # by decision: how many other ways it may fall
+    has_marks: bool = False  # whether the formula has marked some element as free
+
+    def add_choices(self, decision: int, count: int) -> None:
+        self.choices[decision] = max(count, self.choices.get(decision, 0))
+
+    def add(self, other: "Reports") -> None:
+        if other is self:
+            return
+        self.warnings.update(other.warnings)
+        if other.has_marks:
+            self.has_marks = True
+        for decision, count in other.choices.items():
+            self.add_choices(decision, count)
+
+
 @dataclass(frozen=True)
 class Machine:
     """The kernel's arithmetic, as far as a single rule needs it. Its 16-bit steps are nodes of the graph."""
@@ -82,16 +102,10 @@ class Machine:
     is_tree: bool = False  # whether a narrow accumulator adds in a tree, or only holds a few partial sums
     # It is called in long loops, so that they can be interrupted.
     checkpoint: Callable[[], None] = field(default=lambda: None, compare=False)
-    # The rules report here: warnings; by decision, how many other ways it may fall; and the marks that were set.
-    warnings: set[str] = field(default_factory=set, compare=False)
-    choices: dict[int, int] = field(default_factory=dict, compare=False)
-    marks: set[Node] = field(default_factory=set, compare=False)
+    reports: Reports = field(default_factory=Reports, compare=False)
 
     def without_reports(self) -> "Machine":
         return Machine(self.base, self.accumulate, self.is_tree)
-
-    def report_choices(self, decision: int, count: int) -> None:
-        self.choices[decision] = max(count, self.choices.get(decision, 0))
 
 
 def unit(dtype: DType) -> float:

@@ -14,7 +14,7 @@ def _unjudged(task: Task) -> Estimate:
     is_marked = np.logical_or(condition.value, condition.variances() != 0)
     if not is_marked.any():
         return x
-    task.machine.marks.add(task.node)
+    task.machine.reports.has_marks = True
     return estimate(x.value, np.where(is_marked, ANYTHING, x.variances()))
 
 
@@ -29,7 +29,7 @@ def _between(task: Task) -> Estimate:
     x, *ends = task.operands()
     values = [end.value for end in ends]
     if task.node.params.get("is_free"):
-        task.machine.marks.add(task.node)
+        task.machine.reports.has_marks = True
     return from_interval(x.value, np.minimum(*values), np.maximum(*values), 0.0)
 
 

@@ -45,7 +45,7 @@ class Task:
         0 is the formula's own way. None leaves the step in doubt, so that its variance must cover them all.
         """
         if (decision := self.node.params.get("decision")) is not None:
-            self.machine.report_choices(decision, count)
+            self.machine.reports.add_choices(decision, count)
         return self.node.params.get("choice")
 
 

@@ -214,7 +214,9 @@ def _on_integers(function: Callable[..., Array], task: Task, operands: list[Esti
     value = as_array(function(*(x.value if node.dtype.bits == 64 else x.value.astype(np.int64) for x in operands)))
     if node.dtype.bits < 64:
         if node.place and (value.min() < node.dtype.min or value.max() > node.dtype.max):
-            task.machine.warnings.add(f"{node.place.spot}: {node.dtype} overflows in {node.op}, and wraps as in NumPy")
+            task.machine.reports.warnings.add(
+                f"{node.place.spot}: {node.dtype} overflows in {node.op}, and wraps as in NumPy"
+            )
         value = encode(value, node.dtype)
     return value
 

@@ -137,7 +137,9 @@ def derive(
             run([Wanted.one(mask, each.ignore)], Machine(), crew)
         if each.verdict.basis == "variance":
             each.verdict = _completed_verdict(each, output, formula, arithmetic, machine)
-        has_ties = machine.choices and any(node.params.get("decision") in machine.choices for node in output.nodes)
+        has_ties = machine.reports.choices and any(
+            node.params.get("decision") in machine.reports.choices for node in output.nodes
+        )
         if each.verdict.basis != "ranks" and (formula.alternatives or has_ties):
             each.verdict = replace(each.verdict, has_choices=True)
     for name, indices in rank_tables.unordered({name: formula.tensor(name) for name in found}).items():
@@ -163,7 +165,7 @@ def _completed_verdict(
         estimated=0 if has_large_jumps else found.verdict.estimated,
         has_narrow_steps=any(arithmetic.is_narrow(arithmetic.step_of(node)) for node in steps),
         has_floor=not formula.builtin and is_sum_of_computed_terms(output.result),
-        has_marks=bool(machine.marks),
+        has_marks=machine.reports.has_marks,
     )
 
 

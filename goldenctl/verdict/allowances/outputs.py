@@ -25,7 +25,7 @@ from goldenctl.model.rules.traits import MEASURED
 from goldenctl.support.parallel import Crew
 from goldenctl.tensors.boxes import Box
 from goldenctl.tensors.dtypes import FLOAT64, DType
-from goldenctl.verdict.allowances.stored_form import Ends, Margin, Outcome, outcome
+from goldenctl.verdict.allowances.stored_form import Margin, Outcome, outcome
 from goldenctl.verdict.allowances.uniformity import uniform_for
 
 _ODDS_OF_A_FALSE_ALARM = math.exp(-2)  # a bound on them for a whole tensor; the true odds are far lower
@@ -106,23 +106,21 @@ def _as_estimates(output: Output, centre: Node, kernel: Kernel) -> Wanted:
     uniform = uniform_for(output.nodes, centre, output.dtype, output.ulps, output.deviations, kernel.machine)
     margin = Margin(output.deviations, output.ulps, uniform)
 
-    def write(box: Box, x: Estimate, ends: Ends | None = None) -> None:
-        output.write(box, outcome(x, output.dtype, margin, ends))
-
-    def take_ends(box: Box, results: list[Estimate], _: Walker) -> None:
+    def with_ends(_: Box, results: list[Estimate], __: Walker) -> Outcome:
         x, low, high = results
-        write(box, Estimate(x.value, x.variances()), (low.ends()[0], high.ends()[1]))
+        return outcome(Estimate(x.value, x.variances()), output.dtype, margin, (low.ends()[0], high.ends()[1]))
 
-    def take_corrected(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> None:
+    def corrected(lone: LoneMatmul, box: Box, results: list[Estimate], walker: Walker) -> Outcome:
         x, product = results
-        write(box, Estimate(lone.corrected(box, x.value, product, output.dtype, walker), x.variance))
+        values = lone.corrected(box, x.value, product, output.dtype, walker)
+        return outcome(Estimate(values, x.variance), output.dtype, margin)
 
-    if with_ends := final_rounding.ends_after_jumps(centre, output.deviations):
+    if ends := final_rounding.ends_after_jumps(centre, output.deviations):
         output.has_jumps = True
-        return Wanted(with_ends, take_ends)
+        return Wanted(ends, with_ends, output.write)
     if lone := LoneMatmul.of(centre):
-        return Wanted([centre, lone.product], partial(take_corrected, lone))
-    return Wanted.one(centre, write)
+        return Wanted([centre, lone.product], partial(corrected, lone), output.write)
+    return Wanted.one(centre, output.write, lambda x: outcome(x, output.dtype, margin))
 
 
 def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
@@ -131,8 +129,8 @@ def _table_of_ranks(output: Output) -> tuple[Node, int | None] | None:
 
 def _as_ranks(output: Output, centre: Node, places: Node, axis: int | None) -> list[Wanted]:
     write_table = output.write_ranks(places, axis)
-    indices = Wanted.one(centre, lambda box, x: output.write(box, outcome(Estimate(x.value), output.dtype, Margin())))
-    return [indices, Wanted.one(places, lambda box, x: write_table(box, x.value))]
+    indices = Wanted.one(centre, output.write, lambda x: outcome(Estimate(x.value), output.dtype, Margin()))
+    return [indices, Wanted.one(places, write_table, lambda x: x.value)]
 
 
 def _as_moved_codes(output: Output) -> Wanted | None:
