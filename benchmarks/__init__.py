@@ -1,1 +1,1 @@
-"""Measurements behind the figures in docs/figures.md. The tests run quick subsets of the verdict trials."""
+"""Measurements behind the figures in README.md of this folder. The tests run quick subsets of the verdict trials."""

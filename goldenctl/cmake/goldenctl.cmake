@@ -1,4 +1,4 @@
-# goldenctl for CMake 3.18 or later. docs/cmake.md describes the functions.
+# goldenctl for CMake 3.18 or later. docs/cpp.md and docs/scripts.md describe the functions.
 #
 #   goldenctl_add_goldens(<target> [CATALOG <file>] [SCRIPTS <dir>...] [OUTPUT <dir>]
 #                         [PATTERNS <filter>...] [OPTIONS <option of gen>...])

@@ -1,4 +1,4 @@
-"""Each variance against the table in docs/verdict.md, and against the errors of kernels that really round.
+"""Each variance against the rules in docs/design.md, and against the errors of kernels that really round.
 
 A rule that is looser than the table would pass wrong kernels without failing any other test.
 """
