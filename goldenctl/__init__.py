@@ -6,7 +6,7 @@ The names below load on first use, so that the command line pays only for what i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from goldenctl.api.arrays import Reference, reference
