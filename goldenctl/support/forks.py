@@ -33,13 +33,29 @@ def _receive(link: socket.socket) -> Any:
     return pickle.loads(_read(link, int.from_bytes(_read(link, _LENGTH), "little")))
 
 
-def _serve(work: Callable[[Any], object], link: socket.socket) -> NoReturn:
+def _serve(work: Callable[[Any], object], link: socket.socket, inherited: list[socket.socket]) -> NoReturn:
     """Answers requests. Any exception ends the process, as does the end of its parent."""
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        for each in inherited:
+            each.close()
         while True:
             _send(link, work(_receive(link)))
     finally:
         os._exit(0)
+
+
+def _start(work: Callable[[Any], object], children: dict[socket.socket, int]) -> None:
+    """Adds one fork to `children`. Ctrl-C must wait, or the fork might unwind its parent's stack."""
+    ours, theirs = socket.socketpair()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        if (child := os.fork()) == 0:
+            _serve(work, theirs, [ours, *children])
+        children[ours] = child
+    finally:
+        theirs.close()
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager
@@ -66,14 +82,9 @@ def forked(work: Callable[[Any], Result], count: int) -> Iterator[Callable[[Any]
     try:
         with suppress(OSError):  # The system may allow no more processes.
             for _ in range(count):
-                ours, theirs = socket.socketpair()
-                with theirs:
-                    if (child := os.fork()) == 0:
-                        for link in (ours, *children):
-                            link.close()
-                        _serve(work, theirs)
-                children[ours] = child
-                idle.put(ours)
+                _start(work, children)
+        for link in children:
+            idle.put(link)
         yield ask if children else lambda _: None
     finally:
         for link, child in children.items():
