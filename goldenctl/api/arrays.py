@@ -3,35 +3,29 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from goldenctl.api.borrowed import Borrowed
+from goldenctl.api.operator_calls import output_dtypes, recorded_call
 from goldenctl.cases.catalog.case import Case
 from goldenctl.cases.catalog.load import Catalog
-from goldenctl.cases.catalog.resolve import resolve
 from goldenctl.cases.generate.goldens import Evaluation, assess, derive_targets, evaluate
-from goldenctl.cases.generate.operator_agreement import hold_case_to_real_run
-from goldenctl.cases.generate.recording import record
 from goldenctl.errors import GoldenctlError
 from goldenctl.frontends.agreement import hold_to_real_run
 from goldenctl.frontends.functions import record_function
 from goldenctl.frontends.operators.declare import Operator
 from goldenctl.frontends.real_run import Invocation, RealResults, run_for_real
 from goldenctl.graph.node import Node, ancestors
-from goldenctl.inputs.sampling import converted
 from goldenctl.model.arithmetic import half_floats
 from goldenctl.model.decisions import has_decisions
 from goldenctl.model.declared import Declared
 from goldenctl.model.formula import Formula
 from goldenctl.support.parallel import Crew, crew_of
 from goldenctl.support.parameters import checked, require
-from goldenctl.tensors.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, as_dtype
-from goldenctl.tensors.interop import from_array, to_numpy
+from goldenctl.tensors.dtypes import DTYPES, Array, DType
+from goldenctl.tensors.interop import to_numpy
 from goldenctl.tensors.npy import Contents
-from goldenctl.tensors.trees import is_array, signature_of, unwrapped
+from goldenctl.tensors.trees import signature_of, unwrapped
 from goldenctl.tensors.views import InMemory
 from goldenctl.verdict.allowances.derive import in_memory
 from goldenctl.verdict.target import Target
@@ -76,52 +70,6 @@ class Reference:
     def golden(self) -> Array:
         """Gives the first output."""
         return next(iter(self.outputs.values()))
-
-
-def _inputs(op: Operator, positional: tuple[Any, ...], keys: dict[str, Any]) -> dict[str, Any]:
-    """Takes the inputs out of `keys`. Plain numbers stay numbers."""
-    names = op.names_for(len(positional))
-    require(len(positional) <= len(names), f"{op.name} takes the inputs {', '.join(names)}")
-    given = dict(zip(names, positional, strict=False))
-
-    def is_input(name: str, value: Any) -> bool:
-        """Tells an input from a parameter of the same name, which only says that the case has that input."""
-        return is_array(value) or (name in names and (name not in op.parameters or isinstance(value, list | tuple)))
-
-    named = [name for name, value in keys.items() if is_input(name, value)]
-    given |= {name: keys.pop(name) for name in named}
-    present = {name: each for name, each in given.items() if each is not None}
-    return {name: each if type(each) in (int, float) else from_array(each) for name, each in present.items()}
-
-
-def _typed(given: Any, declared: DType | None, own: DType | None, dtype: DType) -> InMemory:
-    """Converts an input to its dtype: the declared one, or else the case's for an array that is like the first.
-
-    A number with no declared dtype is at least float32, unless both it and the case are integer.
-    """
-    if isinstance(given, InMemory):
-        view, wanted = given, dtype if declared is None and given.dtype is own else given.dtype
-    else:
-        view, is_whole = from_array(given), isinstance(given, int) and not dtype.is_float
-        wanted = declared or (view.dtype if is_whole or dtype is FLOAT64 else FLOAT32)
-    with np.errstate(all="ignore"):
-        return InMemory(np.asarray(converted(view.codes, view.dtype, wanted, "an input")), wanted)
-
-
-def _case(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> tuple[Case, dict[str, InMemory]]:
-    dtypes = [each.dtype for each in given.values() if isinstance(each, InMemory)]
-    own = next((each for each in dtypes if each.kind != "bool"), None)
-    are_all_arrays = dtypes and len(dtypes) == len(given)
-    dtype = as_dtype(keys.get("dtype") or own or (dtypes[0] if are_all_arrays else FLOAT32))
-    shapes = {name: getattr(each, "shape", ()) for name, each in given.items()}
-    require(shapes or op.family == "creation", f"{op.name} needs its inputs")
-    table = op.parameters_from(shapes, keys) | {key: value for key, value in keys.items() if value is not None}
-    table |= {"op": op, "dtype": dtype}
-    described = {name: {"shape": shape} for name, shape in shapes.items()}
-    case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
-    require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
-    declared = {name: case.inputs[name].spec.dtype for name, each in case.signature.inputs.items() if each.dtype}
-    return case, {name: _typed(given[name], declared.get(name), own, dtype) for name in case.inputs}
 
 
 def reference(op: str | Callable[..., Any], /, *args: Any, **keys: Any) -> Reference:
@@ -211,36 +159,35 @@ def reference_of_call(
     )
 
 
+def _of_case(
+    case: Case,
+    inputs: Mapping[str, InMemory],
+    formula: Formula | None,
+    borrowed: Borrowed,
+    dtypes: Mapping[str, DType],
+    crew: Crew,
+) -> tuple[dict[str, Target], list[str]]:
+    """Gives a case's targets and warnings. `dtypes` has those of the outputs that are not the case's own."""
+    if dtypes:
+        outputs = {name: replace(spec, dtype=dtypes.get(name, spec.dtype)) for name, spec in case.outputs.items()}
+        case = replace(case, outputs=outputs)
+        formula = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
+    found = _with_other_route(evaluate(case, inputs, in_memory, crew, formula, borrowed.are_unchanged), borrowed, crew)
+    of_case = partial(replace, check=case.check, parameters=case.parameters)
+    return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
+
+
 def _of_operator(op: str | Operator, arrays: tuple[Any, ...], keys: dict[str, Any], jobs: int | None) -> Reference:
     op = Catalog().operator(op) if isinstance(op, str) else op
-    case, inputs = _case(op, _inputs(op, arrays, keys), keys)
     with crew_of(jobs) as crew:
-        hold_case_to_real_run(case, inputs, crew)
-        formula = record(case, inputs, crew) if op.derived else None
-        choices = _output_dtypes(case, inputs, formula) if formula and not {"dtype", "out_dtype"} & set(keys) else {}
-    borrowed = Borrowed(inputs.values(), formula is not None and _is_read_again(formula))
+        case, inputs, formula = recorded_call(op, arrays, keys, crew)
+        choices = output_dtypes(case, inputs, formula) if formula and not {"dtype", "out_dtype"} & set(keys) else {}
+        borrowed = Borrowed(inputs.values(), formula is not None and _is_read_again(formula))
+        usual = {name: each[0] for name, each in choices.items()}
+        targets, warnings = _of_case(case, inputs, formula, borrowed, usual, crew)
 
-    def targets_for(dtypes: Mapping[str, DType]) -> tuple[dict[str, Target], list[str]]:
-        outputs = {name: replace(spec, dtype=dtypes.get(name, spec.dtype)) for name, spec in case.outputs.items()}
-        stored = formula and replace(formula, dtypes={name: spec.dtype for name, spec in outputs.items()})
+    def rederive(dtypes: Mapping[str, DType]) -> dict[str, Target]:
         with crew_of(jobs) as crew:
-            found = evaluate(replace(case, outputs=outputs), inputs, in_memory, crew, stored, borrowed.are_unchanged)
-            found = _with_other_route(found, borrowed, crew)
-        of_case = partial(replace, check=case.check, parameters=case.parameters)
-        return {name: of_case(target) for name, target in found.targets.items()}, found.warnings
+            return _of_case(case, inputs, formula, borrowed, dtypes, crew)[0]
 
-    targets, warnings = targets_for({name: each[0] for name, each in choices.items()})
-    return Reference(op.name, targets, warnings, borrowed, formula, choices, lambda dtypes: targets_for(dtypes)[0])
-
-
-def _output_dtypes(case: Case, inputs: Mapping[str, InMemory], formula: Formula) -> dict[str, list[DType]]:
-    """Gives the dtypes that each output may have if the inputs have several float dtypes. The usual one is first."""
-    given = [view.dtype for view in inputs.values() if view.dtype.is_float and view.dtype.bits >= 16 and view.shape]
-    choices = {}
-    for name, spec in case.outputs.items():
-        if len(set(given)) > 1 and spec.dtype in given and case.signature.outputs[name].dtype is None:
-            own = formula.results[name].dtype
-            widest = max(32, *(each.bits for each in given))
-            is_promoted = case.op.family in (None, "elementwise") and own.is_float and own.bits <= widest
-            choices[name] = [own if is_promoted else spec.dtype, *given]
-    return choices
+    return Reference(op.name, targets, warnings, borrowed, formula, choices, rederive)

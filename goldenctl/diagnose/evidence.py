@@ -94,7 +94,7 @@ class Evidence:
         golden = pair.golden if dtype.is_float else pair.golden.astype(np.float64)
         room = np.zeros_like(golden)
         if reference.table:
-            room = widest(self.target.verdict, reference.table.read(box).ravel(), golden, dtype)
+            room = widest(self.target.verdict.basis, reference.table.read(box).ravel(), golden, dtype)
         for criterion in self._noise_criteria:
             room = np.fmax(room, criterion.allowed(pair))
         return golden.reshape(extents(box)), room.reshape(extents(box))

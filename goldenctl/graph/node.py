@@ -160,7 +160,7 @@ def remade(roots: Sequence[Node], remake: Remake, follow: Follow = _ALL, only: C
         return list(roots)
     new: dict[Node, Node] = {}
     for node in ancestors(roots, follow):
-        followed = set(follow(node))
+        followed = new if follow is _ALL else set(follow(node))
         args = [new[arg] if arg in followed else arg for arg in node.args]
         new[node] = remake(node, args) if only is None or node in only else node.rebuilt(args)
     return [new[root] for root in roots]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from goldenctl.graph.node import Graph, Node, ancestors, remade
+from goldenctl.graph.node import Graph, Node, ancestors, new_node, remade
 from goldenctl.model import final_rounding
 from goldenctl.model.arithmetic import Arithmetic, arithmetic_for
 from goldenctl.model.decisions import Choices
@@ -11,6 +11,7 @@ from goldenctl.model.declared import AS_WRITTEN, OTHER_ROUTE, Declared, Route
 from goldenctl.model.rewrites.real_casts import with_real_casts
 from goldenctl.support.parameters import require
 from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.views import View
 
 _MOST_ALTERNATIVES = 8  # Each costs one more run of the user's function.
 
@@ -64,6 +65,17 @@ class Formula:
 
         alternatives = filter(None, map(group, range(1, _MOST_ALTERNATIVES + 1)))
         return replace(self, forward=group("forward"), alternatives=tuple(alternatives))
+
+    def on_inputs(self, views: Mapping[str, View]) -> "Formula":
+        """Gives the same results and stages for other inputs of the same shapes and dtypes."""
+
+        def anew(node: Node, args: list[Node]) -> Node:  # Constants too, so that all nodes keep their order.
+            params = node.params | {"view": views[node["name"]]} if node.op == "input" else node.params
+            return new_node(node.op, tuple(args), node.shape, node.dtype, params, node.place)
+
+        nodes = iter(remade([*self.results.values(), *self.stages.values()], anew))
+        results, stages = ({name: next(nodes) for name in group} for group in (self.results, self.stages))
+        return replace(self, results=results, stages=stages)
 
     def __post_init__(self) -> None:
         for name in self.stages:

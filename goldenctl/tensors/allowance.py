@@ -8,6 +8,7 @@ lies so far to that side of the golden that a kernel's result may round there.
 A reach of infinity marks an element that need only be finite where the golden is. NaN marks one that may be anything.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -69,5 +70,10 @@ def either_way(words: Array, values: Array, golden: DType) -> Array:
     return _distance(words, _UP | _DOWN, values, golden)
 
 
+@cache
+def least_unjudged(golden: DType) -> int:
+    return int(words_of(np.array([np.inf]), golden)[0])
+
+
 def is_unjudged(words: Array, golden: DType) -> Array:
-    return words >= words_of(np.array([np.inf]), golden)[0]
+    return words >= least_unjudged(golden)

@@ -74,7 +74,7 @@ def _losses_in(box: Box, target: Target, actual: View, least: float) -> _Losses:
     if not is_lost.any():
         return _Losses(squares)
     words = target.table.read(box)
-    room = widest(verdict, words, golden, dtype)
+    room = widest(verdict.basis, words, golden, dtype)
     is_lost &= np.isfinite(golden) & ~(error <= spacing(golden, dtype)) & ~(error > room)
     if verdict.basis == "variance" and (verdict.has_marks or verdict.route is None):
         # The formula itself may allow any value, or any in place of a zero.

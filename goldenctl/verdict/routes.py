@@ -22,8 +22,8 @@ def _fails_at_a_glance(dump: Contents, target: Target, choice: Choice) -> bool:
     if target.spec.size <= BLOCK or not target.verdict.other or not (actual := arrange(dump, target)):
         return False
     criterion = choice.criterion(subject_of(dump, target))
-    glance = target.against(target.without_ignored(actual)).glance(criterion, _GLANCE)
-    return glance.mismatches > max(criterion.forgiven, _GLANCE // 256)
+    mismatches, _ = target.against(target.without_ignored(actual)).glance(criterion, _GLANCE)
+    return mismatches > max(criterion.forgiven, _GLANCE // 256)
 
 
 def _by_routes(dump: Contents, target: Target, choice: Choice, crew: Crew, stack: ExitStack) -> Judged:

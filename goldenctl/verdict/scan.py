@@ -102,10 +102,11 @@ class Comparison:
 
         return crew.map(on_block, boxes)
 
-    def glance(self, criterion: Criterion, count: int) -> "Tally":
-        """Judges only the first `count` elements."""
+    def glance(self, criterion: Criterion, count: int) -> tuple[int, int]:
+        """Counts the mismatches among the first `count` elements, and those of them that are of NaN or infinity."""
         walked, _ = self.blocks()
-        return tally_block(criterion, walked.pair(runs(walked.shape, count)[0]))
+        usage, _, fatal, _ = _judged(criterion, walked.pair(runs(walked.shape, count)[0]), 0)
+        return int(np.count_nonzero(usage > 1)), fatal
 
     def sample(self, place: int, criterion: Criterion) -> Sample:
         index = tuple(map(int, np.unravel_index(place, self.shape)))
@@ -167,11 +168,16 @@ def tally_block(
     return _tally(criterion, pair.at(differing, in_float64=False), lambda within: places(differing[within]), 0)
 
 
-def _tally(criterion: Criterion, pair: Pair, places: Callable[[Array], Array], expected: int) -> Tally:
+def _judged(criterion: Criterion, pair: Pair, expected: int) -> tuple[Array, float, int, Array]:
+    """Gives what `Criterion.judge` does, and the errors that are above LOST."""
     measuring = _measuring(criterion.allowed, criterion.measure, pair.actual_dtype, pair.golden_dtype)
     words = pair.stored() if criterion.reads_table else None
     pair.error, usage, lost = measuring.expecting(expected, (pair.actual_codes, pair.golden_codes, words))
-    usage, most, fatal = criterion.judge(pair, usage)
+    return *criterion.judge(pair, usage), lost
+
+
+def _tally(criterion: Criterion, pair: Pair, places: Callable[[Array], Array], expected: int) -> Tally:
+    usage, most, fatal, lost = _judged(criterion, pair, expected)
     error = pair.error
     largest = int(error.argmax())
     golden = decode(pair.golden_codes[largest : largest + 1], pair.golden_dtype)

@@ -51,7 +51,7 @@ class Target:
         """Gives the allowance on its wider side in some boxes, in which the golden has these `values`."""
         if not self.table:
             return np.zeros(values.shape)
-        return widest(self.verdict, codes_in(self.table, boxes), values, self.golden.dtype)
+        return widest(self.verdict.basis, codes_in(self.table, boxes), values, self.golden.dtype)
 
     def against(self, actual: View) -> Comparison:
         golden, axis = self.golden, self.verdict.rank_axis

@@ -6,15 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from goldenctl.tensors.boxes import BLOCK, Shape, runs
-from goldenctl.tensors.dtypes import DType
+from goldenctl.tensors.codec import decode
+from goldenctl.tensors.dtypes import Array, DType
+from goldenctl.tensors.fusing import Fused
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.samples import sample_of
 from goldenctl.tensors.views import InMemory, View
 from goldenctl.verdict.scan import Comparison, merge, tally_block
 from goldenctl.verdict.standards.auto import auto
 from goldenctl.verdict.standards.criterion import Criterion, Subject
-from goldenctl.verdict.standards.derived_facts import Verdict
-from goldenctl.verdict.target import Target, values_in
+from goldenctl.verdict.standards.derived import widest
+from goldenctl.verdict.standards.derived_facts import Basis, Verdict
+from goldenctl.verdict.target import Target, codes_in
 
 _GLANCE = 256  # elements
 _TOO_FORGIVING = "with this atol and max_bad, a dump of zeros would pass"
@@ -34,12 +37,19 @@ def allowance_width(target: Target) -> float | None:
     if not target.table or verdict.basis == "ranks":
         return None
     boxes = sample_of(golden)
-    values = values_in(golden, boxes)
+    rooms, sizes = _rooms_and_sizes(codes_in(golden, boxes), codes_in(target.table, boxes), golden.dtype, verdict.basis)
+    size = sizes.sum()
+    return float(rooms.sum() / size) if size else None
+
+
+@Fused
+def _rooms_and_sizes(codes: Array, words: Array, dtype: DType, basis: Basis) -> tuple[Array, Array]:
+    """Gives each element's allowance and magnitude, or zeros if it is zero or unjudged."""
+    values = decode(codes, dtype).astype(float)
     # The golden is itself rounded, so a result that equals it may have been half a step away.
-    room = target.room(boxes, values) + spacing(values, golden.dtype) / 2
+    room = widest(basis, words, values, dtype) + spacing(values, dtype) / 2
     is_judged = np.isfinite(room) & np.isfinite(values) & (values != 0)
-    size = np.abs(values[is_judged]).sum()
-    return float(room[is_judged].sum() / size) if size else None
+    return np.where(is_judged, room, 0), np.where(is_judged, np.abs(values), 0)
 
 
 def is_all_zeros(golden: View) -> bool:
@@ -55,8 +65,8 @@ def zeros_would_pass(comparison: Comparison, criterion: Criterion) -> bool:
         return False
     zeros = replace(comparison, actual=Zeros(golden.dtype, golden.shape))
     if not comparison.has_ranks:
-        glance = zeros.glance(criterion, _GLANCE)
-        if glance.fatal or glance.mismatches > criterion.forgiven:
+        mismatches, fatal = zeros.glance(criterion, _GLANCE)
+        if fatal or mismatches > criterion.forgiven:
             return False
     walked, boxes = zeros.blocks()
     parts, wrong = [], 0

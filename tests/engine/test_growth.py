@@ -1,10 +1,14 @@
 """Work and memory grow no faster than the job. These tests count elements and steps, and time nothing."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import torch
 
 import goldenctl
+from goldenctl.api import operator_calls
 from goldenctl.engine import walk
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import ancestors
@@ -89,3 +93,23 @@ def test_jobs_follow_the_cores_as_far_as_a_container_allows(monkeypatch, tmp_pat
     monkeypatch.setattr("os.sysconf", lambda _: 2**20)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
     assert parallel.default_jobs() == jobs
+
+
+def test_a_signature_is_recorded_once_and_each_call_has_its_own_data(monkeypatch):
+    recordings, record = [], operator_calls.record
+    monkeypatch.setattr(operator_calls, "record", lambda *args: recordings.append(1) or record(*args))
+    monkeypatch.setattr(operator_calls, "_KEPT", {})
+    arrays = np.random.default_rng(0).integers(-9, 9, (3, 5, 7)).astype(np.float32)
+    references = [goldenctl.reference("reduce_sum", x, axis=0) for x in arrays]
+    assert len(recordings) == 1
+    for x, reference in zip(arrays, references, strict=True):
+        np.testing.assert_array_equal(reference.golden, x.sum(0))
+    np.testing.assert_array_equal(goldenctl.reference("reduce_sum", arrays[0], axis=1).golden, arrays[0].sum(1))
+    for number in (2, 3.5):
+        np.testing.assert_array_equal(goldenctl.reference("mul", arrays[0], number).golden, arrays[0] * number)
+    (held,) = (
+        weakref.ref(node["view"]) for node in ancestors(references[0].formula.results.values()) if node.op == "input"
+    )
+    del references, reference
+    gc.collect()
+    assert held() is None

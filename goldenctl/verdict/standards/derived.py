@@ -12,7 +12,7 @@ from goldenctl.tensors.dtypes import Array, DType
 from goldenctl.tensors.rounding import spacing
 from goldenctl.tensors.uniform_allowance import Uniform
 from goldenctl.verdict.standards.criterion import Criterion, Totals
-from goldenctl.verdict.standards.derived_facts import Verdict
+from goldenctl.verdict.standards.derived_facts import Basis, Verdict
 from goldenctl.verdict.standards.pair import OfPair, Pair
 
 # Two roundings of nearly the same value differ by one step or none, so their difference has a deviation of at
@@ -122,8 +122,8 @@ def by_variance(dtype: DType, verdict: Verdict) -> Criterion:
     return criterion.with_factor_knob(floor=lambda totals: rms(totals) / verdict.rms_limit)
 
 
-def widest(verdict: Verdict, words: Array, golden: Array, dtype: DType) -> Array:
+def widest(basis: Basis, words: Array, golden: Array, dtype: DType) -> Array:
     """Gives the distance that is allowed on the wider side of each element."""
-    if verdict.basis == "variance":
+    if basis == "variance":
         return allowance.either_way(words, golden, dtype)
     return np.maximum(*(interval_allowance.toward(words, np.full(words.shape, side), dtype) for side in (True, False)))

@@ -9,6 +9,7 @@ from goldenctl.tensors.codec import bit_patterns, decode
 from goldenctl.tensors.dtypes import Array, DType
 
 _FEW = 8  # Picking out more than one element in this many costs more than judging all.
+_OVERHEAD = 1 << 14  # of picking, in elements
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -76,7 +77,7 @@ class Pair:
             return None
         differs = bit_patterns(self.actual_codes) != bit_patterns(self.golden_codes)
         count = np.count_nonzero(differs)
-        return np.flatnonzero(differs) if count * _FEW <= differs.size else None
+        return np.flatnonzero(differs) if count * _FEW <= differs.size - _OVERHEAD or not count else None
 
     def float_error(self) -> Array:
         return self.error if self.golden_dtype.is_float else self.error.astype(np.float64)
