@@ -19,7 +19,6 @@ from goldenctl.tensors.boxes import Box, Grid, Shape, whole
 
 _FEWEST_FORKS = 4  # Fewer threads seldom meet at the interpreter lock.
 _WORTH_A_FORK, _TILES_PER_FORK = 100_000_000, 3  # passes and tiles, which repay its start
-_Readers = dict[Node, Node | None]
 
 
 @dataclass(frozen=True)
@@ -91,14 +90,14 @@ def run(
         return
     tiles = sum(map(len, (*found.materialised.values(), *found.outputs)))
     sweep = partial(_sweep, walker=walker, crew=crew, on_tile=partial(on_progress, 1 / tiles))
-    last_reader = _last_readers(found.materialised, wanted, stored)
+    last_read_by = _last_reads(found.materialised, wanted, stored)
     held: dict[Node, Stored] = {}
     try:
         for node, grid in found.materialised.items():
             held[node] = Stored(node)
             sweep(Wanted.one(node, held[node].write, lambda x: Estimate(x.value, x.variance)), grid)
             stored[node] = held[node]
-            for done in [each for each in held if last_reader.get(each) is node]:
+            for done in last_read_by.get(node, ()):
                 del stored[done]
                 held.pop(done).close()
         for each, grid in zip(wanted, found.outputs, strict=True):
@@ -146,12 +145,17 @@ def _sweep(wanted: Wanted, grid: Grid, walker: Walker, crew: Crew, on_tile: Call
         crew.map(partial(take, in_a_fork), boxes[:-_FEWEST_FORKS])
 
 
-def _last_readers(materialised: Collection[Node], wanted: Sequence[Wanted], known: Collection[Node]) -> _Readers:
-    """Maps each materialised node to the last such node that reads it, or to None if an output does."""
+def _last_reads(
+    materialised: Collection[Node], wanted: Sequence[Wanted], known: Collection[Node]
+) -> dict[Node | None, list[Node]]:
+    """Gives for each materialised node those that it is the last to read. Under None are those that an output reads."""
     sweeps: dict[Node | None, Sequence[Node]] = {node: node.args for node in materialised}
     sweeps[None] = [node for each in wanted for node in each.nodes]
-    last: _Readers = {}
+    last: dict[Node, Node | None] = {}
     for reader, starts in sweeps.items():
         reached = ancestors(starts, lambda node: () if node in materialised or node in known else node.args)
         last.update((node, reader) for node in reached if node in materialised)
-    return last
+    reads: dict[Node | None, list[Node]] = {}
+    for node, reader in last.items():
+        reads.setdefault(reader, []).append(node)
+    return reads

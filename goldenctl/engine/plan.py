@@ -26,6 +26,7 @@ _LONGEST_SKIP = 2048  # Starting a new run in a file costs as much as reading th
 _STORING, _STORING_IN_A_FILE = 6, 24  # what writing an element and reading it back costs
 _LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many times over.
 _OF_A_FOLD = 4  # the passes that a fold makes over its terms
+_MOSTLY = 16  # If large nodes hold under one element in this many, they only gather the results of small steps.
 _THE_SAME = 1.001
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
 _LARGEST_TILE_OF_CODES = 4 * LARGEST_TILE  # Codes that are only moved have neither float64 values nor variances.
@@ -304,8 +305,12 @@ def _first_panel(box: Box, axes: Sequence[int]) -> Box:
 
 
 def plan(groups: Sequence[Sequence[Node]], known: Collection[Node] = ()) -> Plan | None:
-    """Plans groups of nodes that have one shape and are wanted together. Gives None for a small graph."""
+    """Plans groups of nodes that have one shape and are wanted together.
+
+    It gives None for a graph that is best made in one walk: a small one, or a long loop of small steps.
+    """
     nodes = ancestors((node for group in groups for node in group), lambda node: () if node in known else node.args)
-    if all(node.size <= TILE for node in nodes):
+    sizes = [node.size for node in nodes]
+    if _MOSTLY * sum(size for size in sizes if size > TILE) <= sum(sizes):
         return None
     return _Planner(groups, nodes, known).choose(groups)

@@ -9,7 +9,7 @@ import torch
 
 import goldenctl
 from goldenctl.api import operator_calls
-from goldenctl.engine import walk
+from goldenctl.engine import plan, walk
 from goldenctl.graph import leaves, moves
 from goldenctl.graph.node import ancestors
 from goldenctl.model.rules.estimate import Machine
@@ -113,3 +113,17 @@ def test_a_signature_is_recorded_once_and_each_call_has_its_own_data(monkeypatch
     del references, reference
     gc.collect()
     assert held() is None
+
+
+def test_a_long_loop_of_small_steps_is_one_walk():
+    def loop(x, weights):
+        states = [x]
+        for _ in range(40):
+            states.append(np.tanh(states[-1] * weights) * 0.5 + x * 0.25)
+            states[-1] = states[-1] - states[-1] * states[-1] * 0.125 + np.abs(states[-1]) * weights * 0.0625
+        return np.stack(states[::4])
+
+    x = np.ones((plan.TILE // 8,), np.float32)
+    (root,) = goldenctl.reference(loop, x, x / 2).formula.results.values()
+    assert root.size > plan.TILE and plan.plan([[root]]) is None
+    assert plan.plan([[moves.stack(root.args[1:2] * 11, 0)]]) is not None
