@@ -37,21 +37,21 @@ used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - started, used.ru_stime, used.ru_maxrss, done.returncode)
 print(done.stdout[-400:] or done.stderr[-400:])
 """
-WIDE = "shape = [24000, 5003]"  # Each size makes the script take a second or more.
+WIDE = "shape = [14000, 4507]"  # Each size makes the script take about a second or more.
 LARGE = {
-    "matmul": 'op = "matmul", m = 3700, k = 3700, n = 3700',
-    "conv2d": 'op = "conv2d", shape = [40, 64, 96, 96], out_channels = 64, kernel = 3',
-    "swiglu_mlp": 'op = "swiglu_mlp", tokens = 100, hidden = 8000, intermediate = 5000',
-    "causal attention": 'op = "attention", batch = 1, heads = 6, q_len = 4000, head_dim = 128, causal = true',
-    "gated_attention": 'op = "gated_attention", b = 300, s1 = 3, n = 100, d = 500',
-    "rotary_embedding": 'op = "rotary_embedding", shape = [8, 32, 3000, 128]',
-    "swiglu": 'op = "swiglu", shape = [24000, 5000]',
+    "matmul": 'op = "matmul", m = 3000, k = 3000, n = 3000',
+    "conv2d": 'op = "conv2d", shape = [24, 64, 88, 88], out_channels = 64, kernel = 3',
+    "swiglu_mlp": 'op = "swiglu_mlp", tokens = 100, hidden = 6000, intermediate = 3500',
+    "causal attention": 'op = "attention", batch = 1, heads = 4, q_len = 3500, head_dim = 128, causal = true',
+    "gated_attention": 'op = "gated_attention", b = 160, s1 = 3, n = 100, d = 500',
+    "rotary_embedding": 'op = "rotary_embedding", shape = [5, 32, 2500, 128]',
+    "swiglu": 'op = "swiglu", shape = [14000, 4500]',
     **{op: f'op = "{op}", {WIDE}' for op in ("softmax", "rms_norm", "layer_norm", "add", "mul", "exp", "tanh")},
     "gelu": f'op = "gelu", {WIDE}, approximate = "tanh"',
     "cast": f'op = "cast", {WIDE}, out_dtype = "bfloat16"',
     **{op: f'op = "{op}", {WIDE}' for op in ("quantize", "cumsum", "transpose")},
     "topk": f'op = "topk", {WIDE}, k = 8',
-    **{op: f'op = "{op}", shape = [32000, 5003], axis = -1' for op in ("reduce_mean", "reduce_max")},
+    **{op: f'op = "{op}", shape = [19000, 4507], axis = -1' for op in ("reduce_mean", "reduce_max")},
 }
 USERS_FORMULAS = """
 import numpy as np
