@@ -123,13 +123,6 @@ def float64_script(listing, folder):
             result.astype(numpy_type(tensor["dtype"])).tofile(place / tensor["bin_file"])
 
 
-def numpy_testing(dump, golden, dtype):
-    actual, expected = (np.fromfile(path, numpy_type(dtype)) for path in (dump, golden))
-    if dtype == "bfloat16":  # numpy.testing cannot take it as it is
-        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
-    np.testing.assert_allclose(actual, expected, rtol=2e-2, atol=1e-3)
-
-
 def torch_testing(dump, golden, dtype):
     import torch
 

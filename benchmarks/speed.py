@@ -3,7 +3,6 @@
 Every command is a whole process. Rivals take turns. A figure is the median of the rounds, with their range.
 """
 
-import itertools
 import json
 import operator
 import os
@@ -23,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 import goldenctl
+from benchmarks.calls import JOBS
 from benchmarks.peers import FORMULAS
 
 GOLDENCTL = str(Path(sys.executable).with_name("goldenctl"))
@@ -53,6 +53,22 @@ LARGE = {
     "topk": f'op = "topk", {WIDE}, k = 8',
     **{op: f'op = "{op}", shape = [19000, 4507], axis = -1' for op in ("reduce_mean", "reduce_max")},
 }
+GREEDY = """
+import sys, time, torch, goldenctl
+
+def greedy(points):
+    gone, kept = torch.zeros(len(points), dtype=torch.bool), []
+    for place in range(len(points)):
+        if not gone[place]:
+            kept.append(place)
+            gone |= (points - points[place]).abs() < 2
+    return torch.tensor(kept)
+
+goldenctl.reference(greedy, torch.arange(3))
+started = time.perf_counter()
+goldenctl.reference(greedy, torch.randperm(int(sys.argv[1]), generator=torch.Generator().manual_seed(0)))
+print(time.perf_counter() - started)
+"""
 USERS_FORMULAS = """
 import numpy as np
 from goldenctl import operator
@@ -205,24 +221,34 @@ def stand_in_dump(width):
     return "out/S.c/y.bin", "golden/S.c/y_golden.bin"
 
 
+def kernel_dump(dtype):
+    """What PyTorch's exp gives for the input of S.c."""
+    import torch
+
+    x = torch.from_numpy(np.fromfile("golden/S.c/x.bin", np.uint8)).view(getattr(torch, dtype))
+    Path("kernel/S.c").mkdir(parents=True, exist_ok=True)
+    x.exp().view(torch.uint8).numpy().tofile("kernel/S.c/y.bin")
+
+
 def checks():
-    table("`check`, 256 MB", "goldenctl", "`numpy.testing`", "Faster by", "`torch.testing`, less import", "Faster by")
+    table("`check`, 256 MB", "goldenctl", "`torch.testing`, less its import", "Faster by")
     for dtype, width in (("float32", 4), ("float16", 2), ("bfloat16", 2)):
         shutil.rmtree("golden", ignore_errors=True)
         once(GOLDENCTL, "gen", *catalog(f'op = "exp", dtype = "{dtype}", shape = [8000, {32000 // width}]'))
         files = stand_in_dump(width)
+        kernel_dump(dtype)
         shutil.copyfile(files[1], "bare.bin")
-        ours = race(
+        os.sync()
+        *ours, torch = race(
+            (GOLDENCTL, "check", "kernel", "golden"),
             (GOLDENCTL, "check", "out", "golden"),
             (GOLDENCTL, "check", files[0], "bare.bin", "--dtype", dtype),
-            rounds=7,
+            (*PEERS, "torch_testing", *files, dtype),
             fresh=False,
         )
-        numpy, torch = race(
-            (*PEERS, "numpy_testing", *files, dtype), (*PEERS, "torch_testing", *files, dtype), rounds=3, fresh=False
-        )
-        for kind, timing in zip(("derived", "two files"), ours, strict=True):
-            row(f"{dtype}, {kind}", timing, numpy, ratio(numpy, timing), torch.own, ratio(torch.own, timing))
+        kinds = ("PyTorch's result", "every element a step off", "the same, with no allowance file")
+        for kind, timing in zip(kinds, ours, strict=True):
+            row(f"{dtype}, {kind}", timing, torch.own, ratio(torch.own, timing))
     shutil.copyfile("bare.bin", files[0])
     for name in ("tiny.bin", "tiny2.bin"):
         Path(name).write_bytes(bytes(2))
@@ -343,38 +369,33 @@ def api():
         )
 
 
-def functions():
-    import torch
+def calls():
+    """Each job has a process of its own, so that its peak memory is known."""
+    table("From Python", "goldenctl, ms", "Peer, ms", "Times the peer", "Peak memory")
+    for name in JOBS:
+        timing = once(sys.executable, Path(__file__).with_name("calls.py"), name)
+        ours, peer = json.loads(timing.said[0])
+        ratios = [*map(operator.truediv, ours, peer)]
+        row(name, *map(median_and_range, (ours, peer, ratios)), f"{timing.megabytes:,.0f} MB")
 
-    def layer(x, gain, qkv, out, up, down):
-        q, k, v = (torch.rms_norm(x, gain.shape, gain) @ qkv.T).view(1, len(x), 3, 8, -1).permute(2, 0, 3, 1, 4)
-        mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + mixed.transpose(1, 2).reshape(x.shape) @ out.T
-        gate, other = (torch.rms_norm(x, gain.shape, gain) @ up.T).chunk(2, -1)
-        return x + (torch.nn.functional.silu(gate) * other) @ down.T
 
-    def steps(x, a):
-        for _ in range(5000):
-            x = torch.tanh(x * a)
-        return x
+def median_and_range(numbers):
+    shown = [f"{float(f'{each:.3g}'):,g}" for each in (statistics.median(numbers), min(numbers), max(numbers))]
+    return "{} ({} to {})".format(*shown) if len(numbers) > 1 else shown[0]
 
-    weights = [
-        torch.randn(shape) * shape[1] ** -0.5 for shape in ((3072, 1024), (1024, 1024), (5632, 1024), (1024, 2816))
-    ]
-    jobs = {
-        "decoder layer, 512 x 1,024": (layer, [torch.randn(512, 1024), torch.ones(1024), *weights]),
-        "10,000 steps on 4 x 16": (steps, [torch.randn(4, 16), torch.rand(4, 16) + 1.2]),
-    }
-    table("PyTorch functions, ms", "`reference`", "The function in float64", "Ratio")
-    for (name, (function, given)), dtype in itertools.product(jobs.items(), (torch.float32, torch.bfloat16)):
-        ours = typical(partial(goldenctl.reference, function, *(x.to(dtype) for x in given)))
-        own = typical(partial(function, *(x.double() for x in given)))
-        row(f"{name}, {str(dtype).removeprefix('torch.')}", ours, own, f"{float(ours) / float(own):.1f}")
+
+def growth():
+    table("Ten times the job", "Usual size", "Ten times that")
+    keys = 'op = "conv2d", shape = [1, 3, {0}, {0}], out_channels = 8, kernel = 7, stride = 2'
+    timings = (race((GOLDENCTL, "gen", *catalog(keys.format(side))), rounds=3)[0] for side in (600, 1900))
+    row("`gen`, a 7 x 7 convolution of 600 x 600 and of 1,900 x 1,900", *timings)
+    loops = ((sys.executable, "-c", GREEDY, steps) for steps in (500, 5000))
+    row("`reference`, a greedy loop of 500 and of 5,000 steps", *(each.own for each in race(*loops, rounds=3)))
 
 
 SECTIONS = {
     each.__name__: each
-    for each in (matmuls, families, formulas, lock, checks, failures, start_up, many, memory, api, functions)
+    for each in (matmuls, families, formulas, lock, checks, failures, start_up, many, memory, growth, api, calls)
 }
 
 if __name__ == "__main__":
