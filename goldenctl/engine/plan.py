@@ -27,7 +27,7 @@ _STORING, _STORING_IN_A_FILE = 6, 24  # what writing an element and reading it b
 _LEAST_REPEATS = 1.25  # A node is not stored unless it is asked for this many times over.
 _OF_A_FOLD = 4  # the passes that a fold makes over its terms
 _MOSTLY = 16  # If large nodes hold under one element in this many, they only gather the results of small steps.
-_THE_SAME = 1.001
+_THE_SAME = 1.001  # Costs that differ by no more than this count as equal.
 _SLIGHT = 1.03  # A smaller tile is worth this much more work, since it fits the cache and can share the cores.
 _LARGEST_TILE_OF_CODES = 4 * LARGEST_TILE  # Codes that are only moved have neither float64 values nor variances.
 _FEWEST_TILES = 4  # A long sweep is cut into at least this many, for the cores.
@@ -111,9 +111,8 @@ def _needless_reads(product: Node, asked: list[tuple[float, Box]]) -> float:
     at_least = product.args[0].shape[-1] * sum(1 / min(size, _SIDE) for size in product.shape[-2:])
     reads = 0.0
     for times, box in asked:
-        reads += times * (
-            sum(volume(need or ()) for need in PRIMITIVES["matmul"].needs(product, box)) - at_least * volume(box)
-        )
+        needed = sum(volume(need or ()) for need in PRIMITIVES["matmul"].needs(product, box))
+        reads += times * (needed - at_least * volume(box))
     return reads / product.size
 
 
@@ -135,7 +134,7 @@ class _Planner:
         A matmul wants its own tiles, so its small neighbours are stored, and so is what it multiplies by large weights.
         """
         products = [node for node in self._nodes if node.op == "matmul"]
-        neighbours = {*products} - self._requested | {arg for node in products for arg in node.args}
+        neighbours = ({*products} - self._requested) | {arg for node in products for arg in node.args}
         pairs = (pair for node in products for pair in (node.args, node.args[::-1]))
         tall = {a for a, b in pairs if _is_like_weights(b) and b.size > LARGEST_TILE and not _is_like_weights(a)}
         readers = Counter(arg for node in self._nodes for arg in set(node.args))
@@ -143,13 +142,11 @@ class _Planner:
             args = () if node in known else node.args
             inherited = sum(_read_per_element(node, arg) * self._passes[arg] for arg in args if arg not in self._stored)
             self._passes[node] = min(_own_passes(node) + inherited, 1e18) if args else 0
-            alone = (arg for arg in set(args) if arg not in self._stored and readers[arg] == 1)
-            self._saved[node] = (
-                _own_passes(node) + sum(_read_per_element(node, x) * self._saved[x] for x in alone) if args else 0
-            )
-            if (self._passes[node] and node in neighbours and node.size <= LARGEST_TILE) or (
-                self._passes[node] >= 1 and node in tall
-            ):
+            alone = (arg for arg in dict.fromkeys(args) if arg not in self._stored and readers[arg] == 1)
+            behind_it = sum(_read_per_element(node, arg) * self._saved[arg] for arg in alone)
+            self._saved[node] = _own_passes(node) + behind_it if args else 0
+            is_small_neighbour = node in neighbours and node.size <= LARGEST_TILE and self._passes[node]
+            if is_small_neighbour or (node in tall and self._passes[node] >= 1):  # Mere moves are cheaper to repeat.
                 self._stored.add(node)
             if not self._passes[node] and all(arg in self.plan.free for arg in args):
                 self.plan.free.add(node)

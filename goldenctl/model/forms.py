@@ -65,11 +65,9 @@ def bits_of_repeated_constants(readers: Counter[Node]) -> dict[Node, int]:
 
 def repeats_constant(operands: list[Forms]) -> bool:
     """Says whether one operand is a rounded constant that the other has met already, as a recurrence's decay is."""
-    return (
-        len(operands) == 2
-        and bool(operands[0].constants & operands[1].constants)
-        and not all(x.has_data for x in operands)
-    )
+    if len(operands) != 2 or not operands[0].constants & operands[1].constants:
+        return False
+    return not all(x.has_data for x in operands)
 
 
 def may_be_whole(node: Node, operands: list[Forms]) -> bool:
