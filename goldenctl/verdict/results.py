@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from goldenctl.model.declared import Route
+if TYPE_CHECKING:  # The command line loads this module before NumPy may load.
+    from goldenctl.model.declared import Route
 
 Status = Literal["pass", "fail", "missing", "error", "skipped"]
 Against = Literal["exact", "golden"]
@@ -78,7 +79,7 @@ class OutputResult:
     status: Status = "error"
     standard: str = "auto"
     rule: str = ""
-    route: Route | None = None  # by which it passed a derived verdict
+    route: "Route | None" = None  # by which it passed a derived verdict
     message: str = ""  # why, unless it passed
     dtype: str = ""
     dump_dtype: str = ""

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from goldenctl.support.forks import forked
-from goldenctl.support.parallel import Crew
+from goldenctl.support.parallel import ONE_BLAS_THREAD, Crew
 from tests.helpers import ENVIRONMENT, tree
 
 # The command, with forks for short sweeps too. It prints how many it made.
@@ -51,3 +51,19 @@ def test_a_fork_that_fails_gives_none_and_leaves_no_process():
     for child, _ in answers:
         with pytest.raises(ProcessLookupError):
             os.kill(child, 0)
+
+
+def test_the_command_holds_blas_to_one_thread(project):
+    """Its own threads would fight ours for the cores. NumPy reads the setting only while it loads."""
+    project.write("cases.toml", '[suite.S.cases]\nc = { op = "matmul", m = 2, k = 3, n = 4 }')
+    program = """
+import atexit, sys, threadpoolctl
+import goldenctl.cli.app
+assert "numpy" not in sys.modules
+atexit.register(lambda: print(max((each["num_threads"] for each in threadpoolctl.threadpool_info()), default=1)))
+goldenctl.cli.main()
+"""
+    environment = ENVIRONMENT | dict.fromkeys(ONE_BLAS_THREAD, "2")
+    command = [sys.executable, "-c", program, "gen", "-q"]
+    done = subprocess.run(command, cwd=project / "", env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.split()[-1] == "1"
