@@ -48,7 +48,6 @@ class _Signature:
 
     case: Case
     own: DType | None  # of the first array of numbers
-    dtype: DType
     is_recorded: bool = False
     formula: Formula | None = None  # on unbound inputs; None if their values steer it
 
@@ -98,7 +97,7 @@ def _resolved(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> _Sig
     described = {name: {"shape": shape} for name, shape in shapes.items()}
     case = resolve(op.name, {**table, "inputs": described}, Catalog().operator, Path())
     require(set(case.inputs) <= set(given), f"{op.name} needs the inputs {', '.join(case.inputs)}")
-    return _Signature(case, own, dtype)
+    return _Signature(case, own)
 
 
 def _signature_of(op: Operator, given: dict[str, Any], keys: dict[str, Any]) -> _Signature:
@@ -131,7 +130,7 @@ def recorded_call(
     signature = _signature_of(op, given, keys)
     case = signature.case
     declared = {name: case.inputs[name].spec.dtype for name, each in case.signature.inputs.items() if each.dtype}
-    inputs = {name: _typed(given[name], declared.get(name), signature.own, signature.dtype) for name in case.inputs}
+    inputs = {name: _typed(given[name], declared.get(name), signature.own, case.dtype) for name in case.inputs}
     hold_case_to_real_run(case, inputs, crew)
     return case, inputs, _formula(signature, inputs, crew) if op.derived else None
 

@@ -62,7 +62,7 @@ def along(shape: Shape, axis: int, span: range) -> Spans:
     return tuple(span if each == axis else range(size) for each, size in enumerate(shape))
 
 
-def _composed(outer: range, inner: range) -> range:
+def composed(outer: range, inner: range) -> range:
     first, step = outer.start + inner.start * outer.step, outer.step * inner.step
     return range(first, first + len(inner) * step, step)
 
@@ -84,7 +84,7 @@ def _within(spans: Spans, written: Spans) -> Spans | None:
     return tuple(range(span.start - piece.start, span.stop - piece.start, span.step) for span, piece in pairs)
 
 
-def _is_one_write(x: Node) -> bool:
+def is_one_write(x: Node) -> bool:
     return x.op == "patch" and len(x.args) == 2
 
 
@@ -94,7 +94,7 @@ def part(x: Node, spans: Spans) -> Node:
     if 0 in shape:
         return full(shape, 0, x.dtype)
     marks = None
-    while _is_one_write(x) and spans != everything(x.shape):
+    while is_one_write(x) and spans != everything(x.shape):
         marks = marks or marks_of(spans)
         if (writes := writes_up_to(x)) and not writes.touch(marks):
             x = writes.start
@@ -105,12 +105,12 @@ def part(x: Node, spans: Spans) -> Node:
         else:
             break
     if x.op == "slice":
-        x, spans = x.args[0], tuple(map(_composed, x["spans"], spans))
+        x, spans = x.args[0], tuple(map(composed, x["spans"], spans))
     if spans == everything(x.shape):
         return x
     if x.op == "rank" and abs(spans[-1].step) == 1:  # Ties stay free in a part of an order.
         fibers = part(x.args[0], (*spans[:-1], range(x.args[0].shape[-1])))
-        return make("rank", [fibers], shape, x.dtype, **x.params | {"ranks": _composed(x["ranks"], spans[-1])})
+        return make("rank", [fibers], shape, x.dtype, **x.params | {"ranks": composed(x["ranks"], spans[-1])})
     if x.op == "transpose" and x.args[0].op == "rank":
         return transpose(part(x.args[0], tuple(spans[x["order"].index(axis)] for axis in range(x.ndim))), x["order"])
     return make("slice", [x], shape, x.dtype, spans=spans)

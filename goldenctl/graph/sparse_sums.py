@@ -20,17 +20,15 @@ def _is_zero(x: Node) -> bool:
 
 def _written_part(x: Node) -> tuple[moves.Spans, Node] | None:
     """Gives the place and the values of the one part that was written into zeros, or None for any other array."""
-    if not (x.op == "patch" and len(x.args) == 2 and _is_zero(x.args[0])):
+    if not (moves.is_one_write(x) and _is_zero(x.args[0])):
         return None
     (spans,), piece = x["places"], x.args[1]
     inner = behind(piece, ("reshape",))
     has_same_axes = [size for size in inner.shape if size > 1] == [size for size in piece.shape if size > 1]
     if not (has_same_axes and (nested := _written_part(inner))):
         return spans, piece
-    cuts = (
-        slice(span.start, span.stop, span.step) for span, size in zip(nested[0], inner.shape, strict=True) if size > 1
-    )
-    spans = tuple(span[next(cuts)] if len(span) > 1 else span for span in spans)
+    cuts = (span for span, size in zip(nested[0], inner.shape, strict=True) if size > 1)
+    spans = tuple(moves.composed(span, next(cuts)) if len(span) > 1 else span for span in spans)
     return spans, moves.reshape(nested[1], [*map(len, spans)])
 
 

@@ -71,9 +71,9 @@ def either_way(words: Array, values: Array, golden: DType) -> Array:
 
 
 @cache
-def least_unjudged(golden: DType) -> int:
+def _least_unjudged(golden: DType) -> int:
     return int(words_of(np.array([np.inf]), golden)[0])
 
 
 def is_unjudged(words: Array, golden: DType) -> Array:
-    return words >= least_unjudged(golden)
+    return words >= _least_unjudged(golden)

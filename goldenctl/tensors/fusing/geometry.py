@@ -13,7 +13,7 @@ WIDTH = 16  # elements at a time. The last ones of a row overlap those before th
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """Sequence[NDArray[Any]] that broadcast to `shape`, as three axes of `sizes`. Each has a stride in bytes along each of those."""
+    """Arrays that broadcast to `shape`, as three axes of `sizes`. Each has a stride in bytes along each of those."""
 
     shape: tuple[int, ...]
     sizes: tuple[int, ...]

@@ -53,9 +53,8 @@ class Derived:
         if result.words is None or not (estimated := int(np.count_nonzero(result.words))):
             return
         is_uniform = result.is_uniform is not None and result.is_uniform.all()
-        least_unjudged = allowance.least_unjudged(self.spec.dtype)
-        has_unjudged = not is_uniform and result.words.max() >= least_unjudged
-        unjudged = int(np.count_nonzero(result.words >= least_unjudged)) if has_unjudged else 0
+        has_unjudged = not is_uniform and allowance.is_unjudged(result.words.max(keepdims=True), self.spec.dtype).any()
+        unjudged = int(np.count_nonzero(allowance.is_unjudged(result.words, self.spec.dtype))) if has_unjudged else 0
         with self._lock:
             judged, unjudged = self.verdict.estimated + estimated - unjudged, self.verdict.unjudged + unjudged
             self.verdict = replace(
